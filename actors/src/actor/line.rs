@@ -1,0 +1,162 @@
+//! The waiting writes in order of arrival, and the choice of which go in the next batch.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
+
+use ferryline_engine::telemetry::{REFUSALS, RESERVATIONS};
+use ferryline_protocol::{Claim, Marks, Refusal, Settings};
+use tokio::time::Instant;
+
+use super::head::Head;
+use crate::ticket::{Attempt, Place, Reply, Ticket};
+
+pub struct Line {
+    settings: Settings,
+    waiting: VecDeque<Ticket>,
+    /// By the holder's place in line.
+    reservations: BTreeMap<u64, Reservation>,
+}
+
+/// Holds back later writes that would invalidate one which is being prepared again.
+struct Reservation {
+    holder: Weak<Place>,
+    reads: Marks,
+    until: Instant,
+}
+
+/// The writes that one commit takes.
+#[derive(Default)]
+pub struct Boarding {
+    pub tickets: Vec<Ticket>,
+    pub writes: Marks,
+    bytes: usize,
+    /// Refused by this very batch. Preparing them again makes sense only after it has settled.
+    pub refused: Vec<Ticket>,
+}
+
+impl Boarding {
+    fn has_room_for(&self, ticket: &Ticket, settings: &Settings) -> bool {
+        self.tickets.first().is_none_or(|first| {
+            self.tickets.len() < settings.max_batch_writes
+                && self.bytes + ticket.entry.bytes <= settings.max_batch_bytes
+                && !first.entry.publishes_alone()
+                && !ticket.entry.publishes_alone()
+        })
+    }
+
+    fn takes_author_of(&self, ticket: &Ticket, settings: &Settings) -> bool {
+        let author = ticket.entry.authorship.author();
+        let mut first = self.tickets.first().into_iter();
+        settings.mix_authors || first.all(|first| first.entry.authorship.author() == author)
+    }
+
+    fn add(&mut self, ticket: Ticket) {
+        self.writes.extend(&ticket.entry.claim.writes);
+        self.bytes += ticket.entry.bytes;
+        self.tickets.push(ticket);
+    }
+}
+
+impl Line {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            waiting: VecDeque::new(),
+            reservations: BTreeMap::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn join(&mut self, tickets: impl IntoIterator<Item = Ticket>) {
+        self.waiting.extend(tickets);
+    }
+
+    pub fn clear(&mut self) {
+        self.waiting.clear();
+    }
+
+    /// Answers the writes whose deadlines have passed, and forgets those whose callers have gone.
+    pub fn sweep(&mut self, now: Instant) {
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        self.waiting = waiting.filter_map(|t| still_wanted(t, now)).collect();
+    }
+
+    /// When a write that is held back may next be free to go.
+    pub fn next_release(&self) -> Option<Instant> {
+        let ends = self.reservations.values().map(|held| held.until);
+        ends.min().filter(|_| !self.waiting.is_empty())
+    }
+
+    /// Admits writes at `head`, oldest first, until the batch is full.
+    pub fn board(&mut self, head: &Head, now: Instant) -> Boarding {
+        (self.reservations).retain(|_, held| held.until > now && held.holder.strong_count() > 0);
+        (self.waiting.make_contiguous()).sort_by_key(|ticket| ticket.attempt.place.number);
+        let (mut boarding, mut passed_over) = (Boarding::default(), Vec::new());
+        while let Some(ticket) = self.waiting.pop_front() {
+            let Some(ticket) = still_wanted(ticket, now) else {
+                continue;
+            };
+            if !boarding.takes_author_of(&ticket, &self.settings) || self.holds_back(&ticket) {
+                passed_over.push(ticket);
+                continue;
+            }
+            if !boarding.has_room_for(&ticket, &self.settings) {
+                passed_over.push(ticket);
+                break;
+            }
+            self.reservations.remove(&ticket.attempt.place.number);
+            match head.admit(&ticket.entry.claim, &boarding.writes) {
+                Ok(()) => boarding.add(ticket),
+                Err(Refusal::Batch) => boarding.refused.push(ticket),
+                Err(refusal) => self.refuse(ticket, refusal, now),
+            }
+        }
+        (passed_over.into_iter().rev()).for_each(|ticket| self.waiting.push_front(ticket));
+        boarding
+    }
+
+    fn holds_back(&self, ticket: &Ticket) -> bool {
+        let writes = &ticket.entry.claim.writes;
+        // With group commit off, any write invalidates every other.
+        let invalidates =
+            |held: &Reservation| self.settings.horizon == 0 || held.reads.overlaps(writes);
+        let mut older = self.reservations.range(..ticket.attempt.place.number);
+        older.any(|(_, held)| invalidates(held))
+    }
+
+    /// Sends a write back to be prepared again.
+    pub fn refuse(&mut self, ticket: Ticket, refusal: Refusal, now: Instant) {
+        self.note_refusal(&ticket.attempt, &ticket.entry.claim, refusal, now);
+        ticket.reply(Reply::Refused(refusal));
+    }
+
+    /// Gives a reservation to a write that has been refused often enough.
+    pub fn note_refusal(&mut self, attempt: &Attempt, claim: &Claim, why: Refusal, now: Instant) {
+        metrics::counter!(REFUSALS, "reason" => why.as_str()).increment(1);
+        let settings = &self.settings;
+        let extra = (attempt.refusals + 1).checked_sub(settings.refusals_before_reservation);
+        let Some(extra) = extra else {
+            return;
+        };
+        metrics::counter!(RESERVATIONS).increment(1);
+        let doubled = settings.reservation.saturating_mul(1 << extra.min(31));
+        attempt.place.mark_reserved();
+        let reservation = Reservation {
+            holder: Arc::downgrade(&attempt.place),
+            reads: claim.reads.clone(),
+            until: now + doubled.min(settings.max_reservation),
+        };
+        self.reservations.insert(attempt.place.number, reservation);
+    }
+}
+
+fn still_wanted(ticket: Ticket, now: Instant) -> Option<Ticket> {
+    if now >= ticket.attempt.deadline {
+        ticket.reply(Reply::Expired);
+        return None;
+    }
+    Some(ticket).filter(|ticket| !ticket.caller_is_gone())
+}

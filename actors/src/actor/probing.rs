@@ -1,0 +1,199 @@
+//! Answers that are not commits. Each waits for a probe that was sent after it was asked for.
+
+use actix::prelude::*;
+use ferryline_engine::Snapshot;
+use ferryline_protocol::{Claim, Counts, Error, Marks, Result};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::head::Head;
+use super::{BranchActor, Eviction};
+use crate::ticket::{Attempt, Reply};
+
+type SnapshotReply = oneshot::Sender<Result<Snapshot>>;
+
+/// Asks for any snapshot to prepare a write at, however stale.
+pub struct Capture(pub SnapshotReply);
+
+/// Asks for a snapshot that is current.
+pub struct Read(pub SnapshotReply);
+
+/// Asks whether an error, or a write with nothing to do, still holds at the current head.
+pub struct Confirm {
+    pub claim: Claim,
+    pub answer: Result<Counts>,
+    pub attempt: Attempt,
+    pub caller: oneshot::Sender<Reply>,
+}
+
+/// The callers who share one probe.
+#[derive(Default)]
+struct Askers {
+    readers: Vec<SnapshotReply>,
+    confirms: Vec<Confirm>,
+}
+
+impl Askers {
+    fn is_empty(&self) -> bool {
+        self.readers.is_empty() && self.confirms.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub struct Probes {
+    in_flight: bool,
+    next: Askers,
+    /// Content with the probe in flight, unlike the others.
+    captures: Vec<SnapshotReply>,
+    /// Each with the version that its probe found, which the head has yet to reach.
+    probed: Vec<(u64, Confirm)>,
+    /// What a probe found during a publication, which may be that publication's own commit.
+    found: Option<Snapshot>,
+}
+
+impl Probes {
+    pub fn is_idle(&self) -> bool {
+        !self.in_flight && self.probed.is_empty()
+    }
+}
+
+impl BranchActor {
+    fn probe(&mut self, ctx: &mut Context<Self>) {
+        let nobody_asks = self.probes.next.is_empty() && self.probes.captures.is_empty();
+        if self.probes.in_flight || nobody_asks {
+            return;
+        }
+        let askers = std::mem::take(&mut self.probes.next);
+        if self.eviction.is_some() {
+            // Dropped, they ask the next actor.
+            return self.probes.captures.clear();
+        }
+        self.probes.in_flight = true;
+        let head = self.head.as_ref().map(|head| head.snapshot().clone());
+        let (engine, branch) = (self.around.engine.clone(), self.around.branch.clone());
+        let probing = async move {
+            match head {
+                Some(head) => head.refresh().await,
+                None => engine.open_branch(&branch).await,
+            }
+        };
+        self.delegate(ctx, probing, |actor, found, ctx| {
+            actor.probes.in_flight = false;
+            match found {
+                Some(Ok(snapshot)) => actor.probe_succeeded(askers, snapshot),
+                Some(Err(error)) => actor.probe_failed(askers, &error, Eviction::FailedRefresh),
+                None => {
+                    let error = Error::internal("reading the branch panicked");
+                    actor.probe_failed(askers, &error, Eviction::Panic);
+                }
+            }
+            actor.probe(ctx);
+        });
+    }
+
+    fn probe_succeeded(&mut self, askers: Askers, snapshot: Snapshot) {
+        let version = snapshot.projection().version();
+        match self.is_publishing {
+            true => self.probes.found = Some(snapshot.clone()),
+            false => self.follow(snapshot.clone()),
+        }
+        let captures = self.probes.captures.drain(..);
+        for caller in askers.readers.into_iter().chain(captures) {
+            drop(caller.send(Ok(snapshot.clone())));
+        }
+        let confirms = askers.confirms.into_iter();
+        (self.probes.probed).extend(confirms.map(|confirm| (version, confirm)));
+    }
+
+    fn probe_failed(&mut self, askers: Askers, error: &Error, reason: Eviction) {
+        self.evict(reason);
+        let captures = self.probes.captures.drain(..);
+        for caller in askers.readers.into_iter().chain(captures) {
+            drop(caller.send(Err(error.clone())));
+        }
+        for confirm in askers.confirms {
+            drop(confirm.caller.send(Reply::Answered(Err(error.clone()))));
+        }
+    }
+
+    /// Moves the head to a state that was read from storage. No publication may be in flight.
+    pub(super) fn follow(&mut self, snapshot: Snapshot) {
+        match &mut self.head {
+            Some(head) => head.follow(snapshot),
+            None => self.head = Some(Head::new(snapshot, self.settings())),
+        }
+        self.expose_head();
+    }
+
+    pub(super) fn expose_head(&self) {
+        let head = self.head.as_ref().filter(|_| self.eviction.is_none());
+        (self.around.inbox).set_head(head.map(|head| head.snapshot().clone()));
+    }
+
+    /// Answers each confirmation whose probe the head has caught up with.
+    pub(super) fn settle_confirmations(&mut self) {
+        if let Some(found) = self.probes.found.take_if(|_| !self.is_publishing) {
+            self.follow(found);
+        }
+        let Some(head) = &self.head else {
+            return;
+        };
+        let reached = |(version, _): &mut (u64, Confirm)| *version <= head.version();
+        for (_, confirm) in self.probes.probed.extract_if(.., reached) {
+            let reply = match head.admit(&confirm.claim, &Marks::default()) {
+                Ok(()) => {
+                    let commit = head.snapshot().projection().head();
+                    Reply::Answered(confirm.answer.map(|counts| counts.receipt(commit)))
+                }
+                Err(refusal) => {
+                    let now = Instant::now();
+                    (self.line).note_refusal(&confirm.attempt, &confirm.claim, refusal, now);
+                    Reply::Refused(refusal)
+                }
+            };
+            drop(confirm.caller.send(reply));
+        }
+    }
+}
+
+impl Message for Capture {
+    type Result = ();
+}
+
+impl Handler<Capture> for BranchActor {
+    type Result = ();
+
+    fn handle(&mut self, Capture(caller): Capture, ctx: &mut Context<Self>) {
+        match &self.head {
+            Some(head) => drop(caller.send(Ok(head.snapshot().clone()))),
+            None => self.probes.captures.push(caller),
+        }
+        self.probe(ctx);
+    }
+}
+
+impl Message for Read {
+    type Result = ();
+}
+
+impl Handler<Read> for BranchActor {
+    type Result = ();
+
+    fn handle(&mut self, Read(caller): Read, ctx: &mut Context<Self>) {
+        self.probes.next.readers.push(caller);
+        self.probe(ctx);
+    }
+}
+
+impl Message for Confirm {
+    type Result = ();
+}
+
+impl Handler<Confirm> for BranchActor {
+    type Result = ();
+
+    fn handle(&mut self, confirm: Confirm, ctx: &mut Context<Self>) {
+        self.probes.next.confirms.push(confirm);
+        self.probe(ctx);
+    }
+}

@@ -1,0 +1,130 @@
+//! One commit from the actor's side: admit, publish, acknowledge.
+
+use actix::prelude::*;
+use ferryline_engine::telemetry::{
+    BATCH_WRITES, COMMITS, LOST_RACES, PUBLISH_DURATION, QUEUE_WAIT,
+};
+use ferryline_engine::{Batch, Published, Snapshot, publish};
+use ferryline_protocol::{Error, ErrorCode, Receipt, Refusal, Result};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::gathering::Gathering;
+use super::line::Boarding;
+use super::{BranchActor, Eviction};
+use crate::ticket::Reply;
+
+impl BranchActor {
+    /// Admits what is waiting and starts its publication. Returns false if there is nothing to publish.
+    pub(super) fn depart(&mut self, now: Instant, ctx: &mut Context<Self>) -> bool {
+        let Some(head) = &self.head else {
+            return false;
+        };
+        let mut boarding = self.line.board(head, now);
+        let lands_alone = |at| self.is_closing || at <= now;
+        if boarding.tickets.is_empty() && !self.compactor.lands_alone_at().is_some_and(lands_alone)
+        {
+            return false;
+        }
+        let head = head.snapshot().clone();
+        let batch = Batch {
+            id: head.next_commit_id(),
+            entries: boarding.tickets.iter().map(|t| t.entry.clone()).collect(),
+            compactions: self.compactor.embark(),
+        };
+        let queue_wait = metrics::histogram!(QUEUE_WAIT);
+        for ticket in &mut boarding.tickets {
+            ticket.aboard = Some(batch.id);
+            queue_wait.record(now - ticket.arrived);
+        }
+        self.is_publishing = true;
+        let span = tracing::debug_span!("commit", branch = ?self.around.branch);
+        let publishing = async move { publish(&head, &batch).await }.instrument(span);
+        self.delegate(ctx, publishing, move |actor, outcome, ctx| {
+            actor.arrive(boarding, outcome, now, ctx);
+        });
+        true
+    }
+
+    /// Settles a publication that began at `departed`.
+    fn arrive(
+        &mut self,
+        mut boarding: Boarding,
+        outcome: Option<Result<Published>>,
+        departed: Instant,
+        ctx: &mut Context<Self>,
+    ) {
+        self.is_publishing = false;
+        let took = departed.elapsed();
+        metrics::histogram!(PUBLISH_DURATION).record(took);
+        self.line.join(self.around.inbox.drain());
+        let (waiting, refused) = (self.line.len(), std::mem::take(&mut boarding.refused));
+        let expected = waiting + boarding.tickets.len() + refused.len();
+        match outcome {
+            Some(Ok(Published::Committed(snapshot, receipts))) => {
+                self.acknowledge(boarding, snapshot, receipts, ctx);
+            }
+            Some(Ok(Published::LostRace(snapshot))) => self.admit_again(boarding, snapshot),
+            Some(Ok(Published::Nothing)) => self.compactor.disembark("obsolete"),
+            Some(Err(error)) => self.fail(boarding, &error),
+            // Dropping the tickets answers them as in doubt.
+            None => self.evict(Eviction::Panic),
+        }
+        let now = Instant::now();
+        (refused.into_iter()).for_each(|ticket| self.line.refuse(ticket, Refusal::Batch, now));
+        let expected = expected.min(self.settings().max_batch_writes);
+        let limit = took.mul_f64(self.settings().gather_share);
+        self.gathering = Some(Gathering::new(waiting, expected, limit, now));
+    }
+
+    fn acknowledge(
+        &mut self,
+        boarding: Boarding,
+        snapshot: Snapshot,
+        receipts: Vec<Receipt>,
+        ctx: &mut Context<Self>,
+    ) {
+        let kind = snapshot.projection().commit().kind;
+        metrics::counter!(COMMITS, "kind" => kind.as_str()).increment(1);
+        if !receipts.is_empty() {
+            metrics::histogram!(BATCH_WRITES).record(receipts.len() as f64);
+        }
+        let Some(head) = &mut self.head else {
+            return;
+        };
+        let before = head.snapshot().clone();
+        // The new head is exposed first, so that a caller's next write is prepared on it.
+        head.advance(snapshot.clone(), &boarding.writes);
+        self.expose_head();
+        for (ticket, receipt) in boarding.tickets.into_iter().zip(receipts) {
+            ticket.reply(Reply::Answered(Ok(receipt)));
+        }
+        self.compactor.disembark("landed");
+        self.start_compactions(&before, &snapshot, ctx);
+    }
+
+    fn admit_again(&mut self, mut boarding: Boarding, winner: Snapshot) {
+        metrics::counter!(LOST_RACES).increment(1);
+        self.follow(winner);
+        match boarding.tickets.is_empty() {
+            // Whoever is writing will compact, and a race for maintenance only slows them down.
+            true => self.compactor.disembark("obsolete"),
+            false => self.compactor.stay_for_next_commit(),
+        }
+        (boarding.tickets.iter_mut()).for_each(|ticket| ticket.aboard = None);
+        self.line.join(boarding.tickets);
+    }
+
+    fn fail(&mut self, boarding: Boarding, error: &Error) {
+        tracing::warn!(branch = ?self.around.branch, %error, "a publication failed");
+        self.compactor.disembark("failed");
+        if error.code() == ErrorCode::InDoubt {
+            // The next actor has to read the branch first. If the store is still away, that fails
+            // the queued writes as `unavailable`, and does not put them in doubt too.
+            self.evict(Eviction::InDoubt);
+        }
+        for ticket in boarding.tickets {
+            ticket.reply(Reply::Answered(Err(error.clone())));
+        }
+    }
+}

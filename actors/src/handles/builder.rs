@@ -1,0 +1,91 @@
+//! Opening and creating a store.
+
+use std::sync::Arc;
+
+use ferryline_engine::{Engine, Location};
+use ferryline_protocol::{Authorship, Result, Schema, Settings};
+use futures::FutureExt;
+use object_store::ObjectStore;
+
+use super::Store;
+use crate::runtime::{StopOnDrop, Threads};
+
+/// Options for opening or creating a [`Store`].
+#[must_use = "call `open` or `create`"]
+pub struct StoreBuilder {
+    location: Location,
+    settings: Settings,
+    authorship: Authorship,
+}
+
+impl StoreBuilder {
+    pub(super) fn new(uri: String) -> Self {
+        Self {
+            location: Location::new(uri),
+            settings: Settings::default(),
+            authorship: Authorship::default(),
+        }
+    }
+
+    /// Replaces the default limits.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings;
+        self
+    }
+
+    /// Keeps the store at the root of an object store of your own. The builder's location is then
+    /// only the prefix of the URIs that [`Snapshot::tables`](crate::Snapshot::tables) gives.
+    ///
+    /// The object store must enforce `PutMode::Create`, and make a PUT durable before it answers.
+    pub fn object_store(mut self, store: Arc<dyn ObjectStore>) -> Self {
+        self.location.object_store = Some(store);
+        self
+    }
+
+    /// Sets an S3 option, such as `aws_endpoint`, in place of its `AWS_*` variable.
+    pub fn storage_option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.location.options.push((name.into(), value.into()));
+        self
+    }
+
+    /// Puts a layer, such as a throttle or a fault injector, around the object store.
+    pub fn wrap(
+        mut self,
+        layer: impl FnOnce(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send + Sync + 'static,
+    ) -> Self {
+        self.location.wrappers.push(Box::new(layer));
+        self
+    }
+
+    /// Names the author of the commit that [`create`](Self::create) makes.
+    pub fn author(mut self, author: impl Into<String>) -> Self {
+        self.authorship.author = Some(author.into());
+        self
+    }
+
+    /// Opens an existing store. It writes nothing.
+    pub async fn open(self) -> Result<Store> {
+        self.start(None).await
+    }
+
+    /// Creates a store in an empty location, with one branch, `main`.
+    pub async fn create(self, schema: Schema) -> Result<Store> {
+        self.start(Some(schema)).await
+    }
+
+    async fn start(self, schema: Option<Schema>) -> Result<Store> {
+        let threads = Threads::start().await?;
+        let guard = StopOnDrop::new(&threads);
+        let (location, settings, io) = (self.location, self.settings, &threads.io);
+        let engine = match schema {
+            None => Engine::open(location, settings, io).boxed().await?,
+            Some(schema) => {
+                Engine::create(location, settings, io, schema, self.authorship)
+                    .boxed()
+                    .await?
+            }
+        };
+        guard.disarm();
+        Ok(Store::new(engine, threads))
+    }
+}

@@ -1,0 +1,15 @@
+//! What callers hold. Every handle is cheap to clone and works on any tokio runtime.
+//!
+//! The engine's futures are boxed here. Their types reach deep into Lance, and a caller who spawned
+//! one would otherwise overflow the compiler's recursion limit.
+
+mod branch;
+mod builder;
+mod snapshot;
+mod store;
+mod submit;
+
+pub use branch::Branch;
+pub use builder::StoreBuilder;
+pub use snapshot::Snapshot;
+pub use store::Store;

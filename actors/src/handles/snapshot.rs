@@ -1,0 +1,74 @@
+//! The handle on one commit's state.
+
+use std::fmt;
+
+use ferryline_engine::{Answer, Found, TableInfo, key_from_text};
+use ferryline_protocol::{Commit, CommitId, Result, Schema, to_values};
+use futures::FutureExt;
+use serde::Serialize;
+
+use super::Store;
+
+/// Every table at one commit. Later writes never show in it.
+#[derive(Clone)]
+pub struct Snapshot {
+    state: ferryline_engine::Snapshot,
+    /// Keeps alive the threads that the connections to storage run on.
+    _store: Store,
+}
+
+impl Snapshot {
+    pub(super) fn new(store: Store, state: ferryline_engine::Snapshot) -> Self {
+        Self {
+            state,
+            _store: store,
+        }
+    }
+
+    /// The commit.
+    pub fn commit(&self) -> CommitId {
+        self.state.projection().head()
+    }
+
+    /// The schema at that commit.
+    pub fn schema(&self) -> &Schema {
+        self.state.projection().tables().schema()
+    }
+
+    /// The rows that have these keys.
+    ///
+    /// `keys` is a sequence. A key of several columns is a tuple or an array, in key order.
+    pub async fn get(&self, type_name: &str, keys: impl Serialize) -> Result<Found> {
+        let keys = to_values(&keys)?;
+        self.state.get(type_name, &keys).boxed().await
+    }
+
+    /// A key for [`get`](Self::get), from the text of each of its columns.
+    pub fn parse_key(&self, type_name: &str, parts: &[&str]) -> Result<serde_json::Value> {
+        key_from_text(
+            &self.state.projection().tables().named(type_name)?.def,
+            parts,
+        )
+    }
+
+    /// Runs one read-only SQL query. Types and columns are spelled as in the schema.
+    pub async fn sql(&self, query: &str) -> Result<Answer> {
+        self.state.sql(query).boxed().await
+    }
+
+    /// Each table's size, and the URI and version at which stock Lance opens it.
+    pub async fn tables(&self) -> Result<Vec<TableInfo>> {
+        self.state.tables().boxed().await
+    }
+
+    /// Up to `limit` commits that led here, newest first, without maintenance.
+    pub async fn log(&self, limit: usize) -> Result<Vec<Commit>> {
+        self.state.log(limit).boxed().await
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Snapshot").field(&self.commit()).finish()
+    }
+}

@@ -1,0 +1,113 @@
+//! The handle on a whole store.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use actix::Addr;
+use ferryline_engine::Engine;
+use ferryline_protocol::{CommitId, Error, Result, Settings};
+use futures::FutureExt;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::{Branch, Snapshot, StoreBuilder};
+use crate::runtime::Threads;
+use crate::supervisor::{Drain, Shutdown, Supervisor, closed};
+
+/// An open store. Open it once in a process and share clones of it: writes are gathered into
+/// commits only within one `Store`.
+#[derive(Clone)]
+pub struct Store(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub engine: Arc<Engine>,
+    pub supervisor: Addr<Supervisor>,
+    /// Numbers the places in line.
+    pub arrivals: AtomicU64,
+    calls: TaskTracker,
+}
+
+impl Store {
+    /// Starts on the options for a store in a local folder, or at a `file://` or `s3://` URI.
+    pub fn builder(location: impl Into<String>) -> StoreBuilder {
+        StoreBuilder::new(location.into())
+    }
+
+    /// Opens an existing store with the default settings.
+    pub async fn open(location: impl Into<String>) -> Result<Self> {
+        Self::builder(location).open().await
+    }
+
+    pub(super) fn new(engine: Arc<Engine>, threads: Threads) -> Self {
+        Self(Arc::new(Shared {
+            supervisor: Supervisor::launch(engine.clone(), threads),
+            engine,
+            arrivals: AtomicU64::new(0),
+            calls: TaskTracker::new(),
+        }))
+    }
+
+    /// The store's root.
+    pub fn uri(&self) -> &str {
+        self.0.engine.uri()
+    }
+
+    /// The limits in force.
+    pub fn settings(&self) -> &Settings {
+        self.0.engine.settings()
+    }
+
+    /// A handle on a branch. It costs nothing until it is used, and the branch need not exist yet.
+    pub fn branch(&self, name: impl AsRef<str>) -> Branch {
+        Branch::new(self.clone(), name.as_ref().into())
+    }
+
+    /// The state that a branch name or a commit id stands for.
+    pub async fn snapshot(&self, reference: impl AsRef<str>) -> Result<Snapshot> {
+        let Ok(commit) = reference.as_ref().parse::<CommitId>() else {
+            return self.branch(reference).snapshot().await;
+        };
+        let _call = self.begin_call()?;
+        let state = self.0.engine.open_commit(commit).boxed().await?;
+        Ok(Snapshot::new(self.clone(), state))
+    }
+
+    /// Refuses new calls, waits for the outcome of every write that has begun, and lets running
+    /// compactions land. Snapshots stay readable.
+    ///
+    /// A write is durable once it has its receipt, whether or not the store is ever closed.
+    pub async fn close(&self) -> Result<()> {
+        self.0.calls.close();
+        // A call that its owner has stopped polling must not hold this up for ever.
+        let patience = self.settings().write_timeout;
+        if tokio::time::timeout(patience, self.0.calls.wait())
+            .await
+            .is_err()
+        {
+            tracing::warn!("closing without the calls that are not queued yet");
+        }
+        self.0.supervisor.send(Drain).await.map_err(Error::internal)
+    }
+
+    /// [`close`](Self::close) waits while the token lives.
+    pub(super) fn begin_call(&self) -> Result<TaskTrackerToken> {
+        let token = self.0.calls.token();
+        match self.0.calls.is_closed() {
+            true => Err(closed()),
+            false => Ok(token),
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.supervisor.do_send(Shutdown);
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.uri()).finish()
+    }
+}

@@ -1,0 +1,14 @@
+//! The running parts of Ferryline: a supervisor, one actor for each branch in use, and the
+//! handles that callers hold.
+//!
+//! Applications use the `ferryline` crate, which re-exports the handles.
+
+mod actor;
+mod handles;
+mod inbox;
+mod runtime;
+mod supervisor;
+mod ticket;
+
+pub use ferryline_engine::{Answer, Format, Found, Load, Loaded, MAIN, Reject, TableInfo};
+pub use handles::{Branch, Snapshot, Store, StoreBuilder};

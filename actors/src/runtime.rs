@@ -1,0 +1,77 @@
+//! The threads that a store owns, so that it works whatever the caller's runtime is doing.
+
+use std::num::NonZero;
+
+use actix::{ArbiterHandle, System};
+use ferryline_protocol::{Error, Result};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+/// An actix system for the actors, and a tokio runtime for storage I/O and encoding.
+#[derive(Clone)]
+pub struct Threads {
+    pub system: System,
+    pub io: Handle,
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+impl Threads {
+    /// The threads run until the system is stopped.
+    pub async fn start() -> Result<Self> {
+        let (sender, started) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("ferryline-supervisor".to_owned());
+        thread.spawn(move || run(sender)).map_err(no_threads)?;
+        started.await.map_err(Error::internal)?
+    }
+
+    /// Where the supervisor runs.
+    pub fn main_arbiter(&self) -> &ArbiterHandle {
+        self.system.arbiter()
+    }
+}
+
+fn run(started: oneshot::Sender<Result<Threads>>) {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(cores()).thread_name("ferryline-io");
+    let io = match builder.enable_all().build() {
+        Ok(io) => io,
+        Err(fault) => return drop(started.send(Err(no_threads(fault)))),
+    };
+    let runner = System::new();
+    let threads = Threads {
+        system: System::current(),
+        io: io.handle().clone(),
+    };
+    if started.send(Ok(threads)).is_ok()
+        && let Err(fault) = runner.run()
+    {
+        tracing::error!(%fault, "the actor system failed");
+    }
+    io.shutdown_background();
+}
+
+fn no_threads(fault: std::io::Error) -> Error {
+    Error::unavailable(format!("cannot start threads: {fault}"))
+}
+
+/// Stops the threads unless it is disarmed, for an opening that fails or is cancelled.
+pub struct StopOnDrop(Option<System>);
+
+impl StopOnDrop {
+    pub fn new(threads: &Threads) -> Self {
+        Self(Some(threads.system.clone()))
+    }
+
+    pub fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.iter().for_each(System::stop);
+    }
+}

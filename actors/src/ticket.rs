@@ -1,0 +1,124 @@
+//! An entry in a branch's queue, and the promise that its caller gets an answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ferryline_engine::Entry;
+use ferryline_engine::telemetry::{QUEUE_BYTES, QUEUE_ENTRIES, Share};
+use ferryline_protocol::{CommitId, Error, Receipt, Refusal, Result};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+
+use crate::actor::Wake;
+use crate::inbox::Link;
+
+/// A write's place in line, which it keeps while it is prepared again.
+pub struct Place {
+    pub number: u64,
+    link: Arc<Link>,
+    reserved: AtomicBool,
+    _permit: OwnedSemaphorePermit,
+    _counted: Share,
+}
+
+impl Place {
+    pub fn new(number: u64, link: Arc<Link>, permit: OwnedSemaphorePermit) -> Self {
+        Self {
+            number,
+            link,
+            reserved: AtomicBool::new(false),
+            _permit: permit,
+            _counted: Share::of(metrics::gauge!(QUEUE_ENTRIES), 1),
+        }
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub fn mark_reserved(&self) {
+        self.reserved.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        // Writes may be waiting behind a reservation that nobody will come back for.
+        if *self.reserved.get_mut() {
+            self.link.actor.do_send(Wake);
+        }
+    }
+}
+
+/// One try of a write at admission.
+#[derive(Clone)]
+pub struct Attempt {
+    pub place: Arc<Place>,
+    /// How many earlier tries were refused.
+    pub refusals: u32,
+    pub deadline: Instant,
+}
+
+/// The actor's word on an attempt. No word at all means that it was evicted before admitting it.
+pub enum Reply {
+    Answered(Result<Receipt>),
+    Refused(Refusal),
+    /// The deadline passed before admission.
+    Expired,
+}
+
+pub struct Ticket {
+    pub entry: Arc<Entry>,
+    pub attempt: Attempt,
+    pub arrived: Instant,
+    /// The commit that is being published with this entry in it.
+    pub aboard: Option<CommitId>,
+    caller: Option<oneshot::Sender<Reply>>,
+    _bytes: OwnedSemaphorePermit,
+    _counted: Share,
+}
+
+impl Ticket {
+    pub fn new(
+        entry: Entry,
+        attempt: Attempt,
+        bytes: OwnedSemaphorePermit,
+    ) -> (Self, oneshot::Receiver<Reply>) {
+        let (caller, reply) = oneshot::channel();
+        let ticket = Self {
+            _counted: Share::of(metrics::gauge!(QUEUE_BYTES), entry.bytes),
+            entry: Arc::new(entry),
+            attempt,
+            arrived: Instant::now(),
+            aboard: None,
+            caller: Some(caller),
+            _bytes: bytes,
+        };
+        (ticket, reply)
+    }
+
+    pub fn caller_is_gone(&self) -> bool {
+        self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)
+    }
+
+    pub fn reply(mut self, reply: Reply) {
+        self.send(reply);
+    }
+
+    fn send(&mut self, reply: Reply) {
+        if let Some(caller) = self.caller.take() {
+            // A caller that went away after admission is owed nothing.
+            drop(caller.send(reply));
+        }
+    }
+}
+
+impl Drop for Ticket {
+    /// However its actor dies, a write that may have been published is never reported as unsent.
+    fn drop(&mut self) {
+        if let Some(commit) = self.aboard.filter(|_| self.caller.is_some()) {
+            let error = Error::in_doubt(commit, "its publisher stopped");
+            self.send(Reply::Answered(Err(error)));
+        }
+    }
+}

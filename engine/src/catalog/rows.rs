@@ -1,0 +1,69 @@
+//! Catalog rows as a Lance fragment of two text columns: `kind`, and a JSON `body`.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Schema};
+use ferryline_protocol::{CatalogRow, Error, Result};
+use futures::TryStreamExt;
+use lance_table::format::Fragment;
+use object_store::path::Path;
+use serde::de::Error as _;
+
+use crate::format::{DataFile, FileEncoder, Selection, Shape};
+use crate::storage::{Object, Reader};
+
+pub fn shape(folder: Path) -> Result<Shape> {
+    let columns = ["kind", "body"].map(|name| Field::new(name, DataType::Utf8, false));
+    Shape::new(folder, Arc::new(Schema::new(columns.to_vec())))
+}
+
+fn to_text(row: &CatalogRow) -> serde_json::Result<(&'static str, String)> {
+    Ok(match row {
+        CatalogRow::Commit(commit) => ("commit", serde_json::to_string(commit)?),
+        CatalogRow::Schema(tables) => ("schema", serde_json::to_string(tables)?),
+        CatalogRow::Pin(pin) => ("pin", serde_json::to_string(pin)?),
+    })
+}
+
+fn from_text(kind: &str, body: &str) -> serde_json::Result<CatalogRow> {
+    match kind {
+        "commit" => serde_json::from_str(body).map(CatalogRow::Commit),
+        "schema" => serde_json::from_str(body).map(CatalogRow::Schema),
+        "pin" => serde_json::from_str(body).map(CatalogRow::Pin),
+        _ => Err(serde_json::Error::custom("a row is of an unknown kind")),
+    }
+}
+
+pub async fn encode(shape: &Shape, rows: &[CatalogRow], nonce: u64) -> Result<(Fragment, Object)> {
+    let text: serde_json::Result<(Vec<_>, Vec<_>)> = rows.iter().map(to_text).collect();
+    let (kinds, bodies) = text.map_err(Error::internal)?;
+    let columns = [StringArray::from(kinds), StringArray::from(bodies)];
+    let columns = columns.map(|column| Arc::new(column) as _).to_vec();
+    let batch = RecordBatch::try_new(shape.arrow.clone(), columns).map_err(Error::internal)?;
+    let mut encoder = FileEncoder::new(shape)?;
+    encoder.push(&batch).await?;
+    let (file, object) = encoder.finish(shape, nonce).await?;
+    Ok((file.fragment(), object))
+}
+
+/// Reads one fragment of the catalog version at `version`.
+pub async fn read(
+    reader: Arc<Reader>,
+    shape: &Shape,
+    fragment: &Fragment,
+    version: &Path,
+) -> Result<Vec<CatalogRow>> {
+    let file = DataFile::of(fragment, version)?;
+    let reader = reader.holding(file.path(shape)).await?;
+    let mut batches = file.read(reader, shape, &[0, 1], Selection::All).await?;
+    let mut rows = Vec::new();
+    while let Some(batch) = batches.try_next().await? {
+        let [kinds, bodies] = [0, 1].map(|column| batch.column(column).as_string::<i32>());
+        for row in 0..batch.num_rows() {
+            let row = from_text(kinds.value(row), bodies.value(row));
+            rows.push(row.map_err(|fault| Error::corrupt(file.path(shape), fault))?);
+        }
+    }
+    Ok(rows)
+}

@@ -1,0 +1,62 @@
+//! Turning a batch into a commit: compose, encode, publish.
+
+mod compose;
+mod first;
+mod wave;
+
+use std::sync::Arc;
+
+use ferryline_protocol::{CommitId, Error, Receipt, Result};
+
+pub use first::begin_life;
+use wave::{Sent, Wave};
+
+use crate::{Compacted, Entry, Snapshot, catalog};
+
+/// What one commit is to hold.
+pub struct Batch {
+    /// From [`Snapshot::next_commit_id`]. It is chosen first, so that callers have it before any
+    /// request is sent.
+    pub id: CommitId,
+    /// Admitted entries, in admission order. With none, this is a maintenance commit.
+    pub entries: Vec<Arc<Entry>>,
+    /// Finished compactions that come along.
+    pub compactions: Vec<Arc<Compacted>>,
+}
+
+/// How a publication ended.
+pub enum Published {
+    /// The commit exists. There is a receipt for each entry.
+    Committed(Snapshot, Vec<Receipt>),
+    /// Another process took the version. This is the branch's state since.
+    LostRace(Snapshot),
+    /// The batch held only compactions, and none still applies.
+    Nothing,
+}
+
+/// Publishes `batch` as the commit after `head`. After any error but `in_doubt`, it never exists.
+#[tracing::instrument(level = "debug", skip_all, fields(commit = %batch.id, writes = batch.entries.len()))]
+pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
+    let engine = head.engine();
+    futures::try_join!(engine.storage.require_create_if_absent(), head.complete())?;
+    let Some(composed) = compose::compose(head, batch).await? else {
+        return Ok(Published::Nothing);
+    };
+    let (catalog, fragment) = head.catalog().next(engine, composed.rows).await?;
+    let mut objects = composed.objects;
+    objects.push(fragment);
+    let wave = Wave::encode(engine, &catalog, objects).await?;
+    match wave.send(engine, batch.id).await? {
+        Sent::Won { complete } => {
+            let snapshot = head.after_commit(catalog, wave.carried, composed.tables, complete);
+            Ok(Published::Committed(snapshot, composed.receipts))
+        }
+        Sent::Lost(theirs) => {
+            let slots = catalog::slots(&engine.storage, batch.id.life());
+            let newest = slots.newest_from(batch.id.version(), theirs).await?;
+            let snapshot = Snapshot::load(engine, batch.id.life(), newest, Some(head)).await?;
+            Ok(Published::LostRace(snapshot))
+        }
+        Sent::Unknown(cause) => Err(Error::in_doubt(batch.id, cause)),
+    }
+}

@@ -1,0 +1,98 @@
+//! Landing a compaction on a table that has moved on since its inputs were read.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Result, TableId};
+use roaring::RoaringBitmap;
+
+use super::Compaction;
+use crate::format::DataFile;
+use crate::table::{Files, TableEdit};
+
+/// One file whose rows were copied.
+pub(super) struct Input {
+    pub file: DataFile,
+    /// The rows that were already dead, and so were not copied.
+    pub skipped: RoaringBitmap,
+}
+
+impl Input {
+    pub fn copied_rows(&self) -> u64 {
+        u64::from(self.file.rows).saturating_sub(self.skipped.len())
+    }
+
+    /// Where a copied row is, counted from this input's first in the output.
+    fn copy_of(&self, offset: u32) -> u32 {
+        offset - self.skipped.rank(offset) as u32
+    }
+}
+
+/// A stored file that holds the rows of its inputs, in order.
+pub struct Compacted {
+    job: Arc<Compaction>,
+    inputs: Vec<Input>,
+    output: DataFile,
+}
+
+impl Compacted {
+    pub(super) fn new(job: Arc<Compaction>, inputs: Vec<Input>, output: DataFile) -> Self {
+        Self {
+            job,
+            inputs,
+            output,
+        }
+    }
+
+    /// The compaction that made it.
+    pub fn job(&self) -> &Arc<Compaction> {
+        &self.job
+    }
+
+    pub(crate) fn table(&self) -> TableId {
+        self.job.table()
+    }
+
+    /// Swaps the inputs for the output, leaving the table's rows exactly as they are. It cannot
+    /// fail the commit: on any trouble it does nothing.
+    pub(crate) async fn land(&self, files: &Files, edit: &mut TableEdit) {
+        if edit.base().pin.schema != self.job.layout.def.def.fingerprint() {
+            return;
+        }
+        match self.reconcile(files, edit).await {
+            Ok((replaced, _)) if replaced.is_empty() => {}
+            Ok((replaced, dead)) => edit.replace(&replaced, self.output.clone(), dead),
+            Err(error) => tracing::warn!(%error, "a compaction is abandoned"),
+        }
+    }
+
+    /// The positions of the fragments that the output can stand in for, and its dead rows.
+    ///
+    /// The copy of a row is live only if the original is. An input that has left the table, or in
+    /// which a skipped row lives again, is not replaced, and all its copies are dead.
+    async fn reconcile(
+        &self,
+        files: &Files,
+        edit: &TableEdit,
+    ) -> Result<(Vec<usize>, RoaringBitmap)> {
+        let (mut replaced, mut dead) = (Vec::new(), RoaringBitmap::new());
+        let mut start = 0;
+        for input in &self.inputs {
+            let end = start + input.copied_rows() as u32;
+            let mut fragments = edit.base().fragments.iter();
+            let current = match fragments.position(|f| f.file.id == input.file.id) {
+                Some(position) => Some((position, edit.deletions(files, position).await?)),
+                None => None,
+            };
+            match current.filter(|(_, dead_now)| dead_now.is_superset(&input.skipped)) {
+                Some((position, dead_now)) => {
+                    let died = dead_now - &input.skipped;
+                    dead.extend(died.iter().map(|offset| start + input.copy_of(offset)));
+                    replaced.push(position);
+                }
+                None => drop(dead.insert_range(start..end)),
+            }
+            start = end;
+        }
+        Ok((replaced, dead))
+    }
+}

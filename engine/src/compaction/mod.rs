@@ -1,0 +1,119 @@
+//! Compaction: copying the live rows of small fragments into one larger file, beside the writers.
+
+mod land;
+mod plan;
+
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use ferryline_protocol::{Error, Result, TableId};
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringBitmap;
+use tokio::sync::Semaphore;
+
+pub use land::Compacted;
+use land::Input;
+
+use crate::table::{Files, Fragment, FragmentWriter, Layout};
+
+/// Tiers below this one are cheap enough to run several at a time.
+const FIRST_LARGE_TIER: u32 = 2;
+const PARALLEL_SMALL_JOBS: usize = 8;
+const SMALL_READAHEAD: usize = 32;
+const LARGE_READAHEAD: usize = 2;
+
+/// Limits the compactions that run at once. Small ones have their own lane, because they are
+/// what keeps the fragment count down while a large one takes its time.
+pub struct Lanes {
+    small: Semaphore,
+    large: Semaphore,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self {
+            small: Semaphore::new(PARALLEL_SMALL_JOBS),
+            large: Semaphore::new(1),
+        }
+    }
+}
+
+/// Fragments of one table and one size tier that are to become one.
+pub struct Compaction {
+    files: Files,
+    layout: Arc<Layout>,
+    tier: u32,
+    inputs: Vec<Arc<Fragment>>,
+}
+
+impl Compaction {
+    /// The table.
+    pub fn table(&self) -> TableId {
+        self.layout.def.id
+    }
+
+    /// How many fragments it merges.
+    pub fn fragments(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// Writes the merged file. It changes nothing until a commit lands the result.
+    #[tracing::instrument(name = "compact", level = "debug", skip_all, fields(tier = self.tier))]
+    pub async fn run(self: Arc<Self>) -> Result<Compacted> {
+        let engine = &self.files.engine;
+        let (lane, readahead) = match self.tier < FIRST_LARGE_TIER {
+            true => (&engine.compaction_lanes.small, SMALL_READAHEAD),
+            false => (&engine.compaction_lanes.large, LARGE_READAHEAD),
+        };
+        let _turn = lane.acquire().await.map_err(Error::internal)?;
+        let mut writer = FragmentWriter::new(&self.layout)?;
+        let inputs = self.copy_live_rows(&mut writer, readahead).await?;
+        let (output, object) = writer.finish(engine).await?;
+        if u64::from(output.rows) != inputs.iter().map(Input::copied_rows).sum::<u64>() {
+            return Err(Error::internal("a compaction lost or invented rows"));
+        }
+        engine.storage.put(&object).await?;
+        Ok(Compacted::new(self.clone(), inputs, output))
+    }
+
+    async fn copy_live_rows(
+        &self,
+        writer: &mut FragmentWriter,
+        readahead: usize,
+    ) -> Result<Vec<Input>> {
+        let open = async |fragment: &Arc<Fragment>| {
+            let rows = self.files.all_rows(&self.layout, &fragment.file);
+            let (rows, skipped) = futures::try_join!(rows, fragment.deletions(&self.files))?;
+            let input = Input {
+                file: fragment.file.clone(),
+                skipped: skipped.clone(),
+            };
+            Ok::<_, Error>((input, rows))
+        };
+        let opens: Vec<_> = self.inputs.iter().map(open).collect();
+        let mut opened = stream::iter(opens).buffered(readahead);
+        let mut inputs = Vec::new();
+        while let Some((input, mut batches)) = opened.try_next().await? {
+            let mut start = 0;
+            while let Some(batch) = batches.try_next().await? {
+                writer
+                    .push(live_rows(&batch, start, &input.skipped)?)
+                    .await?;
+                start += batch.num_rows() as u32;
+            }
+            inputs.push(input);
+        }
+        Ok(inputs)
+    }
+}
+
+/// The rows of a batch that starts at offset `start`, without the `dead` ones.
+fn live_rows(batch: &RecordBatch, start: u32, dead: &RoaringBitmap) -> Result<RecordBatch> {
+    let offsets = start..start + batch.num_rows() as u32;
+    if dead.range_cardinality(offsets.clone()) == 0 {
+        return Ok(batch.clone());
+    }
+    let live: BooleanArray = offsets.map(|at| Some(!dead.contains(at))).collect();
+    filter_record_batch(batch, &live).map_err(Error::internal)
+}

@@ -1,0 +1,76 @@
+//! Choosing what to compact: fragments of about the same size, so that a row is copied only a
+//! few times in its life.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use ferryline_protocol::TableId;
+
+use super::Compaction;
+use crate::Snapshot;
+use crate::table::{Fragment, ROW_WEIGHT};
+
+/// Fragments under this weight are all of tier 0.
+const SMALLEST_TIER_BYTES: u64 = 64 << 10;
+/// Each tier holds fragments this many times heavier, and is merged once it has this many.
+const FAN_IN: usize = 8;
+const MAX_INPUTS: usize = 512;
+
+impl Snapshot {
+    /// The compactions that a table needs now, at most one for each tier, apart from those that
+    /// are `underway`. A table that is not open has not been written here, and needs none.
+    pub fn plan_compactions(&self, id: TableId, underway: &[Arc<Compaction>]) -> Vec<Compaction> {
+        let settings = &self.engine().settings;
+        let crowded = |count: usize| count >= settings.compaction_fragments;
+        let Some(table) = self.opened(id).filter(|t| crowded(t.fragments.len())) else {
+            return Vec::new();
+        };
+        let underway = || underway.iter().filter(|job| job.table() == id);
+        let taken: HashSet<_> = (underway().flat_map(|job| &job.inputs))
+            .map(|fragment| fragment.file.id)
+            .collect();
+        let full = settings.fragment_bytes as u64;
+        let mut tiers: BTreeMap<u32, Vec<&Arc<Fragment>>> = BTreeMap::new();
+        for fragment in &table.fragments {
+            if weight(fragment) < full && !taken.contains(&fragment.file.id) {
+                tiers.entry(tier(fragment)).or_default().push(fragment);
+            }
+        }
+        tiers.retain(|tier, members| {
+            members.len() >= FAN_IN.min(settings.compaction_fragments)
+                && underway().all(|job| job.tier != *tier)
+        });
+        let job = |(tier, members)| Compaction {
+            files: self.files().clone(),
+            layout: table.layout.clone(),
+            tier,
+            inputs: up_to(2 * full, members),
+        };
+        tiers.into_iter().map(job).collect()
+    }
+}
+
+/// The size of the live rows. A fragment whose rows die sinks to a lower tier and is merged there.
+fn weight(fragment: &Fragment) -> u64 {
+    let live = u64::from(fragment.live_rows);
+    let bytes = fragment.file.size * live / u64::from(fragment.file.rows.max(1));
+    bytes.max(live * ROW_WEIGHT as u64)
+}
+
+fn tier(fragment: &Fragment) -> u32 {
+    let multiple = weight(fragment) / SMALLEST_TIER_BYTES;
+    multiple
+        .checked_ilog(FAN_IN as u64)
+        .map_or(0, |log| log + 1)
+}
+
+/// The oldest members that weigh no more than `limit` together.
+fn up_to(limit: u64, members: Vec<&Arc<Fragment>>) -> Vec<Arc<Fragment>> {
+    let mut total = 0;
+    let fits = |fragment: &&Arc<Fragment>| {
+        total += weight(fragment);
+        total <= limit
+    };
+    let members = members.into_iter().take(MAX_INPUTS);
+    members.take_while(fits).cloned().collect()
+}

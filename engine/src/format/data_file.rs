@@ -1,0 +1,215 @@
+//! Data files: one for each fragment, named by a nonce and the checksum of its bytes.
+
+use std::fmt;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use ferryline_protocol::{Checksum, Error, Result};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use lance_core::cache::LanceCache;
+use lance_encoding::decoder::FilterExpression;
+use lance_file::reader::FileReader;
+use lance_file::versions::{create_writer, data_file_columns, reader_projection_from_field_ids};
+use lance_file::writer::{FileWriter, FileWriterOptions};
+use lance_io::ReadBatchParams;
+use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use lance_table::format::Fragment;
+use object_store::path::Path;
+
+use super::sink::Sink;
+use super::{FILE_VERSION, Shape};
+use crate::storage::{Object, Reader};
+
+/// Rows that are converted, decoded or indexed between two chances to yield.
+pub const BATCH_ROWS: usize = 8192;
+const BATCH_READAHEAD: u32 = 2;
+const READ_BUFFER_BYTES: u64 = 64 << 20;
+/// Rows that an encoder holds before it writes pages, over all its columns.
+const ENCODER_BUFFER_BYTES: u64 = 32 << 20;
+
+/// A fragment's identity. Lance's fragment ids collide between branches; these never do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId {
+    nonce: u64,
+    pub(super) checksum: Checksum,
+}
+
+impl FileId {
+    pub(super) fn parse(name: &str) -> Option<Self> {
+        let (nonce, checksum) = name.strip_suffix(".lance")?.split_at_checked(16)?;
+        Some(Self {
+            nonce: u64::from_str_radix(nonce, 16).ok()?,
+            checksum: checksum.parse().ok()?,
+        })
+    }
+}
+
+impl fmt::Display for FileId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}{}.lance", self.nonce, self.checksum)
+    }
+}
+
+/// Which rows of a file to read. Deleted rows count like any others.
+pub enum Selection {
+    All,
+    /// Offsets in ascending order, none repeated.
+    Rows(Vec<u32>),
+}
+
+/// A data file that is stored, or encoded and about to be.
+#[derive(Debug, Clone)]
+pub struct DataFile {
+    pub id: FileId,
+    pub rows: u32,
+    pub size: u64,
+    lance: lance_table::format::DataFile,
+}
+
+impl DataFile {
+    /// The file of a fragment in the manifest at `manifest`.
+    pub fn of(fragment: &Fragment, manifest: &Path) -> Result<Self> {
+        let parsed = || {
+            let [file] = &fragment.files[..] else {
+                return None;
+            };
+            Some(Self {
+                id: FileId::parse(&file.path)?,
+                rows: fragment.physical_rows?.try_into().ok()?,
+                size: file.file_size_bytes.get()?.get(),
+                lance: file.clone(),
+            })
+        };
+        parsed().ok_or_else(|| Error::corrupt(manifest, "Ferryline did not write its fragments"))
+    }
+
+    /// A fragment of this file with no id yet.
+    pub fn fragment(&self) -> Fragment {
+        Fragment {
+            files: vec![self.lance.clone()],
+            physical_rows: Some(self.rows as usize),
+            ..Fragment::new(0)
+        }
+    }
+
+    pub fn path(&self, shape: &Shape) -> Path {
+        shape.folder.clone().join("data").join(self.id.to_string())
+    }
+
+    /// Streams the given columns, in the given order.
+    pub async fn read(
+        &self,
+        reader: Arc<Reader>,
+        shape: &Shape,
+        columns: &[usize],
+        selection: Selection,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let path = self.path(shape);
+        let schema = Arc::new(shape.arrow.project(columns).map_err(Error::internal)?);
+        let opening = self.open(reader.for_lance()?, &path, shape, columns, selection);
+        let batches = reader.decode(&path, Box::pin(opening)).await?;
+        let advance = move |mut batches: BoxStream<'static, lance_core::Result<RecordBatch>>| {
+            let (reader, path, schema) = (reader.clone(), path.clone(), schema.clone());
+            async move {
+                let Some(batch) = reader.decode(&path, batches.try_next()).await? else {
+                    return Ok(None);
+                };
+                let checked = RecordBatch::try_new(schema, batch.columns().to_vec());
+                let checked = checked.map_err(|fault| Error::corrupt(&path, fault))?;
+                Ok(Some((checked, batches)))
+            }
+        };
+        Ok(stream::try_unfold(batches, advance).boxed())
+    }
+
+    async fn open(
+        &self,
+        store: Arc<lance_io::object_store::ObjectStore>,
+        path: &Path,
+        shape: &Shape,
+        columns: &[usize],
+        selection: Selection,
+    ) -> lance_core::Result<BoxStream<'static, lance_core::Result<RecordBatch>>> {
+        let scheduler = ScanScheduler::new(store, SchedulerConfig::new(READ_BUFFER_BYTES));
+        let file = scheduler.open_file(path, &self.lance.file_size_bytes);
+        let (plugins, cache) = (Arc::default(), LanceCache::no_cache());
+        let file = FileReader::try_open(file.await?, None, plugins, &cache, Default::default());
+        let file = file.await?;
+        if file.num_rows() != u64::from(self.rows) {
+            let fault = "its row count is not the manifest's";
+            return Err(lance_core::Error::corrupt_file(path.clone(), fault));
+        }
+        let wanted = lance_core::datatypes::Schema {
+            fields: (columns.iter().map(|at| shape.lance.fields[*at].clone())).collect(),
+            metadata: Default::default(),
+        };
+        let stored = self.lance.fields.iter().zip(&*self.lance.column_indices);
+        let stored = stored.filter_map(|(id, at)| Some((*id as u32, u32::try_from(*at).ok()?)));
+        let projection =
+            reader_projection_from_field_ids(file.version(), &wanted, &stored.collect())?;
+        let rows = match selection {
+            Selection::All => ReadBatchParams::RangeFull,
+            Selection::Rows(offsets) => ReadBatchParams::Indices(UInt32Array::from(offsets)),
+        };
+        let (size, filter) = (BATCH_ROWS as u32, FilterExpression::no_filter());
+        let batches = file.read_stream_projected(rows, size, BATCH_READAHEAD, projection, filter);
+        Ok(batches.await?.boxed())
+    }
+}
+
+/// Encodes one data file into memory.
+pub struct FileEncoder {
+    writer: FileWriter,
+    sink: Sink,
+}
+
+impl FileEncoder {
+    pub fn new(shape: &Shape) -> Result<Self> {
+        let sink = Sink::default();
+        let options = FileWriterOptions {
+            data_cache_bytes: Some(ENCODER_BUFFER_BYTES),
+            ..Default::default()
+        };
+        let schema = shape.lance.clone();
+        let writer = create_writer(FILE_VERSION, Box::new(sink.clone()), schema, options);
+        let writer = writer.map_err(Error::internal)?;
+        Ok(Self { writer, sink })
+    }
+
+    pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        let written = Box::pin(self.writer.write_batch(batch)).await;
+        written.map_err(Error::internal)
+    }
+
+    /// The size of the pages written so far. Rows that are still buffered do not count.
+    pub fn encoded_bytes(&self) -> usize {
+        self.sink.len()
+    }
+
+    pub async fn finish(mut self, shape: &Shape, nonce: u64) -> Result<(DataFile, Object)> {
+        let summary = Box::pin(self.writer.finish()).await;
+        let rows = summary.map_err(Error::internal)?.num_rows;
+        let bytes = bytes::Bytes::from(self.sink.take());
+        let checksum = Checksum::of(&bytes);
+        let id = FileId { nonce, checksum };
+        let size = bytes.len() as u64;
+        let (fields, columns) = data_file_columns(FILE_VERSION, &shape.lance);
+        let (name, known_size) = (id.to_string(), NonZero::new(size));
+        let file = DataFile {
+            id,
+            rows: rows.try_into().map_err(Error::internal)?,
+            size,
+            lance: lance_table::format::DataFile::new(
+                name,
+                fields,
+                columns,
+                FILE_VERSION,
+                known_size,
+                None,
+            ),
+        };
+        let path = file.path(shape);
+        Ok((file, Object { path, bytes }))
+    }
+}

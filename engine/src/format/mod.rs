@@ -1,0 +1,55 @@
+//! Lance's files, encoded into memory and decoded again, without Lance's commit path.
+
+mod carried;
+mod data_file;
+mod deletions;
+mod manifest;
+mod sink;
+
+use arrow::datatypes::SchemaRef;
+use ferryline_protocol::{Checksum, Error, Result};
+use lance_file::version::ConcreteFileVersion;
+use object_store::path::Path;
+
+pub use carried::CatalogObject;
+pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection};
+pub use deletions::{decode_deletions, deletions_path, encode_deletions};
+pub use manifest::{
+    FragmentEdits, decode_manifest, encode_manifest, first_manifest, next_manifest,
+};
+
+const FILE_VERSION: ConcreteFileVersion = ConcreteFileVersion::V2_2;
+
+/// One Lance dataset's folder and columns.
+#[derive(Debug, Clone)]
+pub struct Shape {
+    pub folder: Path,
+    pub arrow: SchemaRef,
+    /// The same columns with their field ids.
+    pub lance: lance_core::datatypes::Schema,
+}
+
+impl Shape {
+    /// The shape of a new dataset.
+    pub fn new(folder: Path, arrow: SchemaRef) -> Result<Self> {
+        let lance = arrow.as_ref().try_into().map_err(Error::internal)?;
+        Ok(Self {
+            folder,
+            arrow,
+            lance,
+        })
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.arrow.fields().len()).collect()
+    }
+}
+
+/// The checksum that ends the name of every data file and deletion file.
+pub fn checksum_in_name(path: &Path) -> Option<Checksum> {
+    let name = path.filename()?;
+    if let Some(stem) = name.strip_suffix(".bin") {
+        return stem.rsplit('-').next()?.parse().ok().map(Checksum);
+    }
+    FileId::parse(name).map(|id| id.checksum)
+}

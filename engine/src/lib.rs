@@ -1,0 +1,33 @@
+//! Ferryline's storage engine: the catalog, snapshots, key lookups, and the stages of a write
+//! from [`Plan`] to [`publish`].
+//!
+//! It holds no queue and runs no loop: `ferryline-actors` decides when each stage runs.
+//! Applications use the `ferryline` crate instead.
+
+mod ambient;
+mod cache;
+mod catalog;
+mod commit;
+mod compaction;
+mod engine;
+mod format;
+mod load;
+mod read;
+mod registry;
+mod snapshot;
+mod storage;
+mod table;
+pub mod telemetry;
+mod values;
+mod write;
+
+pub use commit::{Batch, Published, publish};
+pub use compaction::{Compacted, Compaction};
+pub use engine::Engine;
+pub use load::{Format, Load, LoadPlan, Loaded, Reject};
+pub use read::{Answer, Found, TableInfo};
+pub use registry::MAIN;
+pub use snapshot::Snapshot;
+pub use storage::{Location, StoreWrapper};
+pub use values::key_from_text;
+pub use write::{Entry, Plan, Prepared};

@@ -1,0 +1,206 @@
+//! Loading a file as one write. Parsing runs on a blocking thread, and rows stream to storage.
+
+mod csv;
+mod jsonl;
+mod options;
+mod parse;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferryline_protocol::{Error, ErrorCode, Marks, Receipt, Result, Tables};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use options::{Format, Load};
+use options::{Options, Source};
+
+use crate::Snapshot;
+use crate::values::row_to_json;
+use crate::write::{Broken, Draft, Origin, Prepared, Run, RunBuilder, Violation};
+
+/// Setting a row aside can make another break a unique group. This bounds such a chain.
+const MAX_PASSES: usize = 32;
+
+/// A row that a load set aside.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Reject {
+    /// The line on which it starts.
+    pub line: u64,
+    /// Why it was not loaded.
+    pub error: Error,
+    /// The row by column name, or its text if it cannot be split into columns.
+    pub row: Value,
+}
+
+/// What a load did.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// The commit and the counts.
+    pub receipt: Receipt,
+    /// The rows that were set aside, in the file's order.
+    pub rejects: Vec<Reject>,
+}
+
+/// A load that can be prepared at one snapshot after another. Its source is read once.
+pub struct LoadPlan {
+    options: Arc<Options>,
+    /// In a mutex only so that the plan is `Sync` whatever the reader is.
+    source: Mutex<Option<Source>>,
+    parsed: Option<(Arc<Tables>, Result<Parsed>)>,
+    /// The rows that broke a constraint in the latest preparation.
+    violators: Vec<Reject>,
+}
+
+#[derive(Clone)]
+struct Parsed {
+    run: Arc<Run>,
+    malformed: Arc<[Reject]>,
+}
+
+impl LoadPlan {
+    /// Refuses a load that no snapshot could accept.
+    pub fn new(load: Load) -> Result<Self> {
+        let (options, source) = load.open()?;
+        Ok(Self {
+            options: Arc::new(options),
+            source: Mutex::new(Some(source)),
+            parsed: None,
+            violators: Vec::new(),
+        })
+    }
+
+    /// Plays the load on `snapshot`.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub async fn prepare(&mut self, snapshot: &Snapshot) -> Result<Prepared> {
+        let parsed = match self.parse_once(snapshot).await {
+            Ok(parsed) => parsed,
+            Err(error) => return Prepared::failed(snapshot, Marks::default(), error),
+        };
+        let mut draft = Draft::new(snapshot.clone());
+        let limit = snapshot.engine().settings.max_rejects;
+        let violations = match self.play(&parsed, &mut draft, limit).await {
+            Ok(violations) => violations,
+            Err(error) => return draft.fail(self.options.advise(error)),
+        };
+        self.violators = with_rows(violations, &parsed.run, snapshot).await?;
+        draft.count_rejected(parsed.malformed.len() + self.violators.len());
+        draft.into_prepared(self.options.authorship.clone())
+    }
+
+    /// The result, once the latest preparation has its receipt.
+    pub fn finish(self, receipt: Receipt) -> Loaded {
+        let mut rejects = self.violators;
+        if let Some((_, Ok(parsed))) = self.parsed {
+            rejects.extend_from_slice(&parsed.malformed);
+        }
+        rejects.sort_by_key(|reject| reject.line);
+        Loaded { receipt, rejects }
+    }
+
+    async fn parse_once(&mut self, snapshot: &Snapshot) -> Result<Parsed> {
+        let tables = snapshot.projection().tables();
+        let table = snapshot
+            .table(tables.named(&self.options.type_name)?.id)
+            .await?;
+        if let Some(source) = self.source.get_mut().take() {
+            let parsed = self.parse(source, snapshot, &table.layout).await;
+            self.parsed = Some((tables.clone(), parsed));
+        }
+        match &self.parsed {
+            Some((parsed_for, parsed)) if parsed_for.same_as(tables) => parsed.clone(),
+            _ => Err(Error::new(
+                ErrorCode::Conflict,
+                "the schema changed during the load",
+            )),
+        }
+    }
+
+    async fn parse(
+        &self,
+        source: Source,
+        snapshot: &Snapshot,
+        layout: &Arc<crate::table::Layout>,
+    ) -> Result<Parsed> {
+        let engine = snapshot.engine();
+        let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
+        let job = parse::Job {
+            engine: engine.clone(),
+            layout: layout.clone(),
+            options: self.options.clone(),
+            chunks: sender,
+        };
+        let parsing = tokio::task::spawn_blocking(move || job.run(source));
+        let (mut run, mut lines) = (RunBuilder::new(engine, layout), Vec::new());
+        while let Some(chunk) = chunks.recv().await {
+            lines.extend(chunk.lines);
+            run.push(chunk.rows).await?;
+        }
+        let malformed = parsing.await.map_err(Error::internal)??;
+        let name = self.options.name.clone();
+        Ok(Parsed {
+            run: Arc::new(run.finish(Origin::File { name, lines }).await?),
+            malformed: malformed.into(),
+        })
+    }
+
+    /// Puts the rows, leaving out those that break a constraint if the load sets rows aside.
+    async fn play(
+        &self,
+        parsed: &Parsed,
+        draft: &mut Draft,
+        limit: usize,
+    ) -> Result<BTreeMap<u32, Error>> {
+        let mut set_aside = BTreeMap::new();
+        for pass in 1.. {
+            draft.start_over();
+            if self.options.set_aside && pass < MAX_PASSES {
+                // An edge can miss both its ends.
+                draft.collect_violations(limit.saturating_mul(2));
+            } else if self.options.set_aside {
+                draft.collect_violations(0);
+            }
+            let included = |row| !set_aside.contains_key(&row);
+            draft.put(self.options.mode, &parsed.run, included).await?;
+            draft.check_constraints().await?;
+            let found = draft.take_violations();
+            let settled = set_aside_first_kind(found, &mut set_aside);
+            if let Some(error) = set_aside.values().nth(limit - parsed.malformed.len()) {
+                return Err(error.clone());
+            }
+            if settled {
+                break;
+            }
+        }
+        Ok(set_aside)
+    }
+}
+
+/// Returns whether the draft is already free of those rows: one with a bad key is never put.
+fn set_aside_first_kind(found: Vec<Violation>, set_aside: &mut BTreeMap<u32, Error>) -> bool {
+    let first = found.iter().map(|violation| violation.broken).min();
+    for violation in found.into_iter().filter(|v| Some(v.broken) == first) {
+        set_aside.entry(violation.row).or_insert(violation.error);
+    }
+    matches!(first, None | Some(Broken::Key))
+}
+
+async fn with_rows(
+    violations: BTreeMap<u32, Error>,
+    run: &Run,
+    snapshot: &Snapshot,
+) -> Result<Vec<Reject>> {
+    let rows: Vec<u32> = violations.keys().copied().collect();
+    let rows = run.take(snapshot.files(), &rows).await?;
+    let reject = |(position, error): (usize, Error)| {
+        Ok(Reject {
+            line: error.detail("line").and_then(Value::as_u64).unwrap_or(0),
+            row: row_to_json(&rows, position)?,
+            error,
+        })
+    };
+    violations.into_values().enumerate().map(reject).collect()
+}

@@ -1,0 +1,180 @@
+//! What to load, and how.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{Authorship, Error, ErrorCode, Mode, Result};
+
+/// How a file is written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Comma-separated values, with a header line that names the columns.
+    Csv,
+    /// One JSON object on each line.
+    Jsonl,
+}
+
+impl Format {
+    fn of_file(name: &str) -> Option<Self> {
+        let extension = Path::new(name).extension()?.to_str()?;
+        match extension.to_ascii_lowercase().as_str() {
+            "csv" => Some(Self::Csv),
+            "jsonl" | "ndjson" => Some(Self::Jsonl),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Source {
+    pub format: Format,
+    pub bytes: Box<dyn Read + Send>,
+}
+
+enum Input {
+    File(PathBuf),
+    Reader(Box<dyn Read + Send>),
+}
+
+#[derive(Default)]
+pub(super) struct Options {
+    pub type_name: String,
+    pub name: Option<String>,
+    pub mode: Mode,
+    pub null: Option<String>,
+    pub set_aside: bool,
+    pub fill_missing: bool,
+    pub authorship: Authorship,
+}
+
+/// The rows of one file, which go into one type in one commit.
+#[must_use = "a load does nothing until a branch is given it"]
+pub struct Load {
+    input: Input,
+    format: Option<Format>,
+    options: Options,
+}
+
+impl Load {
+    /// Loads a file. Its extension gives the format.
+    pub fn file(type_name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        let name = path.display().to_string();
+        Self::new(type_name.into(), Input::File(path)).name(name)
+    }
+
+    /// Loads what a reader yields, on a blocking thread. It needs a [`format`](Self::format), or
+    /// a [`name`](Self::name) whose extension gives one.
+    pub fn reader(type_name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
+        Self::new(type_name.into(), Input::Reader(Box::new(reader)))
+    }
+
+    fn new(type_name: String, input: Input) -> Self {
+        let options = Options {
+            type_name,
+            ..Options::default()
+        };
+        Self {
+            input,
+            format: None,
+            options,
+        }
+    }
+
+    /// What errors call the file.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.options.name = Some(name.into());
+        self
+    }
+
+    /// Sets the format, whatever the extension says.
+    pub fn format(mut self, format: Format) -> Self {
+        self.format = Some(format);
+        self
+    }
+
+    /// Inserts, which is the default, or upserts.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.options.mode = mode;
+        self
+    }
+
+    /// The unquoted CSV cell that means null. The default is the empty cell.
+    pub fn null(mut self, text: impl Into<String>) -> Self {
+        self.options.null = Some(text.into());
+        self
+    }
+
+    /// Sets bad rows aside and loads the rest. By default one bad row fails the load.
+    pub fn rejects(mut self, set_aside: bool) -> Self {
+        self.options.set_aside = set_aside;
+        self
+    }
+
+    /// Lets an upsert set to null the columns that the file lacks. By default it is refused.
+    pub fn fill_missing(mut self, fill: bool) -> Self {
+        self.options.fill_missing = fill;
+        self
+    }
+
+    /// Names the person or service behind the load.
+    pub fn author(mut self, author: impl Into<String>) -> Self {
+        self.options.authorship.author = Some(author.into());
+        self
+    }
+
+    /// Adds a note that the log shows with the commit.
+    pub fn message(mut self, message: impl Into<String>) -> Self {
+        self.options.authorship.message = Some(message.into());
+        self
+    }
+
+    pub(super) fn open(self) -> Result<(Options, Source)> {
+        let options = self.options;
+        options.authorship.check()?;
+        let bytes = match self.input {
+            Input::Reader(reader) => reader,
+            Input::File(path) => {
+                let file = std::fs::File::open(path);
+                Box::new(file.map_err(|fault| options.unreadable(&fault))?)
+            }
+        };
+        let by_name = || Format::of_file(options.name.as_ref()?);
+        let format = self.format.or_else(by_name).ok_or_else(|| {
+            Error::invalid(format!("the format of {} is unknown", options.shown_name()))
+                .with_hint("pass --format csv or --format jsonl")
+        })?;
+        Ok((options, Source { format, bytes }))
+    }
+}
+
+impl Options {
+    fn shown_name(&self) -> String {
+        self.name.as_deref().map_or("the input".to_owned(), quoted)
+    }
+
+    pub fn unreadable(&self, fault: &std::io::Error) -> Error {
+        Error::invalid(format!("cannot read {}: {fault}", self.shown_name()))
+            .with_hint("check the path and its permissions")
+    }
+
+    /// Adds a place in the file to an error.
+    pub fn at_line(&self, line: u64, error: Error) -> Error {
+        let error = error.with("line", line);
+        (self.name.iter()).fold(error, |error, name| error.with("file", &**name))
+    }
+
+    /// Says how the load could go on, for the bad row that ends it.
+    pub fn advise(&self, error: Error) -> Error {
+        if !matches!(error.code(), ErrorCode::Invalid | ErrorCode::Constraint) {
+            return error;
+        }
+        let hint = error.hint();
+        let hint = match self.set_aside {
+            true => format!("{hint}; the file has too many bad rows to set aside (max_rejects)"),
+            false => format!("{hint}; or pass --rejects FILE to set such rows aside"),
+        };
+        error.with_hint(hint)
+    }
+}

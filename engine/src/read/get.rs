@@ -1,0 +1,96 @@
+//! Rows by key, through the per-fragment indexes.
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use ferryline_protocol::{CommitId, Error, GroupId, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::ser::{Error as _, Serialize, SerializeStruct, Serializer};
+use serde_json::Value;
+
+use super::deserialize_row;
+use crate::Snapshot;
+use crate::storage::PARALLEL_REQUESTS;
+use crate::table::{Address, Files, Table};
+use crate::values::{KeyList, row_to_json};
+
+/// The rows that some keys have. It serializes as `{"commit", "rows"}`, with null for an absent key.
+#[derive(Debug, Clone)]
+pub struct Found {
+    commit: CommitId,
+    batch: RecordBatch,
+    positions: Vec<Option<usize>>,
+}
+
+impl Found {
+    /// The commit that was read.
+    pub fn commit(&self) -> CommitId {
+        self.commit
+    }
+
+    /// One item for each key that was asked for, in order.
+    pub fn rows<T: DeserializeOwned>(&self) -> Result<Vec<Option<T>>> {
+        let row = |position| deserialize_row(row_to_json(&self.batch, position)?);
+        let rows = self.positions.iter().map(|at| at.map(row).transpose());
+        rows.collect()
+    }
+
+    /// The rows that exist, each once, in no particular order.
+    pub fn batch(&self) -> &RecordBatch {
+        &self.batch
+    }
+
+    /// For each key that was asked for, the position of its row in [`batch`](Self::batch).
+    pub fn positions(&self) -> &[Option<usize>] {
+        &self.positions
+    }
+}
+
+impl Serialize for Found {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut found = serializer.serialize_struct("Found", 2)?;
+        found.serialize_field("commit", &self.commit)?;
+        found.serialize_field("rows", &self.rows::<Value>().map_err(S::Error::custom)?)?;
+        found.end()
+    }
+}
+
+impl Snapshot {
+    /// The rows of a type that have these keys.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub async fn get(&self, type_name: &str, keys: &[Value]) -> Result<Found> {
+        let def = self.projection().tables().named(type_name)?;
+        let keys = KeyList::from_json(def, keys)?;
+        let table = self.table(def.id).await?;
+        let lookup = table.lookup(self.files(), GroupId::KEY).await?;
+        let addresses: Vec<_> = keys.keys().map(|key| lookup.find(key)).collect();
+        let mut sorted: Vec<Address> = addresses.iter().flatten().copied().collect();
+        sorted.sort_unstable();
+        sorted.dedup();
+        let position = |address: &Option<Address>| sorted.binary_search(address.as_ref()?).ok();
+        Ok(Found {
+            commit: self.projection().head(),
+            batch: table.take(self.files(), &sorted).await?,
+            positions: addresses.iter().map(position).collect(),
+        })
+    }
+}
+
+impl Table {
+    /// The rows at `addresses`, which ascend and do not repeat.
+    pub(crate) async fn take(&self, files: &Files, addresses: &[Address]) -> Result<RecordBatch> {
+        let take = |rows: &[Address]| {
+            let file = &self.fragments[rows[0].fragment].file;
+            files.take(
+                &self.layout,
+                file,
+                rows.iter().map(|row| row.offset).collect(),
+            )
+        };
+        let by_fragment = addresses.chunk_by(|a, b| a.fragment == b.fragment);
+        let reads: Vec<_> = by_fragment.map(take).collect();
+        let batches = stream::iter(reads).buffered(PARALLEL_REQUESTS);
+        let batches: Vec<_> = batches.try_collect().await?;
+        concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
+    }
+}

@@ -1,0 +1,156 @@
+//! A branch at one commit: its projection, and the tables that have been opened at it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferryline_protocol::{CommitId, Error, LifeId, Projection, Result, TableId};
+use futures::future::try_join_all;
+use tokio::sync::OnceCell;
+
+use crate::catalog::{self, Catalog};
+use crate::storage::Object;
+use crate::table::{Files, Table};
+use crate::{Engine, telemetry};
+
+/// An immutable view of a branch. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Snapshot(Arc<State>);
+
+struct State {
+    files: Files,
+    catalog: Catalog,
+    /// A cell passes to the next snapshot while its pin stays, so a table is opened once.
+    tables: HashMap<TableId, Arc<OnceCell<Arc<Table>>>>,
+    /// Set once the commit's objects are known to be in place.
+    complete: OnceCell<()>,
+}
+
+impl Snapshot {
+    /// Decodes a catalog version, reusing what it can of an `earlier` state.
+    pub(crate) async fn load(
+        engine: &Arc<Engine>,
+        life: LifeId,
+        slot: (u64, Bytes),
+        earlier: Option<&Self>,
+    ) -> Result<Self> {
+        let known = earlier.map(|earlier| &earlier.0.catalog);
+        let (catalog, carried) = Catalog::load(&engine.storage, life, slot, known).await?;
+        let files = Files::new(engine.clone(), carried);
+        Ok(Self::assemble(files, catalog, earlier, Vec::new(), false))
+    }
+
+    /// The state after this process's own commit, from what it has in hand.
+    pub(crate) fn after_commit(
+        &self,
+        catalog: Catalog,
+        carried: Arc<[Object]>,
+        written: Vec<Arc<Table>>,
+        complete: bool,
+    ) -> Self {
+        let files = Files::new(self.engine().clone(), carried);
+        Self::assemble(files, catalog, Some(self), written, complete)
+    }
+
+    fn assemble(
+        files: Files,
+        catalog: Catalog,
+        earlier: Option<&Self>,
+        written: Vec<Arc<Table>>,
+        complete: bool,
+    ) -> Self {
+        let inherited = |id| {
+            let earlier = earlier?;
+            let unchanged = earlier.projection().pin(id) == catalog.projection.pin(id);
+            earlier.0.tables.get(&id).filter(|_| unchanged).cloned()
+        };
+        let ids = catalog.projection.pins().map(|pin| pin.table);
+        let mut tables: HashMap<_, _> =
+            (ids.map(|id| (id, inherited(id).unwrap_or_default()))).collect();
+        for table in written {
+            tables.insert(table.pin.table, Arc::new(OnceCell::from(table)));
+        }
+        Self(Arc::new(State {
+            files,
+            catalog,
+            tables,
+            complete: OnceCell::new_with(complete.then_some(())),
+        }))
+    }
+
+    /// Probes for a newer version. The result was the branch's state at some moment of this call.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub async fn refresh(&self) -> Result<Self> {
+        let (life, version) = (self.projection().life(), self.projection().version());
+        let slots = catalog::slots(&self.engine().storage, life);
+        match slots.newer_than(version).await? {
+            Some(newest) => Self::load(self.engine(), life, newest, Some(self)).await,
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// Puts in place whatever this commit's publisher did not get to. Nothing may be built on a
+    /// commit before that, because only the newest version's copy is ever consulted.
+    pub(crate) async fn complete(&self) -> Result<()> {
+        let completed = self.0.complete.get_or_try_init(|| self.restore_missing());
+        completed.await.copied()
+    }
+
+    async fn restore_missing(&self) -> Result<()> {
+        let (storage, carried) = (&self.engine().storage, self.files().carried());
+        let restore = async |object: &Object| {
+            if !storage.exists(&object.path).await? {
+                storage.put(object).await?;
+                metrics::counter!(telemetry::COMPLETIONS).increment(1);
+            }
+            Ok::<_, Error>(())
+        };
+        try_join_all(carried.iter().map(restore)).await?;
+        let projection = self.projection();
+        let version = catalog::slots(storage, projection.life()).path(projection.version());
+        let mut paths: Vec<_> = carried.iter().map(|object| &object.path).collect();
+        paths.push(&version);
+        storage.sync_folders(paths).await
+    }
+
+    /// The decoded catalog.
+    pub fn projection(&self) -> &Arc<Projection> {
+        &self.0.catalog.projection
+    }
+
+    /// A fresh id for the commit after this one. Each attempt at it takes its own.
+    pub fn next_commit_id(&self) -> CommitId {
+        let (projection, nonce) = (self.projection(), self.engine().ambient.random());
+        CommitId::new(projection.life(), projection.version() + 1, nonce)
+    }
+
+    pub(crate) async fn table(&self, id: TableId) -> Result<&Arc<Table>> {
+        let projection = self.projection();
+        let (Some(cell), Some(pin), Some(def)) = (
+            self.0.tables.get(&id),
+            projection.pin(id),
+            projection.tables().get(id),
+        ) else {
+            return Err(Error::internal(format!("table {id} is not in the schema")));
+        };
+        let open = || Box::pin(async { Table::open(self.files(), def, *pin).await.map(Arc::new) });
+        cell.get_or_try_init(open).await
+    }
+
+    /// The table, if it is open already.
+    pub(crate) fn opened(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.0.tables.get(&id)?.get()
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.0.catalog
+    }
+
+    pub(crate) fn files(&self) -> &Files {
+        &self.0.files
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.files.engine
+    }
+}

@@ -1,0 +1,172 @@
+//! The object store as the engine uses it: whole immutable objects, and numbered slots.
+
+mod backoff;
+mod location;
+mod metered;
+mod reader;
+mod slots;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferryline_protocol::{Error, ErrorCode, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use tokio::sync::OnceCell;
+
+use backoff::Backoff;
+pub use location::{Location, StoreWrapper};
+pub use reader::Reader;
+pub use slots::{Outcome, Slots};
+
+/// Requests that one operation keeps in flight.
+pub const PARALLEL_REQUESTS: usize = 256;
+const PUT_ATTEMPTS: usize = 3;
+
+/// The object that [`Storage::require_create_if_absent`] tries to create twice.
+pub const CREATE_CHECK: &str = "_refs/create-check";
+
+/// An encoded file and the place where it belongs.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Object {
+    pub path: Path,
+    pub bytes: Bytes,
+}
+
+pub struct Storage {
+    store: Arc<dyn ObjectStore>,
+    uri: String,
+    /// The root folder, if the store is local and fsync is on.
+    synced_root: Option<PathBuf>,
+    enforces_create: OnceCell<()>,
+}
+
+impl Storage {
+    /// The root, as stock Lance would be given it.
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+
+    pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        let fetched = async { self.store.get(path).await?.bytes().await };
+        absent_as_none(path, fetched.await)
+    }
+
+    pub async fn exists(&self, path: &Path) -> Result<bool> {
+        Ok(absent_as_none(path, self.store.head(path).await)?.is_some())
+    }
+
+    /// The names of the objects and folders directly under the root.
+    pub async fn top_level_names(&self) -> Result<Vec<String>> {
+        let listed = self.store.list_with_delimiter(None).await;
+        let listed = listed.map_err(|fault| unreachable_store(&self.uri, &fault))?;
+        let objects = listed.objects.iter().map(|object| &object.location);
+        let paths = objects.chain(&listed.common_prefixes);
+        Ok(paths.map(Path::to_string).collect())
+    }
+
+    /// Puts every object at once. Repeating a PUT is harmless, since a name has only one content.
+    pub async fn put_all(&self, objects: &[Object]) -> Result<()> {
+        let puts: Vec<_> = objects.iter().map(|object| self.put(object)).collect();
+        let puts = stream::iter(puts).buffer_unordered(PARALLEL_REQUESTS);
+        puts.try_collect().await
+    }
+
+    pub async fn put(&self, object: &Object) -> Result<()> {
+        let mut backoff = Backoff::default();
+        loop {
+            let put = self.store.put(&object.path, object.bytes.clone().into());
+            match put.await {
+                Ok(_) => return Ok(()),
+                Err(_) if backoff.waits() + 1 < PUT_ATTEMPTS => backoff.wait().await,
+                Err(fault) => return Err(unreachable_store(&object.path, &fault)),
+            }
+        }
+    }
+
+    async fn create(&self, path: &Path, bytes: Bytes) -> object_store::Result<()> {
+        let options = PutMode::Create.into();
+        let created = self.store.put_opts(path, bytes.into(), options).await;
+        created.map(drop)
+    }
+
+    /// Makes the names of these objects durable. A local file is visible before that, so one that
+    /// another process wrote could still vanish with the power.
+    pub async fn sync_folders(&self, objects: impl IntoIterator<Item = &Path>) -> Result<()> {
+        let Some(root) = &self.synced_root else {
+            return Ok(());
+        };
+        let mut folders = BTreeSet::new();
+        for object in objects {
+            let relative = std::path::Path::new(object.as_ref());
+            folders.extend(relative.ancestors().skip(1).map(|folder| root.join(folder)));
+        }
+        let sync = move || folders.iter().try_for_each(|folder| sync_folder(folder));
+        let synced = tokio::task::spawn_blocking(sync).await;
+        synced.map_err(Error::internal)?
+    }
+
+    /// Proves, once for each handle, that the store refuses to create an object that exists.
+    /// Some S3 servers accept the condition and ignore it, and would lose racing commits.
+    pub async fn require_create_if_absent(&self) -> Result<()> {
+        let checked = self.enforces_create.get_or_try_init(|| self.check_create());
+        checked.await.copied()
+    }
+
+    async fn check_create(&self) -> Result<()> {
+        use object_store::Error::{AlreadyExists, NotImplemented, NotSupported, Precondition};
+        let path = Path::from(CREATE_CHECK);
+        for _ in 0..2 {
+            match self.create(&path, Bytes::from_static(b"ferryline\n")).await {
+                Ok(()) => {}
+                Err(AlreadyExists { .. } | Precondition { .. }) => return Ok(()),
+                Err(NotImplemented { .. } | NotSupported { .. }) => break,
+                Err(fault) => return Err(unreachable_store(&path, &fault)),
+            }
+        }
+        let message = format!("{} does not enforce create-if-absent", self.uri);
+        Err(Error::new(ErrorCode::Unsupported, message).with_hint(
+            "racing writers would lose commits there; use a store that honours If-None-Match, \
+             such as Amazon S3, MinIO or a local folder",
+        ))
+    }
+
+    /// Removes what a refused check left in a location that is not going to be a store.
+    pub async fn discard_create_check(&self) {
+        if let Err(fault) = self.store.delete(&Path::from(CREATE_CHECK)).await {
+            tracing::debug!(%fault, "the create check stays behind");
+        }
+    }
+}
+
+fn sync_folder(folder: &std::path::Path) -> Result<()> {
+    // Only Unix can open a folder in order to sync it.
+    if cfg!(unix) {
+        let synced = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
+        let failed = |fault| format!("cannot sync {}: {fault}", folder.display());
+        synced.map_err(|fault| Error::unavailable(failed(fault)))?;
+    }
+    Ok(())
+}
+
+fn absent_as_none<T>(path: &Path, result: object_store::Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        Err(fault) => Err(unreachable_store(path, &fault)),
+    }
+}
+
+fn unreachable_store(about: &dyn std::fmt::Display, fault: &object_store::Error) -> Error {
+    Error::unavailable(format!("the store failed a request for {about}: {fault}")).with_hint(
+        "nothing was committed; check the store's address, credentials and space, then try again",
+    )
+}
+
+/// The error for an object that a commit names and the store does not have.
+pub fn missing(path: &Path) -> Error {
+    Error::corrupt(path, "it is missing")
+}

@@ -1,0 +1,226 @@
+//! The read-only view of the store that Lance is given.
+//!
+//! It serves a commit's carried copy, checks every file that is read whole against the checksum
+//! in its name, and remembers why a request failed, which Lance's errors do not always say.
+
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ferryline_protocol::{Checksum, Error, Result};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload,
+    ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload,
+    PutResult,
+};
+use parking_lot::Mutex;
+
+use super::{Object, Storage, missing, unreachable_store};
+use crate::format::checksum_in_name;
+
+/// Lance fetches a file of up to this size whole, in one request.
+const BLOCK_BYTES: usize = 256 << 10;
+const LANCE_PARALLELISM: usize = 64;
+
+#[derive(Debug)]
+pub struct Reader {
+    store: Arc<dyn ObjectStore>,
+    in_hand: Arc<[Object]>,
+    failure: Mutex<Option<Error>>,
+}
+
+impl Reader {
+    /// A view for one operation, in which the objects `in_hand` cost no request.
+    pub fn new(storage: &Storage, in_hand: Arc<[Object]>) -> Arc<Self> {
+        Arc::new(Self {
+            store: storage.store.clone(),
+            in_hand,
+            failure: Mutex::default(),
+        })
+    }
+
+    /// Reads and checks a whole object that a commit names.
+    pub async fn whole(&self, path: &Path) -> Result<Bytes> {
+        if let Some(object) = self.held(path) {
+            return Ok(object.bytes.clone());
+        }
+        let fetched = async { self.store.get(path).await?.bytes().await };
+        let bytes = fetched.await.map_err(|fault| classify(path, &fault))?;
+        match checksum_in_name(path) {
+            Some(expected) if expected != Checksum::of(&bytes) => {
+                Err(Error::corrupt(path, "its checksum does not match"))
+            }
+            _ => Ok(bytes),
+        }
+    }
+
+    /// A view in which one object, of any size, has been read whole and checked.
+    pub async fn holding(&self, path: Path) -> Result<Arc<Self>> {
+        let bytes = self.whole(&path).await?;
+        Ok(Arc::new(Self {
+            store: self.store.clone(),
+            in_hand: Arc::new([Object { path, bytes }]),
+            failure: Mutex::default(),
+        }))
+    }
+
+    pub fn for_lance(self: &Arc<Self>) -> Result<Arc<lance_io::object_store::ObjectStore>> {
+        // With a `file` URL, Lance would go around this view, straight to the disk.
+        let url = url::Url::parse("memory:///").map_err(Error::internal)?;
+        Ok(Arc::new(lance_io::object_store::ObjectStore::new(
+            self.clone(),
+            url,
+            Some(BLOCK_BYTES),
+            None,
+            false,
+            false,
+            LANCE_PARALLELISM,
+            0,
+            None,
+        )))
+    }
+
+    /// Why a request through this view failed, if one did.
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.lock().clone()
+    }
+
+    /// Runs one step of Lance's decoding. Unless the store failed, a failure means damaged
+    /// bytes, and so does a panic.
+    pub async fn decode<T>(
+        &self,
+        path: &Path,
+        step: impl Future<Output = lance_core::Result<T>>,
+    ) -> Result<T> {
+        let fault = match AssertUnwindSafe(step).catch_unwind().await {
+            Ok(Ok(decoded)) => return Ok(decoded),
+            Ok(Err(fault)) => fault.to_string(),
+            Err(_) => "Lance cannot decode it".to_owned(),
+        };
+        Err(self
+            .failure()
+            .unwrap_or_else(|| Error::corrupt(path, fault)))
+    }
+
+    fn held(&self, path: &Path) -> Option<&Object> {
+        self.in_hand.iter().find(|object| object.path == *path)
+    }
+
+    async fn fetch(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        if self.held(path).is_some() || (options.range.is_none() && !options.head) {
+            let bytes = self.whole(path).await?;
+            let size = bytes.len() as u64;
+            let range = options.range.map_or(Ok(0..size), |r| r.as_range(size));
+            let range = range.map_err(|fault| Error::corrupt(path, fault))?;
+            let bytes = bytes.slice(range.start as usize..range.end as usize);
+            return Ok(in_memory(path, size, range, bytes));
+        }
+        let needed = match &options.range {
+            Some(GetRange::Bounded(range)) => range.end,
+            _ => 0,
+        };
+        let truncated = || Error::corrupt(path, "it is shorter than it should be");
+        let fetched = async {
+            let result = self.store.get_opts(path, options).await?;
+            let (size, range) = (result.meta.size, result.range.clone());
+            Ok((size, range, result.bytes().await?))
+        };
+        match fetched.await {
+            Ok((size, ..)) if size < needed => Err(truncated()),
+            Ok((size, range, bytes)) => Ok(in_memory(path, size, range, bytes)),
+            // A range past the end is reported like any other failure, so ask for the size.
+            Err(fault) => match self.store.head(path).await {
+                Ok(meta) if meta.size < needed => Err(truncated()),
+                _ => Err(classify(path, &fault)),
+            },
+        }
+    }
+}
+
+fn classify(path: &Path, fault: &object_store::Error) -> Error {
+    match fault {
+        object_store::Error::NotFound { .. } => missing(path),
+        _ => unreachable_store(path, fault),
+    }
+}
+
+fn in_memory(path: &Path, size: u64, range: std::ops::Range<u64>, bytes: Bytes) -> GetResult {
+    GetResult {
+        payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()),
+        meta: ObjectMeta {
+            location: path.clone(),
+            last_modified: Default::default(),
+            size,
+            e_tag: None,
+            version: None,
+        },
+        range,
+        attributes: Default::default(),
+        extensions: Default::default(),
+    }
+}
+
+fn read_only<T>() -> object_store::Result<T> {
+    let source = "Lance only reads through this view".into();
+    Err(object_store::Error::NotSupported { source })
+}
+
+impl fmt::Display for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.store.fmt(f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Reader {
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> object_store::Result<GetResult> {
+        self.fetch(path, options).await.map_err(|error| {
+            *self.failure.lock() = Some(error.clone());
+            object_store::Error::Generic {
+                store: "Ferryline",
+                source: error.into(),
+            }
+        })
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
+        self.store.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> object_store::Result<ListResult> {
+        self.store.list_with_delimiter(prefix).await
+    }
+
+    async fn put_opts(
+        &self,
+        _: &Path,
+        _: PutPayload,
+        _: PutOptions,
+    ) -> object_store::Result<PutResult> {
+        read_only()
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        _: &Path,
+        _: PutMultipartOptions,
+    ) -> object_store::Result<Box<dyn MultipartUpload>> {
+        read_only()
+    }
+
+    fn delete_stream(
+        &self,
+        _: BoxStream<'static, object_store::Result<Path>>,
+    ) -> BoxStream<'static, object_store::Result<Path>> {
+        stream::iter([read_only()]).boxed()
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> object_store::Result<()> {
+        read_only()
+    }
+}

@@ -1,0 +1,151 @@
+//! A sequence of numbered objects, each created at most once: the registry, and each catalog.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferryline_protocol::{Error, Result};
+use futures::{StreamExt, TryStreamExt, try_join};
+use object_store::path::Path;
+use tokio::time::Instant;
+
+use super::{Backoff, Storage, missing, unreachable_store};
+use crate::telemetry::PUBLISH_RETRIES;
+
+/// One page of an S3 listing.
+const LISTED: usize = 1000;
+
+/// Who got a slot.
+pub enum Outcome {
+    Won,
+    /// Another writer did, with these bytes.
+    Lost(Bytes),
+    /// The store did not say, and the PUT may still land.
+    Unknown(Error),
+}
+
+/// Versions count from 1 and have no gaps.
+pub struct Slots<'a> {
+    pub storage: &'a Storage,
+    pub folder: Path,
+    pub extension: &'static str,
+}
+
+impl Slots<'_> {
+    /// Names count down, as Lance's do, so that an ordered listing starts with the newest.
+    pub fn path(&self, version: u64) -> Path {
+        let name = format!("{:020}.{}", u64::MAX - version, self.extension);
+        self.folder.clone().join(name)
+    }
+
+    fn version_of(&self, path: &Path) -> Option<u64> {
+        let (number, _) = path.filename()?.split_once('.')?;
+        let version = u64::MAX - number.parse::<u64>().ok()?;
+        (version < 1 << 62 && self.path(version) == *path).then_some(version)
+    }
+
+    pub async fn get(&self, version: u64) -> Result<Option<Bytes>> {
+        self.storage.get(&self.path(version)).await
+    }
+
+    /// A version that is known to exist.
+    pub async fn read(&self, version: u64) -> Result<Bytes> {
+        let bytes = self.get(version).await?;
+        bytes.ok_or_else(|| missing(&self.path(version)))
+    }
+
+    async fn exists(&self, version: u64) -> Result<bool> {
+        self.storage.exists(&self.path(version)).await
+    }
+
+    /// The newest version, if there is any.
+    pub async fn newest(&self) -> Result<Option<(u64, Bytes)>> {
+        match self.newest_listed().await? {
+            0 => Ok(None),
+            listed => self.climb(listed).await.map(Some),
+        }
+    }
+
+    /// The probe: one request when `known` is still the newest version.
+    pub async fn newer_than(&self, known: u64) -> Result<Option<(u64, Bytes)>> {
+        match self.get(known + 1).await? {
+            Some(bytes) => self.newest_from(known + 1, bytes).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// The newest version, given one that has just been read.
+    pub async fn newest_from(&self, version: u64, bytes: Bytes) -> Result<(u64, Bytes)> {
+        if !self.exists(version + 1).await? {
+            return Ok((version, bytes));
+        }
+        let listed = self.newest_listed().await?;
+        self.climb(listed.max(version + 1)).await
+    }
+
+    /// Only a place to start from: a listing may be unordered, and stale once it returns.
+    async fn newest_listed(&self) -> Result<u64> {
+        let page = self.storage.store.list(Some(&self.folder)).take(LISTED);
+        let page: Result<Vec<_>, _> = page.try_collect().await;
+        let page = page.map_err(|fault| unreachable_store(&self.folder, &fault))?;
+        let versions = page.iter().filter_map(|o| self.version_of(&o.location));
+        Ok(versions.max().unwrap_or(0))
+    }
+
+    /// Gallops up from a version that exists, to one whose successor was absent during this call.
+    async fn climb(&self, start: u64) -> Result<(u64, Bytes)> {
+        let (bytes, superseded) = try_join!(self.read(start), self.exists(start + 1))?;
+        if !superseded {
+            return Ok((start, bytes));
+        }
+        let (mut present, mut stride) = (start + 1, 1);
+        while self.exists(present + stride).await? {
+            present += stride;
+            stride *= 2;
+        }
+        while stride > 1 {
+            stride /= 2;
+            if self.exists(present + stride).await? {
+                present += stride;
+            }
+        }
+        Ok((present, self.read(present).await?))
+    }
+
+    /// Creates a version, and spends up to `patience` finding out what a failed attempt did.
+    /// `bytes` must hold a nonce, so that they equal no other writer's.
+    pub async fn claim(&self, version: u64, bytes: Bytes, patience: Duration) -> Outcome {
+        let path = self.path(version);
+        let deadline = Instant::now() + patience;
+        let mut backoff = Backoff::default();
+        loop {
+            let Err(fault) = self.storage.create(&path, bytes.clone()).await else {
+                return Outcome::Won;
+            };
+            metrics::counter!(PUBLISH_RETRIES).increment(1);
+            // Even "already exists" settles nothing: it can come from this very PUT, retried by
+            // the client, or from a concurrent one that then failed.
+            let unsettled = match self.read_back(&path, &bytes).await {
+                Ok(Some(outcome)) => return outcome,
+                // A timed-out PUT can still land, so an empty slot is not yet a failure.
+                Ok(None) => unreachable_store(&path, &fault),
+                Err(error) => error,
+            };
+            if Instant::now() >= deadline {
+                return Outcome::Unknown(unsettled);
+            }
+            backoff.wait().await;
+        }
+    }
+
+    async fn read_back(&self, path: &Path, ours: &Bytes) -> Result<Option<Outcome>> {
+        match self.storage.get(path).await? {
+            None => Ok(None),
+            Some(theirs) if theirs != ours => Ok(Some(Outcome::Lost(theirs))),
+            Some(_) => {
+                // The failed part of a local PUT may have been its last step, the folder's fsync.
+                self.storage.sync_folders([path]).await?;
+                Ok(Some(Outcome::Won))
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Gathers one commit's changes to one table, and turns them into its next version.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use ferryline_protocol::{Checksum, CommitId, ContentId, Error, Pin, Result, TableDef};
+use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
+use roaring::RoaringBitmap;
+
+use super::{Address, Files, Fragment, Layout, Table, manifest_path};
+use crate::Engine;
+use crate::format::{
+    DataFile, FileId, FragmentEdits, deletions_path, encode_deletions, encode_manifest,
+    first_manifest, next_manifest,
+};
+use crate::storage::Object;
+
+/// The commit that a table version is made for.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub commit: CommitId,
+    pub time: DateTime<Utc>,
+}
+
+pub struct TableEdit {
+    base: Arc<Table>,
+    /// All the dead rows of each fragment that has new ones, by its position in `base`.
+    deletions: HashMap<usize, RoaringBitmap>,
+    added: Vec<(DataFile, RoaringBitmap)>,
+    objects: Vec<Object>,
+    rows_changed: bool,
+}
+
+/// A fragment that is new, or has new deletions.
+struct Rewritten {
+    file: DataFile,
+    deletions: RoaringBitmap,
+    encoded_deletions: Bytes,
+}
+
+impl TableEdit {
+    pub fn new(base: Arc<Table>) -> Self {
+        Self {
+            base,
+            deletions: HashMap::new(),
+            added: Vec::new(),
+            objects: Vec::new(),
+            rows_changed: false,
+        }
+    }
+
+    pub fn base(&self) -> &Arc<Table> {
+        &self.base
+    }
+
+    /// Whether the table's content differs, and not only its files.
+    pub fn rows_changed(&self) -> bool {
+        self.rows_changed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.deletions.is_empty() && self.added.is_empty()
+    }
+
+    /// The dead rows of the fragment at `position`, with those of this edit.
+    pub async fn deletions<'a>(
+        &'a self,
+        files: &Files,
+        position: usize,
+    ) -> Result<&'a RoaringBitmap> {
+        match self.deletions.get(&position) {
+            Some(edited) => Ok(edited),
+            None => self.base.fragments[position].deletions(files).await,
+        }
+    }
+
+    pub async fn delete(&mut self, files: &Files, row: Address) -> Result<()> {
+        if !self.deletions.contains_key(&row.fragment) {
+            let before = self.deletions(files, row.fragment).await?.clone();
+            self.deletions.insert(row.fragment, before);
+        }
+        let dead = self.deletions.entry(row.fragment).or_default();
+        self.rows_changed |= dead.insert(row.offset);
+        Ok(())
+    }
+
+    /// Adds a file's rows, but for the `dead` ones. `object` is the file, unless it is stored.
+    pub fn add(&mut self, file: DataFile, dead: RoaringBitmap, object: Option<Object>) {
+        if dead.len() < u64::from(file.rows) {
+            self.added.push((file, dead));
+            self.objects.extend(object);
+            self.rows_changed = true;
+        }
+    }
+
+    /// Swaps the fragments at `positions` for a stored file that holds exactly their live rows.
+    pub fn replace(&mut self, positions: &[usize], file: DataFile, dead: RoaringBitmap) {
+        for position in positions {
+            let mut all = RoaringBitmap::new();
+            all.insert_range(0..self.base.fragments[*position].file.rows);
+            self.deletions.insert(*position, all);
+        }
+        if dead.len() < u64::from(file.rows) {
+            self.added.push((file, dead));
+        }
+    }
+
+    /// The new version, and the objects that it needs and the store does not have yet.
+    pub async fn finish(mut self, engine: &Engine, stamp: Stamp) -> Result<(Table, Vec<Object>)> {
+        let version = detached_version(engine);
+        let (edits, rewritten) = self.fragment_edits(version)?;
+        let mut manifest = next_manifest(&self.base.manifest, edits, stamp.time)?;
+        manifest.version = version;
+        let fragments = self.fragments(&manifest, rewritten)?;
+        let content = match self.rows_changed {
+            true => ContentId(engine.ambient.random()),
+            false => self.base.pin.content,
+        };
+        let layout = self.base.layout.clone();
+        let (table, object) = seal(layout, manifest, fragments, content, stamp).await?;
+        self.objects.push(object);
+        Ok((table, self.objects))
+    }
+
+    fn fragment_edits(
+        &mut self,
+        version: u64,
+    ) -> Result<(FragmentEdits, HashMap<FileId, Rewritten>)> {
+        let mut rewritten = HashMap::new();
+        let mut rewrite = |mut listed: lance_table::format::Fragment, file: DataFile, dead| {
+            let mut encoded_deletions = Bytes::new();
+            if !RoaringBitmap::is_empty(&dead) {
+                let (deletion_file, bytes) = encode_deletions(&dead, version)?;
+                (listed.deletion_file, encoded_deletions) = (Some(deletion_file), bytes);
+            }
+            let fragment = Rewritten {
+                file,
+                deletions: dead,
+                encoded_deletions,
+            };
+            rewritten.insert(fragment.file.id, fragment);
+            Ok::<_, Error>(listed)
+        };
+        let mut edits = FragmentEdits::default();
+        for (position, dead) in self.deletions.drain() {
+            let listed = &self.base.manifest.fragments[position];
+            let file = &self.base.fragments[position].file;
+            match dead.len() < u64::from(file.rows) {
+                true => (edits.updated).push(rewrite(listed.clone(), file.clone(), dead)?),
+                false => edits.removed.push(listed.id),
+            }
+        }
+        for (file, dead) in self.added.drain(..) {
+            edits.added.push(rewrite(file.fragment(), file, dead)?);
+        }
+        Ok((edits, rewritten))
+    }
+
+    /// Pairs each listed fragment with its state. A deletion file's name holds its fragment's id,
+    /// so those files get their places only now.
+    fn fragments(
+        &mut self,
+        manifest: &Manifest,
+        mut rewritten: HashMap<FileId, Rewritten>,
+    ) -> Result<Vec<Arc<Fragment>>> {
+        let layout = &self.base.layout;
+        let mut kept = self.base.fragments.iter();
+        let mut fragments = Vec::with_capacity(manifest.fragments.len());
+        for listed in manifest.fragments.iter() {
+            let id = DataFile::of(listed, &layout.shape.folder)?.id;
+            let Some(new) = rewritten.remove(&id) else {
+                let same = kept.find(|fragment| fragment.file.id == id).cloned();
+                fragments.push(same.ok_or_else(|| Error::internal("Lance reordered fragments"))?);
+                continue;
+            };
+            if let Some(path) = deletions_path(&layout.shape.folder, listed) {
+                let bytes = new.encoded_deletions;
+                self.objects.push(Object { path, bytes });
+            }
+            let fragment = Fragment::new(layout, listed, new.file, Some(new.deletions));
+            fragments.push(Arc::new(fragment));
+        }
+        Ok(fragments)
+    }
+}
+
+/// The first version of a new table.
+pub async fn empty_table(
+    engine: &Engine,
+    def: Arc<TableDef>,
+    stamp: Stamp,
+) -> Result<(Table, Object)> {
+    let layout = Arc::new(Layout::new(def)?);
+    let mut manifest = first_manifest(&layout.shape, Vec::new(), stamp.time)?;
+    manifest.version = detached_version(engine);
+    let content = ContentId(engine.ambient.random());
+    seal(layout, manifest, Vec::new(), content, stamp).await
+}
+
+/// Random, because racing processes build on the same version. One bit stays clear so that
+/// Lance can add 1 to it.
+fn detached_version(engine: &Engine) -> u64 {
+    DETACHED_VERSION_MASK | (engine.ambient.random() >> 2)
+}
+
+async fn seal(
+    layout: Arc<Layout>,
+    mut manifest: Manifest,
+    fragments: Vec<Arc<Fragment>>,
+    content: ContentId,
+    stamp: Stamp,
+) -> Result<(Table, Object)> {
+    let commit = stamp.commit.to_string();
+    (manifest.table_metadata).insert("ferryline.commit".to_owned(), commit);
+    let bytes = Bytes::from(encode_manifest(&mut manifest, Vec::new()).await?);
+    let pin = Pin {
+        table: layout.def.id,
+        version: manifest.version,
+        manifest_size: bytes.len() as u64,
+        manifest_checksum: Checksum::of(&bytes),
+        rows: fragments.iter().map(|f| u64::from(f.live_rows)).sum(),
+        fragments: fragments.len() as u64,
+        schema: layout.def.def.fingerprint(),
+        content,
+    };
+    let path = manifest_path(pin.table, pin.version);
+    let table = Table {
+        pin,
+        layout,
+        manifest,
+        fragments,
+    };
+    Ok((table, Object { path, bytes }))
+}

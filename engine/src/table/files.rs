@@ -1,0 +1,98 @@
+//! Reading data files at one commit: from the caches, the carried copy, or the store.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use ferryline_protocol::{Error, GroupId, Result};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+use super::{KeyIndex, Layout};
+use crate::Engine;
+use crate::format::{DataFile, Selection};
+use crate::storage::{Object, Reader};
+use crate::telemetry::INDEX_LOADS;
+
+#[derive(Clone)]
+pub struct Files {
+    pub engine: Arc<Engine>,
+    carried: Arc<[Object]>,
+}
+
+impl Files {
+    pub fn new(engine: Arc<Engine>, carried: Arc<[Object]>) -> Self {
+        Self { engine, carried }
+    }
+
+    pub fn carried(&self) -> &[Object] {
+        &self.carried
+    }
+
+    pub fn reader(&self) -> Arc<Reader> {
+        Reader::new(&self.engine.storage, self.carried.clone())
+    }
+
+    /// Every row of a file, dead ones too. The file's checksum is checked first, so that damage
+    /// is never copied into a new file under a good one.
+    pub async fn all_rows(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if let Some(rows) = self.engine.caches.rows.get(&layout.rows_key(file.id)) {
+            return Ok(stream::iter([Ok(rows)]).boxed());
+        }
+        let (shape, columns) = (&layout.shape, layout.shape.all_columns());
+        let reader = self.reader().holding(file.path(shape)).await?;
+        file.read(reader, shape, &columns, Selection::All).await
+    }
+
+    /// The rows at `offsets`, which ascend and do not repeat.
+    pub async fn take(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        offsets: Vec<u32>,
+    ) -> Result<RecordBatch> {
+        if let Some(rows) = self.engine.caches.rows.get(&layout.rows_key(file.id)) {
+            return take_record_batch(&rows, &UInt32Array::from(offsets)).map_err(Error::internal);
+        }
+        let (shape, columns) = (&layout.shape, layout.shape.all_columns());
+        let batches = file.read(self.reader(), shape, &columns, Selection::Rows(offsets));
+        let batches: Vec<_> = batches.await?.try_collect().await?;
+        concat_batches(&shape.arrow, &batches).map_err(Error::internal)
+    }
+
+    pub(super) fn cached_index(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        group: GroupId,
+    ) -> Option<Arc<KeyIndex>> {
+        let key = layout.index_key(file.id, group);
+        self.engine.caches.indexes.get(&key)
+    }
+
+    /// A file's index of one group, built from that group's columns if it is not cached.
+    pub(super) async fn index(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        group: GroupId,
+    ) -> Result<Arc<KeyIndex>> {
+        let build = async {
+            metrics::counter!(INDEX_LOADS).increment(1);
+            let columns = &layout.def.group(group).columns;
+            let batches = file.read(self.reader(), &layout.shape, columns, Selection::All);
+            let mut batches = batches.await?;
+            let mut index = KeyIndex::with_capacity(file.rows as usize);
+            while let Some(batch) = batches.try_next().await? {
+                index.extend(batch.columns().iter())?;
+                tokio::task::yield_now().await;
+            }
+            Ok(index.freeze())
+        };
+        let key = layout.index_key(file.id, group);
+        self.engine.caches.indexes.get_or_load(&key, build).await
+    }
+}

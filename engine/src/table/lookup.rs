@@ -1,0 +1,74 @@
+//! Finding a table's live rows by value, through its fragments' indexes.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Error, GroupId, Key, Result};
+use futures::{StreamExt, TryStreamExt, stream, try_join};
+
+use super::{Files, Fragment, KeyIndex, Table};
+
+/// Fragments whose indexes are built at the same time. Each may hold a column in memory.
+const PARALLEL_LOADS: usize = 32;
+
+/// Where a row is in one table version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
+    /// The fragment's position in the version.
+    pub fragment: usize,
+    pub offset: u32,
+}
+
+/// One group's indexes for all of a version's fragments. Using it costs no request.
+pub struct Lookup {
+    table: Arc<Table>,
+    indexes: Vec<Arc<KeyIndex>>,
+}
+
+impl Table {
+    pub async fn lookup(self: &Arc<Self>, files: &Files, group: GroupId) -> Result<Lookup> {
+        let cached = self.fragments.iter().map(|fragment| {
+            fragment.deletions.get()?;
+            files.cached_index(&self.layout, &fragment.file, group)
+        });
+        let indexes = match cached.collect() {
+            Some(indexes) => indexes,
+            None => Box::pin(self.load_indexes(files, group)).await?,
+        };
+        let table = self.clone();
+        Ok(Lookup { table, indexes })
+    }
+
+    async fn load_indexes(&self, files: &Files, group: GroupId) -> Result<Vec<Arc<KeyIndex>>> {
+        let load = async |fragment: &Arc<Fragment>| {
+            let index = files.index(&self.layout, &fragment.file, group);
+            Ok::<_, Error>(try_join!(index, fragment.deletions(files))?.0)
+        };
+        let loads: Vec<_> = self.fragments.iter().map(load).collect();
+        let loads = stream::iter(loads).buffered(PARALLEL_LOADS);
+        loads.try_collect().await
+    }
+}
+
+impl Lookup {
+    /// The live rows that hold `value`.
+    pub fn holders<'a>(&'a self, value: Key<'a>) -> impl Iterator<Item = Address> + 'a {
+        // Newest first, since that is where rows that are often rewritten live.
+        let indexes = self.indexes.iter().enumerate().rev();
+        indexes.flat_map(move |(fragment, index)| {
+            let deletions = &self.table.fragments[fragment].deletions;
+            let dead = |offset| deletions.get().is_some_and(|dead| dead.contains(offset));
+            let live = index.holders(value).filter(move |offset| !dead(*offset));
+            live.map(move |offset| Address { fragment, offset })
+        })
+    }
+
+    /// The live row with this key.
+    pub fn find(&self, key: Key<'_>) -> Option<Address> {
+        self.holders(key).next()
+    }
+
+    /// The key of a row, in a lookup by key.
+    pub fn key(&self, address: Address) -> Key<'_> {
+        self.indexes[address.fragment].list().key(address.offset)
+    }
+}

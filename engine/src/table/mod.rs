@@ -1,0 +1,108 @@
+//! One version of one table: a detached Lance manifest and its fragments.
+
+mod edit;
+mod files;
+mod index;
+mod layout;
+mod lookup;
+mod writer;
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Checksum, Error, Pin, Result, TableDef, TableId};
+use lance_table::format::Manifest;
+use lance_table::io::commit::ManifestNamingScheme;
+use object_store::path::Path;
+use roaring::RoaringBitmap;
+use tokio::sync::OnceCell;
+
+pub use edit::{Stamp, TableEdit, empty_table};
+pub use files::Files;
+pub use index::KeyIndex;
+pub use layout::Layout;
+pub use lookup::{Address, Lookup};
+pub use writer::{FragmentWriter, ROW_WEIGHT};
+
+use crate::format::{DataFile, decode_deletions, decode_manifest, deletions_path};
+use crate::telemetry::TABLE_OPENS;
+
+pub const FOLDER: &str = "tables";
+
+pub fn folder(table: TableId) -> Path {
+    Path::from(FOLDER).join(table.to_string())
+}
+
+fn manifest_path(table: TableId, version: u64) -> Path {
+    ManifestNamingScheme::V2.manifest_path(&folder(table), version)
+}
+
+pub struct Table {
+    pub pin: Pin,
+    pub layout: Arc<Layout>,
+    pub manifest: Manifest,
+    /// In the manifest's order. Later versions share those that they leave alone.
+    pub fragments: Vec<Arc<Fragment>>,
+}
+
+impl Table {
+    pub async fn open(files: &Files, def: &Arc<TableDef>, pin: Pin) -> Result<Self> {
+        metrics::counter!(TABLE_OPENS).increment(1);
+        let path = manifest_path(pin.table, pin.version);
+        let bytes = files.reader().whole(&path).await?;
+        if (bytes.len() as u64, Checksum::of(&bytes)) != (pin.manifest_size, pin.manifest_checksum)
+        {
+            return Err(Error::corrupt(&path, "its checksum does not match"));
+        }
+        let manifest = decode_manifest(&path, &bytes)?;
+        let layout = Layout::stored(def.clone(), &manifest.schema)
+            .ok_or_else(|| Error::corrupt(&path, "its columns are not the schema's"))?;
+        let fragment = |listed| {
+            let file = DataFile::of(listed, &path)?;
+            Ok(Arc::new(Fragment::new(&layout, listed, file, None)))
+        };
+        let fragments: Result<_> = manifest.fragments.iter().map(fragment).collect();
+        Ok(Self {
+            pin,
+            fragments: fragments?,
+            layout: Arc::new(layout),
+            manifest,
+        })
+    }
+}
+
+/// A data file and the rows of it that are dead in this version.
+pub struct Fragment {
+    pub file: DataFile,
+    pub live_rows: u32,
+    deletions_path: Option<Path>,
+    deletions: OnceCell<RoaringBitmap>,
+}
+
+impl Fragment {
+    fn new(
+        layout: &Layout,
+        listed: &lance_table::format::Fragment,
+        file: DataFile,
+        deletions: Option<RoaringBitmap>,
+    ) -> Self {
+        let dead = listed.deletion_file.as_ref();
+        let dead = dead.and_then(|file| file.num_deleted_rows).unwrap_or(0);
+        let deletions_path = deletions_path(&layout.shape.folder, listed);
+        let known = deletions.or_else(|| deletions_path.is_none().then(RoaringBitmap::new));
+        Self {
+            live_rows: (file.rows as usize).saturating_sub(dead) as u32,
+            file,
+            deletions_path,
+            deletions: OnceCell::new_with(known),
+        }
+    }
+
+    /// The offsets of the dead rows.
+    pub async fn deletions(&self, files: &Files) -> Result<&RoaringBitmap> {
+        let read = async || match &self.deletions_path {
+            Some(path) => decode_deletions(path, &files.reader().whole(path).await?),
+            None => Ok(RoaringBitmap::new()),
+        };
+        self.deletions.get_or_try_init(read).await
+    }
+}

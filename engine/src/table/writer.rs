@@ -1,0 +1,81 @@
+//! Encodes a new fragment, and indexes its rows while they are in hand.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use ferryline_protocol::Result;
+
+use super::{KeyIndex, Layout};
+use crate::Engine;
+use crate::format::{DataFile, FileEncoder};
+use crate::storage::Object;
+use crate::values::batch_bytes;
+
+/// The least that a row weighs when fragments are sized, however well it compresses. It holds a
+/// full fragment to about a million rows, which bounds its indexes and deletion files.
+pub const ROW_WEIGHT: usize = 32;
+/// The rows of a fragment are cached only up to this size.
+const CACHED_ROWS_BYTES: usize = 1 << 20;
+
+pub struct FragmentWriter {
+    layout: Arc<Layout>,
+    encoder: FileEncoder,
+    indexes: Vec<KeyIndex>,
+    rows: usize,
+    input_bytes: usize,
+    for_cache: Vec<RecordBatch>,
+}
+
+impl FragmentWriter {
+    pub fn new(layout: &Arc<Layout>) -> Result<Self> {
+        Ok(Self {
+            encoder: FileEncoder::new(&layout.shape)?,
+            indexes: (layout.def.groups.iter().map(|_| KeyIndex::default())).collect(),
+            layout: layout.clone(),
+            rows: 0,
+            input_bytes: 0,
+            for_cache: Vec::new(),
+        })
+    }
+
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        for (index, group) in self.indexes.iter_mut().zip(&self.layout.def.groups) {
+            index.extend(group.columns.iter().map(|at| batch.column(*at)))?;
+        }
+        self.encoder.push(&batch).await?;
+        self.rows += batch.num_rows();
+        self.input_bytes += batch_bytes(&batch);
+        self.for_cache.push(batch);
+        if self.input_bytes > CACHED_ROWS_BYTES {
+            self.for_cache.clear();
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// The fragment's size so far, as [`Settings::fragment_bytes`] counts it.
+    ///
+    /// [`Settings::fragment_bytes`]: ferryline_protocol::Settings::fragment_bytes
+    pub fn weight(&self) -> usize {
+        self.encoder.encoded_bytes().max(self.rows * ROW_WEIGHT)
+    }
+
+    /// The encoded file, which the caller still has to store.
+    pub async fn finish(self, engine: &Engine) -> Result<(DataFile, Object)> {
+        let (layout, caches) = (&self.layout, &engine.caches);
+        let encoded = self.encoder.finish(&layout.shape, engine.ambient.random());
+        let (file, object) = encoded.await?;
+        for (group, index) in layout.def.groups.iter().zip(self.indexes) {
+            (caches.indexes).insert(layout.index_key(file.id, group.id), index.freeze());
+        }
+        if !self.for_cache.is_empty() {
+            let rows = arrow::compute::concat_batches(&layout.shape.arrow, &self.for_cache);
+            let rows = rows.map_err(ferryline_protocol::Error::internal)?;
+            caches.rows.insert(layout.rows_key(file.id), rows);
+        }
+        Ok((file, object))
+    }
+}

@@ -1,0 +1,71 @@
+//! Users' values on their way in and out. JSON, text and Arrow all pass the checks in [`datum`].
+
+mod builder;
+mod conform;
+mod datum;
+mod json;
+mod keys;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
+use ferryline_protocol::{ColumnType, TypeDef};
+
+pub use builder::{Cell, MAX_ROW_BYTES, RowBuilder};
+pub use conform::conform;
+pub use json::{row_to_json, rows_to_json};
+pub use keys::{KeyEncoder, KeyList, key_from_text, value_to_json};
+
+const UTC: &str = "UTC";
+
+pub fn arrow_schema(def: &TypeDef) -> SchemaRef {
+    let fields = (def.columns().iter())
+        .map(|column| Field::new(&column.name, arrow_type(&column.kind), column.nullable));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+fn arrow_type(kind: &ColumnType) -> DataType {
+    match kind {
+        ColumnType::String => DataType::Utf8,
+        ColumnType::Bool => DataType::Boolean,
+        ColumnType::Int32 => DataType::Int32,
+        ColumnType::Int64 => DataType::Int64,
+        ColumnType::Float32 => DataType::Float32,
+        ColumnType::Float64 => DataType::Float64,
+        ColumnType::Date => DataType::Date32,
+        ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into())),
+        ColumnType::Binary => DataType::Binary,
+        ColumnType::List(item) => DataType::List(item_field(item)),
+        ColumnType::Vector(length) => {
+            DataType::FixedSizeList(item_field(&ColumnType::Float32), *length as i32)
+        }
+    }
+}
+
+/// Items are never null, but Lance and pyarrow expect the field to allow it.
+fn item_field(kind: &ColumnType) -> FieldRef {
+    Arc::new(Field::new_list_field(arrow_type(kind), true))
+}
+
+/// The size of a batch's values, leaving out the rest of any buffers that it is a slice of.
+pub fn batch_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|array| array_bytes(array)).sum()
+}
+
+fn array_bytes(array: &dyn Array) -> usize {
+    use arrow::array::AsArray;
+    let span = |offsets: &[i32]| offsets[0] as usize..offsets[offsets.len() - 1] as usize;
+    let offsets = array.len() * size_of::<i32>();
+    match array.data_type() {
+        DataType::Utf8 => offsets + span(array.as_string::<i32>().value_offsets()).len(),
+        DataType::Binary => offsets + span(array.as_binary::<i32>().value_offsets()).len(),
+        DataType::FixedSizeList(..) => array_bytes(array.as_fixed_size_list().values()),
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            let items = span(lists.value_offsets());
+            offsets + array_bytes(&lists.values().slice(items.start, items.len()))
+        }
+        other => array.len() * other.primitive_width().unwrap_or(1),
+    }
+}

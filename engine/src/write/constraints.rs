@@ -1,0 +1,118 @@
+//! The one constraint checker. It looks at a draft's final rows, whatever operations made them.
+
+use ferryline_protocol::{Facet, GroupId, Key, Result, Role, TableId};
+
+use super::draft::TableDraft;
+use super::{Draft, RowRef, Violation, pace};
+use crate::table::{KeyIndex, Lookup};
+
+impl Draft {
+    /// Checks edges' endpoints, unique groups and `max_out`.
+    pub async fn check_constraints(&mut self) -> Result<()> {
+        // Checking an edge opens its nodes' tables, which adds none that has changes.
+        for table in 0..self.tables.len() {
+            if self.tables[table].change.rows().next().is_none() {
+                continue;
+            }
+            let def = self.tables[table].def().clone();
+            for group in &def.groups {
+                let limit = match group.role {
+                    Role::Key => None,
+                    Role::Unique => Some(1),
+                    Role::Endpoint { node, limit } => {
+                        self.check_endpoints(table, group.id, node).await?;
+                        limit
+                    }
+                };
+                if let Some(limit) = limit {
+                    self.check_limit(table, group.id, limit as usize).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_endpoints(&mut self, table: usize, end: GroupId, node: TableId) -> Result<()> {
+        let nodes = self.open(node).await?;
+        let (edges, nodes) = (&self.tables[table], &self.tables[nodes]);
+        for (position, row) in edges.change.rows().enumerate() {
+            let Some(key) = edges.change.run(row).value(end, row.row) else {
+                continue;
+            };
+            let exists = match nodes.change.touch(key) {
+                Some(touch) => touch.row.is_some(),
+                None => {
+                    // Only a delete can undo a node's presence, but any write can end its absence.
+                    let exists = nodes.by_key.find(key).is_some();
+                    let facet = if exists { Facet::Presence } else { Facet::Row };
+                    self.reads.add(node, facet, key);
+                    exists
+                }
+            };
+            if !exists {
+                let violation = Violation::no_endpoint(edges, row, end, nodes.def(), key);
+                self.violations.add(violation)?;
+            }
+            pace(position).await;
+        }
+        Ok(())
+    }
+
+    /// No more than `limit` rows may hold one value: 1 for a unique group, or an edge's `max_out`.
+    async fn check_limit(&mut self, table: usize, group: GroupId, limit: usize) -> Result<()> {
+        let table = &self.tables[table];
+        let id = table.change.table;
+        let stored = table.stored.lookup(self.snapshot.files(), group).await?;
+        let rows: Vec<RowRef> = table.change.rows().collect();
+        let mut values = KeyIndex::with_capacity(rows.len());
+        for (position, row) in rows.iter().enumerate() {
+            values.push(table.change.run(*row).value(group, row.row))?;
+            pace(position).await;
+        }
+        for position in 0..values.list().len() {
+            pace(position as usize).await;
+            let value = values.list().value(position);
+            let Some(value) = value.filter(|value| values.first(*value) == Some(position)) else {
+                continue;
+            };
+            self.reads.add(id, Facet::Holders(group), value);
+            let room = limit.saturating_sub(staying(table, &stored, value).count());
+            if values.holders(value).count() <= room {
+                continue;
+            }
+            // The refusal also rests on those rows keeping the value.
+            staying(table, &stored, value).for_each(|key| self.reads.add(id, Facet::Row, key));
+            let claimants = values.holders(value).map(|at| rows[at as usize]);
+            for row in by_priority(table, &stored, value, claimants).skip(room) {
+                let violation = Violation::over_limit(table, row, group, value);
+                self.violations.add(violation)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The keys of the stored rows that hold `value` and that the draft leaves alone.
+fn staying<'a>(
+    table: &'a TableDraft,
+    stored: &'a Lookup,
+    value: Key<'a>,
+) -> impl Iterator<Item = Key<'a>> {
+    let keys = stored.holders(value).map(|at| table.by_key.key(at));
+    keys.filter(|key| table.change.touch(*key).is_none())
+}
+
+/// Rows that had the value before come first, and then the input's order decides.
+fn by_priority(
+    table: &TableDraft,
+    stored: &Lookup,
+    value: Key<'_>,
+    claimants: impl Iterator<Item = RowRef>,
+) -> std::vec::IntoIter<RowRef> {
+    let holders: std::collections::HashSet<Key<'_>> =
+        (stored.holders(value).map(|at| table.by_key.key(at))).collect();
+    let is_newcomer = |row: &RowRef| !holders.contains(&table.change.run(*row).key(row.row));
+    let mut claimants: Vec<RowRef> = claimants.collect();
+    claimants.sort_by_cached_key(|row| (is_newcomer(row), *row));
+    claimants.into_iter()
+}

@@ -1,0 +1,22 @@
+//! Preparing a write, on the caller's task: its rows become [`Run`]s, its operations are played on
+//! a [`Draft`] of a snapshot, the constraints are checked, and an [`Entry`] comes out.
+
+mod constraints;
+mod draft;
+mod entry;
+mod plan;
+mod run;
+mod violations;
+
+pub use draft::Draft;
+pub use entry::{Entry, FirstTouch, Prepared, RowRef, TableChange};
+pub use plan::Plan;
+pub use run::{Origin, Run, RunBuilder};
+pub use violations::{Broken, Violation};
+
+/// Lets other tasks run now and then during a long loop over rows.
+pub async fn pace(row: usize) {
+    if row % crate::format::BATCH_ROWS == crate::format::BATCH_ROWS - 1 {
+        tokio::task::yield_now().await;
+    }
+}

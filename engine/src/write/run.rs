@@ -1,0 +1,203 @@
+//! The rows of one operation, converted once and kept however often the write is prepared.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use ferryline_protocol::{Error, GroupId, Key, Result, Rows};
+
+use crate::Engine;
+use crate::format::DataFile;
+use crate::table::{Files, FragmentWriter, Layout};
+use crate::values::{KeyList, RowBuilder, batch_bytes, conform};
+
+/// Where a run's rows came from, so that an error can point at one.
+pub enum Origin {
+    /// The position of an operation in its write, from 1.
+    Operation(usize),
+    File {
+        name: Option<String>,
+        /// The line on which each row starts.
+        lines: Vec<u64>,
+    },
+}
+
+/// Rows in the table's schema. They are all in `in_memory`, or all in `staged`.
+pub struct Run {
+    pub layout: Arc<Layout>,
+    pub origin: Origin,
+    pub in_memory: Option<RecordBatch>,
+    /// Stored data files that no manifest names yet.
+    pub staged: Vec<DataFile>,
+    /// Each group's values, which is all that preparing needs of the rows.
+    values: Vec<KeyList>,
+}
+
+impl Run {
+    /// Converts the rows of the `operation`th operation.
+    pub async fn of(
+        engine: &Engine,
+        layout: &Arc<Layout>,
+        rows: &Rows,
+        operation: usize,
+    ) -> Result<Self> {
+        let mut run = RunBuilder::new(engine, layout);
+        match rows {
+            Rows::Json(rows) => run.push_json(rows).await?,
+            Rows::Arrow(batches) => run.push_arrow(batches).await?,
+        }
+        run.finish(Origin::Operation(operation)).await
+    }
+
+    pub fn len(&self) -> u32 {
+        self.values[GroupId::KEY.index()].len()
+    }
+
+    pub fn key(&self, row: u32) -> Key<'_> {
+        self.values[GroupId::KEY.index()].key(row)
+    }
+
+    /// A row's value in a group, unless it has a null there.
+    pub fn value(&self, group: GroupId, row: u32) -> Option<Key<'_>> {
+        self.values[group.index()].value(row)
+    }
+
+    /// The size of the rows that it holds in memory.
+    pub fn bytes(&self) -> usize {
+        self.in_memory.as_ref().map_or(0, batch_bytes)
+    }
+
+    /// Adds a row's place in the input to an error.
+    pub fn locate(&self, row: u32, error: Error) -> Error {
+        match &self.origin {
+            Origin::Operation(number) => error.with("operation", *number).with("row", row + 1),
+            Origin::File { name, lines } => {
+                let error = error.with("line", lines[row as usize]);
+                name.iter()
+                    .fold(error, |error, name| error.with("file", &**name))
+            }
+        }
+    }
+
+    /// The given rows, which ascend and do not repeat.
+    pub async fn take(&self, files: &Files, mut rows: &[u32]) -> Result<RecordBatch> {
+        if let Some(batch) = &self.in_memory {
+            let rows = UInt32Array::from(rows.to_vec());
+            return take_record_batch(batch, &rows).map_err(Error::internal);
+        }
+        let (mut batches, mut start) = (Vec::new(), 0);
+        for file in &self.staged {
+            let (within, later) = rows.split_at(rows.partition_point(|r| *r < start + file.rows));
+            if !within.is_empty() {
+                let offsets = within.iter().map(|row| row - start).collect();
+                batches.push(files.take(&self.layout, file, offsets).await?);
+            }
+            (rows, start) = (later, start + file.rows);
+        }
+        concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
+    }
+}
+
+/// Holds rows in memory until they pass `stage_bytes`, and from then on streams them to storage.
+pub struct RunBuilder<'a> {
+    engine: &'a Engine,
+    layout: &'a Arc<Layout>,
+    values: Vec<KeyList>,
+    held: Vec<RecordBatch>,
+    bytes: usize,
+    writer: Option<Box<FragmentWriter>>,
+    staged: Vec<DataFile>,
+}
+
+impl<'a> RunBuilder<'a> {
+    pub fn new(engine: &'a Engine, layout: &'a Arc<Layout>) -> Self {
+        Self {
+            engine,
+            layout,
+            values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
+            held: Vec::new(),
+            bytes: 0,
+            writer: None,
+            staged: Vec::new(),
+        }
+    }
+
+    async fn push_json(&mut self, rows: &[serde_json::Value]) -> Result<()> {
+        let mut builder = RowBuilder::new(self.layout, &self.engine.ambient, rows.len());
+        for (position, row) in rows.iter().enumerate() {
+            let pushed = builder.push_json(row);
+            pushed.map_err(|error| error.with("row", position + 1))?;
+            if builder.is_full() || position + 1 == rows.len() {
+                self.push(builder.flush()?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn push_arrow(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        let mut first_row = 1;
+        for batch in batches {
+            for piece in conform(batch, self.layout, &self.engine.ambient, first_row)? {
+                self.push(piece?).await?;
+            }
+            first_row += batch.num_rows();
+        }
+        Ok(())
+    }
+
+    /// Adds rows that are in the table's schema.
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
+            values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
+        }
+        self.bytes += batch_bytes(&batch);
+        self.held.extend(Some(batch).filter(|b| b.num_rows() > 0));
+        if self.bytes > self.engine.settings.stage_bytes {
+            Box::pin(self.stage_held()).await?;
+        }
+        Ok(())
+    }
+
+    async fn stage_held(&mut self) -> Result<()> {
+        for batch in std::mem::take(&mut self.held) {
+            let mut writer = match self.writer.take() {
+                Some(writer) => writer,
+                None => Box::new(FragmentWriter::new(self.layout)?),
+            };
+            writer.push(batch).await?;
+            match writer.weight() < self.engine.settings.fragment_bytes {
+                true => self.writer = Some(writer),
+                false => self.store(*writer).await?,
+            }
+        }
+        Ok(())
+    }
+
+    #[tracing::instrument(name = "stage", level = "debug", skip_all)]
+    async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
+        self.engine.storage.require_create_if_absent().await?;
+        let (file, object) = writer.finish(self.engine).await?;
+        self.engine.storage.put(&object).await?;
+        self.staged.push(file);
+        Ok(())
+    }
+
+    pub async fn finish(mut self, origin: Origin) -> Result<Run> {
+        if let Some(writer) = self.writer.take() {
+            Box::pin(self.store(*writer)).await?;
+        }
+        let in_memory = match self.held.len() {
+            0 | 1 => self.held.pop(),
+            _ => Some(
+                concat_batches(&self.layout.shape.arrow, &self.held).map_err(Error::internal)?,
+            ),
+        };
+        Ok(Run {
+            layout: self.layout.clone(),
+            origin,
+            in_memory,
+            staged: self.staged,
+            values: self.values,
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! Broken constraints, put into words.
+
+use ferryline_protocol::text::excerpt;
+use ferryline_protocol::{Error, ErrorCode, GroupId, Key, Result, Role, TableDef};
+
+use super::RowRef;
+use super::draft::TableDraft;
+use crate::values::value_to_json;
+
+/// The kind of rule that a row breaks. Setting aside the rows that break one kind can cure those
+/// that break a later kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Broken {
+    Endpoint,
+    Limit,
+    Key,
+}
+
+/// A row that breaks a constraint.
+pub struct Violation {
+    pub broken: Broken,
+    /// The row's position in its run.
+    pub row: u32,
+    pub error: Error,
+}
+
+/// What a draft does with violations.
+pub(super) enum Violations {
+    Fail,
+    Collect { found: Vec<Violation>, limit: usize },
+}
+
+impl Violations {
+    pub fn add(&mut self, violation: Violation) -> Result<()> {
+        match self {
+            Self::Fail => Err(violation.error),
+            Self::Collect { found, limit } if found.len() >= *limit => Err(violation.error),
+            Self::Collect { found, .. } => {
+                found.push(violation);
+                Ok(())
+            }
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<Violation> {
+        match self {
+            Self::Fail => Vec::new(),
+            Self::Collect { found, .. } => std::mem::take(found),
+        }
+    }
+}
+
+impl Violation {
+    /// `fault` goes on from "Person "ada"".
+    fn new(broken: Broken, table: &TableDraft, row: RowRef, fault: &str, hint: &str) -> Self {
+        let (def, run) = (table.def(), table.change.run(row));
+        let key = value_to_json(def, GroupId::KEY, run.key(row.row));
+        let message = format!("{} {} {fault}", def.name(), excerpt(&key));
+        let error = Error::new(ErrorCode::Constraint, message)
+            .with_hint(hint)
+            .with("type", def.name())
+            .with("key", key);
+        Self {
+            broken,
+            row: row.row,
+            error: run.locate(row.row, error),
+        }
+    }
+
+    fn in_columns(mut self, def: &TableDef, group: GroupId) -> Self {
+        self.error = self.error.with("column", column_names(def, group));
+        self
+    }
+
+    pub(super) fn key_taken(table: &TableDraft, row: RowRef) -> Self {
+        let hint = "upsert it to replace the row, or use another key";
+        Self::new(Broken::Key, table, row, "already exists", hint)
+    }
+
+    pub(super) fn key_repeated(table: &TableDraft, row: RowRef) -> Self {
+        let hint = "give each key once, or upsert, which keeps the last row";
+        Self::new(Broken::Key, table, row, "is a repeated key", hint)
+    }
+
+    pub(super) fn no_endpoint(
+        edges: &TableDraft,
+        row: RowRef,
+        end: GroupId,
+        nodes: &TableDef,
+        node: Key<'_>,
+    ) -> Self {
+        let node = excerpt(&value_to_json(nodes, GroupId::KEY, node));
+        let fault = format!("names {} {node}, which does not exist", nodes.name());
+        let hint = format!("write the {} first, or in the same write", nodes.name());
+        Self::new(Broken::Endpoint, edges, row, &fault, &hint).in_columns(edges.def(), end)
+    }
+
+    pub(super) fn over_limit(
+        table: &TableDraft,
+        row: RowRef,
+        group: GroupId,
+        value: Key<'_>,
+    ) -> Self {
+        let def = table.def();
+        let value = excerpt(&value_to_json(def, group, value));
+        let (fault, hint) = match def.group(group).role {
+            Role::Endpoint {
+                limit: Some(most), ..
+            } => (
+                format!("would give {value} more than max_out = {most} edges"),
+                "delete one of that node's edges first, or in the same write",
+            ),
+            _ => (
+                format!("repeats the unique {} {value}", column_names(def, group)),
+                "use another value, or change the row that has it in the same write",
+            ),
+        };
+        Self::new(Broken::Limit, table, row, &fault, hint).in_columns(def, group)
+    }
+}
+
+fn column_names(def: &TableDef, group: GroupId) -> String {
+    let columns = def.group(group).columns.iter();
+    let names: Vec<&str> = columns.map(|at| &*def.def.columns()[*at].name).collect();
+    names.join(", ")
+}

@@ -1,0 +1,78 @@
+//! The admission rule: an entry may commit now if nothing has touched what it read.
+
+use std::sync::Arc;
+
+use crate::{EffectLog, Marks, Projection};
+
+/// What admission needs to know of an entry: the state it captured, and its footprint.
+#[derive(Debug, Clone)]
+pub struct Claim {
+    /// The state that the entry was prepared at.
+    pub captured: Arc<Projection>,
+    /// What its result depends on.
+    pub reads: Marks,
+    /// What it changes. Empty for an error, and for a write with nothing to do.
+    pub writes: Marks,
+}
+
+/// Why an entry was not admitted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    /// The branch is another life now. This one is final; after the others, prepare again.
+    Life,
+    /// The schema has changed.
+    Schema,
+    /// An entry ahead in the batch wrote what this one read.
+    Batch,
+    /// A commit since its capture wrote what it read.
+    Commit,
+    /// It is older than the effect log, and a table that it read has changed.
+    Horizon,
+}
+
+impl Refusal {
+    /// The reason as a metric label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Life => "life",
+            Self::Schema => "schema",
+            Self::Batch => "batch",
+            Self::Commit => "commit",
+            Self::Horizon => "horizon",
+        }
+    }
+}
+
+/// Decides whether `claim` still holds at `head`, after the writes `ahead` of it in the batch.
+pub fn admit(
+    claim: &Claim,
+    head: &Projection,
+    log: &EffectLog,
+    ahead: &Marks,
+) -> Result<(), Refusal> {
+    let captured = &claim.captured;
+    if captured.life() != head.life() {
+        return Err(Refusal::Life);
+    }
+    if !captured.tables().same_as(head.tables()) {
+        return Err(Refusal::Schema);
+    }
+    if claim.reads.overlaps(ahead) {
+        return Err(Refusal::Batch);
+    }
+    if log.is_off() && !claim.writes.is_empty() && captured.head() != head.head() {
+        return Err(Refusal::Horizon);
+    }
+    let content_changed = || {
+        let mut read = claim.reads.iter();
+        read.any(|(table, _)| captured.content(table) != head.content(table))
+    };
+    match log.touched_since(captured.version(), &claim.reads) {
+        Some(true) => Err(Refusal::Commit),
+        None if content_changed() => Err(Refusal::Horizon),
+        Some(false) | None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

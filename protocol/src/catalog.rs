@@ -1,0 +1,239 @@
+//! Catalog rows, and the one reduction that turns them into a branch's state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{Checksum, CommitId, ContentId, Error, LifeId, Marks, Result, TableId, Tables};
+
+/// What a commit did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CommitKind {
+    /// Created the store.
+    Init,
+    /// Published a batch of writes.
+    Write,
+    /// Rearranged files and changed no row.
+    Maintenance,
+}
+
+impl CommitKind {
+    /// The kind as it appears in JSON and in metric labels.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Init => "init",
+            Self::Write => "write",
+            Self::Maintenance => "maintenance",
+        }
+    }
+}
+
+/// One commit, as the log shows it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Commit {
+    /// Its id.
+    pub id: CommitId,
+    /// What it did.
+    pub kind: CommitKind,
+    /// The head that it was made on. Empty for a store's first commit.
+    pub parents: Vec<CommitId>,
+    /// Each author, with the number of their writes in it.
+    pub authors: BTreeMap<String, u64>,
+    /// How many writes it holds.
+    pub writes: u64,
+    /// When it was made, by the writer's clock.
+    pub time: DateTime<Utc>,
+    /// The types whose rows or schema it changed.
+    pub types: Vec<String>,
+    /// The messages of its writes, in admission order.
+    pub messages: Vec<String>,
+}
+
+impl Commit {
+    /// A commit with no writes yet.
+    #[doc(hidden)]
+    pub fn new(
+        id: CommitId,
+        kind: CommitKind,
+        parent: Option<CommitId>,
+        time: DateTime<Utc>,
+    ) -> Self {
+        Self {
+            id,
+            kind,
+            parents: parent.into_iter().collect(),
+            authors: BTreeMap::new(),
+            writes: 0,
+            time,
+            types: Vec::new(),
+            messages: Vec::new(),
+        }
+    }
+}
+
+/// Names one version of one table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    /// The table.
+    pub table: TableId,
+    /// Its detached Lance version.
+    pub version: u64,
+    /// The size of that version's manifest.
+    pub manifest_size: u64,
+    /// The checksum of that manifest.
+    pub manifest_checksum: Checksum,
+    /// Live rows.
+    pub rows: u64,
+    /// Lance fragments.
+    pub fragments: u64,
+    /// The fingerprint of the type's definition.
+    pub schema: Checksum,
+    /// Changes only when the rows do.
+    pub content: ContentId,
+}
+
+/// One row of a catalog. For each table and for the schema, the newest row wins.
+#[derive(Debug, Clone, PartialEq)]
+pub enum CatalogRow {
+    /// Exactly one in each catalog fragment.
+    Commit(Arc<Commit>),
+    /// The schema, with each type's table id.
+    Schema(Arc<Tables>),
+    /// A table's new version.
+    Pin(Pin),
+}
+
+/// A branch's state at one commit.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Projection {
+    commit: Arc<Commit>,
+    head: CommitId,
+    tables: Arc<Tables>,
+    pins: BTreeMap<TableId, Pin>,
+}
+
+impl Projection {
+    /// Applies one catalog fragment to the state before it, or to nothing if it is a checkpoint.
+    pub fn reduce(base: Option<&Self>, rows: &[CatalogRow]) -> Result<Self> {
+        let mut commits = Vec::new();
+        let mut tables = base.map(|base| &base.tables);
+        let mut pins = base.map(|base| base.pins.clone()).unwrap_or_default();
+        for row in rows {
+            match row {
+                CatalogRow::Commit(commit) => commits.push(commit),
+                CatalogRow::Schema(schema) => tables = Some(schema),
+                CatalogRow::Pin(pin) => drop(pins.insert(pin.table, *pin)),
+            }
+        }
+        let [commit] = commits[..] else {
+            return Err(broken("a fragment does not hold exactly one commit"));
+        };
+        let tables = tables.ok_or_else(|| broken("it has no schema"))?;
+        let reduced = Self {
+            head: effective_head(commit)?,
+            commit: commit.clone(),
+            tables: tables.clone(),
+            pins,
+        };
+        reduced.check(base)?;
+        Ok(reduced)
+    }
+
+    fn check(&self, base: Option<&Self>) -> Result<()> {
+        let follows = |base: &Self| {
+            base.life() == self.life()
+                && base.version().checked_add(1) == Some(self.version())
+                && self.commit.parents.first() == Some(&base.head)
+        };
+        if !base.is_none_or(follows) {
+            let id = self.commit.id;
+            return Err(broken(format!("{id} does not follow the commit before it")));
+        }
+        let mut tables = self.tables.iter();
+        match tables.find(|table| !self.pins.contains_key(&table.id)) {
+            Some(table) => Err(broken(format!("type {} has no pin", table.name()))),
+            None => Ok(()),
+        }
+    }
+
+    /// The rows of a checkpoint: reduced from nothing, they give this state.
+    pub fn live_rows(&self) -> Vec<CatalogRow> {
+        let mut rows = vec![
+            CatalogRow::Commit(self.commit.clone()),
+            CatalogRow::Schema(self.tables.clone()),
+        ];
+        rows.extend(self.pins.values().copied().map(CatalogRow::Pin));
+        rows
+    }
+
+    /// Marks whole every table whose rows differ from those in `earlier`.
+    pub fn changes_since(&self, earlier: &Self) -> Marks {
+        let mut writes = Marks::default();
+        for pin in self.pins.values() {
+            if earlier.content(pin.table) != Some(pin.content) {
+                writes.add_table(pin.table);
+            }
+        }
+        writes
+    }
+
+    /// The newest commit, which may be maintenance.
+    pub fn commit(&self) -> &Commit {
+        &self.commit
+    }
+
+    /// The effective head: the newest commit that is not maintenance.
+    pub fn head(&self) -> CommitId {
+        self.head
+    }
+
+    /// The life that this state belongs to.
+    pub fn life(&self) -> LifeId {
+        self.commit.id.life()
+    }
+
+    /// The catalog version.
+    pub fn version(&self) -> u64 {
+        self.commit.id.version()
+    }
+
+    /// The schema, bound to table ids.
+    pub fn tables(&self) -> &Arc<Tables> {
+        &self.tables
+    }
+
+    /// Every table's pin.
+    pub fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.pins.values()
+    }
+
+    /// One table's pin.
+    pub fn pin(&self, table: TableId) -> Option<&Pin> {
+        self.pins.get(&table)
+    }
+
+    /// One table's content id.
+    pub fn content(&self, table: TableId) -> Option<ContentId> {
+        self.pin(table).map(|pin| pin.content)
+    }
+}
+
+fn effective_head(commit: &Commit) -> Result<CommitId> {
+    match (commit.kind, commit.parents.first()) {
+        (CommitKind::Maintenance, Some(parent)) => Ok(*parent),
+        (CommitKind::Maintenance, None) => Err(broken("a maintenance commit has no parent")),
+        _ => Ok(commit.id),
+    }
+}
+
+fn broken(fault: impl std::fmt::Display) -> Error {
+    Error::corrupt("the catalog", fault)
+}
+
+#[cfg(test)]
+mod tests;

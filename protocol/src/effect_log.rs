@@ -1,0 +1,111 @@
+//! What the last few commits wrote, indexed so that checking an entry costs only its own reads.
+
+use std::collections::{HashMap, VecDeque};
+
+use nohash_hasher::IntMap;
+
+use crate::footprint::{Extent, Mark};
+use crate::{Marks, Settings, TableId};
+
+/// The writes of a branch's newest commits, back to the horizon.
+#[derive(Debug)]
+pub struct EffectLog {
+    horizon: usize,
+    max_marks: usize,
+    /// The version that the oldest step starts from.
+    floor: u64,
+    steps: VecDeque<Step>,
+    marks_held: usize,
+    mark_written_at: IntMap<Mark, u64>,
+    table_written_at: HashMap<TableId, TableVersions>,
+}
+
+/// One move of the head. It spans several versions when another process made them.
+#[derive(Debug)]
+struct Step {
+    version: u64,
+    marks: Vec<Mark>,
+}
+
+#[derive(Debug, Default)]
+struct TableVersions {
+    in_part: u64,
+    whole: u64,
+}
+
+impl EffectLog {
+    /// An empty log for a branch whose head is at `version`.
+    pub fn new(version: u64, settings: &Settings) -> Self {
+        Self {
+            horizon: settings.horizon,
+            max_marks: settings.max_horizon_keys,
+            floor: version,
+            steps: VecDeque::new(),
+            marks_held: 0,
+            mark_written_at: IntMap::default(),
+            table_written_at: HashMap::new(),
+        }
+    }
+
+    /// Records that the head moved to `version` by making `writes`.
+    pub fn record(&mut self, version: u64, writes: &Marks) {
+        let mut marks = Vec::new();
+        for (table, extent) in writes.iter() {
+            let written = self.table_written_at.entry(table).or_default();
+            written.in_part = version;
+            match extent {
+                Extent::Whole => written.whole = version,
+                Extent::Some(some) => marks.extend(some),
+            }
+        }
+        let stamped = marks.iter().map(|mark| (*mark, version));
+        self.mark_written_at.extend(stamped);
+        self.marks_held += marks.len();
+        self.steps.push_back(Step { version, marks });
+        while self.steps.len() > self.horizon || self.marks_held > self.max_marks {
+            self.forget_oldest();
+        }
+    }
+
+    /// How many marks the log holds.
+    pub fn marks_held(&self) -> usize {
+        self.marks_held
+    }
+
+    /// Whether group commit is off, so that every write must be prepared at the head.
+    pub fn is_off(&self) -> bool {
+        self.horizon == 0
+    }
+
+    /// Whether a commit after `version` wrote any of `reads`, or `None` if the log cannot tell.
+    pub(crate) fn touched_since(&self, version: u64, reads: &Marks) -> Option<bool> {
+        // A version inside a step is unknown: the step holds only the net change of its commits.
+        let mut ends = self.steps.iter().rev().map(|step| step.version);
+        if version != self.floor && !ends.any(|end| end == version) {
+            return None;
+        }
+        let newer = |mark| self.mark_written_at.get(mark) > Some(&version);
+        Some(reads.iter().any(|(table, extent)| {
+            match (self.table_written_at.get(&table), extent) {
+                (None, _) => false,
+                (Some(written), Extent::Whole) => written.in_part > version,
+                (Some(written), Extent::Some(marks)) => {
+                    written.whole > version || marks.iter().any(newer)
+                }
+            }
+        }))
+    }
+
+    fn forget_oldest(&mut self) {
+        let Some(step) = self.steps.pop_front() else {
+            return;
+        };
+        self.floor = step.version;
+        self.marks_held -= step.marks.len();
+        for mark in step.marks {
+            if self.mark_written_at.get(&mark) == Some(&step.version) {
+                self.mark_written_at.remove(&mark);
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Ferryline's vocabulary and its two pure decisions: which writes may share a commit
+//! ([`admit`]), and what a catalog's rows add up to ([`Projection::reduce`]).
+//!
+//! Nothing here does I/O. Applications use the `ferryline` crate instead.
+
+mod admission;
+mod catalog;
+mod effect_log;
+mod error;
+mod footprint;
+mod ids;
+mod key;
+mod receipt;
+mod request;
+mod schema;
+mod serialized;
+mod settings;
+mod tables;
+#[cfg(test)]
+mod testing;
+pub mod text;
+
+pub use admission::{Claim, Refusal, admit};
+pub use catalog::{CatalogRow, Commit, CommitKind, Pin, Projection};
+pub use effect_log::EffectLog;
+pub use error::{Error, ErrorCode, Result};
+pub use footprint::{Facet, Marks};
+pub use ids::{Checksum, CommitId, ContentId, LifeId, TableId};
+pub use key::Key;
+pub use receipt::{Counts, Receipt};
+pub use request::{Authorship, IntoRows, Mode, Operation, Rows, Write};
+pub use schema::{Column, ColumnType, Edge, Schema, TypeDef, TypeKind};
+pub use serialized::to_values;
+pub use settings::Settings;
+pub use tables::{Group, GroupId, Role, TableDef, Tables};

@@ -1,0 +1,246 @@
+//! The schema as a file holds it, and the checks that turn it into a [`Schema`].
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::names::{check_column_names, check_type_names};
+use super::{Column, ColumnType, Edge, Schema, TypeDef};
+use crate::text::{quoted, suggest};
+use crate::{Error, Result};
+
+const GENERATED_KEY: &str = "id";
+const ENDPOINTS: [&str; 2] = ["src", "dst"];
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SchemaFile {
+    node: IndexMap<String, TypeFile>,
+    edge: IndexMap<String, TypeFile>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TypeFile {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unique: Vec<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_out: Option<u32>,
+    /// Says nothing to a new store, which has no type to rename.
+    #[serde(skip_serializing, rename = "renamed_from")]
+    _renamed_from: Option<String>,
+    columns: IndexMap<String, String>,
+}
+
+impl TryFrom<SchemaFile> for Schema {
+    type Error = Error;
+
+    fn try_from(file: SchemaFile) -> Result<Self> {
+        if file.node.is_empty() && file.edge.is_empty() {
+            return Err(Error::invalid("the schema defines no type")
+                .with_hint("add a table such as [node.Person]"));
+        }
+        check_type_names(file.node.keys().chain(file.edge.keys()).map(String::as_str))?;
+        let mut types = IndexMap::new();
+        for (name, node) in &file.node {
+            let def = node.node(name).map_err(|error| in_type(name, error))?;
+            types.insert(name.clone(), def);
+        }
+        for (name, edge) in &file.edge {
+            let def = edge.edge(name, &types);
+            types.insert(name.clone(), def.map_err(|error| in_type(name, error))?);
+        }
+        Ok(Self { types })
+    }
+}
+
+fn in_type(name: &str, error: Error) -> Error {
+    let named = Error::invalid(format!("in type {name}: {}", error.message()))
+        .with_hint(error.hint())
+        .with("type", name);
+    match error.detail("column") {
+        Some(column) => named.with("column", column.clone()),
+        None => named,
+    }
+}
+
+impl TypeFile {
+    fn node(&self, name: &str) -> Result<TypeDef> {
+        if self.from.is_some() || self.to.is_some() || self.max_out.is_some() {
+            return Err(Error::invalid("only an edge has from, to and max_out")
+                .with_hint(format!("remove them, or declare it as [edge.{name}]")));
+        }
+        let mut columns = self.declared_columns()?;
+        if self.key.is_none() {
+            add_generated_key(&mut columns)?;
+        }
+        let mut def = self.with_constraints(name, columns, &[GENERATED_KEY])?;
+        def.generates_key = self.key.is_none();
+        Ok(def)
+    }
+
+    fn edge(&self, name: &str, nodes: &IndexMap<String, TypeDef>) -> Result<TypeDef> {
+        let (Some(from), Some(to)) = (&self.from, &self.to) else {
+            return Err(Error::invalid("an edge needs both from and to")
+                .with_hint("name the node types that it connects, as in from = \"Person\""));
+        };
+        if let Some(own) = ENDPOINTS.iter().find(|c| self.columns.contains_key(**c)) {
+            return Err(Error::invalid(format!("column {own} is declared"))
+                .with_hint("remove it: an edge gets src and dst from its endpoints' keys"));
+        }
+        if self.max_out == Some(0) {
+            return Err(Error::invalid("max_out = 0 allows no edge")
+                .with_hint("give 1 or more, or leave it out"));
+        }
+        let mut columns = Vec::new();
+        for (column, node) in ENDPOINTS.into_iter().zip([from, to]) {
+            columns.push(Column::required(column, endpoint_type(node, nodes)?));
+        }
+        columns.extend(self.declared_columns()?);
+        let mut def = self.with_constraints(name, columns, &ENDPOINTS)?;
+        def.edge = Some(Edge {
+            from: from.clone(),
+            to: to.clone(),
+            max_out: self.max_out,
+        });
+        Ok(def)
+    }
+
+    fn declared_columns(&self) -> Result<Vec<Column>> {
+        let parse = |(name, spelling): (&String, &String)| {
+            Column::parse(name, spelling).map_err(|error| error.with("column", name.as_str()))
+        };
+        self.columns.iter().map(parse).collect()
+    }
+
+    fn with_constraints(
+        &self,
+        name: &str,
+        columns: Vec<Column>,
+        default_key: &[&str],
+    ) -> Result<TypeDef> {
+        check_column_names(columns.iter().map(|column| column.name.as_str()))?;
+        let key = match &self.key {
+            Some(key) => positions("the key", key, &columns)?,
+            None => positions("the key", default_key, &columns)?,
+        };
+        key.iter().try_for_each(|at| check_key(&columns[*at]))?;
+        let mut unique = Vec::new();
+        for group in &self.unique {
+            let group = positions("a unique group", group, &columns)?;
+            (group.iter()).try_for_each(|at| check_unique(&columns[*at]))?;
+            unique.push(group);
+        }
+        Ok(TypeDef {
+            name: name.to_owned(),
+            columns,
+            key,
+            unique,
+            generates_key: false,
+            edge: None,
+        })
+    }
+}
+
+fn add_generated_key(columns: &mut Vec<Column>) -> Result<()> {
+    let generated = Column::required(GENERATED_KEY, ColumnType::String);
+    match columns.iter().find(|column| column.name == GENERATED_KEY) {
+        None => columns.insert(0, generated),
+        Some(declared) if *declared == generated => {}
+        Some(declared) => {
+            let found = declared.spelling();
+            let message = format!("with no key, id must be a string, and it is {found}");
+            return Err(Error::invalid(message).with_hint("name the key, as in key = [\"id\"]"));
+        }
+    }
+    Ok(())
+}
+
+fn endpoint_type(node: &str, types: &IndexMap<String, TypeDef>) -> Result<ColumnType> {
+    let nodes = || types.values().filter(|def| def.edge.is_none());
+    let Some(def) = nodes().find(|def| def.name == node) else {
+        return Err(
+            Error::invalid(format!("there is no node type {}", quoted(node)))
+                .with_hint(suggest(node, nodes().map(TypeDef::name))),
+        );
+    };
+    match def.key[..] {
+        [only] => Ok(def.columns[only].kind.clone()),
+        _ => Err(
+            Error::invalid(format!("endpoint {node} has a key of several columns"))
+                .with_hint("give it a key of one column, and make the others a unique group"),
+        ),
+    }
+}
+
+fn positions(what: &str, names: &[impl AsRef<str>], columns: &[Column]) -> Result<Vec<usize>> {
+    if names.is_empty() {
+        return Err(Error::invalid(format!("{what} has no columns"))
+            .with_hint("name at least one, or leave it out"));
+    }
+    let known = || columns.iter().map(|column| column.name.as_str());
+    let mut positions = Vec::new();
+    for name in names.iter().map(AsRef::as_ref) {
+        let Some(position) = known().position(|column| column == name) else {
+            let message = format!("{what} names {}, which is not a column", quoted(name));
+            return Err(Error::invalid(message).with_hint(suggest(name, known())));
+        };
+        if positions.contains(&position) {
+            return Err(Error::invalid(format!("{what} names {name} twice")));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}
+
+fn check_key(column: &Column) -> Result<()> {
+    if column.kind.suits_a_key() && !column.nullable {
+        return Ok(());
+    }
+    let message = format!("key column {} is {}", column.name, column.spelling());
+    Err(Error::invalid(message).with_hint("a key column is string, int32 or int64, with no ?"))
+}
+
+fn check_unique(column: &Column) -> Result<()> {
+    if column.kind.is_scalar() {
+        return Ok(());
+    }
+    let message = format!("unique column {} is {}", column.name, column.kind);
+    Err(Error::invalid(message).with_hint("lists and vectors cannot be in a unique group"))
+}
+
+impl From<Schema> for SchemaFile {
+    fn from(schema: Schema) -> Self {
+        let mut file = Self::default();
+        for (name, def) in schema.types {
+            match def.edge {
+                Some(_) => file.edge.insert(name, TypeFile::from(&def)),
+                None => file.node.insert(name, TypeFile::from(&def)),
+            };
+        }
+        file
+    }
+}
+
+impl From<&TypeDef> for TypeFile {
+    fn from(def: &TypeDef) -> Self {
+        let name = |position: &usize| def.columns[*position].name.clone();
+        let names = |group: &Vec<usize>| group.iter().map(name).collect();
+        let implied = def.edge().map_or(0, |_| ENDPOINTS.len());
+        let declared = def.columns.iter().skip(implied);
+        Self {
+            from: def.edge().map(|edge| edge.from.clone()),
+            to: def.edge().map(|edge| edge.to.clone()),
+            key: (!def.generates_key).then(|| names(&def.key)),
+            unique: def.unique.iter().map(names).collect(),
+            max_out: def.edge().and_then(|edge| edge.max_out),
+            _renamed_from: None,
+            columns: declared.map(|c| (c.name.clone(), c.spelling())).collect(),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The schema: node and edge types, their columns and their constraints.
+
+mod column;
+mod file;
+mod names;
+#[cfg(test)]
+mod tests;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+pub use column::{Column, ColumnType};
+use file::SchemaFile;
+
+use crate::text::{parse_toml, quoted, suggest};
+use crate::{Checksum, Error, Result};
+
+/// A valid schema. It serializes in the shape of its TOML file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "SchemaFile", into = "SchemaFile")]
+pub struct Schema {
+    types: IndexMap<String, TypeDef>,
+}
+
+impl Schema {
+    /// Parses and checks a schema file.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        parse_toml::<SchemaFile>("schema", text)?.try_into()
+    }
+
+    /// The node types and then the edge types, each in the file's order.
+    pub fn types(&self) -> impl Iterator<Item = &TypeDef> {
+        self.types.values()
+    }
+
+    /// The type with this name.
+    pub fn get(&self, name: &str) -> Option<&TypeDef> {
+        self.types.get(name)
+    }
+}
+
+/// Whether a type is a node or an edge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TypeKind {
+    /// A plain table, which edges may point at.
+    Node,
+    /// A table whose `src` and `dst` name nodes.
+    Edge,
+}
+
+impl TypeKind {
+    /// `node` or `edge`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Edge => "edge",
+        }
+    }
+}
+
+/// What an edge type connects.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Edge {
+    /// The node type that `src` names.
+    pub from: String,
+    /// The node type that `dst` names.
+    pub to: String,
+    /// The most edges that one source may have.
+    pub max_out: Option<u32>,
+}
+
+/// One node or edge type.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TypeDef {
+    name: String,
+    columns: Vec<Column>,
+    pub(crate) key: Vec<usize>,
+    pub(crate) unique: Vec<Vec<usize>>,
+    generates_key: bool,
+    edge: Option<Edge>,
+}
+
+impl TypeDef {
+    /// The type's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Node or edge.
+    pub fn kind(&self) -> TypeKind {
+        match self.edge {
+            Some(_) => TypeKind::Edge,
+            None => TypeKind::Node,
+        }
+    }
+
+    /// What it connects, if it is an edge type.
+    pub fn edge(&self) -> Option<&Edge> {
+        self.edge.as_ref()
+    }
+
+    /// Every column in order. An edge's first two are `src` and `dst`.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The key's columns, in key order.
+    pub fn key(&self) -> impl ExactSizeIterator<Item = &Column> {
+        self.key.iter().map(|position| &self.columns[*position])
+    }
+
+    /// Whether the column at `position` gets a random id in rows that leave it out.
+    pub fn generates(&self, position: usize) -> bool {
+        self.generates_key && self.key == [position]
+    }
+
+    /// The position of the column that a user named.
+    pub fn position(&self, column: &str) -> Result<usize> {
+        let names = || self.columns.iter().map(|column| column.name.as_str());
+        names().position(|name| name == column).ok_or_else(|| {
+            Error::invalid(format!("{} has no column {}", self.name, quoted(column)))
+                .with_hint(suggest(column, names()))
+                .with("type", self.name())
+                .with("column", column)
+        })
+    }
+
+    /// Changes whenever the columns or the constraints do, and not with the type's name.
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> Checksum {
+        let columns: Vec<_> = (self.columns.iter())
+            .map(|column| (&column.name, column.spelling()))
+            .collect();
+        let max_out = self.edge().map(|edge| edge.max_out);
+        let shape = serde_json::json!([columns, self.key, self.unique, max_out]);
+        Checksum::of(shape.to_string().as_bytes())
+    }
+}

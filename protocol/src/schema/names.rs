@@ -1,0 +1,62 @@
+//! Which names a type or a column may have.
+
+use std::collections::HashMap;
+
+use crate::text::quoted;
+use crate::{Error, Result};
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// Columns that Lance adds to scans and searches.
+const RESERVED_COLUMNS: [&str; 7] = [
+    "_rowid",
+    "_rowaddr",
+    "_rowoffset",
+    "_row_created_at_version",
+    "_row_last_updated_at_version",
+    "_distance",
+    "_score",
+];
+
+pub fn check_type_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
+    check_names("type", names, |name| name.starts_with('_'))
+}
+
+pub fn check_column_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
+    check_names("column", names, |name| RESERVED_COLUMNS.contains(&name))
+}
+
+fn check_names<'a>(
+    what: &str,
+    names: impl Iterator<Item = &'a str>,
+    is_reserved: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let mut seen = HashMap::new();
+    for name in names {
+        let refuse = |fault: &str, hint: &str| {
+            let message = format!("the {what} name {} {fault}", quoted(name));
+            Err(Error::invalid(message).with_hint(hint).with(what, name))
+        };
+        let folded = name.to_lowercase();
+        if !is_identifier(name) {
+            let rule = format!(
+                "use letters, digits and _, with no digit first, up to {MAX_NAME_BYTES} bytes"
+            );
+            return refuse("would need quotes in SQL", &rule);
+        }
+        if is_reserved(&folded) {
+            return refuse("is reserved", "drop the leading _");
+        }
+        if let Some(earlier) = seen.insert(folded, name) {
+            let fault = format!("repeats {}", quoted(earlier));
+            return refuse(&fault, "names must differ by more than case");
+        }
+    }
+    Ok(())
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.len() <= MAX_NAME_BYTES
+        && name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && (name.chars()).all(|c| c.is_alphabetic() || c.is_ascii_digit() || c == '_')
+}

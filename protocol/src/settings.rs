@@ -1,0 +1,195 @@
+//! Every tunable limit, with its default.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::parse_toml;
+use crate::{Error, Result};
+
+const MIB: usize = 1 << 20;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Limits and timeouts of one store handle. Handles on the same store may differ.
+///
+/// Start from [`Settings::default`] and assign fields, or use [`Settings::from_toml`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Most writes in one commit. 1, with `horizon = 0`, turns group commit off.
+    pub max_batch_writes: usize,
+    /// Bytes of rows at which a batch takes no more writes.
+    pub max_batch_bytes: usize,
+    /// Whether writes of different authors may share a commit.
+    pub mix_authors: bool,
+    /// Longest wait for acknowledged writers to return, as a share of the last publication's time.
+    pub gather_share: f64,
+    /// Most writes queued or in flight on one branch. Further callers wait.
+    pub max_queue_entries: usize,
+    /// Most bytes of rows queued or in flight on one branch. Further callers wait.
+    pub max_queue_bytes: usize,
+
+    /// How many commits' effects are kept for admitting writes that were prepared earlier.
+    pub horizon: usize,
+    /// Most keys in those effects. Past it, the oldest commits are forgotten early.
+    pub max_horizon_keys: usize,
+    /// Most keys and values of one table in a footprint. Past it, the whole table counts.
+    pub max_footprint_keys: usize,
+    /// Refusals after which a write gets a reservation.
+    pub refusals_before_reservation: u32,
+    /// How long a first reservation holds other writes back. Each further refusal doubles it.
+    #[serde(with = "humantime_serde")]
+    pub reservation: Duration,
+    /// The longest reservation.
+    #[serde(with = "humantime_serde")]
+    pub max_reservation: Duration,
+
+    /// How long a prepared write may wait and retry before it fails uncommitted.
+    #[serde(with = "humantime_serde")]
+    pub write_timeout: Duration,
+    /// How long to seek the outcome of a failed conditional PUT before answering `in_doubt`.
+    #[serde(with = "humantime_serde")]
+    pub publish_timeout: Duration,
+    /// How long one request to the object store may take.
+    #[serde(with = "humantime_serde")]
+    pub request_timeout: Duration,
+
+    /// Whether a store in a local folder calls fsync. Without it, power loss can lose commits.
+    pub fsync: bool,
+    /// Most bytes that a catalog version carries. A larger commit takes two round trips.
+    pub max_carried_bytes: usize,
+    /// Commits between checkpoints of the catalog.
+    pub checkpoint_interval: usize,
+    /// Bytes of one table's rows from which a write stages its own fragments.
+    pub stage_bytes: usize,
+    /// The size at which a fragment is full.
+    pub fragment_bytes: usize,
+    /// Fragments from which a table is compacted.
+    pub compaction_fragments: usize,
+    /// Most rows that one load may set aside.
+    pub max_rejects: usize,
+
+    /// Budget for per-fragment indexes.
+    pub index_cache_bytes: usize,
+    /// Budget for the decoded rows of small fragments.
+    pub row_cache_bytes: usize,
+    /// Budget for Lance's own metadata cache, which SQL uses.
+    pub lance_cache_bytes: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_batch_writes: 32_768,
+            max_batch_bytes: 32 * MIB,
+            mix_authors: false,
+            gather_share: 0.2,
+            max_queue_entries: 65_536,
+            max_queue_bytes: 256 * MIB,
+            horizon: 64,
+            max_horizon_keys: 1 << 20,
+            max_footprint_keys: 16_384,
+            refusals_before_reservation: 2,
+            reservation: Duration::from_millis(250),
+            max_reservation: Duration::from_secs(16),
+            write_timeout: Duration::from_secs(60),
+            publish_timeout: Duration::from_secs(30),
+            request_timeout: Duration::from_secs(30),
+            fsync: true,
+            max_carried_bytes: MIB,
+            checkpoint_interval: 32,
+            stage_bytes: MIB,
+            fragment_bytes: 32 * MIB,
+            compaction_fragments: 16,
+            max_rejects: 100_000,
+            index_cache_bytes: 256 * MIB,
+            row_cache_bytes: 32 * MIB,
+            lance_cache_bytes: 64 * MIB,
+        }
+    }
+}
+
+impl Settings {
+    /// Parses a settings file. What it leaves out keeps its default.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        let settings: Self = parse_toml("settings", text)?;
+        settings.check()?;
+        Ok(settings)
+    }
+
+    /// Refuses values that cannot work. Opening a store calls this.
+    pub fn check(&self) -> Result<()> {
+        // Arrow's 32-bit offsets and the semaphores' 32-bit permits set the upper ends.
+        for (name, value, range) in [
+            ("max_batch_writes", self.max_batch_writes, 1..=1 << 24),
+            ("max_batch_bytes", self.max_batch_bytes, 1..=512 * MIB),
+            ("max_queue_entries", self.max_queue_entries, 1..=1 << 24),
+            ("max_queue_bytes", self.max_queue_bytes, 1..=4095 * MIB),
+            ("max_carried_bytes", self.max_carried_bytes, 0..=64 * MIB),
+            ("checkpoint_interval", self.checkpoint_interval, 1..=4096),
+            ("stage_bytes", self.stage_bytes, 1..=256 * MIB),
+            ("fragment_bytes", self.fragment_bytes, 1024..=512 * MIB),
+            (
+                "compaction_fragments",
+                self.compaction_fragments,
+                2..=1 << 24,
+            ),
+        ] {
+            require(name, &value, &range)?;
+        }
+        for (name, value) in [
+            ("reservation", self.reservation),
+            ("max_reservation", self.max_reservation),
+            ("write_timeout", self.write_timeout),
+            ("publish_timeout", self.publish_timeout),
+            ("request_timeout", self.request_timeout),
+        ] {
+            require(name, &value, &(Duration::from_millis(1)..=DAY))?;
+        }
+        require("gather_share", &self.gather_share, &(0.0..=1.0))
+    }
+}
+
+fn require<T>(name: &str, value: &T, range: &std::ops::RangeInclusive<T>) -> Result<()>
+where
+    T: PartialOrd + std::fmt::Debug,
+{
+    if range.contains(value) {
+        return Ok(());
+    }
+    let (least, most) = (range.start(), range.end());
+    Err(
+        Error::invalid(format!("the setting {name} cannot be {value:?}"))
+            .with_hint(format!("give a value from {least:?} to {most:?}")),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_changes_only_what_it_names() {
+        let expected = Settings {
+            horizon: 0,
+            write_timeout: Duration::from_millis(1500),
+            ..Settings::default()
+        };
+        let text = "horizon = 0\nwrite_timeout = '1s 500ms'";
+        assert_eq!(Settings::from_toml(text), Ok(expected));
+    }
+
+    #[test]
+    fn nonsense_is_refused_by_name() {
+        for (text, name) in [
+            ("max_batch_writes = 0", "max_batch_writes"),
+            ("gather_share = nan", "gather_share"),
+            ("write_timeout = '0s'", "write_timeout"),
+            ("horizen = 3", "horizen"),
+        ] {
+            let error = Settings::from_toml(text).unwrap_err();
+            assert!(error.message().contains(name), "{error}");
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! A schema bound to table ids, with the column groups that its constraints look up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::text::{quoted, suggest};
+use crate::{Checksum, Error, ErrorCode, Result, Schema, TableId, TypeDef};
+
+/// The position of a [`Group`] in its table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GroupId(usize);
+
+impl GroupId {
+    /// Every table's first group is its key.
+    pub const KEY: Self = Self(0);
+
+    /// The position, for indexing a list that follows [`TableDef::groups`].
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// Why a group's values are looked up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// They identify rows.
+    Key,
+    /// No two rows share one.
+    Unique,
+    /// Each is the key of a node.
+    Endpoint {
+        /// The node's table.
+        node: TableId,
+        /// The most edges that one node may have at this end.
+        limit: Option<u32>,
+    },
+}
+
+/// Columns whose values are indexed together.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Group {
+    /// Its position in the table.
+    pub id: GroupId,
+    /// The constraint that it serves.
+    pub role: Role,
+    /// Positions in the type's columns.
+    pub columns: Vec<usize>,
+}
+
+/// One type with its table.
+#[derive(Debug, PartialEq, Eq)]
+pub struct TableDef {
+    /// The table.
+    pub id: TableId,
+    /// The type.
+    pub def: TypeDef,
+    /// The key, then the unique groups, then an edge's two endpoints.
+    pub groups: Vec<Group>,
+    /// The edge tables, and the group in each, that point at this table's rows.
+    pub incident: Vec<(TableId, GroupId)>,
+}
+
+impl TableDef {
+    /// The type's name.
+    pub fn name(&self) -> &str {
+        self.def.name()
+    }
+
+    /// One of the table's groups.
+    pub fn group(&self, id: GroupId) -> &Group {
+        &self.groups[id.0]
+    }
+}
+
+/// A branch's schema, with a table for each type.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Tables {
+    schema: Schema,
+    tables: IndexMap<TableId, Arc<TableDef>>,
+    ids: HashMap<String, TableId>,
+    fingerprint: Checksum,
+}
+
+impl Tables {
+    /// Binds each type, in schema order, to one of `ids`.
+    pub fn new(schema: Schema, ids: &[TableId]) -> Result<Self> {
+        let names = schema.types().map(|def| def.name().to_owned());
+        let by_name: HashMap<String, TableId> = names.zip(ids.iter().copied()).collect();
+        let mut tables = IndexMap::new();
+        for (def, id) in schema.types().zip(ids.iter().copied()) {
+            let table = TableDef {
+                id,
+                def: def.clone(),
+                groups: groups_of(def, &by_name).ok_or_else(unbound)?,
+                incident: Vec::new(),
+            };
+            tables.insert(id, table);
+        }
+        if tables.len() != schema.types().count() {
+            return Err(unbound());
+        }
+        link_incident_edges(&mut tables);
+        let identity = serde_json::to_vec(&(&schema, ids)).map_err(Error::internal)?;
+        Ok(Self {
+            schema,
+            tables: (tables.into_iter().map(|(id, table)| (id, Arc::new(table)))).collect(),
+            ids: by_name,
+            fingerprint: Checksum::of(&identity),
+        })
+    }
+
+    /// The schema alone.
+    pub fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    /// Whether both have the same types in the same tables.
+    pub fn same_as(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+
+    /// Every table, in schema order.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<TableDef>> {
+        self.tables.values()
+    }
+
+    /// The table with this id.
+    pub fn get(&self, id: TableId) -> Option<&Arc<TableDef>> {
+        self.tables.get(&id)
+    }
+
+    /// The table of the type that a user named.
+    pub fn named(&self, name: &str) -> Result<&Arc<TableDef>> {
+        let table = self.ids.get(name).and_then(|id| self.get(*id));
+        table.ok_or_else(|| {
+            let message = format!("there is no type {}", quoted(name));
+            Error::new(ErrorCode::NotFound, message)
+                .with_hint(suggest(name, self.iter().map(|table| table.name())))
+                .with("type", name)
+        })
+    }
+}
+
+fn unbound() -> Error {
+    Error::corrupt("the catalog", "its types and table ids do not match")
+}
+
+fn groups_of(def: &TypeDef, ids: &HashMap<String, TableId>) -> Option<Vec<Group>> {
+    let mut roles = vec![(Role::Key, def.key.clone())];
+    roles.extend(def.unique.iter().map(|group| (Role::Unique, group.clone())));
+    if let Some(edge) = def.edge() {
+        let ends = [(&edge.from, edge.max_out), (&edge.to, None)];
+        for (column, (node, limit)) in ends.into_iter().enumerate() {
+            let node = *ids.get(node)?;
+            roles.push((Role::Endpoint { node, limit }, vec![column]));
+        }
+    }
+    let numbered = roles.into_iter().enumerate();
+    let group = |(position, (role, columns))| Group {
+        id: GroupId(position),
+        role,
+        columns,
+    };
+    Some(numbered.map(group).collect())
+}
+
+fn link_incident_edges(tables: &mut IndexMap<TableId, TableDef>) {
+    let mut links = Vec::new();
+    for edge in tables.values() {
+        for group in &edge.groups {
+            if let Role::Endpoint { node, .. } = group.role {
+                links.push((node, (edge.id, group.id)));
+            }
+        }
+    }
+    for (node, link) in links {
+        tables[&node].incident.push(link);
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<S> {
+    schema: S,
+    tables: IndexMap<String, TableId>,
+}
+
+impl Serialize for Tables {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let ids = self.iter().map(|table| (table.name().to_owned(), table.id));
+        let stored = Stored {
+            schema: &self.schema,
+            tables: ids.collect(),
+        };
+        stored.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Tables {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Stored::<Schema> { schema, tables } = Stored::deserialize(deserializer)?;
+        let id_of = |def: &TypeDef| tables.get(def.name()).copied();
+        let ids: Vec<TableId> = schema.types().filter_map(id_of).collect();
+        Self::new(schema, &ids).map_err(serde::de::Error::custom)
+    }
+}

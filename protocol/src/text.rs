@@ -1,0 +1,77 @@
+//! Wording that error messages share.
+
+use serde_json::Value;
+
+const EXCERPT_CHARS: usize = 80;
+const LISTED_NAMES: usize = 20;
+
+/// A value as JSON, cut short enough for a message.
+pub fn excerpt(value: &Value) -> String {
+    let text = value.to_string();
+    match text.char_indices().nth(EXCERPT_CHARS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
+/// A user's text in quotes, with control characters escaped.
+pub fn quoted(text: &str) -> String {
+    excerpt(&Value::from(text))
+}
+
+/// A hint for an unknown name: the known one that it resembles, or else the choices.
+pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let wanted: String = unknown.chars().take(EXCERPT_CHARS).collect();
+    let wanted = wanted.to_lowercase();
+    let closest = known
+        .iter()
+        .map(|name| (strsim::osa_distance(&wanted, &name.to_lowercase()), name))
+        .filter(|(distance, name)| *distance <= name.len() / 3)
+        .min();
+    match closest {
+        Some((_, name)) => format!("did you mean {name}?"),
+        None if known.is_empty() => "none is defined".to_owned(),
+        None if known.len() > LISTED_NAMES => {
+            format!("use one of: {}, …", known[..LISTED_NAMES].join(", "))
+        }
+        None => format!("use one of: {}", known.join(", ")),
+    }
+}
+
+/// The text without the byte-order mark that Windows editors put first.
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+/// Parses a TOML document, naming the line of a fault.
+pub(crate) fn parse_toml<T: serde::de::DeserializeOwned>(
+    what: &str,
+    text: &str,
+) -> crate::Result<T> {
+    let text = without_bom(text);
+    toml::from_str(text).map_err(|fault| {
+        let error = crate::Error::invalid(format!("malformed {what}: {}", fault.message()));
+        match fault.span().and_then(|span| text.get(..span.start)) {
+            Some(before) => error.with("line", before.matches('\n').count() + 1),
+            None => error,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_near_miss_is_suggested_and_a_far_one_lists_the_choices() {
+        assert_eq!(suggest("emial", ["id", "email"]), "did you mean email?");
+        assert_eq!(suggest("zip", ["id", "email"]), "use one of: id, email");
+    }
+
+    #[test]
+    fn long_and_hostile_text_is_tamed() {
+        assert_eq!(quoted("a\u{1b}[2J"), r#""a\u001b[2J""#);
+        assert_eq!(quoted(&"é".repeat(500)).chars().count(), EXCERPT_CHARS + 1);
+    }
+}

@@ -1,0 +1,154 @@
+//! An object store whose every request passes through an [`Interceptor`].
+
+mod latency;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+pub use latency::Latency;
+
+/// What a request asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Verb {
+    /// An object's bytes, or some of them.
+    Get,
+    /// Whether an object exists.
+    Head,
+    /// The names under a prefix.
+    List,
+    /// An unconditional write.
+    Put,
+    /// A write that succeeds only if the object is absent.
+    Create,
+    /// An object's removal.
+    Delete,
+}
+
+/// One request to the store.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// What it asks for.
+    pub verb: Verb,
+    /// The object or the prefix, from the store's root.
+    pub path: Path,
+}
+
+/// Delays, fails or observes requests.
+#[async_trait]
+pub trait Interceptor: fmt::Debug + Send + Sync + 'static {
+    /// Runs before the store sees the request. After an error, it never does.
+    async fn before(&self, request: &Request) -> Result<()>;
+
+    /// Runs after the store has acted. An error takes the place of its answer.
+    async fn after(&self, request: &Request) -> Result<()>;
+}
+
+/// Puts `interceptor` around `store`.
+pub fn intercept(
+    store: Arc<dyn ObjectStore>,
+    interceptor: Arc<dyn Interceptor>,
+) -> Arc<dyn ObjectStore> {
+    Arc::new(Intercepted { store, interceptor })
+}
+
+#[derive(Debug, Clone)]
+struct Intercepted {
+    store: Arc<dyn ObjectStore>,
+    interceptor: Arc<dyn Interceptor>,
+}
+
+impl Intercepted {
+    async fn pass<T>(
+        &self,
+        verb: Verb,
+        path: &Path,
+        effect: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let path = path.clone();
+        let request = Request { verb, path };
+        self.interceptor.before(&request).await?;
+        let answer = effect.await;
+        self.interceptor.after(&request).await?;
+        answer
+    }
+}
+
+impl fmt::Display for Intercepted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "intercepted {}", self.store)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Intercepted {
+    async fn put_opts(&self, path: &Path, body: PutPayload, opts: PutOptions) -> Result<PutResult> {
+        let verb = match opts.mode {
+            PutMode::Create => Verb::Create,
+            _ => Verb::Put,
+        };
+        (self.pass(verb, path, self.store.put_opts(path, body, opts))).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        opts: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        (self.pass(Verb::Put, path, self.store.put_multipart_opts(path, opts))).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let verb = if options.head { Verb::Head } else { Verb::Get };
+        (self.pass(verb, path, self.store.get_opts(path, options))).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        let this = self.clone();
+        let delete = move |path: Path| {
+            let this = this.clone();
+            async move {
+                (this.pass(Verb::Delete, &path, this.store.delete(&path))).await?;
+                Ok(path)
+            }
+        };
+        paths.and_then(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (this, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let listing = async move {
+            let first_page = async {
+                let mut rest = this.store.list(Some(&prefix));
+                let first = rest.try_next().await?;
+                Ok(match first {
+                    Some(first) => stream::iter([Ok(first)]).chain(rest).boxed(),
+                    None => stream::empty().boxed(),
+                })
+            };
+            this.pass(Verb::List, &prefix, first_page).await
+        };
+        stream::once(listing).try_flatten().boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        let path = prefix.cloned().unwrap_or_default();
+        (self.pass(Verb::List, &path, self.store.list_with_delimiter(prefix))).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        (self.pass(Verb::Put, to, self.store.copy_opts(from, to, options))).await
+    }
+}

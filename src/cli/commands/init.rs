@@ -1,0 +1,35 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ferryline::{MAIN, Result, Schema};
+use serde_json::json;
+
+use crate::cli::context::{Context, parse_file};
+use crate::cli::output::{print, printable};
+
+/// Create a store in an empty location
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferryline init --store graph --schema schema.toml")]
+pub struct Init {
+    /// The TOML schema
+    #[arg(long, value_name = "FILE")]
+    schema: PathBuf,
+}
+
+impl Init {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let schema = parse_file(&self.schema, Schema::from_toml)?;
+        let types: Vec<String> = schema.types().map(|def| def.name().to_owned()).collect();
+        let mut builder = context.builder()?;
+        if let Some(author) = &context.author {
+            builder = builder.author(author);
+        }
+        let store = builder.create(schema).await?;
+        let commit = store.snapshot(MAIN).await?.commit();
+        let created = json!({"store": store.uri(), "commit": commit, "types": types});
+        print(context, &created, |_| {
+            let store = printable(store.uri());
+            Ok(format!("created {store} with {}", types.join(", ")))
+        })
+    }
+}

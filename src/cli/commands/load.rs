@@ -1,0 +1,155 @@
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use ferryline::{Error, Format, Loaded, Mode, Result};
+use indicatif::ProgressBar;
+use tempfile::NamedTempFile;
+
+use crate::cli::context::{Context, is_stdin, unreadable};
+use crate::cli::output::{describe_receipt, print, progress_bar};
+
+/// Load a CSV or JSON Lines file into one type, in one commit
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  ferryline load Route routes.csv --null '\\N' --rejects rejects.jsonl")]
+pub struct Load {
+    /// The node or edge type
+    #[arg(value_name = "TYPE")]
+    type_name: String,
+    /// The file, or - for standard input
+    file: PathBuf,
+    /// What to do when a key exists
+    #[arg(long, default_value = "insert")]
+    mode: ModeArg,
+    /// The file's format [default: by its extension]
+    #[arg(long)]
+    format: Option<FormatArg>,
+    /// The unquoted CSV cell that means null [default: the empty cell]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Option<String>,
+    /// Set bad rows aside in this file, as JSON Lines with their reasons, and load the rest
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Let an upsert set to null the columns that the file lacks
+    #[arg(long)]
+    fill_missing: bool,
+    /// A note for the log
+    #[arg(long, value_name = "TEXT")]
+    message: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ModeArg {
+    Insert,
+    Upsert,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FormatArg {
+    Csv,
+    Jsonl,
+}
+
+impl Load {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let store = context.open().await?;
+        let (input, bar) = self.input(context)?;
+        let rejects = self.rejects.as_ref();
+        let rejects = rejects.map(|path| RejectsFile::new(path, &self.file));
+        let rejects = rejects.transpose()?;
+        let load = self.describe(bar.wrap_read(input), context);
+        let loaded = store.branch(&context.branch).load(load).await;
+        bar.finish_and_clear();
+        let loaded = loaded?;
+        let status = print(context, &loaded.receipt, describe_receipt)?;
+        rejects.map_or(Ok(()), |file| file.save(&loaded))?;
+        store.close().await?;
+        Ok(status)
+    }
+
+    fn input(&self, context: &Context) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
+        if is_stdin(&self.file) {
+            let bar = progress_bar(context, None, "{spinner} {bytes}");
+            return Ok((Box::new(std::io::stdin()), bar));
+        }
+        let file = File::open(&self.file).map_err(|fault| unreadable(&self.file, &fault))?;
+        let size = file.metadata().ok().map(|metadata| metadata.len());
+        let bar = progress_bar(context, size, "{wide_bar} {bytes}/{total_bytes}");
+        Ok((Box::new(file), bar))
+    }
+
+    fn describe(&self, input: impl Read + Send + 'static, context: &Context) -> ferryline::Load {
+        let mut load = ferryline::Load::reader(&self.type_name, input)
+            .rejects(self.rejects.is_some())
+            .fill_missing(self.fill_missing)
+            .mode(match self.mode {
+                ModeArg::Insert => Mode::Insert,
+                ModeArg::Upsert => Mode::Upsert,
+            });
+        if !is_stdin(&self.file) {
+            load = load.name(self.file.display().to_string());
+        }
+        if let Some(format) = self.format {
+            load = load.format(match format {
+                FormatArg::Csv => Format::Csv,
+                FormatArg::Jsonl => Format::Jsonl,
+            });
+        }
+        load = self.null.iter().fold(load, ferryline::Load::null);
+        load = self.message.iter().fold(load, ferryline::Load::message);
+        context.author.iter().fold(load, ferryline::Load::author)
+    }
+}
+
+/// Made before the load, so that a bad path stops it, and put in place only after it.
+struct RejectsFile<'a> {
+    path: &'a Path,
+    /// `None` for a device or a pipe, which is written to and never replaced.
+    draft: Option<NamedTempFile>,
+}
+
+impl<'a> RejectsFile<'a> {
+    fn new(path: &'a Path, input: &Path) -> Result<Self> {
+        let refuse = |fault: &dyn std::fmt::Display| {
+            Error::invalid(format!("cannot write {}: {fault}", path.display()))
+                .with_hint("give --rejects a new file in a folder that exists")
+        };
+        if (path.canonicalize().ok()).is_some_and(|real| input.canonicalize().ok() == Some(real)) {
+            return Err(refuse(&"it is the file being loaded"));
+        }
+        if path.is_dir() {
+            return Err(refuse(&"it is a folder"));
+        }
+        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            return Ok(Self { path, draft: None });
+        }
+        let folder = path.parent().filter(|parent| *parent != Path::new(""));
+        let draft = NamedTempFile::new_in(folder.unwrap_or(Path::new(".")));
+        let draft = Some(draft.map_err(|fault| refuse(&fault.kind()))?);
+        Ok(Self { path, draft })
+    }
+
+    fn save(self, loaded: &Loaded) -> Result<()> {
+        let write = |file: &File| {
+            let mut file = BufWriter::new(file);
+            for reject in &loaded.rejects {
+                serde_json::to_writer(&mut file, reject)?;
+                writeln!(file)?;
+            }
+            file.flush()
+        };
+        let saved = match self.draft {
+            Some(draft) => write(draft.as_file())
+                .and_then(|()| Ok(draft.persist(self.path)?))
+                .map(drop),
+            None => File::create(self.path).and_then(|file| write(&file)),
+        };
+        saved.map_err(|fault| {
+            let commit = loaded.receipt.commit;
+            Error::internal(format!("cannot write {}: {fault}", self.path.display()))
+                .with_hint(format!("the other rows are loaded, in commit {commit}"))
+        })
+    }
+}

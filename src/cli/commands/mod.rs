@@ -1,0 +1,43 @@
+//! One file for each command.
+
+mod get;
+mod init;
+mod load;
+mod log;
+mod sim;
+mod sql;
+mod tables;
+mod write;
+
+use std::process::ExitCode;
+
+use ferryline::Result;
+
+use super::context::Context;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Init(init::Init),
+    Write(write::Write),
+    Load(load::Load),
+    Get(get::Get),
+    Sql(sql::Sql),
+    Tables(tables::Tables),
+    Log(log::Log),
+    Sim(sim::Sim),
+}
+
+impl Command {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Init(command) => command.run(context).await,
+            Self::Write(command) => command.run(context).await,
+            Self::Load(command) => command.run(context).await,
+            Self::Get(command) => command.run(context).await,
+            Self::Sql(command) => command.run(context).await,
+            Self::Tables(command) => command.run(context).await,
+            Self::Log(command) => command.run(context).await,
+            Self::Sim(command) => command.run(context).await,
+        }
+    }
+}

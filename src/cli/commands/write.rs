@@ -1,0 +1,30 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ferryline::Result;
+
+use crate::cli::context::{Context, parse_file};
+use crate::cli::output::{describe_receipt, print};
+
+/// Commit a JSON write request atomically
+#[derive(clap::Args)]
+#[command(after_help = r#"Example:
+  echo '{"ops": [{"op": "insert", "type": "Person", "rows": [{"id": "ada"}]}]}' | ferryline write -"#)]
+pub struct Write {
+    /// The request, or - for standard input
+    file: PathBuf,
+}
+
+impl Write {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let mut write = parse_file(&self.file, ferryline::Write::from_json)?;
+        if let Some(author) = &context.author {
+            write = write.author(author);
+        }
+        let store = context.open().await?;
+        let receipt = store.branch(&context.branch).write(write).await?;
+        let status = print(context, &receipt, describe_receipt)?;
+        store.close().await?;
+        Ok(status)
+    }
+}

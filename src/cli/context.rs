@@ -1,0 +1,87 @@
+//! The options that every command takes.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ferryline::{Error, MAIN, Result, Settings, Snapshot, Store, StoreBuilder};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Context {
+    /// A folder, or s3://bucket/prefix
+    #[arg(long, global = true, env = "FERRYLINE_STORE", value_name = "PATH|URI")]
+    pub store: Option<String>,
+    /// The branch to work on
+    #[arg(long, global = true, default_value = MAIN, value_name = "NAME")]
+    pub branch: String,
+    /// Who the log credits with the change
+    #[arg(long, global = true, value_name = "NAME")]
+    pub author: Option<String>,
+    /// A TOML file of settings
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON, errors included
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Context {
+    pub fn settings(&self) -> Result<Settings> {
+        match &self.config {
+            Some(path) => parse_file(path, Settings::from_toml),
+            None => Ok(Settings::default()),
+        }
+    }
+
+    pub fn builder(&self) -> Result<StoreBuilder> {
+        let location = self.store.as_ref().ok_or_else(|| {
+            Error::invalid("no store is given").with_hint("pass --store, or set FERRYLINE_STORE")
+        })?;
+        Ok(Store::builder(location).settings(self.settings()?))
+    }
+
+    pub async fn open(&self) -> Result<Store> {
+        self.builder()?.open().await
+    }
+
+    /// The state at `--at`, or else the branch's current one.
+    pub async fn snapshot(&self, at: &At) -> Result<Snapshot> {
+        let store = self.open().await?;
+        match &at.at {
+            Some(reference) => store.snapshot(reference).await,
+            None => store.branch(&self.branch).snapshot().await,
+        }
+    }
+}
+
+#[derive(clap::Args, Default)]
+pub struct At {
+    /// Read at this branch or commit id
+    #[arg(long, value_name = "REF")]
+    at: Option<String>,
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn unreadable(path: &Path, fault: &std::io::Error) -> Error {
+    Error::invalid(format!("cannot read {}: {fault}", path.display()))
+        .with_hint("check the path and its permissions")
+}
+
+/// Parses a whole text file, or standard input for `-`.
+pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let mut bytes = Vec::new();
+    let read = match is_stdin(path) {
+        true => std::io::stdin().read_to_end(&mut bytes),
+        false => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+    };
+    read.map_err(|fault| unreadable(path, &fault))?;
+    let not_text = |_| Error::invalid("the file is not UTF-8").with_hint("save it as UTF-8");
+    let parsed = str::from_utf8(&bytes).map_err(not_text).and_then(parse);
+    parsed.map_err(|error| match is_stdin(path) {
+        true => error,
+        false => error.with("file", path.display().to_string()),
+    })
+}

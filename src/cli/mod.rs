@@ -1,0 +1,66 @@
+//! Parses the command line, runs one command, and reports its outcome.
+
+mod commands;
+mod context;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+use ferryline::{Error, Result};
+use tracing_subscriber::EnvFilter;
+
+use commands::Command;
+use context::Context;
+
+/// A write coordinator for Lance tables on object storage
+#[derive(Parser)]
+#[command(name = "ferryline", version)]
+struct Cli {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(fault) => return refuse_arguments(&fault),
+    };
+    let filter = EnvFilter::try_from_env("FERRYLINE_LOG");
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("off")))
+        .with_writer(std::io::stderr)
+        .init();
+    run(&cli).unwrap_or_else(|error| output::fail(&error, cli.context.json))
+}
+
+fn run(cli: &Cli) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
+    let outcome = runtime.block_on(cli.command.run(&cli.context));
+    // After an error, a thread may still be waiting for standard input.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn refuse_arguments(fault: &clap::Error) -> ExitCode {
+    let wants_json = std::env::args_os().any(|argument| argument == "--json");
+    if !wants_json
+        || matches!(
+            fault.kind(),
+            ErrorKind::DisplayHelp | ErrorKind::DisplayVersion
+        )
+    {
+        fault.exit();
+    }
+    let text = fault.to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default();
+    let cause: Vec<&str> = cause
+        .trim_start_matches("error:")
+        .split_whitespace()
+        .collect();
+    let error = Error::invalid(cause.join(" ")).with_hint("see `ferryline --help`");
+    output::fail(&error, true)
+}

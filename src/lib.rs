@@ -1,0 +1,40 @@
+//! An embeddable write coordinator for Lance tables on object storage.
+//!
+//! Each branch is an actor that gathers the writes which are waiting and publishes them as one
+//! atomic commit, in one round trip. Concurrent writers share commits instead of invalidating
+//! each other's.
+//!
+//! ```
+//! use ferryline::{Schema, Store, Write};
+//! use serde_json::{Value, json};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let location = folder.path().to_string_lossy();
+//! let schema = Schema::from_toml(r#"node.Person.columns = { id = "string", age = "int64?" }"#)?;
+//! let store = Store::builder(location).create(schema).await?;
+//! let main = store.branch("main");
+//!
+//! let ada = json!({"id": "ada", "age": 36});
+//! let receipt = main.write(Write::new().insert("Person", &ada)).await?;
+//! assert_eq!(receipt.inserted, 1);
+//!
+//! let found = main.snapshot().await?.get("Person", ["ada", "bo"]).await?;
+//! assert_eq!(found.rows::<Value>()?, [Some(ada), None]);
+//! store.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+pub use ferryline_actors::{
+    Answer, Branch, Format, Found, Load, Loaded, MAIN, Reject, Snapshot, Store, StoreBuilder,
+    TableInfo,
+};
+pub use ferryline_protocol::{
+    Column, ColumnType, Commit, CommitId, CommitKind, Edge, Error, ErrorCode, IntoRows, Mode,
+    Receipt, Result, Schema, Settings, TableId, TypeDef, TypeKind, Write,
+};
+pub use ferryline_sim as sim;
+/// The versions of these crates that Ferryline's signatures use.
+pub use {arrow, object_store};
