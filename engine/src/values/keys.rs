@@ -143,7 +143,11 @@ pub fn key_from_text(def: &TypeDef, parts: &[impl AsRef<str>]) -> Result<Value> 
         )
     };
     let texts = parts.iter().map(AsRef::as_ref);
-    texts.zip(def.key()).map(parse).collect::<Result<_>>().map(bare_if_single)
+    texts
+        .zip(def.key())
+        .map(parse)
+        .collect::<Result<_>>()
+        .map(bare_if_single)
 }
 
 fn push_text(bytes: &mut Vec<u8>, text: &[u8], is_last: bool) {

@@ -1,0 +1,111 @@
+//! What operations cost, counted in requests.
+
+use ferryline::Write;
+
+use crate::support::Verb::{Create, Get, Put};
+use crate::support::*;
+
+on_disk_and_s3!(a_warm_insert_reads_nothing_and_makes_four_puts_in_one_wave);
+
+async fn a_warm_insert_reads_nothing_and_makes_four_puts_in_one_wave(site: Site) {
+    let site = site.with(|settings| settings.compaction_fragments = 1000);
+    let handle = site.create().await;
+    handle.write(insert("warm-up")).await;
+    for depth in 0..100 {
+        handle.tap.take();
+        // No request is answered until all four have been sent.
+        let mut wave = handle.tap.hold(When::Before, everything);
+        let write = handle.queue(insert(depth.to_string())).await;
+        wave.reached(4).await;
+        wave.open();
+        write.await.unwrap();
+        assert_eq!(handle.tap.take_verbs(), [Put, Put, Put, Create], "{depth}");
+    }
+}
+
+#[test]
+fn compaction_adds_no_read_and_few_puts_at_any_depth() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle.write(insert("warm-up")).await;
+        for hundred in 0..4 {
+            handle.tap.take();
+            for number in 0..100 {
+                handle.write(insert(format!("{hundred}-{number}"))).await;
+            }
+            let requests = handle.tap.take();
+            assert!(requests.iter().all(puts), "{requests:?}");
+            assert!((400..=440).contains(&requests.len()), "{}", requests.len());
+        }
+    });
+}
+
+#[test]
+fn a_warm_upsert_with_edges_reads_nothing_either() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle.add_people(&["ada", "bo"]).await;
+        handle.write(link("bo", "ada")).await;
+        handle.tap.take();
+        let write = set_age("ada", 1).insert("Knows", edge("ada", "bo"));
+        handle.write(write).await;
+        // Two data files, two manifests, a deletion file, and the catalog's two.
+        let expected = [Put, Put, Put, Put, Put, Put, Create];
+        assert_eq!(handle.tap.take_verbs(), expected);
+    });
+}
+
+#[test]
+fn a_commit_too_large_to_carry_stores_its_objects_before_it_is_decided() {
+    run(async {
+        let site = Site::memory().with(|settings| settings.max_carried_bytes = 100);
+        let handle = site.create().await;
+        handle.write(insert("warm-up")).await;
+        handle.tap.take();
+        let mut objects = handle.tap.hold(When::After, puts);
+        let write = handle.queue(insert("ada")).await;
+        objects.reached(3).await;
+        assert_eq!(handle.tap.take_verbs(), [Put, Put, Put]);
+        objects.open();
+        write.await.unwrap();
+        assert_eq!(handle.tap.take_verbs(), [Create]);
+    });
+}
+
+#[test]
+fn a_current_snapshot_and_a_write_with_nothing_to_do_cost_one_probe_each() {
+    run(async {
+        let handle = Site::memory().create().await;
+        let head = handle.write(insert("ada")).await.commit;
+        handle.tap.take();
+        assert!(handle.get("Person", "ada").await.is_some());
+        assert_eq!(handle.tap.take_verbs(), [Get]);
+        for idle in [Write::new(), Write::new().insert("Person", people(NOBODY))] {
+            assert_eq!(handle.write(idle).await.commit, head);
+        }
+        assert_eq!(
+            handle
+                .tap
+                .take_verbs()
+                .iter()
+                .filter(|verb| **verb != Get)
+                .count(),
+            0
+        );
+    });
+}
+
+#[test]
+fn checkpoints_bound_what_a_cold_open_reads() {
+    run(async {
+        let site = Site::memory().with(|settings| settings.checkpoint_interval = 8);
+        let writer = site.create().await;
+        for number in 0..60 {
+            let head = writer.write(set_age("ada", number)).await.commit;
+            let cold = site.open().await;
+            assert_eq!(cold.main.snapshot().await.unwrap().commit(), head);
+            // Four for the registry, three to find the version, and all fragments but the newest.
+            assert!(cold.tap.take().len() <= 4 + 3 + 7);
+        }
+    });
+}

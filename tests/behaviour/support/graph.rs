@@ -1,0 +1,128 @@
+//! The schema that most tests use, and short ways to write and read it.
+
+use ferryline::{Error, ErrorCode, Receipt, Result, Write};
+use serde_json::{Value, json};
+
+use super::Handle;
+
+pub const GRAPH: &str = r#"
+[node.Person]
+key = ["id"]
+unique = [["email"]]
+[node.Person.columns]
+id = "string"
+email = "string?"
+age = "int64?"
+
+[edge.Knows]
+from = "Person"
+to = "Person"
+unique = [["token"]]
+max_out = 3
+[edge.Knows.columns]
+token = "int32?"
+
+[node.Note.columns]
+text = "string?"
+"#;
+
+pub const NOBODY: [&str; 0] = [];
+
+pub fn people<S: AsRef<str>>(ids: impl IntoIterator<Item = S>) -> Vec<Value> {
+    ids.into_iter()
+        .map(|id| json!({"id": id.as_ref()}))
+        .collect()
+}
+
+pub fn insert(id: impl AsRef<str>) -> Write {
+    Write::new().insert("Person", people([id]))
+}
+
+pub fn set_age(id: impl AsRef<str>, age: i64) -> Write {
+    Write::new().upsert("Person", json!({"id": id.as_ref(), "age": age}))
+}
+
+pub fn delete(id: impl AsRef<str>) -> Write {
+    Write::new().delete("Person", [id.as_ref()])
+}
+
+pub fn edge(src: &str, dst: &str) -> Value {
+    json!({"src": src, "dst": dst})
+}
+
+pub fn link(src: &str, dst: &str) -> Write {
+    Write::new().insert("Knows", edge(src, dst))
+}
+
+/// Inserted, updated and deleted.
+pub fn counts(receipt: &Receipt) -> (u64, u64, u64) {
+    (receipt.inserted, receipt.updated, receipt.deleted)
+}
+
+pub fn code<T>(result: &Result<T>) -> Option<ErrorCode> {
+    result.as_ref().err().map(Error::code)
+}
+
+impl Handle {
+    pub async fn write(&self, write: Write) -> Receipt {
+        self.main.write(write).await.unwrap()
+    }
+
+    pub async fn refusal(&self, write: Write) -> Error {
+        self.main.write(write).await.unwrap_err()
+    }
+
+    pub async fn add_people(&self, ids: &[&str]) -> Receipt {
+        self.write(Write::new().insert("Person", people(ids))).await
+    }
+
+    pub async fn sql(&self, query: &str) -> Vec<Value> {
+        let snapshot = self.main.snapshot().await.unwrap();
+        snapshot.sql(query).await.unwrap().rows().unwrap()
+    }
+
+    /// The one column of a query's result, as text.
+    pub async fn column(&self, query: &str) -> Vec<String> {
+        let text = |row: Value| match row.as_object().unwrap().values().next().unwrap() {
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
+        self.sql(query).await.into_iter().map(text).collect()
+    }
+
+    pub async fn ids(&self) -> Vec<String> {
+        self.column("SELECT id FROM Person ORDER BY id").await
+    }
+
+    /// Each as `src>dst`.
+    pub async fn edges(&self) -> Vec<String> {
+        (self.column("SELECT src || '>' || dst FROM Knows ORDER BY 1")).await
+    }
+
+    pub async fn get(&self, type_name: &str, key: impl serde::Serialize) -> Option<Value> {
+        let snapshot = self.main.snapshot().await.unwrap();
+        let found = snapshot.get(type_name, [key]).await.unwrap();
+        found.rows().unwrap().remove(0)
+    }
+
+    pub async fn age(&self, id: &str) -> Option<i64> {
+        self.get("Person", id).await?["age"].as_i64()
+    }
+
+    pub async fn fragments(&self, type_name: &str) -> u64 {
+        let tables = self.main.snapshot().await.unwrap().tables().await.unwrap();
+        let table = tables.iter().find(|table| table.name == type_name);
+        table.unwrap().fragments
+    }
+
+    /// How many writes each commit holds, oldest first.
+    pub async fn batch_sizes(&self) -> Vec<u64> {
+        let snapshot = self.main.snapshot().await.unwrap();
+        let log = snapshot.log(usize::MAX).await.unwrap();
+        log.iter()
+            .rev()
+            .skip(1)
+            .map(|commit| commit.writes)
+            .collect()
+    }
+}

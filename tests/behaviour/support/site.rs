@@ -1,0 +1,139 @@
+//! A place for one store, which any number of independent handles can open.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ferryline::object_store::memory::InMemory;
+use ferryline::sim::store::intercept;
+use ferryline::{Branch, Schema, Settings, Store, StoreBuilder};
+use tempfile::TempDir;
+
+use super::{GRAPH, Tap, optional};
+
+#[derive(Clone)]
+pub struct Site {
+    pub uri: String,
+    pub memory: Option<Arc<InMemory>>,
+    /// `AWS_*` variables: dummy credentials and a loopback endpoint.
+    pub variables: Vec<(&'static str, String)>,
+    pub settings: Settings,
+    scratch: Arc<TempDir>,
+}
+
+/// One handle, as one process would hold it, with a tap on its requests.
+pub struct Handle {
+    pub store: Store,
+    pub main: Branch,
+    pub tap: Arc<Tap>,
+}
+
+impl Site {
+    pub fn folder() -> Self {
+        let scratch = Arc::new(TempDir::new().unwrap());
+        Self {
+            uri: scratch.path().join("store").display().to_string(),
+            memory: None,
+            variables: Vec::new(),
+            settings: Settings::default(),
+            scratch,
+        }
+    }
+
+    pub fn memory() -> Self {
+        Self {
+            uri: "memory://test".to_owned(),
+            memory: Some(Arc::default()),
+            ..Self::folder()
+        }
+    }
+
+    pub fn s3() -> Option<Self> {
+        let endpoint = optional("FERRYLINE_TEST_S3", "an S3 server")?;
+        assert!(endpoint.starts_with("http://127.0.0.1:"), "use loopback");
+        Some(Self {
+            uri: format!("s3://ferryline-test/{:x}", rand::random::<u64>()),
+            variables: vec![
+                ("AWS_ENDPOINT", endpoint),
+                ("AWS_ACCESS_KEY_ID", "ferryline".to_owned()),
+                ("AWS_SECRET_ACCESS_KEY", "not-a-secret".to_owned()),
+                ("AWS_REGION", "us-east-1".to_owned()),
+            ],
+            ..Self::folder()
+        })
+    }
+
+    /// An empty site of the same kind.
+    pub fn another(&self) -> Self {
+        Self {
+            uri: format!("{}-{:x}", self.uri, rand::random::<u64>()),
+            memory: self.memory.as_ref().map(|_| Arc::default()),
+            ..self.clone()
+        }
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self
+    }
+
+    /// A path outside the store.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// Writes a file outside the store, and returns its path.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        std::fs::write(self.scratch(name), content).unwrap();
+        self.scratch(name).display().to_string()
+    }
+
+    pub fn builder(&self) -> StoreBuilder {
+        let mut builder = Store::builder(&self.uri).settings(self.settings.clone());
+        for (name, value) in &self.variables {
+            builder = builder.storage_option(*name, value);
+        }
+        match &self.memory {
+            Some(memory) => builder.object_store(memory.clone()),
+            None => builder,
+        }
+    }
+
+    /// Creates a store of the [`GRAPH`] schema.
+    pub async fn create(&self) -> Handle {
+        self.create_with(GRAPH).await
+    }
+
+    pub async fn create_with(&self, schema: &str) -> Handle {
+        let schema = Schema::from_toml(schema).unwrap();
+        self.builder().create(schema).await.unwrap();
+        self.open().await
+    }
+
+    /// A handle that shares nothing with any other.
+    pub async fn open(&self) -> Handle {
+        let tap = Arc::new(Tap::default());
+        let interceptor = tap.clone();
+        let builder = self.builder().wrap(|store| intercept(store, interceptor));
+        let store = builder.open().await.unwrap();
+        let main = store.branch("main");
+        Handle { store, main, tap }
+    }
+
+    /// Every file of a store in a folder, sorted.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let (mut files, mut folders) = (Vec::new(), vec![PathBuf::from(&self.uri)]);
+        while let Some(folder) = folders.pop() {
+            for entry in std::fs::read_dir(folder).unwrap() {
+                let path = entry.unwrap().path();
+                if path.is_dir() {
+                    &mut folders
+                } else {
+                    &mut files
+                }
+                .push(path);
+            }
+        }
+        files.sort();
+        files
+    }
+}
