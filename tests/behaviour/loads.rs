@@ -50,6 +50,10 @@ fn ordinary_spellings_of_one_file_load_the_same_rows() {
                 " AGE ,Id,email\r1,\"a,\"\"b\"\"\nc\",\"\"\r,\"d\",\r",
             ),
             csv("Person", "id,email,age\n\"a,\"\"b\"\"\nc\",,1\nd,\\N,\\N\n").null("\\N"),
+            csv(
+                "Person",
+                "id,email,age\n,,\n\"a,\"\"b\"\"\nc\",\"\", 1\n  \nd,,\"\"\n , ,\n",
+            ),
             jsonl("Person", &lines),
             jsonl(
                 "Person",

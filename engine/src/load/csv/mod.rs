@@ -4,7 +4,7 @@ mod records;
 
 use std::io::BufRead;
 
-use ferryline_protocol::{Error, Result, TypeDef};
+use ferryline_protocol::{ColumnType, Error, Result, TypeDef};
 use serde_json::Value;
 
 use super::parse::Rows;
@@ -22,7 +22,14 @@ pub fn parse(input: &mut impl BufRead, rows: &mut Rows<'_>) -> Result<()> {
     let header = match_header(first, def).map_err(|error| options.at_line(first.line, error))?;
     job.require_columns(|position| header.contains(&position))?;
     let null = options.null.as_deref().unwrap_or("");
+    let is_required = |position: &usize| !def.columns()[*position].nullable;
+    let may_be_all_null = !header.iter().any(is_required);
     while let Some(record) = records.next()? {
+        let is_row =
+            record.fields().len() == header.len() && (may_be_all_null || header.len() == 1);
+        if record.is_blank() && !is_row {
+            continue;
+        }
         rows.add(
             record.line,
             |builder| builder.push_cells(&cells(record, &header, def, null)?),
@@ -74,8 +81,14 @@ fn cells<'a>(
     }
     let mut cells = vec![Cell::Absent; def.columns().len()];
     for (field, position) in record.fields().zip(header) {
+        // Quotes and spaces are part of the value only where the value can be any text.
+        let is_text = matches!(
+            def.columns()[*position].kind,
+            ColumnType::String | ColumnType::Binary
+        );
         cells[*position] = match std::str::from_utf8(field.bytes) {
             Ok(text) if !field.quoted && text == null => Cell::Null,
+            Ok(text) if !is_text && text.trim_ascii() == null => Cell::Null,
             Ok(text) => Cell::Text(text),
             Err(_) => {
                 return Err(Error::invalid("a cell is not UTF-8")

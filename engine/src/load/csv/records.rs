@@ -30,6 +30,11 @@ impl Record {
             quoted: *quoted,
         })
     }
+
+    /// Whether it holds only commas and spaces, as a spreadsheet saves an empty row.
+    pub fn is_blank(&self) -> bool {
+        (self.fields()).all(|field| !field.quoted && field.bytes.trim_ascii().is_empty())
+    }
 }
 
 #[derive(Default)]
