@@ -29,11 +29,11 @@
 
 pub use ferryline_actors::{
     Answer, Branch, Format, Found, Load, Loaded, MAIN, Reject, Snapshot, Store, StoreBuilder,
-    TableInfo,
+    TableInfo, Transacted, Transaction, TransactionBuilder,
 };
 pub use ferryline_protocol::{
-    Column, ColumnType, Commit, CommitId, CommitKind, Edge, Error, ErrorCode, IntoRows, Mode,
-    Receipt, Result, Schema, Settings, TableId, TypeDef, TypeKind, Write,
+    Column, ColumnType, Commit, CommitId, CommitKind, Edge, Error, ErrorCode, IntoRows, IntoTarget,
+    Mode, ReadSet, Receipt, Result, Schema, Set, Settings, Sql, TableId, TypeDef, TypeKind, Write,
 };
 pub use ferryline_sim as sim;
 /// The versions of these crates that Ferryline's signatures use.

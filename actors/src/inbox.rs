@@ -17,7 +17,7 @@ use crate::ticket::Ticket;
 const NEVER: usize = usize::MAX;
 
 pub struct Inbox {
-    /// Each ticket holds a permit from both semaphores, which is what bounds the queue. A channel
+    /// Each ticket's place holds a permit from both semaphores, which is what bounds the queue. A channel
     /// with a capacity of its own would allocate all of it for every actor, however idle.
     pub entries: Arc<Semaphore>,
     pub bytes: Arc<Semaphore>,

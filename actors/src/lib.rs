@@ -10,5 +10,7 @@ mod runtime;
 mod supervisor;
 mod ticket;
 
-pub use ferryline_engine::{Answer, Format, Found, Load, Loaded, MAIN, Reject, TableInfo};
-pub use handles::{Branch, Snapshot, Store, StoreBuilder};
+pub use ferryline_engine::{
+    Answer, Format, Found, Load, Loaded, MAIN, Reject, TableInfo, Transaction,
+};
+pub use handles::{Branch, Snapshot, Store, StoreBuilder, Transacted, TransactionBuilder};

@@ -3,7 +3,7 @@
 //! `actix::Supervisor` does not fit: it restarts the same value, and not after a panic.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use actix::prelude::*;
 use ferryline_engine::Engine;
@@ -21,6 +21,7 @@ pub struct Supervisor {
     /// One thread for each core, started as actors need them.
     arbiters: Vec<Arbiter>,
     started: usize,
+    author_advice: Arc<Once>,
     /// Counts the actors that have not stopped, evicted ones included.
     running: TaskTracker,
 }
@@ -33,6 +34,7 @@ impl Supervisor {
             links: HashMap::new(),
             arbiters: Vec::new(),
             started: 0,
+            author_advice: Arc::new(Once::new()),
             running: TaskTracker::new(),
         })
     }
@@ -53,6 +55,7 @@ impl Supervisor {
             io: self.threads.io.clone(),
             inbox: inbox.clone(),
             supervisor: supervisor.recipient(),
+            author_advice: self.author_advice.clone(),
             _running: self.running.token(),
         };
         let arbiter = self.next_arbiter();

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use ferryline_engine::Entry;
 use ferryline_engine::telemetry::{QUEUE_BYTES, QUEUE_ENTRIES, Share};
+use ferryline_engine::{Entry, Snapshot};
 use ferryline_protocol::{CommitId, Error, Receipt, Refusal, Result};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
@@ -17,6 +19,8 @@ pub struct Place {
     pub number: u64,
     link: Arc<Link>,
     reserved: AtomicBool,
+    /// Kept between attempts, or a write could wait for room behind those that it holds back.
+    bytes: Mutex<Option<OwnedSemaphorePermit>>,
     _permit: OwnedSemaphorePermit,
     _counted: Share,
 }
@@ -27,6 +31,7 @@ impl Place {
             number,
             link,
             reserved: AtomicBool::new(false),
+            bytes: Mutex::new(None),
             _permit: permit,
             _counted: Share::of(metrics::gauge!(QUEUE_ENTRIES), 1),
         }
@@ -34,6 +39,18 @@ impl Place {
 
     pub fn link(&self) -> &Link {
         &self.link
+    }
+
+    /// The bytes of the queue that it holds, once it has any.
+    pub fn room(&self) -> Option<usize> {
+        self.bytes.lock().as_ref().map(|held| held.num_permits())
+    }
+
+    pub fn add_room(&self, more: OwnedSemaphorePermit) {
+        match &mut *self.bytes.lock() {
+            Some(held) => held.merge(more),
+            none => *none = Some(more),
+        }
     }
 
     pub fn mark_reserved(&self) {
@@ -57,11 +74,15 @@ pub struct Attempt {
     /// How many earlier tries were refused.
     pub refusals: u32,
     pub deadline: Instant,
+    /// How long preparing it again is likely to take.
+    pub preparation: Duration,
 }
 
 /// The actor's word on an attempt. No word at all means that it was evicted before admitting it.
 pub enum Reply {
     Answered(Result<Receipt>),
+    /// What was asked to be confirmed holds at this state, which is current.
+    Confirmed(Snapshot),
     Refused(Refusal),
     /// The deadline passed before admission.
     Expired,
@@ -74,27 +95,27 @@ pub struct Ticket {
     /// The commit that is being published with this entry in it.
     pub aboard: Option<CommitId>,
     caller: Option<oneshot::Sender<Reply>>,
-    _bytes: OwnedSemaphorePermit,
     _counted: Share,
 }
 
 impl Ticket {
-    pub fn new(
-        entry: Entry,
-        attempt: Attempt,
-        bytes: OwnedSemaphorePermit,
-    ) -> (Self, oneshot::Receiver<Reply>) {
+    pub fn new(entry: Box<Entry>, attempt: Attempt) -> (Self, oneshot::Receiver<Reply>) {
         let (caller, reply) = oneshot::channel();
         let ticket = Self {
             _counted: Share::of(metrics::gauge!(QUEUE_BYTES), entry.bytes),
-            entry: Arc::new(entry),
+            entry: entry.into(),
             attempt,
             arrived: Instant::now(),
             aboard: None,
             caller: Some(caller),
-            _bytes: bytes,
         };
         (ticket, reply)
+    }
+
+    /// The ticket of an entry whose commit is known not to exist.
+    pub fn ashore(mut self) -> Self {
+        self.aboard = None;
+        self
     }
 
     pub fn caller_is_gone(&self) -> bool {

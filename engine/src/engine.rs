@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{
-    Authorship, CommitId, Error, ErrorCode, LifeId, Result, Schema, Settings,
-};
+use ferryline_protocol::{Error, ErrorCode, LifeId, Result, Schema, Settings, Terms};
 use lance::session::Session;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -48,16 +46,16 @@ impl Engine {
         settings: Settings,
         io: &Handle,
         schema: Schema,
-        authorship: Authorship,
+        terms: Terms,
     ) -> Result<Arc<Self>> {
         settings.check()?;
-        authorship.check()?;
+        terms.check()?;
         let storage = location.connect(&settings, io, true)?;
         require_vacant(&storage).await?;
         let ambient = Ambient::from_system();
         let life = LifeId(ambient.random());
         let engine = Self::assemble(storage, settings, ambient, Registry::first(life))?;
-        let first = commit::begin_life(&engine, life, schema, &authorship).await?;
+        let first = commit::begin_life(&engine, life, schema, &terms).await?;
         let (slots, bytes) = (
             registry::slots(&engine.storage),
             Registry::first(life).encode()?,
@@ -106,19 +104,6 @@ impl Engine {
         let newest = slots.newest().await?;
         let newest = newest.ok_or_else(|| crate::storage::missing(&slots.path(1)))?;
         Snapshot::load(self, life, newest, None).await
-    }
-
-    /// Reads the state at one commit.
-    pub async fn open_commit(self: &Arc<Self>, id: CommitId) -> Result<Snapshot> {
-        let slots = catalog::slots(&self.storage, id.life());
-        if let Some(bytes) = slots.get(id.version()).await? {
-            let snapshot = Snapshot::load(self, id.life(), (id.version(), bytes), None).await?;
-            if snapshot.projection().commit().id == id {
-                return Ok(snapshot);
-            }
-        }
-        let message = format!("there is no commit {id}");
-        Err(Error::new(ErrorCode::NotFound, message).with_hint("the log lists a branch's commits"))
     }
 
     async fn current_registry(&self) -> Result<Arc<Registry>> {

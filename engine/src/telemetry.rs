@@ -12,10 +12,12 @@ macro_rules! metrics {
 }
 
 metrics! {
-    describe_counter WRITES "writes_total" "Writes and loads answered, by outcome.";
+    describe_counter WRITES "writes_total" "Writes, loads and transactions answered, by outcome.";
+    describe_counter PREPARES "prepares_total" "Times that a write, a load or a transaction was prepared.";
     describe_counter COMMITS "commits_total" "Commits published, by kind.";
     describe_counter REFUSALS "refusals_total" "Entries sent back to be prepared again, by reason.";
     describe_counter RESERVATIONS "reservations_total" "Reservations given to refused entries.";
+    describe_counter AUTHOR_CUTS "batches_cut_by_author_total" "Batches that left writes waiting because of their author.";
     describe_counter LOST_RACES "lost_races_total" "Publications that another process beat.";
     describe_counter PUBLISH_RETRIES "publish_retries_total" "Conditional PUTs that failed and were read back.";
     describe_counter COMPLETIONS "completed_objects_total" "Missing objects put in place from a carried copy.";

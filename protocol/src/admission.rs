@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{EffectLog, Marks, Projection};
+use crate::{CommitId, EffectLog, Marks, Projection};
 
 /// What admission needs to know of an entry: the state it captured, and its footprint.
 #[derive(Debug, Clone)]
@@ -13,6 +13,20 @@ pub struct Claim {
     pub reads: Marks,
     /// What it changes. Empty for an error, and for a write with nothing to do.
     pub writes: Marks,
+    /// Its result also depends on whether this is the head.
+    pub expected_head: Option<CommitId>,
+}
+
+impl Claim {
+    /// A claim that rests on nothing but the life and the schema.
+    pub fn new(captured: Arc<Projection>) -> Self {
+        Self {
+            captured,
+            reads: Marks::default(),
+            writes: Marks::default(),
+            expected_head: None,
+        }
+    }
 }
 
 /// Why an entry was not admitted.
@@ -28,6 +42,11 @@ pub enum Refusal {
     Commit,
     /// It is older than the effect log, and a table that it read has changed.
     Horizon,
+    /// The head that it expected has been left behind, or has been reached only now.
+    Head,
+    /// Another request has used its idempotency key. [`admit`] never says so, because a key is in
+    /// no footprint.
+    Key,
 }
 
 impl Refusal {
@@ -39,6 +58,8 @@ impl Refusal {
             Self::Batch => "batch",
             Self::Commit => "commit",
             Self::Horizon => "horizon",
+            Self::Head => "head",
+            Self::Key => "idempotency_key",
         }
     }
 }
@@ -56,6 +77,10 @@ pub fn admit(
     }
     if !captured.tables().same_as(head.tables()) {
         return Err(Refusal::Schema);
+    }
+    let flipped = |expected| (captured.head() == expected) != (head.head() == expected);
+    if claim.expected_head.is_some_and(flipped) {
+        return Err(Refusal::Head);
     }
     if claim.reads.overlaps(ahead) {
         return Err(Refusal::Batch);

@@ -17,7 +17,7 @@ pub enum CommitKind {
     Init,
     /// Published a batch of writes.
     Write,
-    /// Rearranged files and changed no row.
+    /// Changed no row: it rearranged files, recorded idempotency keys, or filled a slot.
     Maintenance,
 }
 

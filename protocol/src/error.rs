@@ -22,8 +22,13 @@ pub enum ErrorCode {
     AlreadyExists,
     /// The write would break a key, a unique group or an edge rule.
     Constraint,
-    /// Other writers kept changing what the write read, until its deadline.
+    /// What the write read has changed: since the commit that it names, or again and again until
+    /// its deadline.
     Conflict,
+    /// The head is not the one that the write expected.
+    HeadMoved,
+    /// The idempotency key was used for another request.
+    IdempotencyMismatch,
     /// The branch was deleted and created again after the write was prepared.
     BranchReplaced,
     /// Past a stated limit.
@@ -51,6 +56,8 @@ impl ErrorCode {
             Self::AlreadyExists => "already_exists",
             Self::Constraint => "constraint",
             Self::Conflict => "conflict",
+            Self::HeadMoved => "head_moved",
+            Self::IdempotencyMismatch => "idempotency_mismatch",
             Self::BranchReplaced => "branch_replaced",
             Self::TooLarge => "too_large",
             Self::Overloaded => "overloaded",
@@ -67,7 +74,12 @@ impl ErrorCode {
         match self {
             Self::NotFound | Self::Corrupt | Self::Unsupported | Self::Internal => 1,
             Self::Invalid | Self::TooLarge => 2,
-            Self::AlreadyExists | Self::Constraint | Self::Conflict | Self::BranchReplaced => 3,
+            Self::AlreadyExists
+            | Self::Constraint
+            | Self::Conflict
+            | Self::HeadMoved
+            | Self::IdempotencyMismatch
+            | Self::BranchReplaced => 3,
             Self::Overloaded | Self::Unavailable => 4,
             Self::InDoubt => 5,
         }
@@ -82,8 +94,12 @@ impl ErrorCode {
                 "nothing was committed; try again"
             }
             Self::BranchReplaced => "read the new branch, and write again if that still applies",
+            Self::HeadMoved => "read the branch again, and send the write with its new head",
+            Self::IdempotencyMismatch => "use a new key for a new request",
             Self::TooLarge => "send less at a time",
-            Self::InDoubt => "read the rows back before you send the write again",
+            Self::InDoubt => {
+                "look it up with `ferryline commit ID`, or send the write again with the same idempotency key"
+            }
             Self::Corrupt => "restore the named object from a copy of the store",
             Self::Unsupported => "upgrade Ferryline",
             Self::Internal => "this is a bug in Ferryline; please report it",
@@ -159,6 +175,13 @@ impl Error {
     /// Sets a detail.
     pub fn with(mut self, detail: &str, value: impl Into<Value>) -> Self {
         self.0.details.insert(detail.to_owned(), value.into());
+        self
+    }
+
+    /// Removes a detail.
+    #[doc(hidden)]
+    pub fn without(mut self, detail: &str) -> Self {
+        self.0.details.shift_remove(detail);
         self
     }
 

@@ -83,6 +83,18 @@ impl Marks {
         }
     }
 
+    /// The same tables, each marked whole.
+    pub fn whole_tables(&self) -> Self {
+        let tables = self.iter().map(|(table, _)| (table, Extent::Whole));
+        let (tables, cap) = (tables.collect(), self.cap);
+        Self { tables, cap }
+    }
+
+    /// Unmarks everything.
+    pub fn clear(&mut self) {
+        self.tables.clear();
+    }
+
     /// Whether the two sets have anything in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.iter()

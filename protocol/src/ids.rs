@@ -79,6 +79,11 @@ hex_id! {
     Checksum
 }
 
+impl TableId {
+    /// The hidden table of idempotency keys. Each life has its own versions of it.
+    pub const KEYS: Self = Self(0);
+}
+
 impl Checksum {
     /// Hashes `bytes`.
     pub fn of(bytes: &[u8]) -> Self {

@@ -28,8 +28,11 @@ pub use footprint::{Facet, Marks};
 pub use ids::{Checksum, CommitId, ContentId, LifeId, TableId};
 pub use key::Key;
 pub use receipt::{Counts, Receipt};
-pub use request::{Authorship, IntoRows, Mode, Operation, Rows, Write};
+pub use request::{
+    Action, Assignment, EarlierReads, IntoRows, IntoTarget, Mode, Operation, ReadSet, Request,
+    RequestKey, Rows, Set, Sql, Target, Terms, Write,
+};
 pub use schema::{Column, ColumnType, Edge, Schema, TypeDef, TypeKind};
-pub use serialized::to_values;
+pub use serialized::{to_value, to_values};
 pub use settings::Settings;
 pub use tables::{Group, GroupId, Role, TableDef, Tables};

@@ -1,6 +1,6 @@
 //! What a committed write gets back.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::CommitId;
 
@@ -35,10 +35,10 @@ impl Counts {
 }
 
 /// Proof that a write is durable. The counts are this write's own, whoever shared its commit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Receipt {
-    /// The commit that holds the write, or the head if it had nothing to do.
+    /// The commit that holds the write, or the head if no row changed.
     pub commit: CommitId,
     /// Rows put under a key that was absent.
     pub inserted: u64,

@@ -8,19 +8,24 @@ use crate::{Error, Result};
 
 /// The items of a sequence, or else the one value.
 pub fn to_values(values: &impl Serialize) -> Result<Vec<Value>> {
-    let refuse = |fault: &dyn std::fmt::Display| {
-        Error::invalid(format!("the value cannot be serialized: {fault}"))
-    };
-    let mut json = serde_json::to_value(values).map_err(|fault| refuse(&fault))?;
-    // serde_json turns NaN and the infinities into null, so a null calls for a second look.
-    if holds_null(&json) {
-        let exact = serde_value::to_value(values).map_err(|fault| refuse(&fault))?;
-        restore_floats(&mut json, &exact);
-    }
-    Ok(match json {
+    Ok(match to_value(values)? {
         Value::Array(items) => items,
         one => vec![one],
     })
+}
+
+/// One value, of any shape.
+pub fn to_value(value: &impl Serialize) -> Result<Value> {
+    let refuse = |fault: &dyn std::fmt::Display| {
+        Error::invalid(format!("the value cannot be serialized: {fault}"))
+    };
+    let mut json = serde_json::to_value(value).map_err(|fault| refuse(&fault))?;
+    // serde_json turns NaN and the infinities into null, so a null calls for a second look.
+    if holds_null(&json) {
+        let exact = serde_value::to_value(value).map_err(|fault| refuse(&fault))?;
+        restore_floats(&mut json, &exact);
+    }
+    Ok(json)
 }
 
 fn holds_null(value: &Value) -> bool {

@@ -38,7 +38,7 @@ pub struct Settings {
     pub max_footprint_keys: usize,
     /// Refusals after which a write gets a reservation.
     pub refusals_before_reservation: u32,
-    /// How long a first reservation holds other writes back. Each further refusal doubles it.
+    /// The least that a first reservation holds other writes back. Each further refusal doubles it.
     #[serde(with = "humantime_serde")]
     pub reservation: Duration,
     /// The longest reservation.
@@ -54,6 +54,9 @@ pub struct Settings {
     /// How long one request to the object store may take.
     #[serde(with = "humantime_serde")]
     pub request_timeout: Duration,
+    /// How long an idempotency key is remembered, by the clock of the handle that records it.
+    #[serde(with = "humantime_serde")]
+    pub idempotency_ttl: Duration,
 
     /// Whether a store in a local folder calls fsync. Without it, power loss can lose commits.
     pub fsync: bool,
@@ -96,6 +99,7 @@ impl Default for Settings {
             write_timeout: Duration::from_secs(60),
             publish_timeout: Duration::from_secs(30),
             request_timeout: Duration::from_secs(30),
+            idempotency_ttl: DAY,
             fsync: true,
             max_carried_bytes: MIB,
             checkpoint_interval: 32,
@@ -126,6 +130,9 @@ impl Settings {
             ("max_batch_bytes", self.max_batch_bytes, 1..=512 * MIB),
             ("max_queue_entries", self.max_queue_entries, 1..=1 << 24),
             ("max_queue_bytes", self.max_queue_bytes, 1..=4095 * MIB),
+            ("horizon", self.horizon, 0..=1 << 16),
+            ("max_horizon_keys", self.max_horizon_keys, 1..=1 << 30),
+            ("max_footprint_keys", self.max_footprint_keys, 1..=1 << 30),
             ("max_carried_bytes", self.max_carried_bytes, 0..=64 * MIB),
             ("checkpoint_interval", self.checkpoint_interval, 1..=4096),
             ("stage_bytes", self.stage_bytes, 1..=256 * MIB),
@@ -140,13 +147,21 @@ impl Settings {
         }
         for (name, value) in [
             ("reservation", self.reservation),
-            ("max_reservation", self.max_reservation),
             ("write_timeout", self.write_timeout),
             ("publish_timeout", self.publish_timeout),
             ("request_timeout", self.request_timeout),
         ] {
             require(name, &value, &(Duration::from_millis(1)..=DAY))?;
         }
+        require(
+            "max_reservation",
+            &self.max_reservation,
+            &(self.reservation..=DAY),
+        )?;
+        let refusals = &self.refusals_before_reservation;
+        require("refusals_before_reservation", refusals, &(1..=1000))?;
+        let ttls = Duration::from_millis(1)..=3650 * DAY;
+        require("idempotency_ttl", &self.idempotency_ttl, &ttls)?;
         require("gather_share", &self.gather_share, &(0.0..=1.0))
     }
 }
@@ -187,6 +202,9 @@ mod tests {
             ("gather_share = nan", "gather_share"),
             ("write_timeout = '0s'", "write_timeout"),
             ("horizen = 3", "horizen"),
+            ("horizon = 1000000", "horizon"),
+            ("reservation = '1m'", "max_reservation"),
+            ("idempotency_ttl = '0s'", "idempotency_ttl"),
         ] {
             let error = Settings::from_toml(text).unwrap_err();
             assert!(error.message().contains(name), "{error}");

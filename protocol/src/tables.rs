@@ -1,7 +1,7 @@
 //! A schema bound to table ids, with the column groups that its constraints look up.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -75,6 +75,16 @@ impl TableDef {
     }
 }
 
+static KEYS: LazyLock<Arc<TableDef>> = LazyLock::new(|| {
+    let def = TypeDef::of_idempotency_keys();
+    Arc::new(TableDef {
+        id: TableId::KEYS,
+        groups: groups_of(&def, &HashMap::new()).unwrap_or_default(),
+        incident: Vec::new(),
+        def,
+    })
+});
+
 /// A branch's schema, with a table for each type.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Tables {
@@ -99,7 +109,7 @@ impl Tables {
             };
             tables.insert(id, table);
         }
-        if tables.len() != schema.types().count() {
+        if tables.len() != schema.types().count() || tables.contains_key(&TableId::KEYS) {
             return Err(unbound());
         }
         link_incident_edges(&mut tables);
@@ -127,9 +137,12 @@ impl Tables {
         self.tables.values()
     }
 
-    /// The table with this id.
+    /// The table with this id, which may be the hidden one.
     pub fn get(&self, id: TableId) -> Option<&Arc<TableDef>> {
-        self.tables.get(&id)
+        match id {
+            TableId::KEYS => Some(&KEYS),
+            id => self.tables.get(&id),
+        }
     }
 
     /// The table of the type that a user named.

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ferryline::{Error, MAIN, Result, Settings, Snapshot, Store, StoreBuilder};
+use ferryline::{CommitId, Error, MAIN, Result, Settings, Snapshot, Store, StoreBuilder};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -59,6 +59,17 @@ pub struct At {
     /// Read at this branch or commit id
     #[arg(long, value_name = "REF")]
     at: Option<String>,
+}
+
+/// The conditions of a command that commits.
+#[derive(clap::Args)]
+pub struct Conditions {
+    /// Take effect once, however often the command is run with this key
+    #[arg(long, value_name = "KEY")]
+    pub idempotency_key: Option<String>,
+    /// Commit only if this is still the branch's head
+    #[arg(long, value_name = "COMMIT")]
+    pub expected_head: Option<CommitId>,
 }
 
 pub fn is_stdin(path: &Path) -> bool {

@@ -83,10 +83,12 @@ pub fn describe_receipt(receipt: &Receipt) -> Result<String> {
     ];
     let counts = counts.iter().filter(|(count, _)| *count > 0);
     let counts: Vec<_> = counts.map(|(n, what)| format!("{n} {what}")).collect();
-    Ok(match counts.is_empty() {
-        true => format!("nothing to do at {}", receipt.commit),
-        false => format!("{} at {}", counts.join(", "), receipt.commit),
-    })
+    let effect = match counts.is_empty() {
+        true => "nothing to do".to_owned(),
+        false => counts.join(", "),
+    };
+    let replay = if receipt.replayed { " (replayed)" } else { "" };
+    Ok(format!("{effect} at {}{replay}", receipt.commit))
 }
 
 /// Aligned columns, with numbers to the right.

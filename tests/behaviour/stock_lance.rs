@@ -75,7 +75,7 @@ fn the_catalog_is_a_lance_dataset_despite_the_copy_that_it_carries() {
                 count("schema").await,
                 count("pin").await
             ],
-            [2, 1, 4]
+            [2, 1, 5]
         );
     });
 }

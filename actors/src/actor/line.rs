@@ -1,10 +1,10 @@
 //! The waiting writes in order of arrival, and the choice of which go in the next batch.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::{Arc, Weak};
 
 use ferryline_engine::telemetry::{REFUSALS, RESERVATIONS};
-use ferryline_protocol::{Claim, Marks, Refusal, Settings};
+use ferryline_protocol::{Claim, Marks, Refusal, RequestKey, Settings};
 use tokio::time::Instant;
 
 use super::head::Head;
@@ -30,8 +30,11 @@ pub struct Boarding {
     pub tickets: Vec<Ticket>,
     pub writes: Marks,
     bytes: usize,
+    keys: HashSet<RequestKey>,
+    /// Whether a write stays behind only because of its author.
+    pub is_cut_by_author: bool,
     /// Refused by this very batch. Preparing them again makes sense only after it has settled.
-    pub refused: Vec<Ticket>,
+    pub refused: Vec<(Ticket, Refusal)>,
 }
 
 impl Boarding {
@@ -45,12 +48,17 @@ impl Boarding {
     }
 
     fn takes_author_of(&self, ticket: &Ticket, settings: &Settings) -> bool {
-        let author = ticket.entry.authorship.author();
+        let author = ticket.entry.terms.author();
         let mut first = self.tickets.first().into_iter();
-        settings.mix_authors || first.all(|first| first.entry.authorship.author() == author)
+        settings.mix_authors || first.all(|first| first.entry.terms.author() == author)
+    }
+
+    fn has_key_of(&self, ticket: &Ticket) -> bool {
+        (ticket.entry.request_key()).is_some_and(|key| self.keys.contains(key))
     }
 
     fn add(&mut self, ticket: Ticket) {
+        self.keys.extend(ticket.entry.request_key().cloned());
         self.writes.extend(&ticket.entry.claim.writes);
         self.bytes += ticket.entry.bytes;
         self.tickets.push(ticket);
@@ -99,23 +107,32 @@ impl Line {
             let Some(ticket) = still_wanted(ticket, now) else {
                 continue;
             };
-            if !boarding.takes_author_of(&ticket, &self.settings) || self.holds_back(&ticket) {
+            if self.holds_back(&ticket) {
                 passed_over.push(ticket);
-                continue;
-            }
-            if !boarding.has_room_for(&ticket, &self.settings) {
+            } else if !boarding.takes_author_of(&ticket, &self.settings) {
+                boarding.is_cut_by_author |= boarding.has_room_for(&ticket, &self.settings);
+                passed_over.push(ticket);
+            } else if boarding.has_room_for(&ticket, &self.settings) {
+                self.admit(ticket, &mut boarding, head, now);
+            } else {
                 passed_over.push(ticket);
                 break;
-            }
-            self.reservations.remove(&ticket.attempt.place.number);
-            match head.admit(&ticket.entry.claim, &boarding.writes) {
-                Ok(()) => boarding.add(ticket),
-                Err(Refusal::Batch) => boarding.refused.push(ticket),
-                Err(refusal) => self.refuse(ticket, refusal, now),
             }
         }
         (passed_over.into_iter().rev()).for_each(|ticket| self.waiting.push_front(ticket));
         boarding
+    }
+
+    fn admit(&mut self, ticket: Ticket, boarding: &mut Boarding, head: &Head, now: Instant) {
+        if boarding.has_key_of(&ticket) {
+            return boarding.refused.push((ticket, Refusal::Key));
+        }
+        self.reservations.remove(&ticket.attempt.place.number);
+        match head.admit(&ticket.entry.claim, &boarding.writes) {
+            Ok(()) => boarding.add(ticket),
+            Err(Refusal::Batch) => boarding.refused.push((ticket, Refusal::Batch)),
+            Err(refusal) => self.refuse(ticket, refusal, now),
+        }
     }
 
     fn holds_back(&self, ticket: &Ticket) -> bool {
@@ -142,11 +159,16 @@ impl Line {
             return;
         };
         metrics::counter!(RESERVATIONS).increment(1);
-        let doubled = settings.reservation.saturating_mul(1 << extra.min(31));
+        let first = settings.reservation.max(2 * attempt.preparation);
+        let doubled = first.saturating_mul(1 << extra.min(31));
         attempt.place.mark_reserved();
         let reservation = Reservation {
             holder: Arc::downgrade(&attempt.place),
-            reads: claim.reads.clone(),
+            reads: match why {
+                // Past the horizon, any write to a table that it read invalidates it.
+                Refusal::Horizon => claim.reads.whole_tables(),
+                _ => claim.reads.clone(),
+            },
             until: now + doubled.min(settings.max_reservation),
         };
         self.reservations.insert(attempt.place.number, reservation);

@@ -3,6 +3,7 @@
 //! It never blocks. Whatever touches storage runs on the I/O runtime and reports back, and after
 //! every such event [`BranchActor::advance`] works out what to do next.
 
+mod authors;
 mod compactor;
 mod gathering;
 mod head;
@@ -10,7 +11,7 @@ mod line;
 mod probing;
 mod publishing;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use actix::prelude::*;
@@ -21,6 +22,7 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use authors::AuthorCuts;
 use compactor::Compactor;
 use gathering::Gathering;
 use head::Head;
@@ -41,6 +43,7 @@ pub struct Surroundings {
     pub io: Handle,
     pub inbox: Arc<Inbox>,
     pub supervisor: Recipient<Stopped>,
+    pub author_advice: Arc<Once>,
     pub _running: TaskTrackerToken,
 }
 
@@ -68,6 +71,7 @@ pub struct BranchActor {
     /// Absent until the first probe has read the branch.
     head: Option<Head>,
     line: Line,
+    authors: AuthorCuts,
     probes: Probes,
     compactor: Compactor,
     is_publishing: bool,
@@ -85,6 +89,7 @@ impl BranchActor {
         Self {
             head: None,
             line: Line::new(around.engine.settings().clone()),
+            authors: AuthorCuts::new(around.author_advice.clone()),
             probes: Probes::default(),
             compactor: Compactor::default(),
             is_publishing: false,

@@ -2,7 +2,7 @@
 
 use actix::prelude::*;
 use ferryline_engine::Snapshot;
-use ferryline_protocol::{Claim, Counts, Error, Marks, Result};
+use ferryline_protocol::{Claim, Error, Marks, Result};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -21,7 +21,6 @@ pub struct Read(pub SnapshotReply);
 /// Asks whether an error, or a write with nothing to do, still holds at the current head.
 pub struct Confirm {
     pub claim: Claim,
-    pub answer: Result<Counts>,
     pub attempt: Attempt,
     pub caller: oneshot::Sender<Reply>,
 }
@@ -141,10 +140,7 @@ impl BranchActor {
         let reached = |(version, _): &mut (u64, Confirm)| *version <= head.version();
         for (_, confirm) in self.probes.probed.extract_if(.., reached) {
             let reply = match head.admit(&confirm.claim, &Marks::default()) {
-                Ok(()) => {
-                    let commit = head.snapshot().projection().head();
-                    Reply::Answered(confirm.answer.map(|counts| counts.receipt(commit)))
-                }
+                Ok(()) => Reply::Confirmed(head.snapshot().clone()),
                 Err(refusal) => {
                     let now = Instant::now();
                     (self.line).note_refusal(&confirm.attempt, &confirm.claim, refusal, now);

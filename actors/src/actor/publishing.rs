@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::gathering::Gathering;
 use super::line::Boarding;
 use super::{BranchActor, Eviction};
-use crate::ticket::Reply;
+use crate::ticket::{Reply, Ticket};
 
 impl BranchActor {
     /// Admits what is waiting and starts its publication. Returns false if there is nothing to publish.
@@ -27,6 +27,8 @@ impl BranchActor {
             return false;
         }
         let head = head.snapshot().clone();
+        self.authors
+            .note(boarding.is_cut_by_author, &self.around.branch);
         let batch = Batch {
             id: head.next_commit_id(),
             entries: boarding.tickets.iter().map(|t| t.entry.clone()).collect(),
@@ -65,13 +67,14 @@ impl BranchActor {
                 self.acknowledge(boarding, snapshot, receipts, ctx);
             }
             Some(Ok(Published::LostRace(snapshot))) => self.admit_again(boarding, snapshot),
+            Some(Ok(Published::Repeats(positions))) => self.send_back(boarding, &positions),
             Some(Ok(Published::Nothing)) => self.compactor.disembark("obsolete"),
             Some(Err(error)) => self.fail(boarding, &error),
             // Dropping the tickets answers them as in doubt.
             None => self.evict(Eviction::Panic),
         }
         let now = Instant::now();
-        (refused.into_iter()).for_each(|ticket| self.line.refuse(ticket, Refusal::Batch, now));
+        (refused.into_iter()).for_each(|(ticket, why)| self.line.refuse(ticket, why, now));
         let expected = expected.min(self.settings().max_batch_writes);
         let limit = took.mul_f64(self.settings().gather_share);
         self.gathering = Some(Gathering::new(waiting, expected, limit, now));
@@ -103,7 +106,7 @@ impl BranchActor {
         self.start_compactions(&before, &snapshot, ctx);
     }
 
-    fn admit_again(&mut self, mut boarding: Boarding, winner: Snapshot) {
+    fn admit_again(&mut self, boarding: Boarding, winner: Snapshot) {
         metrics::counter!(LOST_RACES).increment(1);
         self.follow(winner);
         match boarding.tickets.is_empty() {
@@ -111,8 +114,20 @@ impl BranchActor {
             true => self.compactor.disembark("obsolete"),
             false => self.compactor.stay_for_next_commit(),
         }
-        (boarding.tickets.iter_mut()).for_each(|ticket| ticket.aboard = None);
-        self.line.join(boarding.tickets);
+        self.line
+            .join(boarding.tickets.into_iter().map(Ticket::ashore));
+    }
+
+    /// Prepared again, the entries at `positions` find the records of their idempotency keys.
+    fn send_back(&mut self, boarding: Boarding, positions: &[usize]) {
+        self.compactor.stay_for_next_commit();
+        let now = Instant::now();
+        for (position, ticket) in boarding.tickets.into_iter().map(Ticket::ashore).enumerate() {
+            match positions.binary_search(&position) {
+                Ok(_) => self.line.refuse(ticket, Refusal::Key, now),
+                Err(_) => self.line.join([ticket]),
+            }
+        }
     }
 
     fn fail(&mut self, boarding: Boarding, error: &Error) {

@@ -4,14 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use ferryline_engine::telemetry::{WRITE_DURATION, WRITES};
-use ferryline_engine::{Load, LoadPlan, Loaded, Plan};
+use ferryline_engine::{Load, LoadPlan, Loaded, Plan, Transaction};
 use ferryline_protocol::{Error, Receipt, Result, Write};
+use futures::FutureExt;
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::submit::submit;
-use super::{Snapshot, Store};
+use super::submission::Submission;
+use super::{Snapshot, Store, Transacted, TransactionBuilder};
 use crate::actor::Read;
 use crate::inbox::Link;
 use crate::supervisor::{Find, closed};
@@ -48,8 +49,19 @@ impl Branch {
     /// too; after that, it commits all the same.
     #[tracing::instrument(level = "debug", skip_all, fields(branch = ?self.name()))]
     pub async fn write(&self, write: Write) -> Result<Receipt> {
-        self.counted(async { submit(self, &mut Plan::new(write)?).await })
-            .await
+        let writing = async {
+            let mut plan = Plan::new(write)?;
+            let mut submission = Submission::new(self, plan.request_key().cloned());
+            loop {
+                let snapshot = submission.capture().await?;
+                let prepared = plan.prepare(&snapshot).boxed().await?;
+                drop(snapshot);
+                if let Some(receipt) = submission.send(prepared).await? {
+                    return Ok(receipt);
+                }
+            }
+        };
+        self.counted(writing, |_| "ok").await
     }
 
     /// Commits the rows of a file, all or none, as [`write`](Self::write) does.
@@ -59,10 +71,32 @@ impl Branch {
             let mut plan = LoadPlan::new(load)?;
             // The file is read once, so read it with the current schema.
             self.current().await?;
-            let receipt = submit(self, &mut plan).await?;
-            Ok(plan.finish(receipt))
+            let mut submission = Submission::new(self, plan.request_key().cloned());
+            loop {
+                let prepared = plan.prepare(&submission.capture().await?).await?;
+                if let Some(receipt) = submission.send(prepared).await? {
+                    return Ok(plan.finish(receipt));
+                }
+            }
         };
-        self.counted(Box::pin(loading)).await
+        self.counted(loading.boxed(), |_| "ok").await
+    }
+
+    /// Runs `body`, and commits its writes as if nothing else had happened since its first read.
+    ///
+    /// Whenever what it read has changed, a fresh clone of `body` runs again, so it should have no
+    /// effect but through the [`Transaction`]. Its value, or its error, is returned only once the
+    /// reads that led to it are known to be current.
+    pub async fn transact<T, E: From<Error>>(
+        &self,
+        body: impl AsyncFnOnce(&mut Transaction) -> Result<T, E> + Clone,
+    ) -> Result<Transacted<T>, E> {
+        self.transaction().run(body).await
+    }
+
+    /// Starts on a [transaction](Self::transact) that has an author, a message or a condition.
+    pub fn transaction<T>(&self) -> TransactionBuilder<T> {
+        TransactionBuilder::new(self.clone())
     }
 
     /// The current state: it holds every write that was acknowledged before this call, by any
@@ -83,13 +117,18 @@ impl Branch {
         Err(self.keeps_stopping())
     }
 
-    async fn counted<T>(&self, write: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs a write, with its metrics. `label` names an outcome that is not an [`Error`].
+    pub(super) async fn counted<T>(
+        &self,
+        write: impl Future<Output = Result<T>>,
+        label: fn(&T) -> &'static str,
+    ) -> Result<T> {
         let started = Instant::now();
         let result = match self.store().begin_call() {
             Ok(_call) => write.await,
             Err(closed) => Err(closed),
         };
-        let outcome = result.as_ref().map_or_else(|e| e.code().as_str(), |_| "ok");
+        let outcome = result.as_ref().map_or_else(|e| e.code().as_str(), label);
         metrics::counter!(WRITES, "outcome" => outcome).increment(1);
         metrics::histogram!(WRITE_DURATION).record(started.elapsed());
         result

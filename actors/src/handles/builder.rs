@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferryline_engine::{Engine, Location};
-use ferryline_protocol::{Authorship, Result, Schema, Settings};
+use ferryline_protocol::{Result, Schema, Settings, Terms};
 use futures::FutureExt;
 use object_store::ObjectStore;
 
@@ -15,7 +15,7 @@ use crate::runtime::{StopOnDrop, Threads};
 pub struct StoreBuilder {
     location: Location,
     settings: Settings,
-    authorship: Authorship,
+    terms: Terms,
 }
 
 impl StoreBuilder {
@@ -23,7 +23,7 @@ impl StoreBuilder {
         Self {
             location: Location::new(uri),
             settings: Settings::default(),
-            authorship: Authorship::default(),
+            terms: Terms::default(),
         }
     }
 
@@ -59,7 +59,7 @@ impl StoreBuilder {
 
     /// Names the author of the commit that [`create`](Self::create) makes.
     pub fn author(mut self, author: impl Into<String>) -> Self {
-        self.authorship.author = Some(author.into());
+        self.terms.author = Some(author.into());
         self
     }
 
@@ -80,7 +80,7 @@ impl StoreBuilder {
         let engine = match schema {
             None => Engine::open(location, settings, io).boxed().await?,
             Some(schema) => {
-                Engine::create(location, settings, io, schema, self.authorship)
+                Engine::create(location, settings, io, schema, self.terms)
                     .boxed()
                     .await?
             }

@@ -7,9 +7,11 @@ mod branch;
 mod builder;
 mod snapshot;
 mod store;
-mod submit;
+mod submission;
+mod transact;
 
 pub use branch::Branch;
 pub use builder::StoreBuilder;
 pub use snapshot::Snapshot;
 pub use store::Store;
+pub use transact::{Transacted, TransactionBuilder};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ferryline_engine::{Answer, Found, TableInfo, key_from_text};
-use ferryline_protocol::{Commit, CommitId, Result, Schema, to_values};
+use ferryline_protocol::{Commit, CommitId, Result, Schema, Sql, to_values};
 use futures::FutureExt;
 use serde::Serialize;
 
@@ -52,8 +52,9 @@ impl Snapshot {
     }
 
     /// Runs one read-only SQL query. Types and columns are spelled as in the schema.
-    pub async fn sql(&self, query: &str) -> Result<Answer> {
-        self.state.sql(query).boxed().await
+    pub async fn sql(&self, query: impl Into<Sql>) -> Result<Answer> {
+        let query = query.into();
+        self.state.sql(&query).boxed().await
     }
 
     /// Each table's size, and the URI and version at which stock Lance opens it.

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use actix::Addr;
 use ferryline_engine::Engine;
-use ferryline_protocol::{CommitId, Error, Result, Settings};
+use ferryline_protocol::{Commit, CommitId, Error, Result, Settings};
 use futures::FutureExt;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -71,6 +71,14 @@ impl Store {
         let _call = self.begin_call()?;
         let state = self.0.engine.open_commit(commit).boxed().await?;
         Ok(Snapshot::new(self.clone(), state))
+    }
+
+    /// One commit, of any branch. This is how to settle an `in_doubt` error: `not_found` means
+    /// that the commit was not made and never will be.
+    pub async fn commit(&self, id: CommitId) -> Result<Commit> {
+        let _call = self.begin_call()?;
+        let state = self.0.engine.open_commit(id).boxed().await?;
+        Ok(state.projection().commit().clone())
     }
 
     /// Refuses new calls, waits for the outcome of every write that has begun, and lets running

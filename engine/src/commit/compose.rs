@@ -1,22 +1,17 @@
-//! Applies a batch's entries, in admission order, to the tables at the head.
+//! Works out a batch's commit: its table versions, its catalog rows and its receipts.
 
-use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use arrow::compute::interleave_record_batch;
-use ferryline_protocol::{
-    CatalogRow, Commit, CommitKind, Counts, Error, GroupId, Key, Receipt, Result, TableId,
-};
+use ferryline_protocol::{CatalogRow, Commit, CommitKind, Counts, Error, Receipt, Result, TableId};
 use futures::FutureExt;
 use indexmap::IndexMap;
-use roaring::RoaringBitmap;
 
 use super::Batch;
-use crate::Snapshot;
+use super::apply::{Part, apply};
 use crate::storage::Object;
-use crate::table::{FragmentWriter, Stamp, Table, TableEdit};
-use crate::write::{FirstTouch, RowRef, TableChange, pace};
+use crate::table::{Stamp, Table, TableEdit};
+use crate::{Snapshot, idempotency};
 
 /// A commit's content, in memory.
 #[derive(Default)]
@@ -27,72 +22,112 @@ pub struct Composed {
     pub receipts: Vec<Receipt>,
 }
 
-/// One entry's change to one table.
-#[derive(Clone, Copy)]
-struct Part<'a> {
-    /// The entry's position in the batch.
-    entry: usize,
-    change: &'a TableChange,
-}
-
-/// `None` if there is nothing to commit.
+/// `None` if the batch holds only compactions, and none still applies.
 #[tracing::instrument(level = "debug", skip_all)]
 pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>> {
+    let composer = Composer {
+        head,
+        batch,
+        stamp: Stamp {
+            commit: batch.id,
+            time: head.engine().ambient.now(),
+        },
+        composed: Composed::default(),
+    };
     // Nothing has been sent yet, so a panic here need not leave the writes in doubt.
-    let composed = AssertUnwindSafe(compose_tables(head, batch)).catch_unwind();
-    let composed = composed.await;
+    let composed = AssertUnwindSafe(composer.run()).catch_unwind().await;
     let composed = composed.map_err(|_| Error::internal("encoding the batch panicked"))??;
-    Ok(Some(composed).filter(|c| !c.tables.is_empty() || !c.receipts.is_empty()))
+    let only_compactions = batch.entries.is_empty() && !batch.compactions.is_empty();
+    Ok(Some(composed).filter(|composed| !only_compactions || !composed.tables.is_empty()))
 }
 
-async fn compose_tables(head: &Snapshot, batch: &Batch) -> Result<Composed> {
-    let stamp = Stamp {
-        commit: batch.id,
-        time: head.engine().ambient.now(),
-    };
-    let mut commit = commit_row(head, batch, stamp);
-    let mut counts: Vec<Counts> = batch.entries.iter().map(|entry| entry.counts).collect();
-    let mut composed = Composed::default();
-    for (id, parts) in parts_by_table(batch) {
-        let mut edit = TableEdit::new(head.table(id).await?.clone());
-        let dropped = supersede(head, &parts, &mut edit, &mut counts).await?;
-        add_rows(head, &parts, &dropped, &mut edit).await?;
-        for compacted in batch.compactions.iter().filter(|c| c.table() == id) {
-            compacted.land(head.files(), &mut edit).await;
+struct Composer<'a> {
+    head: &'a Snapshot,
+    batch: &'a Batch,
+    stamp: Stamp,
+    composed: Composed,
+}
+
+impl Composer<'_> {
+    async fn run(mut self) -> Result<Composed> {
+        let entries = self.batch.entries.iter();
+        let mut counts: Vec<Counts> = entries.map(|entry| entry.counts).collect();
+        let mut types = Vec::new();
+        for (id, parts) in parts_by_table(self.batch) {
+            let mut edit = TableEdit::new(self.head.table(id).await?.clone());
+            apply(self.head, &parts, &mut edit, &mut counts).await?;
+            if edit.rows_changed() {
+                types.push(edit.base().layout.def.name().to_owned());
+            }
+            self.finish(edit).await?;
         }
-        if edit.rows_changed() {
-            commit.types.push(edit.base().layout.def.name().to_owned());
+        let commit = self.commit_row(types);
+        let head = match commit.kind {
+            CommitKind::Maintenance => self.head.projection().head(),
+            _ => commit.id,
+        };
+        self.composed.receipts = counts.into_iter().map(|c| c.receipt(head)).collect();
+        self.record_keys().await?;
+        (self.composed.rows).insert(0, CatalogRow::Commit(Arc::new(commit)));
+        Ok(self.composed)
+    }
+
+    /// It comes last, because a key's row holds its receipt.
+    async fn record_keys(&mut self) -> Result<()> {
+        let Batch {
+            entries,
+            compactions,
+            ..
+        } = self.batch;
+        let has_keys = entries.iter().any(|entry| entry.keyed.is_some());
+        if !has_keys && compactions.iter().all(|done| done.table() != TableId::KEYS) {
+            return Ok(());
+        }
+        let mut edit = TableEdit::new(self.head.table(TableId::KEYS).await?.clone());
+        if has_keys {
+            let answered = entries.iter().map(Arc::as_ref).zip(&self.composed.receipts);
+            idempotency::record(self.head, answered.collect(), &mut edit, self.stamp.time).await?;
+        }
+        self.finish(edit).await
+    }
+
+    /// Lands the table's compactions, and makes its next version.
+    async fn finish(&mut self, mut edit: TableEdit) -> Result<()> {
+        let id = edit.base().pin.table;
+        for compacted in self.batch.compactions.iter().filter(|c| c.table() == id) {
+            compacted.land(self.head.files(), &mut edit).await;
         }
         if !edit.is_empty() {
-            let (table, objects) = edit.finish(head.engine(), stamp).await?;
-            composed.rows.push(CatalogRow::Pin(table.pin));
-            composed.tables.push(Arc::new(table));
-            composed.objects.extend(objects);
+            let (table, objects) = edit.finish(self.head.engine(), self.stamp).await?;
+            self.composed.rows.push(CatalogRow::Pin(table.pin));
+            self.composed.tables.push(Arc::new(table));
+            self.composed.objects.extend(objects);
         }
+        Ok(())
     }
-    commit.types.sort_unstable();
-    (composed.rows).insert(0, CatalogRow::Commit(Arc::new(commit)));
-    composed.receipts = counts.into_iter().map(|c| c.receipt(batch.id)).collect();
-    Ok(composed)
+
+    /// A commit that changes the rows of no type is maintenance, and leaves the head where it is.
+    fn commit_row(&self, mut types: Vec<String>) -> Commit {
+        let kind = match types.is_empty() {
+            true => CommitKind::Maintenance,
+            false => CommitKind::Write,
+        };
+        let parent = Some(self.head.projection().head());
+        let mut commit = Commit::new(self.batch.id, kind, parent, self.stamp.time);
+        types.sort_unstable();
+        (commit.types, commit.writes) = (types, self.batch.entries.len() as u64);
+        for terms in self.batch.entries.iter().map(|entry| &entry.terms) {
+            match commit.authors.get_mut(terms.author()) {
+                Some(writes) => *writes += 1,
+                None => drop(commit.authors.insert(terms.author().to_owned(), 1)),
+            }
+            commit.messages.extend(terms.message.clone());
+        }
+        commit
+    }
 }
 
-fn commit_row(head: &Snapshot, batch: &Batch, stamp: Stamp) -> Commit {
-    let kind = match batch.entries.is_empty() {
-        true => CommitKind::Maintenance,
-        false => CommitKind::Write,
-    };
-    let mut commit = Commit::new(batch.id, kind, Some(head.projection().head()), stamp.time);
-    commit.writes = batch.entries.len() as u64;
-    for authorship in batch.entries.iter().map(|entry| &entry.authorship) {
-        match commit.authors.get_mut(authorship.author()) {
-            Some(writes) => *writes += 1,
-            None => drop(commit.authors.insert(authorship.author().to_owned(), 1)),
-        }
-        commit.messages.extend(authorship.message.clone());
-    }
-    commit
-}
-
+/// Each type that the batch writes or compacts.
 fn parts_by_table(batch: &Batch) -> IndexMap<TableId, Vec<Part<'_>>> {
     let mut parts: IndexMap<TableId, Vec<Part<'_>>> = IndexMap::new();
     for (entry, admitted) in batch.entries.iter().enumerate() {
@@ -101,115 +136,9 @@ fn parts_by_table(batch: &Batch) -> IndexMap<TableId, Vec<Part<'_>>> {
             of_table.push(Part { entry, change });
         }
     }
-    for compacted in &batch.compactions {
-        parts.entry(compacted.table()).or_default();
+    let compacted = batch.compactions.iter().map(|done| done.table());
+    for table in compacted.filter(|table| *table != TableId::KEYS) {
+        parts.entry(table).or_default();
     }
     parts
-}
-
-/// For each part, the positions of the touches whose rows a later part replaced or deleted.
-type Dropped = Vec<RoaringBitmap>;
-
-/// Finds what each upsert and delete meets, in the table or earlier in the batch, takes that
-/// row out, and counts it. An insert meets nothing: admission has seen to that.
-async fn supersede(
-    head: &Snapshot,
-    parts: &[Part<'_>],
-    edit: &mut TableEdit,
-    counts: &mut [Counts],
-) -> Result<Dropped> {
-    let mut dropped = vec![RoaringBitmap::new(); parts.len()];
-    let is_blind = |part: &Part<'_>| {
-        let mut touches = part.change.touches().iter();
-        touches.any(|touch| touch.first != FirstTouch::Insert)
-    };
-    let Some(last_blind) = parts.iter().rposition(is_blind) else {
-        return Ok(dropped);
-    };
-    let stored = edit.base().lookup(head.files(), GroupId::KEY).await?;
-    // The part and touch that hold each key's newest row, or `None` after a delete.
-    let mut newest: HashMap<Key<'_>, Option<(usize, u32)>> = HashMap::new();
-    for (position, Part { entry, change }) in parts[..=last_blind].iter().enumerate() {
-        for (index, touch) in change.touches().iter().enumerate() {
-            let key = change.key(index);
-            let earlier = match position < last_blind {
-                true => newest.insert(key, touch.row.map(|_| (position, index as u32))),
-                false => newest.get(&key).copied(),
-            };
-            let existed = match (touch.first, earlier) {
-                (FirstTouch::Insert, _) | (_, Some(None)) => false,
-                (_, Some(Some((part, touch)))) => dropped[part].insert(touch),
-                (_, None) => match stored.find(key) {
-                    Some(row) => edit.delete(head.files(), row).await.map(|()| true)?,
-                    None => false,
-                },
-            };
-            count(&mut counts[*entry], touch.first, existed);
-            pace(index).await;
-        }
-    }
-    Ok(dropped)
-}
-
-fn count(counts: &mut Counts, first: FirstTouch, existed: bool) {
-    match (first, existed) {
-        (FirstTouch::Upsert, true) => counts.updated += 1,
-        (FirstTouch::Upsert, false) => counts.inserted += 1,
-        (FirstTouch::Delete, true) => counts.deleted += 1,
-        (FirstTouch::Delete, false) | (FirstTouch::Insert, _) => {}
-    }
-}
-
-fn surviving_rows<'a>(
-    change: &'a TableChange,
-    dropped: &'a RoaringBitmap,
-) -> impl Iterator<Item = RowRef> + 'a {
-    let touches = (0..).zip(change.touches());
-    touches.filter_map(|(index, touch)| touch.row.filter(|_| !dropped.contains(index)))
-}
-
-/// Adds the staged files as they are, and all the other rows as one new fragment.
-async fn add_rows(
-    head: &Snapshot,
-    parts: &[Part<'_>],
-    dropped: &Dropped,
-    edit: &mut TableEdit,
-) -> Result<()> {
-    let (mut sources, mut picks) = (Vec::new(), Vec::new());
-    let mut source_of_run = Vec::new();
-    for (Part { change, .. }, dropped) in parts.iter().zip(dropped) {
-        source_of_run.clear();
-        for run in &change.runs {
-            source_of_run.push(run.in_memory.as_ref().map(|_| sources.len()));
-            sources.extend(&run.in_memory);
-        }
-        let pick = |row: RowRef| Some((source_of_run[row.run as usize]?, row.row as usize));
-        picks.extend(surviving_rows(change, dropped).filter_map(pick));
-        add_staged(change, dropped, edit);
-    }
-    if !picks.is_empty() {
-        let rows = interleave_record_batch(&sources, &picks).map_err(Error::internal)?;
-        let mut writer = FragmentWriter::new(&edit.base().layout)?;
-        writer.push(rows).await?;
-        let (file, object) = writer.finish(head.engine()).await?;
-        edit.add(file, RoaringBitmap::new(), Some(object));
-    }
-    Ok(())
-}
-
-/// A staged file cannot be changed, so its rows that did not survive start out deleted.
-fn add_staged(change: &TableChange, dropped: &RoaringBitmap, edit: &mut TableEdit) {
-    let runs = (0..).zip(&change.runs);
-    for (position, run) in runs.filter(|(_, run)| !run.staged.is_empty()) {
-        let mut survives = vec![false; run.len() as usize];
-        for row in surviving_rows(change, dropped).filter(|row| row.run == position) {
-            survives[row.row as usize] = true;
-        }
-        let mut survives = survives.into_iter();
-        for file in &run.staged {
-            let offsets = (0..file.rows).zip(&mut survives);
-            let dead = offsets.filter_map(|(offset, survives)| (!survives).then_some(offset));
-            edit.add(file.clone(), dead.collect(), None);
-        }
-    }
 }

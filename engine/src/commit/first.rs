@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    Authorship, CatalogRow, Commit, CommitId, CommitKind, Error, LifeId, Result, Schema, TableId,
-    Tables,
+    CatalogRow, Commit, CommitId, CommitKind, Error, LifeId, Result, Schema, TableId, Tables, Terms,
 };
 
 use super::wave::{Sent, Wave};
@@ -17,7 +16,7 @@ pub async fn begin_life(
     engine: &Engine,
     life: LifeId,
     schema: Schema,
-    authorship: &Authorship,
+    terms: &Terms,
 ) -> Result<CommitId> {
     let ambient = &engine.ambient;
     let ids: Vec<_> = schema.types().map(|_| TableId(ambient.random())).collect();
@@ -27,14 +26,14 @@ pub async fn begin_life(
         time: ambient.now(),
     };
     let mut commit = Commit::new(stamp.commit, CommitKind::Init, None, stamp.time);
-    commit.authors.insert(authorship.author().to_owned(), 0);
+    commit.authors.insert(terms.author().to_owned(), 0);
     commit.types = tables.iter().map(|table| table.name().to_owned()).collect();
     let mut rows = vec![
         CatalogRow::Commit(Arc::new(commit)),
         CatalogRow::Schema(tables.clone()),
     ];
     let mut objects = Vec::new();
-    for def in tables.iter() {
+    for def in tables.iter().chain(tables.get(TableId::KEYS)) {
         let (table, manifest) = empty_table(engine, def.clone(), stamp).await?;
         rows.push(CatalogRow::Pin(table.pin));
         objects.push(manifest);

@@ -1,17 +1,20 @@
 //! Turning a batch into a commit: compose, encode, publish.
 
+mod apply;
 mod compose;
 mod first;
+mod lookup;
 mod wave;
 
 use std::sync::Arc;
 
 use ferryline_protocol::{CommitId, Error, Receipt, Result};
 
+pub use apply::preview;
 pub use first::begin_life;
 use wave::{Sent, Wave};
 
-use crate::{Compacted, Entry, Snapshot, catalog};
+use crate::{Compacted, Entry, Snapshot, catalog, idempotency};
 
 /// What one commit is to hold.
 pub struct Batch {
@@ -30,6 +33,8 @@ pub enum Published {
     Committed(Snapshot, Vec<Receipt>),
     /// Another process took the version. This is the branch's state since.
     LostRace(Snapshot),
+    /// Nothing was sent: the entries at these positions have idempotency keys that are used.
+    Repeats(Vec<usize>),
     /// The batch held only compactions, and none still applies.
     Nothing,
 }
@@ -39,6 +44,10 @@ pub enum Published {
 pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let engine = head.engine();
     futures::try_join!(engine.storage.require_create_if_absent(), head.complete())?;
+    let repeats = idempotency::repeats(head, &batch.entries).await?;
+    if !repeats.is_empty() {
+        return Ok(Published::Repeats(repeats));
+    }
     let Some(composed) = compose::compose(head, batch).await? else {
         return Ok(Published::Nothing);
     };

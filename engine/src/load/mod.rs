@@ -4,21 +4,23 @@ mod csv;
 mod jsonl;
 mod options;
 mod parse;
+mod source;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferryline_protocol::{Error, ErrorCode, Marks, Receipt, Result, Tables};
+use ferryline_protocol::{Error, ErrorCode, Receipt, RequestKey, Result, Tables};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
+use options::Options;
 pub use options::{Format, Load};
-use options::{Options, Source};
+use source::Source;
 
-use crate::Snapshot;
 use crate::values::row_to_json;
 use crate::write::{Broken, Draft, Origin, Prepared, Run, RunBuilder, Violation};
+use crate::{Digest, Memo, Snapshot};
 
 /// Setting a row aside can make another break a unique group. This bounds such a chain.
 const MAX_PASSES: usize = 32;
@@ -50,6 +52,8 @@ pub struct LoadPlan {
     options: Arc<Options>,
     /// In a mutex only so that the plan is `Sync` whatever the reader is.
     source: Mutex<Option<Source>>,
+    key: Option<RequestKey>,
+    digest: Option<Digest>,
     parsed: Option<(Arc<Tables>, Result<Parsed>)>,
     /// The rows that broke a constraint in the latest preparation.
     violators: Vec<Reject>,
@@ -66,6 +70,8 @@ impl LoadPlan {
     pub fn new(load: Load) -> Result<Self> {
         let (options, source) = load.open()?;
         Ok(Self {
+            key: options.terms.request_key(),
+            digest: None,
             options: Arc::new(options),
             source: Mutex::new(Some(source)),
             parsed: None,
@@ -73,22 +79,24 @@ impl LoadPlan {
         })
     }
 
+    /// Its idempotency key.
+    pub fn request_key(&self) -> Option<&RequestKey> {
+        self.key.as_ref()
+    }
+
     /// Plays the load on `snapshot`.
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn prepare(&mut self, snapshot: &Snapshot) -> Result<Prepared> {
-        let parsed = match self.parse_once(snapshot).await {
-            Ok(parsed) => parsed,
-            Err(error) => return Prepared::failed(snapshot, Marks::default(), error),
-        };
-        let mut draft = Draft::new(snapshot.clone());
-        let limit = snapshot.engine().settings.max_rejects;
-        let violations = match self.play(&parsed, &mut draft, limit).await {
-            Ok(violations) => violations,
-            Err(error) => return draft.fail(self.options.advise(error)),
-        };
-        self.violators = with_rows(violations, &parsed.run, snapshot).await?;
-        draft.count_rejected(parsed.malformed.len() + self.violators.len());
-        draft.into_prepared(self.options.authorship.clone())
+        if let Some(record) = snapshot.recall(self.key.as_ref()).await?
+            && let Some(digest) = self.digest().await?
+        {
+            return Ok(record.answer(snapshot, digest));
+        }
+        let mut draft = Draft::new(snapshot.clone(), self.options.terms.clone());
+        match self.fill(&mut draft, snapshot).await {
+            Ok(()) => draft.into_prepared(self.digest().await?.map(Memo::from)),
+            Err(error) => draft.fail(error),
+        }
     }
 
     /// The result, once the latest preparation has its receipt.
@@ -97,8 +105,30 @@ impl LoadPlan {
         if let Some((_, Ok(parsed))) = self.parsed {
             rejects.extend_from_slice(&parsed.malformed);
         }
+        rejects.retain(|_| !receipt.replayed);
         rejects.sort_by_key(|reject| reject.line);
         Loaded { receipt, rejects }
+    }
+
+    async fn fill(&mut self, draft: &mut Draft, snapshot: &Snapshot) -> Result<()> {
+        draft.check_head()?;
+        let parsed = self.parse_once(snapshot).await?;
+        let limit = snapshot.engine().settings.max_rejects;
+        let violations = self.play(&parsed, draft, limit).await;
+        let violations = violations.map_err(|error| self.options.advise(error))?;
+        self.violators = with_rows(violations, &parsed.run, snapshot).await?;
+        draft.count_rejected(parsed.malformed.len() + self.violators.len());
+        Ok(())
+    }
+
+    /// Reads the source to its end, if the load has a key. Nothing can be parsed after that.
+    async fn digest(&mut self) -> Result<Option<Digest>> {
+        if let Some(mut source) = self.source.get_mut().take_if(|_| self.key.is_some()) {
+            let digest = tokio::task::spawn_blocking(move || source.digest()).await;
+            let digest = digest.map_err(Error::internal)?;
+            self.digest = digest.map_err(|fault| self.options.unreadable(&fault))?;
+        }
+        Ok(self.digest)
     }
 
     async fn parse_once(&mut self, snapshot: &Snapshot) -> Result<Parsed> {
@@ -106,7 +136,7 @@ impl LoadPlan {
         let table = snapshot
             .table(tables.named(&self.options.type_name)?.id)
             .await?;
-        if let Some(source) = self.source.get_mut().take() {
+        if let Some(source) = self.source.get_mut().take_if(|_| self.parsed.is_none()) {
             let parsed = self.parse(source, snapshot, &table.layout).await;
             self.parsed = Some((tables.clone(), parsed));
         }
@@ -121,7 +151,7 @@ impl LoadPlan {
 
     async fn parse(
         &self,
-        source: Source,
+        mut source: Source,
         snapshot: &Snapshot,
         layout: &Arc<crate::table::Layout>,
     ) -> Result<Parsed> {
@@ -133,13 +163,15 @@ impl LoadPlan {
             options: self.options.clone(),
             chunks: sender,
         };
-        let parsing = tokio::task::spawn_blocking(move || job.run(source));
+        let parsing = tokio::task::spawn_blocking(move || (job.run(&mut source), source));
         let (mut run, mut lines) = (RunBuilder::new(engine, layout), Vec::new());
         while let Some(chunk) = chunks.recv().await {
             lines.extend(chunk.lines);
             run.push(chunk.rows).await?;
         }
-        let malformed = parsing.await.map_err(Error::internal)??;
+        let (malformed, source) = parsing.await.map_err(Error::internal)?;
+        *self.source.lock() = Some(source);
+        let malformed = malformed?;
         let name = self.options.name.clone();
         Ok(Parsed {
             run: Arc::new(run.finish(Origin::File { name, lines }).await?),

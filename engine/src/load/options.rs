@@ -4,7 +4,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{Authorship, Error, ErrorCode, Mode, Result};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Mode, Result, Terms};
+
+use super::source::Source;
 
 /// How a file is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,11 +29,6 @@ impl Format {
     }
 }
 
-pub(super) struct Source {
-    pub format: Format,
-    pub bytes: Box<dyn Read + Send>,
-}
-
 enum Input {
     File(PathBuf),
     Reader(Box<dyn Read + Send>),
@@ -45,7 +42,7 @@ pub(super) struct Options {
     pub null: Option<String>,
     pub set_aside: bool,
     pub fill_missing: bool,
-    pub authorship: Authorship,
+    pub terms: Terms,
 }
 
 /// The rows of one file, which go into one type in one commit.
@@ -94,7 +91,7 @@ impl Load {
         self
     }
 
-    /// Inserts, which is the default, or upserts.
+    /// Inserts, which is the default, upserts or overwrites.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.options.mode = mode;
         self
@@ -120,19 +117,34 @@ impl Load {
 
     /// Names the person or service behind the load.
     pub fn author(mut self, author: impl Into<String>) -> Self {
-        self.options.authorship.author = Some(author.into());
+        self.options.terms.author = Some(author.into());
         self
     }
 
     /// Adds a note that the log shows with the commit.
     pub fn message(mut self, message: impl Into<String>) -> Self {
-        self.options.authorship.message = Some(message.into());
+        self.options.terms.message = Some(message.into());
+        self
+    }
+
+    /// Makes the load safe to send again, as [`Write::idempotency_key`] does for a write. A replay
+    /// has the first receipt, and lists no rejects.
+    ///
+    /// [`Write::idempotency_key`]: ferryline_protocol::Write::idempotency_key
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.options.terms.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Commits only as the very next commit after `head`, and otherwise fails with `head_moved`.
+    pub fn expected_head(mut self, head: CommitId) -> Self {
+        self.options.terms.expected_head = Some(head);
         self
     }
 
     pub(super) fn open(self) -> Result<(Options, Source)> {
         let options = self.options;
-        options.authorship.check()?;
+        options.terms.check()?;
         let bytes = match self.input {
             Input::Reader(reader) => reader,
             Input::File(path) => {
@@ -145,7 +157,8 @@ impl Load {
             Error::invalid(format!("the format of {} is unknown", options.shown_name()))
                 .with_hint("pass --format csv or --format jsonl")
         })?;
-        Ok((options, Source { format, bytes }))
+        let source = Source::new(format, bytes, &options);
+        Ok((options, source))
     }
 }
 

@@ -8,7 +8,8 @@ use ferryline_protocol::{Error, ErrorCode, Mode, Result};
 use serde_json::Value;
 use tokio::sync::mpsc::Sender;
 
-use super::options::{Options, Source};
+use super::options::Options;
+use super::source::Source;
 use super::{Format, Reject, csv, jsonl};
 use crate::Engine;
 use crate::table::Layout;
@@ -31,15 +32,16 @@ pub struct Job {
 
 impl Job {
     /// Sends the source's rows as chunks, and returns those that were set aside. It blocks.
-    pub fn run(self, source: Source) -> Result<Vec<Reject>> {
-        let mut input = self.without_bom(source.bytes)?;
+    pub fn run(self, source: &mut Source) -> Result<Vec<Reject>> {
+        let format = source.format;
+        let mut input = self.without_bom(source)?;
         let mut rows = Rows {
             job: &self,
             builder: RowBuilder::new(&self.layout, &self.engine.ambient, 0),
             lines: Vec::new(),
             rejects: Vec::new(),
         };
-        match source.format {
+        match format {
             Format::Csv => csv::parse(&mut input, &mut rows)?,
             Format::Jsonl => jsonl::parse(&mut input, &mut rows)?,
         }
@@ -47,7 +49,7 @@ impl Job {
         Ok(rows.rejects)
     }
 
-    fn without_bom(&self, mut bytes: Box<dyn Read + Send>) -> Result<impl BufRead + use<>> {
+    fn without_bom<R: Read>(&self, mut bytes: R) -> Result<impl BufRead + use<R>> {
         let mut start = Vec::new();
         let read = (&mut bytes).take(3).read_to_end(&mut start);
         read.map_err(|fault| self.options.unreadable(&fault))?;

@@ -17,9 +17,9 @@ use crate::values::{KeyList, row_to_json};
 /// The rows that some keys have. It serializes as `{"commit", "rows"}`, with null for an absent key.
 #[derive(Debug, Clone)]
 pub struct Found {
-    commit: CommitId,
-    batch: RecordBatch,
-    positions: Vec<Option<usize>>,
+    pub(crate) commit: CommitId,
+    pub(crate) batch: RecordBatch,
+    pub(crate) positions: Vec<Option<usize>>,
 }
 
 impl Found {
@@ -43,6 +43,11 @@ impl Found {
     /// For each key that was asked for, the position of its row in [`batch`](Self::batch).
     pub fn positions(&self) -> &[Option<usize>] {
         &self.positions
+    }
+
+    /// The row of the key that was asked for at `position`.
+    pub(crate) fn row(&self, position: usize) -> Option<RecordBatch> {
+        Some(self.batch.slice(self.positions[position]?, 1))
     }
 }
 

@@ -1,15 +1,15 @@
 //! Reading at one commit.
 
+mod answer;
 mod get;
-mod sql;
 mod tables;
 
 use ferryline_protocol::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use answer::Answer;
 pub use get::Found;
-pub use sql::Answer;
 pub use tables::TableInfo;
 
 fn deserialize_row<T: DeserializeOwned>(row: Value) -> Result<T> {

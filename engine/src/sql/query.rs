@@ -1,7 +1,8 @@
-//! Read-only SQL over one snapshot, through DataFusion and Lance's own scanner.
+//! Read-only queries over one snapshot, through Lance's own scanner.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -11,154 +12,90 @@ use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::execution::context::SQLOptions;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use ferryline_protocol::{CommitId, Error, ErrorCode, Result};
+use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement;
+use ferryline_protocol::{Error, ErrorCode, Result, Sql, TableId};
 use futures::FutureExt;
 use lance::datafusion::LanceTableProvider;
 use lance::dataset::builder::DatasetBuilder;
 use lance_table::io::commit::ConditionalPutCommitHandler;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use serde::ser::{Error as _, Serialize, SerializeStruct, Serializer};
-use serde_json::Value;
 
-use super::deserialize_row;
-use crate::Snapshot;
-use crate::storage::Reader;
+use super::{config, parse, with_deep_stack};
+use crate::storage::{Object, Reader};
 use crate::table::Table;
-use crate::values::rows_to_json;
+use crate::{Answer, Snapshot};
 
 const CATALOG: &str = "ferryline";
 const SCHEMA: &str = "public";
 
-/// The result of a query. It serializes as `{"commit", "rows", "types_read"}`.
-#[derive(Debug, Clone)]
-pub struct Answer {
-    commit: CommitId,
-    schema: SchemaRef,
-    batches: Vec<RecordBatch>,
-    types_read: Vec<String>,
-}
-
-impl Answer {
-    /// The commit that was read.
-    pub fn commit(&self) -> CommitId {
-        self.commit
-    }
-
-    /// Each row as a `T`, such as a struct or a `serde_json::Value`.
-    pub fn rows<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        let rows = rows_to_json(&self.batches);
-        rows.map(|row| deserialize_row(row?)).collect()
-    }
-
-    /// The columns. One whose name is used twice is qualified, as in `a.id`.
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    /// The rows as Arrow.
-    pub fn batches(&self) -> &[RecordBatch] {
-        &self.batches
-    }
-
-    /// The types that the query names. The answer holds until one of them changes.
-    pub fn types_read(&self) -> &[String] {
-        &self.types_read
-    }
-}
-
-impl Serialize for Answer {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut answer = serializer.serialize_struct("Answer", 3)?;
-        answer.serialize_field("commit", &self.commit)?;
-        answer.serialize_field("rows", &self.rows::<Value>().map_err(S::Error::custom)?)?;
-        answer.serialize_field("types_read", &self.types_read)?;
-        answer.end()
-    }
-}
-
 impl Snapshot {
     /// Runs one query. Types and columns are spelled as in the schema.
-    #[tracing::instrument(level = "debug", skip_all)]
-    pub async fn sql(&self, query: &str) -> Result<Answer> {
-        let types = Arc::new(Types {
-            snapshot: self.clone(),
-            reader: self.files().reader(),
-            read: Mutex::default(),
-            unknown: Mutex::default(),
-        });
-        let running = AssertUnwindSafe(Box::pin(run(types.clone(), query))).catch_unwind();
-        let (schema, batches) = match running.await {
-            Ok(result) => result.map_err(|fault| types.explain(&fault))?,
-            Err(_) => return Err(types.reader.failure().unwrap_or_else(undecodable)),
-        };
-        let types_read = types.read.lock().iter().cloned().collect();
-        Ok(Answer {
-            commit: self.projection().head(),
-            schema,
-            batches,
-            types_read,
-        })
+    pub async fn sql(&self, sql: &Sql) -> Result<Answer> {
+        Query::new(self, Vec::new()).run(sql).await
     }
 }
 
-async fn run(
-    types: Arc<Types>,
-    query: &str,
-) -> Result<(SchemaRef, Vec<RecordBatch>), DataFusionError> {
-    let mut config = SessionConfig::new().with_default_catalog_and_schema(CATALOG, SCHEMA);
-    config.options_mut().sql_parser.enable_ident_normalization = false;
-    let context = SessionContext::new_with_config(config);
-    if let Some(catalog) = context.catalog(CATALOG) {
-        catalog.register_schema(SCHEMA, types)?;
-    }
-    let read_only = SQLOptions::new()
-        .with_allow_ddl(false)
-        .with_allow_dml(false)
-        .with_allow_statements(false);
-    let frame = context.sql_with_options(query, read_only).await?;
-    let names = distinct_names(frame.schema());
-    let planned = renamed(frame.schema().as_arrow(), &names);
-    let mut batches = frame.collect().await?;
-    let schema = (batches.first()).map_or(planned, |batch| renamed(batch.schema_ref(), &names));
-    for batch in &mut batches {
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let columns = batch.columns().to_vec();
-        *batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
-    }
-    Ok((schema, batches))
-}
-
-/// In a JSON object, the second of two columns named `id` would replace the first.
-fn distinct_names(schema: &DFSchema) -> Vec<String> {
-    let uses = |name: &String| schema.fields().iter().filter(|f| f.name() == name).count();
-    let names = schema.iter().map(|(table, field)| match table {
-        Some(table) if uses(field.name()) > 1 => format!("{table}.{}", field.name()),
-        _ => field.name().clone(),
-    });
-    names.collect()
-}
-
-fn renamed(schema: &Schema, names: &[String]) -> SchemaRef {
-    let fields = schema.fields().iter().zip(names);
-    let fields = fields.map(|(field, name)| (**field).clone().with_name(name).with_nullable(true));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-fn undecodable() -> Error {
-    Error::corrupt("a file of the queried tables", "Lance cannot decode it")
-}
-
-/// The snapshot's types as SQL tables, each opened only if the query names it.
-struct Types {
+/// A snapshot's types as SQL tables, each opened only if the query names it.
+pub struct Query {
     snapshot: Snapshot,
+    drafted: HashMap<TableId, Table>,
     reader: Arc<Reader>,
     read: Mutex<BTreeSet<String>>,
     unknown: Mutex<Option<Error>>,
 }
 
-impl Types {
+impl Query {
+    /// `drafts` are table versions that exist only in memory, with their objects. The query sees
+    /// them in place of the snapshot's.
+    pub fn new(snapshot: &Snapshot, drafts: Vec<(Table, Vec<Object>)>) -> Arc<Self> {
+        let (tables, objects): (Vec<_>, Vec<_>) = drafts.into_iter().unzip();
+        let carried = snapshot.files().carried().iter().cloned();
+        let in_hand = carried.chain(objects.into_iter().flatten()).collect();
+        Arc::new(Self {
+            snapshot: snapshot.clone(),
+            drafted: (tables.into_iter().map(|table| (table.pin.table, table))).collect(),
+            reader: Reader::new(&snapshot.engine().storage, in_hand),
+            read: Mutex::default(),
+            unknown: Mutex::default(),
+        })
+    }
+
+    #[tracing::instrument(name = "sql", level = "debug", skip_all)]
+    pub async fn run(self: &Arc<Self>, sql: &Sql) -> Result<Answer> {
+        let mut answering = Box::pin(self.answer(sql));
+        poll_fn(|context| with_deep_stack(|| answering.as_mut().poll(context))).await
+    }
+
+    async fn answer(self: &Arc<Self>, sql: &Sql) -> Result<Answer> {
+        let config = config().with_default_catalog_and_schema(CATALOG, SCHEMA);
+        let context = SessionContext::new_with_config(config);
+        let statement = parse::statement(&context.state(), sql, |fault| self.explain(&fault))?;
+        let running = Box::pin(execute(context, self.clone(), statement));
+        let (schema, batches) = match AssertUnwindSafe(running).catch_unwind().await {
+            Ok(result) => result.map_err(|fault| self.explain(&fault))?,
+            Err(_) => return Err(self.reader.failure().unwrap_or_else(undecodable)),
+        };
+        Ok(Answer {
+            commit: self.snapshot.projection().head(),
+            schema,
+            batches,
+            types_read: self.types_read(),
+        })
+    }
+
+    /// The types that the query has named, whether or not it succeeded.
+    pub fn types_read(&self) -> Vec<String> {
+        self.read.lock().iter().cloned().collect()
+    }
+
+    async fn open(&self, id: TableId) -> Result<Arc<dyn TableProvider>> {
+        match self.drafted.get(&id) {
+            Some(drafted) => self.provider(drafted).await,
+            None => self.provider(self.snapshot.table(id).await?).await,
+        }
+    }
+
     async fn provider(&self, table: &Table) -> Result<Arc<dyn TableProvider>> {
         let (engine, folder) = (self.snapshot.engine(), &table.layout.shape.folder);
         let opening = DatasetBuilder::load_by_uri(
@@ -200,14 +137,14 @@ impl Types {
     }
 }
 
-impl fmt::Debug for Types {
+impl fmt::Debug for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "types at {}", self.snapshot.projection().head())
     }
 }
 
 #[async_trait]
-impl SchemaProvider for Types {
+impl SchemaProvider for Query {
     fn table_names(&self) -> Vec<String> {
         let tables = self.snapshot.projection().tables().iter();
         tables.map(|table| table.name().to_owned()).collect()
@@ -227,8 +164,54 @@ impl SchemaProvider for Types {
             }
         };
         self.read.lock().insert(name.to_owned());
-        let provider = async { self.provider(self.snapshot.table(def.id).await?).await };
         let external = |error: Error| DataFusionError::External(error.into());
-        provider.await.map(Some).map_err(external)
+        self.open(def.id).await.map(Some).map_err(external)
     }
+}
+
+async fn execute(
+    context: SessionContext,
+    types: Arc<Query>,
+    statement: Statement,
+) -> Result<(SchemaRef, Vec<RecordBatch>), DataFusionError> {
+    if let Some(catalog) = context.catalog(CATALOG) {
+        catalog.register_schema(SCHEMA, types)?;
+    }
+    let read_only = SQLOptions::new()
+        .with_allow_ddl(false)
+        .with_allow_dml(false)
+        .with_allow_statements(false);
+    let plan = context.state().statement_to_plan(statement).await?;
+    read_only.verify_plan(&plan)?;
+    let frame = context.execute_logical_plan(plan).await?;
+    let names = distinct_names(frame.schema());
+    let planned = renamed(frame.schema().as_arrow(), &names);
+    let mut batches = frame.collect().await?;
+    let schema = (batches.first()).map_or(planned, |batch| renamed(batch.schema_ref(), &names));
+    for batch in &mut batches {
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let columns = batch.columns().to_vec();
+        *batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
+    }
+    Ok((schema, batches))
+}
+
+/// In a JSON object, the second of two columns named `id` would replace the first.
+fn distinct_names(schema: &DFSchema) -> Vec<String> {
+    let uses = |name: &String| schema.fields().iter().filter(|f| f.name() == name).count();
+    let names = schema.iter().map(|(table, field)| match table {
+        Some(table) if uses(field.name()) > 1 => format!("{table}.{}", field.name()),
+        _ => field.name().clone(),
+    });
+    names.collect()
+}
+
+fn renamed(schema: &Schema, names: &[String]) -> SchemaRef {
+    let fields = schema.fields().iter().zip(names);
+    let fields = fields.map(|(field, name)| (**field).clone().with_name(name).with_nullable(true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+fn undecodable() -> Error {
+    Error::corrupt("a file of the queried tables", "Lance cannot decode it")
 }

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use ferryline_protocol::{Checksum, CommitId, ContentId, Error, Pin, Result, TableDef};
 use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
 use roaring::RoaringBitmap;
 
-use super::{Address, Files, Fragment, Layout, Table, manifest_path};
+use super::{Address, Files, Fragment, FragmentWriter, Layout, Table, manifest_path};
 use crate::Engine;
 use crate::format::{
     DataFile, FileId, FragmentEdits, deletions_path, encode_deletions, encode_manifest,
@@ -30,6 +31,7 @@ pub struct TableEdit {
     deletions: HashMap<usize, RoaringBitmap>,
     added: Vec<(DataFile, RoaringBitmap)>,
     objects: Vec<Object>,
+    properties: Vec<(String, String)>,
     rows_changed: bool,
 }
 
@@ -47,6 +49,7 @@ impl TableEdit {
             deletions: HashMap::new(),
             added: Vec::new(),
             objects: Vec::new(),
+            properties: Vec::new(),
             rows_changed: false,
         }
     }
@@ -86,6 +89,45 @@ impl TableEdit {
         Ok(())
     }
 
+    /// Deletes the rows of the fragment at `position`, and returns how many were live.
+    pub fn delete_fragment(&mut self, position: usize) -> u64 {
+        let live = self.retire(position);
+        self.rows_changed |= live > 0;
+        live
+    }
+
+    /// Deletes every stored row, and returns how many were live.
+    pub fn delete_all(&mut self) -> u64 {
+        let positions = 0..self.base.fragments.len();
+        positions
+            .map(|position| self.delete_fragment(position))
+            .sum()
+    }
+
+    fn retire(&mut self, position: usize) -> u64 {
+        let fragment = &self.base.fragments[position];
+        let mut all = RoaringBitmap::new();
+        all.insert_range(0..fragment.file.rows);
+        match self.deletions.insert(position, all) {
+            Some(dead) => u64::from(fragment.file.rows).saturating_sub(dead.len()),
+            None => fragment.live_rows.into(),
+        }
+    }
+
+    /// Sets an entry of the manifest's table metadata, which later versions inherit.
+    pub fn set_property(&mut self, name: &str, value: String) {
+        self.properties.push((name.to_owned(), value));
+    }
+
+    /// Adds rows as one new fragment.
+    pub async fn append(&mut self, engine: &Engine, rows: RecordBatch) -> Result<()> {
+        let mut writer = FragmentWriter::new(&self.base.layout)?;
+        writer.push(rows).await?;
+        let (file, object) = writer.finish(engine).await?;
+        self.add(file, RoaringBitmap::new(), Some(object));
+        Ok(())
+    }
+
     /// Adds a file's rows, but for the `dead` ones. `object` is the file, unless it is stored.
     pub fn add(&mut self, file: DataFile, dead: RoaringBitmap, object: Option<Object>) {
         if dead.len() < u64::from(file.rows) {
@@ -98,9 +140,7 @@ impl TableEdit {
     /// Swaps the fragments at `positions` for a stored file that holds exactly their live rows.
     pub fn replace(&mut self, positions: &[usize], file: DataFile, dead: RoaringBitmap) {
         for position in positions {
-            let mut all = RoaringBitmap::new();
-            all.insert_range(0..self.base.fragments[*position].file.rows);
-            self.deletions.insert(*position, all);
+            self.retire(*position);
         }
         if dead.len() < u64::from(file.rows) {
             self.added.push((file, dead));
@@ -113,6 +153,7 @@ impl TableEdit {
         let (edits, rewritten) = self.fragment_edits(version)?;
         let mut manifest = next_manifest(&self.base.manifest, edits, stamp.time)?;
         manifest.version = version;
+        manifest.table_metadata.extend(self.properties.drain(..));
         let fragments = self.fragments(&manifest, rewritten)?;
         let content = match self.rows_changed {
             true => ContentId(engine.ambient.random()),

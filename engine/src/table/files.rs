@@ -47,6 +47,20 @@ impl Files {
         file.read(reader, shape, &columns, Selection::All).await
     }
 
+    /// Some columns of every row of a file, dead ones too.
+    pub async fn columns(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        columns: &[usize],
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if let Some(rows) = self.engine.caches.rows.get(&layout.rows_key(file.id)) {
+            return Ok(stream::iter([rows.project(columns).map_err(Error::internal)]).boxed());
+        }
+        file.read(self.reader(), &layout.shape, columns, Selection::All)
+            .await
+    }
+
     /// The rows at `offsets`, which ascend and do not repeat.
     pub async fn take(
         &self,

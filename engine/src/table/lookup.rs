@@ -38,6 +38,12 @@ impl Table {
         Ok(Lookup { table, indexes })
     }
 
+    /// A lookup that finds nothing.
+    pub fn empty_lookup(self: &Arc<Self>) -> Lookup {
+        let (table, indexes) = (self.clone(), Vec::new());
+        Lookup { table, indexes }
+    }
+
     async fn load_indexes(&self, files: &Files, group: GroupId) -> Result<Vec<Arc<KeyIndex>>> {
         let load = async |fragment: &Arc<Fragment>| {
             let index = files.index(&self.layout, &fragment.file, group);
@@ -55,11 +61,26 @@ impl Lookup {
         // Newest first, since that is where rows that are often rewritten live.
         let indexes = self.indexes.iter().enumerate().rev();
         indexes.flat_map(move |(fragment, index)| {
-            let deletions = &self.table.fragments[fragment].deletions;
-            let dead = |offset| deletions.get().is_some_and(|dead| dead.contains(offset));
-            let live = index.holders(value).filter(move |offset| !dead(*offset));
-            live.map(move |offset| Address { fragment, offset })
+            let addresses = index
+                .holders(value)
+                .map(move |offset| Address { fragment, offset });
+            addresses.filter(|address| self.is_live(*address))
         })
+    }
+
+    /// Every live row.
+    pub fn live_rows(&self) -> impl Iterator<Item = Address> + Send + '_ {
+        let of_fragment = |fragment: usize| {
+            let offsets = 0..self.indexes[fragment].list().len();
+            offsets.map(move |offset| Address { fragment, offset })
+        };
+        let all = (0..self.indexes.len()).flat_map(of_fragment);
+        all.filter(|address| self.is_live(*address))
+    }
+
+    fn is_live(&self, address: Address) -> bool {
+        let deletions = self.table.fragments[address.fragment].deletions.get();
+        !deletions.is_some_and(|dead| dead.contains(address.offset))
     }
 
     /// The live row with this key.
@@ -67,7 +88,7 @@ impl Lookup {
         self.holders(key).next()
     }
 
-    /// The key of a row, in a lookup by key.
+    /// A row's value, in a group that has no nulls.
     pub fn key(&self, address: Address) -> Key<'_> {
         self.indexes[address.fragment].list().key(address.offset)
     }

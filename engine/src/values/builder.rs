@@ -73,6 +73,17 @@ impl<'a> Cell<'a> {
     }
 }
 
+/// An array of one value, checked against the column at `position`.
+pub fn single_value(def: &TypeDef, position: usize, value: &Value) -> Result<ArrayRef> {
+    let datum = Cell::of_json(value).datum(def, position)?;
+    if datum.bytes() > MAX_ROW_BYTES {
+        return Err(row_too_large());
+    }
+    let mut column = ColumnBuilder::new(&def.columns()[position].kind, 1);
+    column.push(&datum)?;
+    column.finish()
+}
+
 pub(super) fn generated_id(ambient: &Ambient) -> Datum<'static> {
     Datum::Text(format!("{:016x}{:016x}", ambient.random(), ambient.random()).into())
 }

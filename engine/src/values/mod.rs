@@ -12,7 +12,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use ferryline_protocol::{ColumnType, TypeDef};
 
-pub use builder::{Cell, MAX_ROW_BYTES, RowBuilder};
+pub use builder::{Cell, MAX_ROW_BYTES, RowBuilder, single_value};
 pub use conform::conform;
 pub use json::{row_to_json, rows_to_json};
 pub use keys::{KeyEncoder, KeyList, key_from_text, value_to_json};

@@ -45,7 +45,7 @@ impl Draft {
                     // Only a delete can undo a node's presence, but any write can end its absence.
                     let exists = nodes.by_key.find(key).is_some();
                     let facet = if exists { Facet::Presence } else { Facet::Row };
-                    self.reads.add(node, facet, key);
+                    nodes.read(&mut self.reads, facet, key);
                     exists
                 }
             };
@@ -61,8 +61,7 @@ impl Draft {
     /// No more than `limit` rows may hold one value: 1 for a unique group, or an edge's `max_out`.
     async fn check_limit(&mut self, table: usize, group: GroupId, limit: usize) -> Result<()> {
         let table = &self.tables[table];
-        let id = table.change.table;
-        let stored = table.stored.lookup(self.snapshot.files(), group).await?;
+        let stored = table.lookup(self.snapshot.files(), group).await?;
         let rows: Vec<RowRef> = table.change.rows().collect();
         let mut values = KeyIndex::with_capacity(rows.len());
         for (position, row) in rows.iter().enumerate() {
@@ -75,13 +74,14 @@ impl Draft {
             let Some(value) = value.filter(|value| values.first(*value) == Some(position)) else {
                 continue;
             };
-            self.reads.add(id, Facet::Holders(group), value);
+            table.read(&mut self.reads, Facet::Holders(group), value);
             let room = limit.saturating_sub(staying(table, &stored, value).count());
             if values.holders(value).count() <= room {
                 continue;
             }
             // The refusal also rests on those rows keeping the value.
-            staying(table, &stored, value).for_each(|key| self.reads.add(id, Facet::Row, key));
+            staying(table, &stored, value)
+                .for_each(|key| table.read(&mut self.reads, Facet::Row, key));
             let claimants = values.holders(value).map(|at| rows[at as usize]);
             for row in by_priority(table, &stored, value, claimants).skip(room) {
                 let violation = Violation::over_limit(table, row, group, value);

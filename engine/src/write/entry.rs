@@ -3,54 +3,65 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    Authorship, Claim, Counts, Error, ErrorCode, Key, Marks, Result, TableId,
+    Claim, Counts, GroupId, Key, Receipt, RequestKey, Result, TableId, Terms,
 };
 
 use super::Run;
-use crate::Snapshot;
+use crate::Memo;
 use crate::table::KeyIndex;
 
-/// The outcome of preparing at one snapshot. Neither kind stands until its claim is admitted.
+/// The outcome of preparing at one snapshot. No kind stands until its claim is admitted.
 pub enum Prepared {
     /// Changes to publish.
-    Entry(Entry),
+    Entry(Box<Entry>),
     /// An error, or the counts of a write with nothing to do.
     Answer(Claim, Result<Counts>),
-}
-
-impl Prepared {
-    /// An error that may be due to a stale snapshot becomes an answer. Any other is final.
-    pub(crate) fn failed(snapshot: &Snapshot, reads: Marks, error: Error) -> Result<Self> {
-        use ErrorCode::{Constraint, Invalid, NotFound};
-        if !matches!(error.code(), Constraint | Invalid | NotFound) {
-            return Err(error);
-        }
-        let claim = Claim {
-            captured: snapshot.projection().clone(),
-            reads,
-            writes: Marks::default(),
-        };
-        Ok(Self::Answer(claim, Err(error)))
-    }
+    /// The answer to a request whose idempotency key is used.
+    Repeat(Claim, Result<Receipt>),
 }
 
 /// A write that is ready to be admitted.
 pub struct Entry {
     /// Its captured state and its footprint.
     pub claim: Claim,
-    /// Who wrote it.
-    pub authorship: Authorship,
+    /// Who wrote it, and on what conditions.
+    pub terms: Terms,
     /// The size of the rows and keys that it holds in memory.
     pub bytes: usize,
+    pub(crate) keyed: Option<(RequestKey, Memo)>,
     pub(crate) changes: Vec<TableChange>,
     /// The part of its receipt that does not depend on its place in the order.
     pub(crate) counts: Counts,
 }
 
 impl Entry {
+    pub(super) fn new(
+        claim: Claim,
+        terms: Terms,
+        keyed: Option<(RequestKey, Memo)>,
+        changes: Vec<TableChange>,
+        counts: Counts,
+    ) -> Self {
+        let note = terms.message.as_ref().map_or(0, String::len);
+        let key_row = keyed.as_ref().map_or(0, |(key, memo)| memo.row_bytes(key));
+        Self {
+            bytes: note + key_row + changes.iter().map(TableChange::bytes).sum::<usize>(),
+            claim,
+            terms,
+            keyed,
+            changes,
+            counts,
+        }
+    }
+
     /// Whether it needs a commit of its own.
     pub fn publishes_alone(&self) -> bool {
-        self.claim.writes.covers_a_table()
+        self.claim.expected_head.is_some() || self.claim.writes.covers_a_table()
+    }
+
+    /// Its idempotency key.
+    pub fn request_key(&self) -> Option<&RequestKey> {
+        self.keyed.as_ref().map(|(key, _)| key)
     }
 }
 
@@ -81,6 +92,8 @@ pub struct Touch {
 pub struct TableChange {
     pub table: TableId,
     pub runs: Vec<Arc<Run>>,
+    /// Whether it also deletes every stored row that it does not touch.
+    pub clears: bool,
     keys: KeyIndex,
     touches: Vec<Touch>,
 }
@@ -90,6 +103,7 @@ impl TableChange {
         Self {
             table,
             runs: Vec::new(),
+            clears: false,
             keys: KeyIndex::default(),
             touches: Vec::new(),
         }
@@ -110,6 +124,18 @@ impl TableChange {
         Ok(())
     }
 
+    /// Leaves only the rows of one run. Returns how many of its own rows that deletes.
+    pub fn clear_all_but(&mut self, run: u32) -> u64 {
+        self.clears = true;
+        let rows = self.touches.iter_mut().map(|touch| &mut touch.row);
+        rows.filter_map(|row| row.take_if(|row| row.run != run))
+            .count() as u64
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.touches.is_empty() && !self.clears
+    }
+
     pub fn touches(&self) -> &[Touch] {
         &self.touches
     }
@@ -122,6 +148,18 @@ impl TableChange {
     /// The rows that the write leaves in the table.
     pub fn rows(&self) -> impl Iterator<Item = RowRef> + use<'_> {
         self.touches.iter().filter_map(|touch| touch.row)
+    }
+
+    /// The keys of those of its rows whose value in `group` is `wanted`.
+    pub fn keys_where(
+        &self,
+        group: GroupId,
+        wanted: impl Fn(Key<'_>) -> bool,
+    ) -> impl Iterator<Item = Key<'_>> {
+        let picks = move |row: &RowRef| self.run(*row).value(group, row.row).is_some_and(&wanted);
+        self.rows()
+            .filter(picks)
+            .map(|row| self.run(row).key(row.row))
     }
 
     pub fn run(&self, row: RowRef) -> &Run {

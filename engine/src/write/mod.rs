@@ -1,17 +1,25 @@
-//! Preparing a write, on the caller's task: its rows become [`Run`]s, its operations are played on
-//! a [`Draft`] of a snapshot, the constraints are checked, and an [`Entry`] comes out.
+//! Preparing a write, on the caller's task: its operations become [`Step`](step::Step)s, those
+//! are played on a [`Draft`] of a snapshot, the constraints are checked, and an [`Entry`] comes out.
 
 mod constraints;
+mod delete;
 mod draft;
 mod entry;
 mod plan;
+mod precondition;
+mod put;
+mod rows;
 mod run;
+mod step;
+mod transaction;
+mod update;
 mod violations;
 
 pub use draft::Draft;
 pub use entry::{Entry, FirstTouch, Prepared, RowRef, TableChange};
 pub use plan::Plan;
 pub use run::{Origin, Run, RunBuilder};
+pub use transaction::Transaction;
 pub use violations::{Broken, Violation};
 
 /// Lets other tasks run now and then during a long loop over rows.

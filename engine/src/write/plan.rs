@@ -2,85 +2,84 @@
 
 use std::sync::Arc;
 
-use ferryline_protocol::{Marks, Mode, Operation, Result, TableId, Tables, Write};
+use ferryline_protocol::{Request, RequestKey, Result, Tables, Write};
 
-use super::{Draft, Prepared, Run};
-use crate::Snapshot;
-use crate::values::KeyList;
+use super::step::Step;
+use super::{Draft, Prepared};
+use crate::{Digest, Memo, Snapshot};
 
 /// A write that can be prepared at one snapshot after another. Its rows are converted and staged
 /// once for each schema.
 pub struct Plan {
-    write: Write,
+    request: Request,
+    key: Option<RequestKey>,
+    digest: Option<Digest>,
     converted: Option<(Arc<Tables>, Vec<Step>)>,
-}
-
-enum Step {
-    Put(Mode, Arc<Run>),
-    Delete(TableId, KeyList),
+    /// The state that the request's earlier reads were made at.
+    earlier: Option<Snapshot>,
 }
 
 impl Plan {
     /// Refuses a write that no snapshot could accept.
     pub fn new(write: Write) -> Result<Self> {
-        write.parts()?;
-        let converted = None;
-        Ok(Self { write, converted })
+        let request = write.into_request()?;
+        Ok(Self {
+            key: request.terms.request_key(),
+            request,
+            digest: None,
+            converted: None,
+            earlier: None,
+        })
+    }
+
+    /// Its idempotency key.
+    pub fn request_key(&self) -> Option<&RequestKey> {
+        self.key.as_ref()
     }
 
     /// Plays the write on `snapshot`.
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn prepare(&mut self, snapshot: &Snapshot) -> Result<Prepared> {
-        let (operations, authorship) = self.write.parts()?;
-        let tables = snapshot.projection().tables();
-        let kept = self.converted.take().filter(|(of, _)| of.same_as(tables));
-        let steps = match kept {
-            Some((_, steps)) => steps,
-            None => match convert(operations, snapshot).await {
-                Ok(steps) => steps,
-                Err(error) => return Prepared::failed(snapshot, Marks::default(), error),
-            },
-        };
-        let mut draft = Draft::new(snapshot.clone());
-        let played = play(&steps, &mut draft).await;
-        self.converted = Some((tables.clone(), steps));
-        match played {
-            Ok(()) => draft.into_prepared(authorship.clone()),
+        if self.key.is_some() && self.digest.is_none() {
+            self.digest = Some(Digest::of_operations(&self.request.operations).await?);
+        }
+        if let Some((record, digest)) = snapshot.recall(self.key.as_ref()).await?.zip(self.digest) {
+            return Ok(record.answer(snapshot, digest));
+        }
+        let mut draft = Draft::new(snapshot.clone(), self.request.terms.clone());
+        match self.play(snapshot, &mut draft).await {
+            Ok(()) => draft.into_prepared(self.digest.map(Memo::from)),
             Err(error) => draft.fail(error),
         }
     }
-}
 
-async fn convert(operations: &[Operation], snapshot: &Snapshot) -> Result<Vec<Step>> {
-    let mut steps = Vec::with_capacity(operations.len());
-    for (number, operation) in (1..).zip(operations) {
-        let step = convert_one(operation, number, snapshot).await;
-        steps.push(step.map_err(|error| error.with("operation", number))?);
+    async fn play(&mut self, snapshot: &Snapshot, draft: &mut Draft) -> Result<()> {
+        draft.check_head()?;
+        if let Some(read) = &self.request.read {
+            let earlier = match &self.earlier {
+                Some(earlier) => earlier,
+                None => self.earlier.insert(Box::pin(snapshot.at(read.at)).await?),
+            };
+            Box::pin(draft.check_reads(read, earlier)).await?;
+        }
+        for step in self.steps(snapshot).await? {
+            step.play(draft).await?;
+        }
+        draft.check_constraints().await
     }
-    Ok(steps)
-}
 
-async fn convert_one(operation: &Operation, number: usize, snapshot: &Snapshot) -> Result<Step> {
-    let tables = snapshot.projection().tables();
-    Ok(match operation {
-        Operation::Put { name, mode, rows } => {
-            let table = snapshot.table(tables.named(name)?.id).await?;
-            let run = Run::of(snapshot.engine(), &table.layout, rows, number).await?;
-            Step::Put(*mode, Arc::new(run))
-        }
-        Operation::Delete { name, keys } => {
-            let table = tables.named(name)?;
-            Step::Delete(table.id, KeyList::from_json(table, keys)?)
-        }
-    })
-}
-
-async fn play(steps: &[Step], draft: &mut Draft) -> Result<()> {
-    for step in steps {
-        match step {
-            Step::Put(mode, run) => draft.put(*mode, run, |_| true).await?,
-            Step::Delete(table, keys) => draft.delete(*table, keys).await?,
-        }
+    async fn steps(&mut self, snapshot: &Snapshot) -> Result<&[Step]> {
+        let tables = snapshot.projection().tables();
+        let converted = match self.converted.take().filter(|(of, _)| of.same_as(tables)) {
+            Some(converted) => converted,
+            None => {
+                let mut steps = Vec::with_capacity(self.request.operations.len());
+                for (number, operation) in (1..).zip(&self.request.operations) {
+                    steps.push(Step::new(operation, number, snapshot).await?);
+                }
+                (tables.clone(), steps)
+            }
+        };
+        Ok(&self.converted.insert(converted).1)
     }
-    draft.check_constraints().await
 }

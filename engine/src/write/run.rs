@@ -15,6 +15,8 @@ use crate::values::{KeyList, RowBuilder, batch_bytes, conform};
 pub enum Origin {
     /// The position of an operation in its write, from 1.
     Operation(usize),
+    /// The position of an update, whose rows the caller never listed.
+    Update(usize),
     File {
         name: Option<String>,
         /// The line on which each row starts.
@@ -71,6 +73,7 @@ impl Run {
     pub fn locate(&self, row: u32, error: Error) -> Error {
         match &self.origin {
             Origin::Operation(number) => error.with("operation", *number).with("row", row + 1),
+            Origin::Update(number) => error.with("operation", *number),
             Origin::File { name, lines } => {
                 let error = error.with("line", lines[row as usize]);
                 name.iter()

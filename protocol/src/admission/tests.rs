@@ -45,15 +45,31 @@ impl Branch {
 
     fn prepare(&self, reads: Marks) -> Claim {
         Claim {
-            captured: self.head.clone(),
             reads,
             writes: people(&["written"]),
+            ..Claim::new(self.head.clone())
         }
     }
 
     fn admit(&self, claim: &Claim) -> Result<(), Refusal> {
         admit(claim, &self.head, &self.log, &Marks::default())
     }
+}
+
+#[test]
+fn an_expected_head_survives_maintenance_and_no_other_commit() {
+    let mut branch = Branch::new(8);
+    let mut claim = branch.prepare(Marks::default());
+    claim.expected_head = Some(branch.head.head());
+    branch.commit(&Marks::default());
+    assert_eq!(branch.admit(&claim), Ok(()));
+    branch.commit(&people(&["ada"]));
+    assert_eq!(branch.admit(&claim), Err(Refusal::Head));
+
+    // `head_moved` stays true while the head moves on.
+    claim.captured = branch.head.clone();
+    branch.commit(&people(&["bo"]));
+    assert_eq!(branch.admit(&claim), Ok(()));
 }
 
 #[test]

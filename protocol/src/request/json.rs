@@ -1,59 +1,153 @@
 //! The JSON form of a write request.
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Authorship, Mode, Operation, Rows, Write};
+use super::{
+    Action, Assignment, EarlierReads, Mode, Operation, Request, Rows, Sql, Target, Terms, Write,
+};
 use crate::text::without_bom;
-use crate::{Error, Result};
+use crate::{CommitId, Error, Result};
 
 // An unknown field is refused: it may be a condition that the sender counts on.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with \"ops\"")]
-struct Request {
+struct Body {
     ops: Vec<Op>,
     message: Option<String>,
+    idempotency_key: Option<String>,
+    expected_head: Option<CommitId>,
+    read: Option<Read>,
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
-#[serde(expecting = "an object with \"op\" and \"type\"")]
-enum Op {
-    Insert { r#type: String, rows: Vec<Value> },
-    Upsert { r#type: String, rows: Vec<Value> },
-    Delete { r#type: String, keys: Vec<Value> },
+#[serde(deny_unknown_fields, expecting = "an object with \"at\"")]
+struct Read {
+    at: CommitId,
+    #[serde(default)]
+    tables: Vec<String>,
+    #[serde(default)]
+    keys: IndexMap<String, Vec<Value>>,
 }
 
-impl From<Op> for Operation {
-    fn from(op: Op) -> Self {
-        let put = |name, mode, rows| Self::Put {
-            name,
-            mode,
-            rows: Rows::Json(rows),
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+#[serde(expecting = "an object with \"op\" and \"type\"")]
+enum Op {
+    Insert(Put),
+    Upsert(Put),
+    Overwrite(Put),
+    Update(Change),
+    Delete(Change),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Put {
+    r#type: String,
+    rows: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Change {
+    r#type: String,
+    keys: Option<Vec<Value>>,
+    r#where: Option<String>,
+    #[serde(default)]
+    params: Vec<Value>,
+    #[serde(default)]
+    set: IndexMap<String, Value>,
+    #[serde(default)]
+    set_expr: IndexMap<String, String>,
+}
+
+impl Op {
+    fn into_operation(self) -> Result<Operation> {
+        let put = |mode, put: Put| (put.r#type, Action::Put(mode, Rows::Json(put.rows)));
+        let (type_name, action) = match self {
+            Self::Insert(rows) => put(Mode::Insert, rows),
+            Self::Upsert(rows) => put(Mode::Upsert, rows),
+            Self::Overwrite(rows) => put(Mode::Overwrite, rows),
+            Self::Update(mut update) => {
+                let action = Action::Update(update.target()?, update.assignments());
+                (update.r#type, action)
+            }
+            Self::Delete(delete) if !delete.assignments().is_empty() => {
+                let error = Error::invalid("a delete sets no column");
+                return Err(error.with_hint(r#"remove "set" and "set_expr", or use "update""#));
+            }
+            Self::Delete(mut delete) => {
+                let action = Action::Delete(delete.target()?);
+                (delete.r#type, action)
+            }
         };
-        match op {
-            Op::Insert { r#type, rows } => put(r#type, Mode::Insert, rows),
-            Op::Upsert { r#type, rows } => put(r#type, Mode::Upsert, rows),
-            Op::Delete { r#type: name, keys } => Self::Delete { name, keys },
+        Ok(Operation { type_name, action })
+    }
+}
+
+impl Change {
+    /// The condition and every expression share one list of parameters.
+    fn sql(&self, text: &str) -> Sql {
+        self.params.iter().fold(Sql::new(text), Sql::bind)
+    }
+
+    fn target(&mut self) -> Result<Target> {
+        match (self.keys.take(), &self.r#where) {
+            (Some(keys), None) => Ok(Target::Keys(keys)),
+            (None, Some(condition)) => Ok(Target::Where(self.sql(condition))),
+            _ => Err(
+                Error::invalid(r#"an update or a delete needs either "keys" or "where""#)
+                    .with_hint(r#"give one of them; "where": "true" picks every row"#),
+            ),
         }
+    }
+
+    fn assignments(&self) -> Vec<(String, Assignment)> {
+        let values =
+            (self.set.iter()).map(|(name, value)| (name, Assignment::Value(value.clone())));
+        let expressions = self.set_expr.iter();
+        let expressions =
+            expressions.map(|(name, text)| (name, Assignment::Expression(self.sql(text))));
+        let all = values.chain(expressions);
+        all.map(|(name, assigned)| (name.clone(), assigned))
+            .collect()
+    }
+}
+
+impl From<Read> for EarlierReads {
+    fn from(Read { at, tables, keys }: Read) -> Self {
+        let whole = tables.into_iter().map(|name| (name, None));
+        let by_key = keys.into_iter().map(|(name, keys)| (name, Some(keys)));
+        let types = whole.chain(by_key).collect();
+        Self { at, types }
     }
 }
 
 impl Write {
     /// Parses a request such as `{"ops": [{"op": "insert", "type": "Person", "rows": [{"id": "ada"}]}]}`.
     pub fn from_json(text: &str) -> Result<Self> {
-        let request: Request = serde_json::from_str(without_bom(text)).map_err(|fault| {
+        let body: Body = serde_json::from_str(without_bom(text)).map_err(|fault| {
             Error::invalid(format!("malformed write request: {fault}")).with_hint(
                 r#"send {"ops": [{"op": "insert", "type": "Person", "rows": [{"id": "ada"}]}]}"#,
             )
         })?;
-        Ok(Self {
-            operations: request.ops.into_iter().map(Operation::from).collect(),
-            authorship: Authorship {
+        let numbered = |(op, number): (Op, usize)| {
+            (op.into_operation()).map_err(|error| error.with("operation", number))
+        };
+        let operations = body.ops.into_iter().zip(1..).map(numbered);
+        let request = Request {
+            operations: operations.collect::<Result<_>>()?,
+            terms: Terms {
                 author: None,
-                message: request.message,
+                message: body.message,
+                idempotency_key: body.idempotency_key,
+                expected_head: body.expected_head,
             },
-            fault: None,
-        })
+            read: body.read.map(Into::into),
+        };
+        let fault = None;
+        Ok(Self { request, fault })
     }
 }

@@ -1,113 +1,73 @@
 //! A write as the caller states it, before it meets a schema.
 
 mod json;
+mod operation;
+mod sql;
+mod terms;
 
-use arrow::array::RecordBatch;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Error, ErrorCode, Result, to_values};
+pub use operation::{Action, Assignment, IntoRows, IntoTarget, Mode, Operation, Rows, Set, Target};
+pub use sql::Sql;
+pub use terms::{RequestKey, Terms};
 
-const MAX_AUTHOR_BYTES: usize = 256;
-const MAX_MESSAGE_BYTES: usize = 4096;
+use crate::{CommitId, Error, Result, to_values};
 
-/// What putting a row does when its key is taken.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Fails with a `constraint` error.
-    #[default]
-    Insert,
-    /// Replaces the whole row.
-    Upsert,
-}
-
-/// Rows in the form that the caller gave.
+/// What a client read before it decided on a write.
 #[derive(Debug, Clone)]
-pub enum Rows {
-    /// One object for each row.
-    Json(Vec<Value>),
-    /// Columns, matched to the type's by name.
-    Arrow(Vec<RecordBatch>),
+#[must_use]
+pub struct ReadSet {
+    at: CommitId,
+    types: Result<Vec<(String, Option<Vec<Value>>)>>,
 }
 
-/// Rows for a [`Write`]: Arrow batches, or anything that serializes to an object or to a
-/// sequence of objects. `Form` only keeps those two apart, and is always inferred.
-pub trait IntoRows<Form> {
-    #[doc(hidden)]
-    fn into_rows(self) -> Result<Rows>;
-}
+impl ReadSet {
+    /// Starts on the reads that were made at this commit.
+    pub fn at(commit: CommitId) -> Self {
+        Self {
+            at: commit,
+            types: Ok(Vec::new()),
+        }
+    }
 
-impl<T: Serialize> IntoRows<Value> for T {
-    fn into_rows(self) -> Result<Rows> {
-        to_values(&self).map(Rows::Json)
+    /// Adds a type that was read whole, as any query does.
+    pub fn table(self, type_name: impl Into<String>) -> Self {
+        self.push(type_name.into(), Ok(None))
+    }
+
+    /// Adds keys that were looked up, whether or not they had rows.
+    pub fn keys(self, type_name: impl Into<String>, keys: impl Serialize) -> Self {
+        self.push(type_name.into(), to_values(&keys).map(Some))
+    }
+
+    fn push(mut self, type_name: String, keys: Result<Option<Vec<Value>>>) -> Self {
+        self.types = self.types.and_then(|mut types| {
+            types.push((type_name, keys?));
+            Ok(types)
+        });
+        self
     }
 }
 
-impl IntoRows<RecordBatch> for RecordBatch {
-    fn into_rows(self) -> Result<Rows> {
-        Ok(Rows::Arrow(vec![self]))
-    }
-}
-
-impl IntoRows<RecordBatch> for Vec<RecordBatch> {
-    fn into_rows(self) -> Result<Rows> {
-        Ok(Rows::Arrow(self))
-    }
-}
-
-/// One step of a [`Write`].
+/// A [`ReadSet`] whose values could all be serialized.
 #[derive(Debug, Clone)]
-pub enum Operation {
-    /// Inserts or upserts rows.
-    Put {
-        /// The type's name.
-        name: String,
-        /// What a taken key means.
-        mode: Mode,
-        /// The rows.
-        rows: Rows,
-    },
-    /// Deletes rows by key.
-    Delete {
-        /// The type's name.
-        name: String,
-        /// A value for each key of one column, an array for each key of several.
-        keys: Vec<Value>,
-    },
+pub struct EarlierReads {
+    /// The commit that was read.
+    pub at: CommitId,
+    /// Each type with the keys that were looked up, or with none if it was read whole.
+    pub types: Vec<(String, Option<Vec<Value>>)>,
 }
 
-/// Who made a write and why, for the log.
+/// The parts of a well-formed [`Write`].
 #[derive(Debug, Clone, Default)]
-pub struct Authorship {
-    /// The person or service behind the write.
-    pub author: Option<String>,
-    /// A note kept with the commit.
-    pub message: Option<String>,
-}
-
-impl Authorship {
-    /// The author, or `anonymous`.
-    pub fn author(&self) -> &str {
-        self.author.as_deref().unwrap_or("anonymous")
-    }
-
-    /// Refuses text that would bloat the catalog.
-    pub fn check(&self) -> Result<()> {
-        if self.author().is_empty() {
-            return Err(Error::invalid("the author is empty").with_hint("name one, or give none"));
-        }
-        for (what, text, limit) in [
-            ("author", &self.author, MAX_AUTHOR_BYTES),
-            ("message", &self.message, MAX_MESSAGE_BYTES),
-        ] {
-            if text.as_ref().is_some_and(|text| text.len() > limit) {
-                let message = format!("the {what} is longer than {limit} bytes");
-                return Err(Error::new(ErrorCode::TooLarge, message).with_hint("shorten it"));
-            }
-        }
-        Ok(())
-    }
+pub struct Request {
+    /// In the order in which they run.
+    pub operations: Vec<Operation>,
+    /// Its author and its conditions.
+    pub terms: Terms,
+    /// What must not have changed.
+    pub read: Option<EarlierReads>,
 }
 
 /// Operations on one or more types that commit together or not at all.
@@ -116,8 +76,7 @@ impl Authorship {
 #[derive(Debug, Clone, Default)]
 #[must_use = "a write does nothing until a branch is given it"]
 pub struct Write {
-    operations: Vec<Operation>,
-    authorship: Authorship,
+    request: Request,
     /// Kept until the write is sent, so that building one is a plain chain of calls.
     fault: Option<Error>,
 }
@@ -130,50 +89,79 @@ impl Write {
 
     /// Adds rows whose keys must be absent.
     pub fn insert<Form>(self, type_name: impl Into<String>, rows: impl IntoRows<Form>) -> Self {
-        self.put(type_name.into(), Mode::Insert, rows.into_rows())
+        self.push(Operation::put(type_name.into(), Mode::Insert, rows))
     }
 
     /// Adds rows, each replacing the whole of any row with its key.
     pub fn upsert<Form>(self, type_name: impl Into<String>, rows: impl IntoRows<Form>) -> Self {
-        self.put(type_name.into(), Mode::Upsert, rows.into_rows())
+        self.push(Operation::put(type_name.into(), Mode::Upsert, rows))
     }
 
-    /// Deletes the rows with these keys, and the edges of deleted nodes. An absent key is no error.
-    ///
-    /// `keys` is a sequence. A key of several columns is a tuple or an array, in key order.
-    pub fn delete(self, type_name: impl Into<String>, keys: impl Serialize) -> Self {
-        let name = type_name.into();
-        self.push(to_values(&keys).map(|keys| Operation::Delete { name, keys }))
+    /// Replaces all of a type's rows. A node that is left out is deleted, with its edges.
+    pub fn overwrite<Form>(self, type_name: impl Into<String>, rows: impl IntoRows<Form>) -> Self {
+        self.push(Operation::put(type_name.into(), Mode::Overwrite, rows))
+    }
+
+    /// Changes some columns of the rows that have these keys, or that meet an [`Sql`] condition.
+    /// Matching no row is no error.
+    pub fn update(self, type_name: impl Into<String>, rows: impl IntoTarget, set: Set) -> Self {
+        self.push(Operation::update(type_name.into(), rows, set))
+    }
+
+    /// Deletes the rows that have these keys, or that meet an [`Sql`] condition, and the edges of
+    /// deleted nodes. Matching no row is no error.
+    pub fn delete(self, type_name: impl Into<String>, rows: impl IntoTarget) -> Self {
+        self.push(Operation::delete(type_name.into(), rows))
     }
 
     /// Names the person or service behind the write.
     pub fn author(mut self, author: impl Into<String>) -> Self {
-        self.authorship.author = Some(author.into());
+        self.request.terms.author = Some(author.into());
         self
     }
 
     /// Adds a note that the log shows with the commit.
     pub fn message(mut self, message: impl Into<String>) -> Self {
-        self.authorship.message = Some(message.into());
+        self.request.terms.message = Some(message.into());
+        self
+    }
+
+    /// Makes the write safe to send again: once it has succeeded, the same operations under this
+    /// key get the first receipt, and other operations get `idempotency_mismatch`.
+    ///
+    /// A key belongs to its branch and author, and lasts for
+    /// [`idempotency_ttl`](crate::Settings::idempotency_ttl).
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.request.terms.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Commits only as the very next commit after `head`, and otherwise fails with `head_moved`.
+    pub fn expected_head(mut self, head: CommitId) -> Self {
+        self.request.terms.expected_head = Some(head);
+        self
+    }
+
+    /// Commits only if these earlier reads would give the same rows now, and otherwise fails with
+    /// `conflict`.
+    pub fn read(mut self, ReadSet { at, types }: ReadSet) -> Self {
+        match types {
+            Ok(types) => self.request.read = Some(EarlierReads { at, types }),
+            Err(fault) => drop(self.fault.get_or_insert(fault)),
+        }
         self
     }
 
     #[doc(hidden)]
-    pub fn parts(&self) -> Result<(&[Operation], &Authorship)> {
-        if let Some(fault) = &self.fault {
-            return Err(fault.clone());
-        }
-        self.authorship.check()?;
-        Ok((&self.operations, &self.authorship))
-    }
-
-    fn put(self, name: String, mode: Mode, rows: Result<Rows>) -> Self {
-        self.push(rows.map(|rows| Operation::Put { name, mode, rows }))
+    pub fn into_request(self) -> Result<Request> {
+        self.fault.map_or(Ok(()), Err)?;
+        self.request.terms.check()?;
+        Ok(self.request)
     }
 
     fn push(mut self, operation: Result<Operation>) -> Self {
         match operation {
-            Ok(operation) => self.operations.push(operation),
+            Ok(operation) => self.request.operations.push(operation),
             Err(fault) => drop(self.fault.get_or_insert(fault)),
         }
         self

@@ -83,6 +83,23 @@ pub struct TypeDef {
 }
 
 impl TypeDef {
+    /// The hidden type that records what each idempotency key was used for.
+    pub(crate) fn of_idempotency_keys() -> Self {
+        let text = ["author", "key", "digest", "outcome"];
+        let mut columns = text
+            .map(|name| Column::required(name, ColumnType::String))
+            .to_vec();
+        columns.push(Column::required("expires", ColumnType::Timestamp));
+        Self {
+            name: "_idempotency_keys".to_owned(),
+            columns,
+            key: vec![0, 1],
+            unique: Vec::new(),
+            generates_key: false,
+            edge: None,
+        }
+    }
+
     /// The type's name.
     pub fn name(&self) -> &str {
         &self.name

@@ -7,7 +7,7 @@ use ferryline::{Error, Format, Loaded, Mode, Result};
 use indicatif::ProgressBar;
 use tempfile::NamedTempFile;
 
-use crate::cli::context::{Context, is_stdin, unreadable};
+use crate::cli::context::{Conditions, Context, is_stdin, unreadable};
 use crate::cli::output::{describe_receipt, print, progress_bar};
 
 /// Load a CSV or JSON Lines file into one type, in one commit
@@ -20,7 +20,7 @@ pub struct Load {
     type_name: String,
     /// The file, or - for standard input
     file: PathBuf,
-    /// What to do when a key exists
+    /// What to do with the rows that are there
     #[arg(long, default_value = "insert")]
     mode: ModeArg,
     /// The file's format [default: by its extension]
@@ -38,12 +38,18 @@ pub struct Load {
     /// A note for the log
     #[arg(long, value_name = "TEXT")]
     message: Option<String>,
+    #[command(flatten)]
+    conditions: Conditions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum ModeArg {
+    /// Fail if a key exists
     Insert,
+    /// Replace the rows whose keys exist
     Upsert,
+    /// Replace all of the type's rows; a node that is left out loses its edges
+    Overwrite,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -64,6 +70,8 @@ impl Load {
         bar.finish_and_clear();
         let loaded = loaded?;
         let status = print(context, &loaded.receipt, describe_receipt)?;
+        // A replay knows no rejects, and must not wipe out the file that the first run wrote.
+        let rejects = rejects.filter(|_| !loaded.receipt.replayed);
         rejects.map_or(Ok(()), |file| file.save(&loaded))?;
         store.close().await?;
         Ok(status)
@@ -87,6 +95,7 @@ impl Load {
             .mode(match self.mode {
                 ModeArg::Insert => Mode::Insert,
                 ModeArg::Upsert => Mode::Upsert,
+                ModeArg::Overwrite => Mode::Overwrite,
             });
         if !is_stdin(&self.file) {
             load = load.name(self.file.display().to_string());
@@ -99,6 +108,17 @@ impl Load {
         }
         load = self.null.iter().fold(load, ferryline::Load::null);
         load = self.message.iter().fold(load, ferryline::Load::message);
+        let Conditions {
+            idempotency_key,
+            expected_head,
+        } = &self.conditions;
+        load = idempotency_key
+            .iter()
+            .fold(load, ferryline::Load::idempotency_key);
+        load = expected_head
+            .iter()
+            .copied()
+            .fold(load, ferryline::Load::expected_head);
         context.author.iter().fold(load, ferryline::Load::author)
     }
 }

@@ -19,13 +19,16 @@ impl Log {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let snapshot = context.snapshot(&At::default()).await?;
         let commits = snapshot.log(self.limit).await?;
-        print(context, &json!({ "commits": commits }), |_| {
-            let header = [
-                "commit", "time", "kind", "writes", "authors", "types", "message",
-            ];
-            Ok(table(&header, commits.iter().map(row)))
-        })
+        let answer = json!({ "commits": commits });
+        print(context, &answer, |_| Ok(describe(&commits)))
     }
+}
+
+pub fn describe(commits: &[Commit]) -> String {
+    let header = [
+        "commit", "time", "kind", "writes", "authors", "types", "message",
+    ];
+    table(&header, commits.iter().map(row))
 }
 
 fn row(commit: &Commit) -> Vec<Value> {

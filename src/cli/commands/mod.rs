@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod commit;
 mod get;
 mod init;
 mod load;
@@ -24,6 +25,7 @@ pub enum Command {
     Sql(sql::Sql),
     Tables(tables::Tables),
     Log(log::Log),
+    Commit(commit::Commit),
     Sim(sim::Sim),
 }
 
@@ -37,6 +39,7 @@ impl Command {
             Self::Sql(command) => command.run(context).await,
             Self::Tables(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
+            Self::Commit(command) => command.run(context).await,
             Self::Sim(command) => command.run(context).await,
         }
     }

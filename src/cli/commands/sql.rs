@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
-use ferryline::Result;
+use ferryline::{Error, Result, Sql as Query};
+use serde_json::Value;
 
 use crate::cli::context::{At, Context};
 use crate::cli::output::{cells, print, table};
@@ -12,13 +13,22 @@ use crate::cli::output::{cells, print, table};
 pub struct Sql {
     /// One SELECT, with types and columns spelled as in the schema
     query: String,
+    /// The values of $1, $2 and so on, as a JSON array
+    #[arg(long, value_name = "JSON")]
+    params: Option<String>,
     #[command(flatten)]
     at: At,
 }
 
 impl Sql {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let answer = context.snapshot(&self.at).await?.sql(&self.query).await?;
+        let params = serde_json::from_str(self.params.as_deref().unwrap_or("[]"));
+        let params: Vec<Value> = params.map_err(|fault| {
+            Error::invalid(format!("--params is not a JSON array: {fault}"))
+                .with_hint(r#"give one such as '["ada", 18]'"#)
+        })?;
+        let query = params.iter().fold(Query::new(&self.query), Query::bind);
+        let answer = context.snapshot(&self.at).await?.sql(query).await?;
         print(context, &answer, |answer| {
             let header: Vec<_> = answer.schema().fields().iter().map(|f| f.name()).collect();
             Ok(table(&header, answer.rows()?.into_iter().map(cells)))

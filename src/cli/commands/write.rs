@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use ferryline::Result;
 
-use crate::cli::context::{Context, parse_file};
+use crate::cli::context::{Conditions, Context, parse_file};
 use crate::cli::output::{describe_receipt, print};
 
 /// Commit a JSON write request atomically
@@ -13,6 +13,8 @@ use crate::cli::output::{describe_receipt, print};
 pub struct Write {
     /// The request, or - for standard input
     file: PathBuf,
+    #[command(flatten)]
+    conditions: Conditions,
 }
 
 impl Write {
@@ -20,6 +22,12 @@ impl Write {
         let mut write = parse_file(&self.file, ferryline::Write::from_json)?;
         if let Some(author) = &context.author {
             write = write.author(author);
+        }
+        if let Some(key) = &self.conditions.idempotency_key {
+            write = write.idempotency_key(key);
+        }
+        if let Some(head) = self.conditions.expected_head {
+            write = write.expected_head(head);
         }
         let store = context.open().await?;
         let receipt = store.branch(&context.branch).write(write).await?;

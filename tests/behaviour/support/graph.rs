@@ -1,6 +1,6 @@
 //! The schema that most tests use, and short ways to write and read it.
 
-use ferryline::{Error, ErrorCode, Receipt, Result, Write};
+use ferryline::{Error, ErrorCode, Receipt, Result, Set, Write};
 use serde_json::{Value, json};
 
 use super::Handle;
@@ -40,6 +40,14 @@ pub fn insert(id: impl AsRef<str>) -> Write {
 
 pub fn set_age(id: impl AsRef<str>, age: i64) -> Write {
     Write::new().upsert("Person", json!({"id": id.as_ref(), "age": age}))
+}
+
+pub fn older() -> Set {
+    Set::new().expr("age", "coalesce(age, 0) + 1")
+}
+
+pub fn birthday(id: impl AsRef<str>) -> Write {
+    Write::new().update("Person", [id.as_ref()], older())
 }
 
 pub fn delete(id: impl AsRef<str>) -> Write {
@@ -97,6 +105,17 @@ impl Handle {
     /// Each as `src>dst`.
     pub async fn edges(&self) -> Vec<String> {
         (self.column("SELECT src || '>' || dst FROM Knows ORDER BY 1")).await
+    }
+
+    /// People as `id` or `id:age`, then edges.
+    pub async fn graph(&self) -> String {
+        let people = "SELECT id || coalesce(':' || age, '') FROM Person ORDER BY id";
+        let all = [self.column(people).await, self.edges().await];
+        all.concat().join(" ")
+    }
+
+    pub async fn head(&self) -> ferryline::CommitId {
+        self.main.snapshot().await.unwrap().commit()
     }
 
     pub async fn get(&self, type_name: &str, key: impl serde::Serialize) -> Option<Value> {

@@ -13,6 +13,7 @@ static SERIES: Mutex<BTreeMap<String, Arc<AtomicU64>>> = Mutex::new(BTreeMap::ne
 #[derive(Default, Clone)]
 pub struct Recorder {
     entries: Arc<AtomicU64>,
+    prepares: Arc<AtomicU64>,
 }
 
 struct Samples(Arc<AtomicU64>);
@@ -58,11 +59,18 @@ impl Recorder {
         self.entries.load(Ordering::Relaxed)
     }
 
+    /// How many preparations have begun under this recorder.
+    pub fn prepares(&self) -> u64 {
+        self.prepares.load(Ordering::Relaxed)
+    }
+
     fn series(&self, key: &Key) -> Arc<AtomicU64> {
         let name = key.name().trim_start_matches("ferryline_").to_owned();
-        if name == "queue_bytes" {
-            self.entries.fetch_add(1, Ordering::Relaxed);
-        }
+        match &*name {
+            "queue_bytes" => self.entries.fetch_add(1, Ordering::Relaxed),
+            "prepares_total" => self.prepares.fetch_add(1, Ordering::Relaxed),
+            _ => 0,
+        };
         let labels = key.labels().map(|label| format!("{{{}}}", label.value()));
         let series = name + &labels.collect::<String>();
         SERIES.lock().entry(series).or_default().clone()

@@ -2,12 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use ferryline::{Receipt, Result, Write};
+use ferryline::{Receipt, Result, Transaction, Write};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::{Gate, Handle, Recorder, When, commits, first};
 
@@ -26,6 +28,11 @@ impl<T> Watched<T> {
     /// How many times it has been prepared and queued.
     pub fn entries(&self) -> u64 {
         self.recorder.entries()
+    }
+
+    /// How many times it has been prepared, whatever came of that.
+    pub fn runs(&self) -> u64 {
+        self.recorder.prepares()
     }
 
     /// Runs it until its next entry is in the queue.
@@ -55,6 +62,40 @@ impl<T> Future for Watched<T> {
     }
 }
 
+/// A transaction's closure, in a form that a table of cases can hold.
+pub type Body = fn(&mut Transaction) -> BoxFuture<'_, Result<()>>;
+
+/// Stops a transaction's closure where it calls [`wait`](Self::wait), once for each run.
+#[derive(Clone)]
+pub struct Pause {
+    arrived: Arc<Semaphore>,
+    released: Arc<Semaphore>,
+}
+
+impl Pause {
+    pub fn new() -> Self {
+        let [arrived, released] = [0, 0].map(Semaphore::new).map(Arc::new);
+        Self { arrived, released }
+    }
+
+    pub async fn wait(&self) {
+        self.arrived.add_permits(1);
+        self.released.acquire().await.unwrap().forget();
+    }
+
+    /// Drives `write` until its closure waits here.
+    pub async fn reached_by<T>(&self, write: &mut Watched<T>) {
+        tokio::select! {
+            arrival = self.arrived.acquire() => arrival.unwrap().forget(),
+            early = write => panic!("answered before it paused: {:?}", early.err()),
+        }
+    }
+
+    pub fn release(&self, runs: usize) {
+        self.released.add_permits(runs);
+    }
+}
+
 /// A commit that is held in flight, so that writes queue behind it.
 pub struct Blocker {
     gate: Gate,
@@ -72,6 +113,25 @@ impl Handle {
     pub fn start(&self, write: Write) -> Watched {
         let main = self.main.clone();
         Watched::new(async move { main.write(write).await })
+    }
+
+    pub fn start_transaction(&self, body: Body) -> Watched {
+        let main = self.main.clone();
+        Watched::new(async move { Ok(main.transact(async |tx| body(tx).await).await?.receipt) })
+    }
+
+    /// A transaction that reads a person's age, pauses, and writes it back one higher.
+    pub fn start_paused(&self, pause: &Pause, id: &'static str) -> Watched {
+        let (main, pause) = (self.main.clone(), pause.clone());
+        Watched::new(async move {
+            let increment = main.transact(async |tx| {
+                let person: Value = tx.get("Person", id).await?.unwrap_or_default();
+                pause.wait().await;
+                let age = person["age"].as_i64().unwrap_or(0) + 1;
+                tx.upsert("Person", json!({"id": id, "age": age}))
+            });
+            Ok(increment.await?.receipt)
+        })
     }
 
     pub async fn queue(&self, write: Write) -> Watched {

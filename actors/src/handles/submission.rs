@@ -1,0 +1,217 @@
+//! The caller's side of a write: capture a snapshot, send what was prepared at it, and start
+//! again if that is refused.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ferryline_engine::telemetry::PREPARES;
+use ferryline_engine::{Entry, Prepared, Snapshot};
+use ferryline_protocol::{Claim, Error, ErrorCode, Receipt, Refusal, RequestKey, Result};
+use futures::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::Branch;
+use super::branch::MAX_EVICTIONS;
+use crate::actor::{Capture, Confirm};
+use crate::ticket::{Attempt, Place, Reply, Ticket};
+
+/// What a write carries from one attempt, and one actor, to the next.
+pub struct Submission<'a> {
+    branch: &'a Branch,
+    key: Option<RequestKey>,
+    number: u64,
+    /// Absent until there is room in the queue, and again after its actor is evicted.
+    place: Option<Arc<Place>>,
+    refusals: u32,
+    evictions: usize,
+    deadline: Instant,
+    captured_at: Instant,
+    was_prepared: bool,
+}
+
+impl<'a> Submission<'a> {
+    pub fn new(branch: &'a Branch, key: Option<RequestKey>) -> Self {
+        let (store, now) = (branch.store(), Instant::now());
+        Self {
+            branch,
+            key,
+            number: store.0.arrivals.fetch_add(1, Ordering::Relaxed),
+            place: None,
+            refusals: 0,
+            evictions: 0,
+            deadline: now + store.settings().write_timeout,
+            captured_at: now,
+            was_prepared: false,
+        }
+    }
+
+    /// The snapshot to prepare the next attempt at.
+    pub async fn capture(&mut self) -> Result<Snapshot> {
+        if self.was_prepared && Instant::now() >= self.deadline {
+            return Err(self.timed_out());
+        }
+        loop {
+            if let Some(snapshot) = self.try_capture().await? {
+                metrics::counter!(PREPARES).increment(1);
+                self.captured_at = Instant::now();
+                return Ok(snapshot);
+            }
+            self.outlast_actor()?;
+        }
+    }
+
+    /// The write's outcome, or `None` if it must be prepared again.
+    pub async fn send(&mut self, prepared: Prepared) -> Result<Option<Receipt>> {
+        match prepared {
+            Prepared::Entry(entry) => self.queue(entry).await,
+            Prepared::Repeat(claim, answer) => {
+                self.confirm(claim).await?.map(|_| answer).transpose()
+            }
+            Prepared::Answer(claim, answer) => {
+                let head = self.stands(claim).await?;
+                let receipt = |head: Snapshot| Ok(answer?.receipt(head.projection().head()));
+                head.map(receipt).transpose()
+            }
+        }
+    }
+
+    /// The current state, if an answer that rests on `claim` is still the right one there.
+    pub async fn stands(&mut self, claim: Claim) -> Result<Option<Snapshot>> {
+        let Some(head) = self.confirm(claim).await? else {
+            return Ok(None);
+        };
+        // A key is in no footprint. If it has been used meanwhile, the answer is the first one's.
+        let record = head.recall(self.key.as_ref()).boxed().await?;
+        Ok(Some(head).filter(|_| record.is_none()))
+    }
+
+    /// `None` if the actor is gone.
+    async fn try_capture(&mut self) -> Result<Option<Snapshot>> {
+        if self.place.is_none() {
+            let link = self.branch.link().await?;
+            let permit = self.acquire(&link.inbox.entries, 1).await?;
+            self.place = permit.map(|permit| Arc::new(Place::new(self.number, link, permit)));
+        }
+        let Some(link) = self.place.as_deref().map(Place::link) else {
+            return Ok(None);
+        };
+        if let Some(snapshot) = link.inbox.head() {
+            return Ok(Some(snapshot));
+        }
+        let (caller, reply) = oneshot::channel();
+        link.actor.do_send(Capture(caller));
+        reply.await.ok().transpose()
+    }
+
+    async fn queue(&mut self, entry: Box<Entry>) -> Result<Option<Receipt>> {
+        let attempt = self.attempt()?;
+        let place = attempt.place.clone();
+        self.make_room(&place, entry.bytes).await?;
+        let (ticket, reply) = Ticket::new(entry, attempt);
+        place.link().submit(ticket);
+        match self.hear(reply).await? {
+            Some(Reply::Answered(answer)) => answer.map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    async fn confirm(&mut self, claim: Claim) -> Result<Option<Snapshot>> {
+        let attempt = self.attempt()?;
+        let (place, (caller, reply)) = (attempt.place.clone(), oneshot::channel());
+        place.link().actor.do_send(Confirm {
+            claim,
+            attempt,
+            caller,
+        });
+        match self.hear(reply).await? {
+            Some(Reply::Confirmed(head)) => Ok(Some(head)),
+            Some(Reply::Answered(Err(error))) => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    fn attempt(&mut self) -> Result<Attempt> {
+        let mut preparation = self.captured_at.elapsed();
+        if !std::mem::replace(&mut self.was_prepared, true) {
+            // Converting and staging a large input is work, not waiting, and is done only once.
+            self.deadline += std::mem::replace(&mut preparation, Duration::ZERO);
+        }
+        let place = self.place.clone();
+        Ok(Attempt {
+            place: place.ok_or_else(|| Error::internal("a write was sent with no snapshot"))?,
+            refusals: self.refusals,
+            deadline: self.deadline,
+            preparation,
+        })
+    }
+
+    /// The actor's reply, unless it calls for another attempt.
+    async fn hear(&mut self, reply: oneshot::Receiver<Reply>) -> Result<Option<Reply>> {
+        match reply.await {
+            Ok(Reply::Refused(Refusal::Life)) => return Err(branch_replaced()),
+            Ok(Reply::Refused(_)) => self.refusals += 1,
+            Ok(Reply::Expired) => return Err(self.timed_out()),
+            Ok(reply) => return Ok(Some(reply)),
+            Err(_) => self.outlast_actor()?,
+        }
+        Ok(None)
+    }
+
+    fn outlast_actor(&mut self) -> Result<()> {
+        (self.place, self.evictions) = (None, self.evictions + 1);
+        match self.evictions < MAX_EVICTIONS {
+            true => Ok(()),
+            false => Err(self.branch.keeps_stopping()),
+        }
+    }
+
+    /// Only a first attempt waits for room. A later one that has grown takes what is free.
+    async fn make_room(&self, place: &Place, bytes: usize) -> Result<()> {
+        // An entry larger than the whole queue gets it to itself.
+        let bytes = bytes.min(self.branch.store().settings().max_queue_bytes);
+        let queue = &place.link().inbox.bytes;
+        let more = match place.room() {
+            None => self.acquire(queue, bytes).await?,
+            Some(held) => (queue
+                .clone()
+                .try_acquire_many_owned(bytes.saturating_sub(held) as u32))
+            .ok(),
+        };
+        more.into_iter().for_each(|more| place.add_room(more));
+        Ok(())
+    }
+
+    /// `None` if the actor is gone.
+    async fn acquire(
+        &self,
+        semaphore: &Arc<Semaphore>,
+        permits: usize,
+    ) -> Result<Option<OwnedSemaphorePermit>> {
+        let acquiring = semaphore.clone().acquire_many_owned(permits as u32);
+        let acquired = timeout_at(self.deadline, acquiring).await;
+        Ok(acquired.map_err(|_| overloaded())?.ok())
+    }
+
+    fn timed_out(&self) -> Error {
+        match self.refusals {
+            0 => overloaded(),
+            refusals => Error::new(
+                ErrorCode::Conflict,
+                format!("other writes changed what this one read, {refusals} times over"),
+            ),
+        }
+    }
+}
+
+fn overloaded() -> Error {
+    let message = "the write was still waiting for its turn at its deadline";
+    Error::new(ErrorCode::Overloaded, message)
+        .with_hint("nothing was committed; send it again later, or raise write_timeout")
+}
+
+fn branch_replaced() -> Error {
+    let message = "the branch was deleted and created again during the write";
+    Error::new(ErrorCode::BranchReplaced, message)
+}

@@ -1,0 +1,199 @@
+//! Idempotency keys: rows of a hidden table, written in the commit of the request that used them.
+
+mod digest;
+mod expiry;
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::TimestampMicrosecondType;
+use chrono::{DateTime, Utc};
+use ferryline_protocol::{Claim, Error, ErrorCode, GroupId, Receipt, RequestKey, Result, TableId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub use digest::{Digest, Digester};
+
+use crate::table::{Address, Lookup, Table, TableEdit};
+use crate::values::{Cell, KeyList, RowBuilder};
+use crate::{Entry, Prepared, Snapshot};
+
+/// The hidden table's columns after `author` and `key`.
+const DIGEST: usize = 2;
+const OUTCOME: usize = 3;
+const EXPIRES: usize = 4;
+
+/// The most that a transaction may return, as JSON, if it has a key.
+const MAX_VALUE_BYTES: usize = 64 << 10;
+/// About what a row's digest, receipt and expiry take.
+const FIXED_ROW_BYTES: usize = 200;
+
+/// What a request leaves under its key, apart from its receipt.
+pub struct Memo {
+    digest: Digest,
+    /// What a transaction returned.
+    value: Option<Box<RawValue>>,
+}
+
+impl Memo {
+    /// The memo of a transaction that returned `value`.
+    pub fn with_value(digest: Digest, value: &Value) -> Result<Self> {
+        let value = serde_json::value::to_raw_value(value).map_err(Error::internal)?;
+        if value.get().len() > MAX_VALUE_BYTES {
+            let message = format!("the transaction returns over {MAX_VALUE_BYTES} bytes of JSON");
+            return Err(Error::new(ErrorCode::TooLarge, message)
+                .with_hint("return less: the value is stored with the idempotency key"));
+        }
+        let value = Some(value);
+        Ok(Self { digest, value })
+    }
+
+    pub(crate) fn row_bytes(&self, key: &RequestKey) -> usize {
+        let value = self.value.as_ref().map_or(0, |value| value.get().len());
+        FIXED_ROW_BYTES + key.author.len() + key.key.len() + value
+    }
+}
+
+impl From<Digest> for Memo {
+    fn from(digest: Digest) -> Self {
+        let value = None;
+        Self { digest, value }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Outcome {
+    receipt: Receipt,
+    value: Option<Box<RawValue>>,
+}
+
+/// The use that a key has had.
+pub struct Record {
+    key: RequestKey,
+    digest: String,
+    outcome: Outcome,
+}
+
+impl Record {
+    /// The answer to a request with this digest under the same key.
+    pub fn answer(&self, snapshot: &Snapshot, digest: Digest) -> Prepared {
+        let mut receipt = self.outcome.receipt;
+        receipt.replayed = true;
+        let answer = match self.digest == digest.to_string() {
+            true => Ok(receipt),
+            false => Err(self.key.mismatch()),
+        };
+        Prepared::Repeat(Claim::new(snapshot.projection().clone()), answer)
+    }
+
+    /// What the transaction that used the key returned.
+    pub fn value<T: DeserializeOwned>(&self) -> Result<T> {
+        let json = self.outcome.value.as_deref().map_or("null", RawValue::get);
+        serde_json::from_str(json).map_err(|fault| {
+            let hint = format!("that request returned another type of value: {fault}");
+            self.key.mismatch().with_hint(hint)
+        })
+    }
+}
+
+impl Snapshot {
+    /// The use of a key that has not expired, if there is a key and it has had one.
+    pub async fn recall(&self, key: Option<&RequestKey>) -> Result<Option<Record>> {
+        match key {
+            Some(key) => Box::pin(async { Keys::open(self).await?.recall(key).await }).await,
+            None => Ok(None),
+        }
+    }
+}
+
+/// The positions of the entries whose keys have been used since they were prepared.
+pub async fn repeats(head: &Snapshot, entries: &[Arc<Entry>]) -> Result<Vec<usize>> {
+    let content = head.projection().content(TableId::KEYS);
+    let (mut keys, mut repeats) = (None, Vec::new());
+    for (position, entry) in entries.iter().enumerate() {
+        let is_stale = || entry.claim.captured.content(TableId::KEYS) != content;
+        let Some(key) = entry.request_key().filter(|_| is_stale()) else {
+            continue;
+        };
+        let keys = match &keys {
+            Some(keys) => keys,
+            None => keys.insert(Keys::open(head).await?),
+        };
+        repeats.extend(keys.recall(key).await?.map(|_| position));
+    }
+    Ok(repeats)
+}
+
+/// Adds a row for each entry that has a key, and drops the fragments whose keys have all expired.
+pub async fn record(
+    head: &Snapshot,
+    answered: Vec<(&Entry, &Receipt)>,
+    edit: &mut TableEdit,
+    now: DateTime<Utc>,
+) -> Result<()> {
+    let (engine, keys) = (head.engine(), Keys::open(head).await?);
+    let expires = now + engine.settings.idempotency_ttl;
+    let expiry = expires.to_rfc3339_opts(chrono::SecondsFormat::Micros, true);
+    let mut rows = RowBuilder::new(&keys.table.layout, &engine.ambient, 0);
+    for (entry, receipt) in answered {
+        let Some((key, memo)) = &entry.keyed else {
+            continue;
+        };
+        if let Some(expired) = keys.find(key)? {
+            edit.delete(head.files(), expired).await?;
+        }
+        let (receipt, value) = (*receipt, memo.value.clone());
+        let outcome = serde_json::to_string(&Outcome { receipt, value });
+        let outcome = outcome.map_err(Error::internal)?;
+        let digest = memo.digest.to_string();
+        let cells = [&key.author, &key.key, &digest, &outcome, &expiry];
+        rows.push_cells(&cells.map(|text| Cell::Text(text)))?;
+    }
+    expiry::sweep(edit, now, expires)?;
+    edit.append(engine, rows.flush()?).await
+}
+
+/// The hidden table at one commit.
+struct Keys<'a> {
+    snapshot: &'a Snapshot,
+    table: &'a Arc<Table>,
+    lookup: Lookup,
+}
+
+impl<'a> Keys<'a> {
+    async fn open(snapshot: &'a Snapshot) -> Result<Self> {
+        let table = snapshot.table(TableId::KEYS).await?;
+        Ok(Self {
+            lookup: table.lookup(snapshot.files(), GroupId::KEY).await?,
+            snapshot,
+            table,
+        })
+    }
+
+    fn find(&self, key: &RequestKey) -> Result<Option<Address>> {
+        let encoded = KeyList::from_json(&self.table.layout.def, &[json!([key.author, key.key])])?;
+        Ok(self.lookup.find(encoded.key(0)))
+    }
+
+    async fn recall(&self, key: &RequestKey) -> Result<Option<Record>> {
+        let Some(address) = self.find(key)? else {
+            return Ok(None);
+        };
+        let row: RecordBatch = self.table.take(self.snapshot.files(), &[address]).await?;
+        let expires = row
+            .column(EXPIRES)
+            .as_primitive::<TimestampMicrosecondType>();
+        if expires.value(0) <= self.snapshot.engine().ambient.now().timestamp_micros() {
+            return Ok(None);
+        }
+        let text = |column| row.column(column).as_string::<i32>().value(0);
+        let damaged = |fault| Error::corrupt(&self.table.layout.shape.folder, fault);
+        Ok(Some(Record {
+            key: key.clone(),
+            digest: text(DIGEST).to_owned(),
+            outcome: serde_json::from_str(text(OUTCOME)).map_err(damaged)?,
+        }))
+    }
+}

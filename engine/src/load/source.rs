@@ -1,0 +1,52 @@
+//! A load's bytes, which are read once, and digested on the way if the load has an idempotency key.
+
+use std::io::Read;
+
+use serde_json::json;
+
+use super::Format;
+use super::options::Options;
+use crate::idempotency::{Digest, Digester};
+
+pub struct Source {
+    pub format: Format,
+    bytes: Box<dyn Read + Send>,
+    digester: Option<Digester>,
+}
+
+impl Source {
+    pub fn new(format: Format, bytes: Box<dyn Read + Send>, options: &Options) -> Self {
+        let digester = options.terms.idempotency_key.as_ref().map(|_| {
+            let mut digester = Digester::new("load");
+            digester.value(&json!({
+                "type": options.type_name,
+                "mode": options.mode.as_str(),
+                "null": options.null.as_deref().unwrap_or(""),
+            }));
+            digester
+        });
+        Self {
+            format,
+            bytes,
+            digester,
+        }
+    }
+
+    /// Reads whatever is left. It blocks.
+    pub fn digest(&mut self) -> std::io::Result<Option<Digest>> {
+        if self.digester.is_some() {
+            std::io::copy(self, &mut std::io::sink())?;
+        }
+        Ok(self.digester.as_ref().map(Digester::finish))
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let read = self.bytes.read(buffer)?;
+        if let Some(digester) = &mut self.digester {
+            digester.stream(&buffer[..read]);
+        }
+        Ok(read)
+    }
+}

@@ -1,0 +1,154 @@
+//! An expression over one row: the condition of an update or a delete, or a column's new value.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::datatypes::DataType;
+use chrono::{DateTime, Utc};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, DataFusionError, TableReference};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::prelude::{Expr, SessionContext};
+use datafusion::sql::sqlparser::ast::ExprWithAlias;
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{Error, GroupId, Result, Sql};
+
+use super::{config, parse, with_deep_stack};
+use crate::table::Layout;
+
+/// Holds DataFusion's functions and no table.
+static FUNCTIONS: LazyLock<SessionState> =
+    LazyLock::new(|| SessionContext::new_with_config(config()).state());
+
+pub struct Expression {
+    text: String,
+    /// The columns that it needs, by position. Never none, so that there are rows to count.
+    pub columns: Vec<usize>,
+    physical: Arc<dyn PhysicalExpr>,
+}
+
+impl Expression {
+    /// `now` is what `now()` stands for.
+    pub fn new(layout: &Layout, sql: &Sql, now: DateTime<Utc>) -> Result<Self> {
+        let text = sql.parts()?.0;
+        let (columns, physical) = with_deep_stack(|| {
+            let parsed = parse::expression(&FUNCTIONS, sql, |fault| failed(text, &fault))?;
+            guarded(text, || plan(layout, parsed, now))
+        })?;
+        Ok(Self {
+            text: text.to_owned(),
+            columns,
+            physical,
+        })
+    }
+
+    /// An expression that is true or false.
+    pub fn condition(layout: &Layout, sql: &Sql, now: DateTime<Utc>) -> Result<Self> {
+        let condition = Self::new(layout, sql, now)?;
+        let no_rows = RecordBatch::new_empty(layout.shape.arrow.clone());
+        condition.holds(&condition.project(&no_rows)?)?;
+        Ok(condition)
+    }
+
+    /// Its columns of whole rows.
+    pub fn project(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        rows.project(&self.columns).map_err(Error::internal)
+    }
+
+    /// Its value in each row of a batch of its [`columns`](Self::columns).
+    pub fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
+        let values = || self.physical.evaluate(rows)?.into_array(rows.num_rows());
+        guarded(&self.text, values)
+    }
+
+    /// Like [`evaluate`](Self::evaluate), for a condition.
+    pub fn holds(&self, rows: &RecordBatch) -> Result<BooleanArray> {
+        let values = self.evaluate(rows)?;
+        match values.data_type() {
+            DataType::Boolean => Ok(values.as_boolean().clone()),
+            DataType::Null => Ok(BooleanArray::new_null(rows.num_rows())),
+            other => {
+                let message = format!("the condition {} is {other}", quoted(&self.text));
+                Err(Error::invalid(message).with_hint("give one that is true or false"))
+            }
+        }
+    }
+}
+
+type Planned<T> = Result<T, DataFusionError>;
+
+fn plan(
+    layout: &Layout,
+    parsed: ExprWithAlias,
+    now: DateTime<Utc>,
+) -> Planned<(Vec<usize>, Arc<dyn PhysicalExpr>)> {
+    let (arrow, name) = (&layout.shape.arrow, TableReference::bare(layout.def.name()));
+    let whole = DFSchema::try_from_qualified_schema(name.clone(), arrow)?;
+    let logical = FUNCTIONS.create_logical_expr_from_sql_expr(parsed, &whole)?;
+    let named = logical.column_refs().into_iter();
+    let named: Planned<BTreeSet<usize>> = named.map(|c| whole.index_of_column(c)).collect();
+    let mut columns = Vec::from_iter(named?);
+    if columns.is_empty() {
+        columns.push(layout.def.group(GroupId::KEY).columns[0]);
+    }
+    let schema = DFSchema::try_from_qualified_schema(name, &arrow.project(&columns)?)?;
+    let logical = expand_functions(logical, &schema, now)?;
+    let physical = FUNCTIONS.create_physical_expr(logical, &schema)?;
+    Ok((columns, fail_on_overflow(physical)?))
+}
+
+/// Some functions, such as `coalesce` and `now`, exist only as rewrites. The rest of DataFusion's
+/// simplifier stays out, because it folds constants with wrapping arithmetic.
+fn expand_functions(expr: Expr, schema: &DFSchema, now: DateTime<Utc>) -> Planned<Expr> {
+    let context = SimplifyContext::builder()
+        .with_schema(Arc::new(schema.clone()))
+        .with_config_options(FUNCTIONS.config_options().clone())
+        .with_query_execution_start_time(Some(now))
+        .build();
+    let coerced = ExprSimplifier::new(context.clone()).coerce(expr, schema)?;
+    let expand = |expr| {
+        let Expr::ScalarFunction(mut call) = expr else {
+            return Ok(Transformed::no(expr));
+        };
+        Ok(match call.func.simplify(call.args, &context)? {
+            ExprSimplifyResult::Simplified(expanded) => Transformed::yes(expanded),
+            ExprSimplifyResult::Original(args) => {
+                call.args = args;
+                Transformed::no(Expr::ScalarFunction(call))
+            }
+        })
+    };
+    coerced.transform_up(expand).data()
+}
+
+/// By default, a counter at its maximum would wrap around and be stored as a negative number.
+fn fail_on_overflow(expr: Arc<dyn PhysicalExpr>) -> Planned<Arc<dyn PhysicalExpr>> {
+    let check = |expr: Arc<dyn PhysicalExpr>| {
+        Ok(match expr.downcast_ref::<BinaryExpr>() {
+            Some(binary) => {
+                Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _)
+            }
+            None => Transformed::no(expr),
+        })
+    };
+    expr.transform_up(check).data()
+}
+
+fn guarded<T>(text: &str, step: impl FnOnce() -> Planned<T>) -> Result<T> {
+    let panicked = |_| Err(DataFusionError::Execution("a function panicked".into()));
+    let result = catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(panicked);
+    result.map_err(|fault| failed(text, &fault))
+}
+
+fn failed(text: &str, fault: &DataFusionError) -> Error {
+    let fault = fault.find_root().strip_backtrace();
+    Error::invalid(format!("the expression {} failed: {fault}", quoted(text))).with_hint(
+        "give one SQL expression over the type's own columns; for a subquery, use a transaction",
+    )
+}

@@ -1,0 +1,96 @@
+//! Deletes, and their cascade to the edges at a node.
+
+use ferryline_protocol::{Facet, GroupId, Key, Result};
+
+use super::{Draft, FirstTouch, pace};
+use crate::table::KeyIndex;
+use crate::values::KeyList;
+
+impl Draft {
+    /// Deletes rows by key, and every edge at a deleted node.
+    pub(super) async fn delete(&mut self, table: usize, keys: &KeyList) -> Result<()> {
+        self.delete_rows(table, keys).await?;
+        let def = self.tables[table].def().clone();
+        for (edges, end) in def.incident.iter().filter(|_| keys.len() > 0) {
+            let edges = self.open(*edges).await?;
+            let attached = self.edges_at(edges, *end, keys).await?;
+            self.delete_rows(edges, &attached).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes every row but those of one run, and every edge that then lacks an end.
+    ///
+    /// Which stored rows go is settled when the write has its place in the order. So an overwrite
+    /// reads nothing of its own table, and no writer there can make it run again.
+    pub(super) async fn delete_all_but(&mut self, table: usize, run: u32) -> Result<()> {
+        let nodes = &mut self.tables[table];
+        self.counts.deleted += nodes.change.clear_all_but(run);
+        nodes.by_key = nodes.stored.empty_lookup();
+        for (edges, end) in &nodes.def().clone().incident {
+            let edges = self.open(*edges).await?;
+            let orphans = self.orphans(edges, *end, table).await?;
+            self.delete_rows(edges, &orphans).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_rows(&mut self, table: usize, keys: &KeyList) -> Result<()> {
+        let change = &mut self.tables[table].change;
+        let stored_rows_are_gone = change.clears;
+        for (position, key) in keys.keys().enumerate() {
+            match change.touch_mut(key) {
+                Some(touch) => self.counts.deleted += u64::from(touch.row.take().is_some()),
+                None if stored_rows_are_gone => {}
+                None => change.add(key, FirstTouch::Delete, None)?,
+            }
+            pace(position).await;
+        }
+        Ok(())
+    }
+
+    /// The keys of the edges that have one of `nodes` at one end.
+    async fn edges_at(&mut self, edges: usize, end: GroupId, nodes: &KeyList) -> Result<KeyList> {
+        let edges = &self.tables[edges];
+        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        let (mut found, mut wanted) = (KeyList::default(), KeyIndex::default());
+        for (position, node) in nodes.keys().enumerate() {
+            edges.read(&mut self.reads, Facet::Holders(end), node);
+            wanted.push(Some(node))?;
+            let keys = by_node.holders(node).map(|at| edges.by_key.key(at));
+            for key in keys.filter(|key| edges.change.touch(*key).is_none()) {
+                // An edge whose key leaves out its endpoints can be moved to another node.
+                edges.read(&mut self.reads, Facet::Row, key);
+                found.push(Some(key.bytes()))?;
+            }
+            pace(position).await;
+        }
+        let is_wanted = |node: Key<'_>| wanted.first(node).is_some();
+        for key in edges.change.keys_where(end, is_wanted) {
+            found.push(Some(key.bytes()))?;
+        }
+        Ok(found)
+    }
+
+    /// The keys of the edges whose node at one end is not among those that overwrote `nodes`.
+    async fn orphans(&mut self, edges: usize, end: GroupId, nodes: usize) -> Result<KeyList> {
+        let (edges, nodes) = (&self.tables[edges], &self.tables[nodes].change);
+        edges.read_all(&mut self.reads);
+        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        let is_gone = |node: Key<'_>| nodes.touch(node).is_none_or(|touch| touch.row.is_none());
+        let mut found = KeyList::default();
+        for (position, address) in by_node.live_rows().enumerate() {
+            if is_gone(by_node.key(address)) {
+                let key = edges.by_key.key(address);
+                if edges.change.touch(key).is_none() {
+                    found.push(Some(key.bytes()))?;
+                }
+            }
+            pace(position).await;
+        }
+        for key in edges.change.keys_where(end, is_gone) {
+            found.push(Some(key.bytes()))?;
+        }
+        Ok(found)
+    }
+}

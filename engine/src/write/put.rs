@@ -1,0 +1,58 @@
+//! Inserts, upserts and overwrites.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Facet, Key, Mode, Result};
+
+use super::{Draft, FirstTouch, RowRef, Run, Violation, pace};
+
+impl Draft {
+    /// Puts the rows of `run` that `include` picks.
+    pub async fn put(
+        &mut self,
+        mode: Mode,
+        run: &Arc<Run>,
+        include: impl Fn(u32) -> bool,
+    ) -> Result<()> {
+        let table = self.open(run.layout.def.id).await?;
+        let runs = &mut self.tables[table].change.runs;
+        let position = runs.len() as u32;
+        runs.push(run.clone());
+        for row in (0..run.len()).filter(|row| include(*row)) {
+            let key = run.key(row);
+            self.put_row(table, mode, key, RowRef { run: position, row })?;
+            pace(row as usize).await;
+        }
+        match mode {
+            Mode::Overwrite => Box::pin(self.delete_all_but(table, position)).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn put_row(&mut self, table: usize, mode: Mode, key: Key<'_>, row: RowRef) -> Result<()> {
+        let table = &mut self.tables[table];
+        let Some(touch) = table.change.touch_mut(key) else {
+            if mode != Mode::Insert && !table.change.clears {
+                return table.change.add(key, FirstTouch::Upsert, Some(row));
+            }
+            table.read(&mut self.reads, Facet::Row, key);
+            if table.by_key.find(key).is_some() {
+                return self.violations.add(Violation::key_taken(table, row));
+            }
+            self.counts.inserted += 1;
+            return table.change.add(key, FirstTouch::Insert, Some(row));
+        };
+        let is_repeated = touch.row.map(|earlier| earlier.run == row.run);
+        match (mode, is_repeated) {
+            (_, None) => self.counts.inserted += 1,
+            (Mode::Insert, Some(false)) => {
+                return self.violations.add(Violation::key_taken(table, row));
+            }
+            (_, Some(false)) => self.counts.updated += 1,
+            (Mode::Upsert, Some(true)) => self.counts.duplicates += 1,
+            (_, Some(true)) => return self.violations.add(Violation::key_repeated(table, row)),
+        }
+        touch.row = Some(row);
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! Finding and reading a draft's rows: the stored ones that it leaves alone, and its own.
+
+use std::collections::HashMap;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
+use ferryline_protocol::{Error, Facet, Key, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringBitmap;
+
+use super::draft::TableDraft;
+use super::{Draft, RowRef};
+use crate::Found;
+use crate::format::BATCH_ROWS;
+use crate::sql::Expression;
+use crate::table::{Address, Files};
+use crate::values::KeyList;
+
+/// Files that are read at the same time.
+const PARALLEL_READS: usize = 32;
+
+/// Where a draft has a row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Spot {
+    Stored(Address),
+    Drafted(RowRef),
+}
+
+impl Spot {
+    fn offset(self) -> u32 {
+        match self {
+            Self::Stored(address) => address.offset,
+            Self::Drafted(row) => row.row,
+        }
+    }
+
+    fn shares_source_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stored(one), Self::Stored(other)) => one.fragment == other.fragment,
+            (Self::Drafted(one), Self::Drafted(other)) => one.run == other.run,
+            _ => false,
+        }
+    }
+}
+
+/// Ascending spots, in groups that one read of one file or run can serve.
+fn by_source(spots: &[Spot]) -> impl Iterator<Item = &[Spot]> {
+    let sources = spots.chunk_by(Spot::shares_source_with);
+    sources.flat_map(|source| source.chunks(BATCH_ROWS))
+}
+
+/// The spots that exist, ascending and each once.
+pub(super) fn distinct(spots: &[Option<Spot>]) -> Vec<Spot> {
+    let mut sorted: Vec<Spot> = spots.iter().flatten().copied().collect();
+    sorted.sort_unstable();
+    sorted.dedup();
+    sorted
+}
+
+impl Draft {
+    /// Where each key has its row, if it has one.
+    pub(super) fn locate(&mut self, table: usize, keys: &KeyList) -> Vec<Option<Spot>> {
+        let table = &self.tables[table];
+        let locate = |key| match table.change.touch(key) {
+            Some(touch) => touch.row.map(Spot::Drafted),
+            None => {
+                table.read(&mut self.reads, Facet::Row, key);
+                table.by_key.find(key).map(Spot::Stored)
+            }
+        };
+        keys.keys().map(locate).collect()
+    }
+
+    pub(super) async fn get(&mut self, table: usize, keys: &KeyList) -> Result<Found> {
+        let spots = self.locate(table, keys);
+        let (table, sorted) = (&self.tables[table], distinct(&spots));
+        let batches = table.rows(self.snapshot.files(), &sorted);
+        let batches: Vec<_> = batches.map_ok(|(_, rows)| rows).try_collect().await?;
+        let batch = concat_batches(&table.stored.layout.shape.arrow, &batches);
+        let position = |spot: &Option<Spot>| sorted.binary_search(spot.as_ref()?).ok();
+        Ok(Found {
+            commit: self.snapshot.projection().head(),
+            batch: batch.map_err(Error::internal)?,
+            positions: spots.iter().map(position).collect(),
+        })
+    }
+
+    /// The rows for which `condition` is true, ascending.
+    pub(super) async fn matching(
+        &mut self,
+        table: usize,
+        condition: &Expression,
+    ) -> Result<Vec<Spot>> {
+        let (table, files) = (&self.tables[table], self.snapshot.files());
+        table.read_all(&mut self.reads);
+        let mut spots = table.matching_stored(files, condition).await?;
+        let mut drafted: Vec<Spot> = table.change.rows().map(Spot::Drafted).collect();
+        drafted.sort_unstable();
+        let mut batches = table.rows(files, &drafted);
+        while let Some((candidates, rows)) = batches.try_next().await? {
+            let holds = condition.holds(&condition.project(&rows)?)?;
+            spots.extend(picked(candidates.iter().copied(), &holds));
+        }
+        Ok(spots)
+    }
+}
+
+impl TableDraft {
+    pub(super) fn key_at(&self, spot: Spot) -> Key<'_> {
+        match spot {
+            Spot::Stored(address) => self.by_key.key(address),
+            Spot::Drafted(row) => self.change.run(row).key(row.row),
+        }
+    }
+
+    /// The rows at ascending spots, batch by batch.
+    pub(super) fn rows<'a>(
+        &'a self,
+        files: &'a Files,
+        spots: &'a [Spot],
+    ) -> stream::BoxStream<'a, Result<(&'a [Spot], RecordBatch)>> {
+        let reads: Vec<_> = by_source(spots).map(|s| self.take(files, s)).collect();
+        stream::iter(reads).buffered(PARALLEL_READS).boxed()
+    }
+
+    async fn take<'a>(
+        &self,
+        files: &Files,
+        spots: &'a [Spot],
+    ) -> Result<(&'a [Spot], RecordBatch)> {
+        let offsets: Vec<u32> = spots.iter().map(|spot| spot.offset()).collect();
+        let rows = match spots[0] {
+            Spot::Drafted(row) => self.change.run(row).take(files, &offsets).await?,
+            Spot::Stored(address) => {
+                let file = &self.stored.fragments[address.fragment].file;
+                files.take(&self.stored.layout, file, offsets).await?
+            }
+        };
+        Ok((spots, rows))
+    }
+
+    async fn matching_stored(&self, files: &Files, condition: &Expression) -> Result<Vec<Spot>> {
+        if self.change.clears {
+            return Ok(Vec::new());
+        }
+        let mut touched: HashMap<usize, RoaringBitmap> = HashMap::new();
+        let keys = (0..self.change.touches().len()).map(|position| self.change.key(position));
+        for address in keys.filter_map(|key| self.by_key.find(key)) {
+            (touched.entry(address.fragment).or_default()).insert(address.offset);
+        }
+        let scan = |at| {
+            self.scan(
+                files,
+                at,
+                touched.remove(&at).unwrap_or_default(),
+                condition,
+            )
+        };
+        let scans: Vec<_> = (0..self.stored.fragments.len()).map(scan).collect();
+        let scans = stream::iter(scans).buffered(PARALLEL_READS);
+        scans.try_concat().await
+    }
+
+    /// Reads only the condition's columns. A row that is gone is left out before the condition
+    /// sees it, or it could still cause a division by zero.
+    async fn scan(
+        &self,
+        files: &Files,
+        fragment: usize,
+        touched: RoaringBitmap,
+        condition: &Expression,
+    ) -> Result<Vec<Spot>> {
+        let stored = &self.stored.fragments[fragment];
+        let gone = touched | stored.deletions(files).await?;
+        let batches = files.columns(&self.stored.layout, &stored.file, &condition.columns);
+        let (mut batches, mut start, mut spots) = (batches.await?, 0, Vec::new());
+        while let Some(batch) = batches.try_next().await? {
+            let offsets = start..start + batch.num_rows() as u32;
+            start = offsets.end;
+            let is_live: BooleanArray =
+                offsets.clone().map(|at| Some(!gone.contains(at))).collect();
+            let live = filter_record_batch(&batch, &is_live).map_err(Error::internal)?;
+            let holds = condition.holds(&live)?;
+            let offsets = picked(picked(offsets, &is_live), &holds);
+            spots.extend(offsets.map(|offset| Spot::Stored(Address { fragment, offset })));
+        }
+        Ok(spots)
+    }
+}
+
+fn picked<T>(items: impl Iterator<Item = T>, mask: &BooleanArray) -> impl Iterator<Item = T> {
+    let pairs = items.zip(mask);
+    pairs.filter_map(|(item, pick)| (pick == Some(true)).then_some(item))
+}

@@ -1,0 +1,113 @@
+//! An operation that has met a schema, and can be played on any draft of that schema.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Action, Error, Mode, Operation, Result, TableId, Target};
+
+use super::rows::{Spot, distinct};
+use super::update::Assignments;
+use super::{Draft, Run};
+use crate::Snapshot;
+use crate::sql::Expression;
+use crate::table::Layout;
+use crate::values::KeyList;
+
+pub struct Step {
+    /// Its position among the operations, from 1.
+    number: usize,
+    table: TableId,
+    work: Work,
+}
+
+enum Work {
+    Put(Mode, Arc<Run>),
+    Update(Rows, Assignments),
+    Delete(Rows),
+}
+
+enum Rows {
+    Keys(KeyList),
+    Matching(Expression),
+}
+
+impl Step {
+    /// Converts the rows, staging them if they are many, and compiles the expressions.
+    pub async fn new(operation: &Operation, number: usize, snapshot: &Snapshot) -> Result<Self> {
+        let converted = async {
+            let table = snapshot
+                .projection()
+                .tables()
+                .named(&operation.type_name)?
+                .id;
+            let layout = &snapshot.table(table).await?.layout;
+            let work = Work::new(&operation.action, number, layout, snapshot).await?;
+            Ok(Self {
+                number,
+                table,
+                work,
+            })
+        };
+        (converted.await).map_err(|error: Error| error.with("operation", number))
+    }
+
+    pub async fn play(&self, draft: &mut Draft) -> Result<()> {
+        match &self.work {
+            Work::Put(mode, run) => draft.put(*mode, run, |_| true).await,
+            Work::Update(rows, set) => Box::pin(self.update(draft, rows, set)).await,
+            Work::Delete(rows) => Box::pin(self.delete(draft, rows)).await,
+        }
+        .map_err(|error| error.with("operation", self.number))
+    }
+
+    async fn update(&self, draft: &mut Draft, rows: &Rows, set: &Assignments) -> Result<()> {
+        let table = draft.open(self.table).await?;
+        let spots: Vec<Spot> = match rows {
+            Rows::Keys(keys) => distinct(&draft.locate(table, keys)),
+            Rows::Matching(condition) => draft.matching(table, condition).await?,
+        };
+        draft.update(table, &spots, set, self.number).await
+    }
+
+    async fn delete(&self, draft: &mut Draft, rows: &Rows) -> Result<()> {
+        let table = draft.open(self.table).await?;
+        match rows {
+            Rows::Keys(keys) => draft.delete(table, keys).await,
+            Rows::Matching(condition) => {
+                let mut keys = KeyList::default();
+                for spot in draft.matching(table, condition).await? {
+                    keys.push(Some(draft.tables[table].key_at(spot).bytes()))?;
+                }
+                draft.delete(table, &keys).await
+            }
+        }
+    }
+}
+
+impl Work {
+    async fn new(
+        action: &Action,
+        number: usize,
+        layout: &Arc<Layout>,
+        snapshot: &Snapshot,
+    ) -> Result<Self> {
+        let engine = snapshot.engine();
+        let rows = |target: &Target, now| match target {
+            Target::Keys(keys) => KeyList::from_json(&layout.def, keys).map(Rows::Keys),
+            Target::Where(sql) => Expression::condition(layout, sql, now).map(Rows::Matching),
+        };
+        Ok(match action {
+            Action::Put(mode, rows) => Self::Put(
+                *mode,
+                Arc::new(Run::of(engine, layout, rows, number).await?),
+            ),
+            Action::Update(target, set) => {
+                let now = engine.ambient.now();
+                Self::Update(
+                    rows(target, now)?,
+                    Assignments::new(engine, layout, set, now)?,
+                )
+            }
+            Action::Delete(target) => Self::Delete(rows(target, engine.ambient.now())?),
+        })
+    }
+}

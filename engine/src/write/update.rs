@@ -1,0 +1,146 @@
+//! Updates: the matched rows are read, changed, and put again whole.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use chrono::{DateTime, Utc};
+use ferryline_protocol::{Assignment, Error, GroupId, Mode, Result};
+use futures::TryStreamExt;
+use serde_json::Value;
+
+use super::draft::TableDraft;
+use super::rows::Spot;
+use super::{Draft, Origin, RunBuilder};
+use crate::Engine;
+use crate::sql::Expression;
+use crate::table::Layout;
+use crate::values::{conform, single_value, value_to_json};
+
+/// What an update puts in each column, in the type's order. `None` keeps the column.
+pub struct Assignments(Vec<Option<Source>>);
+
+enum Source {
+    /// An array of one.
+    Value(ArrayRef),
+    Expression(Expression),
+}
+
+impl Assignments {
+    /// Refuses what could suit no row, so that the error does not wait for one to match.
+    pub fn new(
+        engine: &Engine,
+        layout: &Layout,
+        assigned: &[(String, Assignment)],
+        now: DateTime<Utc>,
+    ) -> Result<Self> {
+        let def = &layout.def;
+        if assigned.is_empty() {
+            return Err(Error::invalid("the update sets no column")
+                .with_hint(r#"give "set" or "set_expr""#));
+        }
+        let mut sources: Vec<_> = def.def.columns().iter().map(|_| None).collect();
+        for (name, assignment) in assigned {
+            let position = def.def.position(name)?;
+            let in_column = |error: Error| error.with("type", def.name()).with("column", &**name);
+            if def.group(GroupId::KEY).columns.contains(&position) {
+                let error = Error::invalid(format!("an update cannot change key column {name}"));
+                return Err(in_column(
+                    error.with_hint("delete the row and insert another"),
+                ));
+            }
+            let source = match assignment {
+                Assignment::Value(value) => {
+                    single_value(&def.def, position, value).map(Source::Value)
+                }
+                Assignment::Expression(sql) => {
+                    Expression::new(layout, sql, now).map(Source::Expression)
+                }
+            };
+            if sources[position]
+                .replace(source.map_err(in_column)?)
+                .is_some()
+            {
+                return Err(in_column(Error::invalid(format!(
+                    "the update sets {name} twice"
+                ))));
+            }
+        }
+        let assignments = Self(sources);
+        let no_rows = assignments.apply(&RecordBatch::new_empty(layout.shape.arrow.clone()))?;
+        conform(&no_rows, layout, &engine.ambient, 0).map(drop)?;
+        Ok(assignments)
+    }
+
+    /// The rows with their new values, which have yet to be checked against the columns' types.
+    fn apply(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let first = UInt32Array::from(vec![0; rows.num_rows()]);
+        let mut columns = Vec::with_capacity(self.0.len());
+        for ((source, old), field) in self
+            .0
+            .iter()
+            .zip(rows.columns())
+            .zip(rows.schema_ref().fields())
+        {
+            let new = match source {
+                None => old.clone(),
+                Some(Source::Value(value)) => take(value, &first, None).map_err(Error::internal)?,
+                Some(Source::Expression(expression)) => {
+                    let values = expression.evaluate(&expression.project(rows)?);
+                    values.map_err(|error| error.with("column", &**field.name()))?
+                }
+            };
+            columns.push((field.name(), new, true));
+        }
+        RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::internal)
+    }
+
+    /// How many rows to change at once, so that copies of a large value still fit in a batch.
+    fn rows_at_once(&self) -> usize {
+        const COPIES_BYTES: usize = 8 << 20;
+        let size = |source: &Source| match source {
+            Source::Value(value) => value.get_buffer_memory_size(),
+            Source::Expression(_) => 1,
+        };
+        (COPIES_BYTES / self.0.iter().flatten().map(size).sum::<usize>().max(1)).max(1)
+    }
+}
+
+impl Draft {
+    /// Updates the rows at ascending spots, as the `operation`th operation.
+    pub(super) async fn update(
+        &mut self,
+        table: usize,
+        spots: &[Spot],
+        assignments: &Assignments,
+        operation: usize,
+    ) -> Result<()> {
+        let (table, engine) = (&self.tables[table], self.snapshot.engine());
+        let layout = &table.stored.layout;
+        let mut run = RunBuilder::new(engine, layout);
+        let mut batches = table.rows(self.snapshot.files(), spots);
+        let at_once = assignments.rows_at_once();
+        while let Some((spots, rows)) = batches.try_next().await? {
+            for (spots, start) in spots.chunks(at_once).zip((0..).step_by(at_once)) {
+                let changed = assignments.apply(&rows.slice(start, spots.len()))?;
+                for piece in conform(&changed, layout, &engine.ambient, 0)? {
+                    run.push(piece.map_err(|error| by_key(error, table, spots))?)
+                        .await?;
+                }
+            }
+        }
+        drop(batches);
+        let run = Arc::new(run.finish(Origin::Update(operation)).await?);
+        self.put(Mode::Upsert, &run, |_| true).await
+    }
+}
+
+/// A row's position means nothing to the caller of an update, so its key takes that place.
+fn by_key(error: Error, table: &TableDraft, spots: &[Spot]) -> Error {
+    let row = error.detail("row").and_then(Value::as_u64);
+    let Some(spot) = row.and_then(|row| spots.get(row as usize)) else {
+        return error;
+    };
+    let key = value_to_json(table.def(), GroupId::KEY, table.key_at(*spot));
+    error.without("row").with("key", key)
+}

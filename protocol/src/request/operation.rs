@@ -1,0 +1,178 @@
+//! One step of a write: what it does, and to which rows.
+
+use arrow::array::RecordBatch;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Sql;
+use crate::{Result, to_value, to_values};
+
+/// What putting rows does to those that are there.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// A key that is taken is a `constraint` error.
+    #[default]
+    Insert,
+    /// A row replaces the whole of any row with its key.
+    Upsert,
+    /// The rows replace all of the type's. A node that is left out loses its edges.
+    Overwrite,
+}
+
+impl Mode {
+    /// The mode as it appears in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Upsert => "upsert",
+            Self::Overwrite => "overwrite",
+        }
+    }
+}
+
+/// Rows in the form that the caller gave.
+#[derive(Debug, Clone)]
+pub enum Rows {
+    /// One object for each row.
+    Json(Vec<Value>),
+    /// Columns, matched to the type's by name.
+    Arrow(Vec<RecordBatch>),
+}
+
+/// Rows to write: Arrow batches, or anything that serializes to an object or to a sequence of
+/// objects. `Form` only keeps those two apart, and is always inferred.
+pub trait IntoRows<Form> {
+    #[doc(hidden)]
+    fn into_rows(self) -> Result<Rows>;
+}
+
+impl<T: Serialize> IntoRows<Value> for T {
+    fn into_rows(self) -> Result<Rows> {
+        to_values(&self).map(Rows::Json)
+    }
+}
+
+impl IntoRows<RecordBatch> for RecordBatch {
+    fn into_rows(self) -> Result<Rows> {
+        Ok(Rows::Arrow(vec![self]))
+    }
+}
+
+impl IntoRows<RecordBatch> for Vec<RecordBatch> {
+    fn into_rows(self) -> Result<Rows> {
+        Ok(Rows::Arrow(self))
+    }
+}
+
+/// The rows that an update or a delete is about.
+#[derive(Debug, Clone)]
+pub enum Target {
+    /// A value for each key of one column, an array for each key of several.
+    Keys(Vec<Value>),
+    /// Those for which an expression is true.
+    Where(Sql),
+}
+
+/// Picks rows: a sequence of keys, or an [`Sql`] condition. A key of several columns is a tuple
+/// or an array, in key order.
+pub trait IntoTarget {
+    #[doc(hidden)]
+    fn into_target(self) -> Result<Target>;
+}
+
+impl<T: Serialize> IntoTarget for T {
+    fn into_target(self) -> Result<Target> {
+        to_values(&self).map(Target::Keys)
+    }
+}
+
+impl IntoTarget for Sql {
+    fn into_target(self) -> Result<Target> {
+        Ok(Target::Where(self))
+    }
+}
+
+/// What an update puts in one column.
+#[derive(Debug, Clone)]
+pub enum Assignment {
+    /// The same value in every row.
+    Value(Value),
+    /// An expression over the row as it was before the update.
+    Expression(Sql),
+}
+
+/// The columns that an update changes.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Set(Result<Vec<(String, Assignment)>>);
+
+impl Default for Set {
+    fn default() -> Self {
+        Self(Ok(Vec::new()))
+    }
+}
+
+impl Set {
+    /// No column yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets a column to a value.
+    pub fn value(self, column: impl Into<String>, value: impl Serialize) -> Self {
+        self.push(column.into(), to_value(&value).map(Assignment::Value))
+    }
+
+    /// Sets a column to an expression, such as `age + 1`, over the row as it was.
+    pub fn expr(self, column: impl Into<String>, expression: impl Into<Sql>) -> Self {
+        self.push(column.into(), Ok(Assignment::Expression(expression.into())))
+    }
+
+    fn push(self, column: String, assignment: Result<Assignment>) -> Self {
+        Self(self.0.and_then(|mut columns| {
+            columns.push((column, assignment?));
+            Ok(columns)
+        }))
+    }
+}
+
+/// One step of a write or a transaction.
+#[derive(Debug, Clone)]
+pub struct Operation {
+    /// The type that it changes.
+    pub type_name: String,
+    /// What it does there.
+    pub action: Action,
+}
+
+/// What an [`Operation`] does.
+#[derive(Debug, Clone)]
+pub enum Action {
+    /// Puts whole rows.
+    Put(Mode, Rows),
+    /// Changes some columns of the rows that exist.
+    Update(Target, Vec<(String, Assignment)>),
+    /// Deletes rows, and the edges of deleted nodes.
+    Delete(Target),
+}
+
+impl Operation {
+    /// An insert, an upsert or an overwrite.
+    pub fn put<Form>(type_name: String, mode: Mode, rows: impl IntoRows<Form>) -> Result<Self> {
+        let action = Action::Put(mode, rows.into_rows()?);
+        Ok(Self { type_name, action })
+    }
+
+    /// An update.
+    pub fn update(type_name: String, target: impl IntoTarget, set: Set) -> Result<Self> {
+        let action = Action::Update(target.into_target()?, set.0?);
+        Ok(Self { type_name, action })
+    }
+
+    /// A delete.
+    pub fn delete(type_name: String, target: impl IntoTarget) -> Result<Self> {
+        let action = Action::Delete(target.into_target()?);
+        Ok(Self { type_name, action })
+    }
+}

@@ -1,0 +1,27 @@
+use std::process::ExitCode;
+
+use ferryline::Result;
+
+use super::log::describe;
+use crate::cli::context::Context;
+use crate::cli::output::print;
+
+/// Show one commit, and so settle a write that is in doubt
+///
+/// `not_found` means that the commit was not made and never will be.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferryline commit 3f6c0e1d9a7b5c42-17-8d2e4b6a1c0f9e73")]
+pub struct Commit {
+    /// The commit's id, from a receipt, the log or an in_doubt error
+    id: String,
+}
+
+impl Commit {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let id = self.id.parse()?;
+        let commit = context.open().await?.commit(id).await?;
+        print(context, &commit, |commit| {
+            Ok(describe(std::slice::from_ref(commit)))
+        })
+    }
+}
