@@ -28,12 +28,13 @@
 //! ```
 
 pub use ferryline_actors::{
-    Answer, Branch, Format, Found, Load, Loaded, MAIN, Reject, Snapshot, Store, StoreBuilder,
-    TableInfo, Transacted, Transaction, TransactionBuilder,
+    Answer, Applied, ApplySchema, Branch, DeleteBranch, Format, Found, Load, Loaded, Log, Reject,
+    Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction, TransactionBuilder,
 };
 pub use ferryline_protocol::{
     Column, ColumnType, Commit, CommitId, CommitKind, Edge, Error, ErrorCode, IntoRows, IntoTarget,
-    Mode, ReadSet, Receipt, Result, Schema, Set, Settings, Sql, TableId, TypeDef, TypeKind, Write,
+    MAIN, Mode, ReadSet, Receipt, Ref, Result, Schema, SchemaChange, SchemaStep, Set, Settings,
+    Sql, TableId, TypeDef, TypeKind, Write,
 };
 pub use ferryline_sim as sim;
 /// The versions of these crates that Ferryline's signatures use.

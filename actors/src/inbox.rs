@@ -1,32 +1,47 @@
 //! What callers and a branch's actor share: the queue, its limits, and the newest snapshot.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicUsize, fence};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use actix::Addr;
 use crossbeam_channel::{Receiver, Sender};
 use ferryline_engine::Snapshot;
 use ferryline_protocol::Settings;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::actor::{BranchActor, Wake};
+use crate::eviction::Eviction;
 use crate::ticket::Ticket;
 
 const NEVER: usize = usize::MAX;
+
+/// A state, and a moment at or after which it was the branch's newest.
+#[derive(Clone)]
+pub struct Seen {
+    pub snapshot: Snapshot,
+    pub at: Instant,
+}
 
 pub struct Inbox {
     /// Each ticket's place holds a permit from both semaphores, which is what bounds the queue. A channel
     /// with a capacity of its own would allocate all of it for every actor, however idle.
     pub entries: Arc<Semaphore>,
     pub bytes: Arc<Semaphore>,
+    max_entries: usize,
     sender: Sender<Ticket>,
     receiver: Receiver<Ticket>,
     /// The queue length at which the actor wants to be woken.
     wake_at: AtomicUsize,
-    head: RwLock<Option<Snapshot>>,
-    closed: AtomicBool,
+    head: RwLock<Option<Seen>>,
+    /// The calls that are using the actor. Once it is closed, the actor takes no new ones.
+    calls: TaskTracker,
+    last_call: Mutex<Instant>,
+    retirement: OnceLock<Eviction>,
+    eviction: OnceLock<Eviction>,
 }
 
 impl Inbox {
@@ -35,22 +50,46 @@ impl Inbox {
         Self {
             entries: Arc::new(Semaphore::new(settings.max_queue_entries)),
             bytes: Arc::new(Semaphore::new(settings.max_queue_bytes)),
+            max_entries: settings.max_queue_entries,
             sender,
             receiver,
             wake_at: AtomicUsize::new(1),
             head: RwLock::new(None),
-            closed: AtomicBool::new(false),
+            calls: TaskTracker::new(),
+            last_call: Mutex::new(Instant::now()),
+            retirement: OnceLock::new(),
+            eviction: OnceLock::new(),
         }
     }
 
     /// The actor's newest snapshot. It may be stale, which admission finds out.
     pub fn head(&self) -> Option<Snapshot> {
-        self.head.read().clone()
+        self.head.read().as_ref().map(|seen| seen.snapshot.clone())
     }
 
-    pub fn set_head(&self, snapshot: Option<Snapshot>) {
+    /// The same, if it was current less than `age` ago.
+    pub fn head_within(&self, age: Duration) -> Option<Snapshot> {
+        let head = self.head.read();
+        let fresh = head.as_ref().filter(|seen| seen.at.elapsed() < age);
+        fresh.map(|seen| seen.snapshot.clone())
+    }
+
+    pub fn set_head(&self, seen: Option<Seen>) {
         // The old snapshot is freed after the lock is released.
-        let _old = std::mem::replace(&mut *self.head.write(), snapshot);
+        let _old = std::mem::replace(&mut *self.head.write(), seen);
+    }
+
+    /// Queues a ticket. Returns whether it is the arrival that the actor is waiting for.
+    pub fn push(&self, ticket: Ticket) -> bool {
+        // The inbox holds the receiver, so sending cannot fail.
+        drop(self.sender.send(ticket));
+        // With the one in `evict`, it lets one side find a ticket that races an eviction.
+        fence(SeqCst);
+        if self.eviction().is_some() {
+            self.drain().for_each(drop);
+            return false;
+        }
+        self.sender.len() >= self.wake_at.load(SeqCst) && self.wake_at.swap(NEVER, SeqCst) != NEVER
     }
 
     /// Everything that is queued. Further arrivals wake nobody.
@@ -65,38 +104,52 @@ impl Inbox {
         self.receiver.len() < arrivals
     }
 
-    /// Dropping the queued tickets tells their callers to find the next actor.
-    pub fn close(&self) {
-        self.closed.store(true, SeqCst);
+    /// Whether any write is being prepared, queued or in flight.
+    pub fn has_writers(&self) -> bool {
+        self.entries.available_permits() < self.max_entries
+    }
+
+    /// Keeps the actor from retiring while the token lives, unless it takes no more calls.
+    pub fn begin_call(&self) -> Option<TaskTrackerToken> {
+        let token = self.calls.token();
+        *self.last_call.lock() = Instant::now();
+        self.takes_calls().then_some(token)
+    }
+
+    pub fn takes_calls(&self) -> bool {
+        !self.calls.is_closed()
+    }
+
+    /// Sorts the actors that can best be spared first: unused ones, and then by their last call.
+    pub fn usage(&self) -> (bool, Instant) {
+        (!self.calls.is_empty(), *self.last_call.lock())
+    }
+
+    /// Lets the calls that have begun finish, and sends later ones to another actor.
+    pub fn retire(&self, reason: Eviction) {
+        self.retirement.get_or_init(|| reason);
+        self.calls.close();
+    }
+
+    /// Resolves once it is retired and its last call has ended.
+    pub async fn retired(&self) -> Option<Eviction> {
+        self.calls.wait().await;
+        self.retirement.get().copied()
+    }
+
+    /// Sends every caller to another actor. Dropping the queued tickets is what tells theirs.
+    pub fn evict(&self, reason: Eviction) -> Eviction {
+        let reason = *self.eviction.get_or_init(|| reason);
+        self.calls.close();
         self.entries.close();
         self.bytes.close();
         self.set_head(None);
+        fence(SeqCst);
         self.drain().for_each(drop);
+        reason
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.closed.load(SeqCst)
-    }
-}
-
-/// A caller's way to one actor.
-pub struct Link {
-    pub inbox: Arc<Inbox>,
-    pub actor: Addr<BranchActor>,
-}
-
-impl Link {
-    /// Queues a ticket. Only the arrival that the actor is waiting for sends it a message.
-    pub fn submit(&self, ticket: Ticket) {
-        let inbox = &self.inbox;
-        // The inbox holds the receiver, so sending cannot fail.
-        drop(inbox.sender.send(ticket));
-        if inbox.is_closed() {
-            inbox.drain().for_each(drop);
-        } else if inbox.sender.len() >= inbox.wake_at.load(SeqCst)
-            && inbox.wake_at.swap(NEVER, SeqCst) != NEVER
-        {
-            self.actor.do_send(Wake);
-        }
+    pub fn eviction(&self) -> Option<Eviction> {
+        self.eviction.get().copied()
     }
 }

@@ -4,13 +4,16 @@
 //! Applications use the `ferryline` crate, which re-exports the handles.
 
 mod actor;
+mod eviction;
 mod handles;
 mod inbox;
+mod link;
 mod runtime;
 mod supervisor;
 mod ticket;
 
-pub use ferryline_engine::{
-    Answer, Format, Found, Load, Loaded, MAIN, Reject, TableInfo, Transaction,
+pub use ferryline_engine::{Answer, Format, Found, Load, Loaded, Reject, TableInfo, Transaction};
+pub use handles::{
+    Applied, ApplySchema, Branch, DeleteBranch, Log, Snapshot, Store, StoreBuilder, Transacted,
+    TransactionBuilder,
 };
-pub use handles::{Branch, Snapshot, Store, StoreBuilder, Transacted, TransactionBuilder};

@@ -7,6 +7,9 @@ use ferryline_protocol::{Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
+/// A local store's requests block, each on a thread. Further ones wait for one of these.
+const MAX_FILE_THREADS: usize = 128;
+
 /// An actix system for the actors, and a tokio runtime for storage I/O and encoding.
 #[derive(Clone)]
 pub struct Threads {
@@ -36,6 +39,7 @@ impl Threads {
 fn run(started: oneshot::Sender<Result<Threads>>) {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(cores()).thread_name("ferryline-io");
+    builder.max_blocking_threads(MAX_FILE_THREADS);
     let io = match builder.enable_all().build() {
         Ok(io) => io,
         Err(fault) => return drop(started.send(Err(no_threads(fault)))),

@@ -12,12 +12,12 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
 use crate::actor::Wake;
-use crate::inbox::Link;
+use crate::link::{Lease, Link};
 
 /// A write's place in line, which it keeps while it is prepared again.
 pub struct Place {
     pub number: u64,
-    link: Arc<Link>,
+    link: Lease,
     reserved: AtomicBool,
     /// Kept between attempts, or a write could wait for room behind those that it holds back.
     bytes: Mutex<Option<OwnedSemaphorePermit>>,
@@ -26,7 +26,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn new(number: u64, link: Arc<Link>, permit: OwnedSemaphorePermit) -> Self {
+    pub fn new(number: u64, link: Lease, permit: OwnedSemaphorePermit) -> Self {
         Self {
             number,
             link,

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{Error, ErrorCode, LifeId, Result, Schema, Settings, Terms};
+use ferryline_protocol::{Error, ErrorCode, LifeId, Refs, Result, Schema, Settings, Terms};
 use lance::session::Session;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::ambient::Ambient;
 use crate::cache::Caches;
 use crate::compaction::Lanes;
-use crate::registry::{self, Registry};
+use crate::registry::{self, Registry, RegistryVersion};
 use crate::storage::{Location, Outcome, Storage};
-use crate::{Snapshot, catalog, commit, table};
+use crate::{catalog, commit, table};
 
 /// An open store.
 pub struct Engine {
@@ -23,7 +24,8 @@ pub struct Engine {
     pub(crate) caches: Caches,
     pub(crate) session: Arc<Session>,
     pub(crate) compaction_lanes: Lanes,
-    registry: Mutex<Arc<Registry>>,
+    pub(crate) registry: Registry,
+    pub(crate) io: Handle,
 }
 
 impl Engine {
@@ -31,13 +33,13 @@ impl Engine {
     pub async fn open(location: Location, settings: Settings, io: &Handle) -> Result<Arc<Self>> {
         settings.check()?;
         let storage = location.connect(&settings, io, false)?;
-        let Some(registry) = Registry::newest(&storage).await? else {
+        let Some(registry) = RegistryVersion::newest(&storage).await? else {
             let message = format!("{} is not a Ferryline store", storage.uri());
             return Err(Error::new(ErrorCode::NotFound, message).with_hint(
                 "check the location, or create a store with `ferryline init --schema FILE`",
             ));
         };
-        Self::assemble(storage, settings, Ambient::from_system(), registry)
+        Self::assemble(storage, settings, Ambient::from_system(), registry, io)
     }
 
     /// Creates a store in an empty location. It exists once its registry does, which comes last.
@@ -54,12 +56,12 @@ impl Engine {
         require_vacant(&storage).await?;
         let ambient = Ambient::from_system();
         let life = LifeId(ambient.random());
-        let engine = Self::assemble(storage, settings, ambient, Registry::first(life))?;
-        let first = commit::begin_life(&engine, life, schema, &terms).await?;
-        let (slots, bytes) = (
-            registry::slots(&engine.storage),
-            Registry::first(life).encode()?,
-        );
+        let refs = Refs::first(life);
+        let registry = RegistryVersion { number: 1, refs };
+        let bytes = registry.encode(ambient.random())?;
+        let engine = Self::assemble(storage, settings, ambient, registry, io)?;
+        let first = commit::first_life(&engine, life, schema, &terms).await?;
+        let slots = registry::slots(&engine.storage);
         match slots.claim(1, bytes, engine.settings.publish_timeout).await {
             Outcome::Won => Ok(engine),
             Outcome::Lost(_) => Err(already_a_store(&engine.storage)),
@@ -72,14 +74,16 @@ impl Engine {
         storage: Storage,
         settings: Settings,
         ambient: Ambient,
-        registry: Registry,
+        registry: RegistryVersion,
+        io: &Handle,
     ) -> Result<Arc<Self>> {
         crate::telemetry::describe();
         Ok(Arc::new(Self {
             caches: Caches::new(&settings)?,
             session: Arc::new(Session::new(0, settings.lance_cache_bytes, Arc::default())),
             compaction_lanes: Lanes::default(),
-            registry: Mutex::new(Arc::new(registry)),
+            registry: Registry::new(registry),
+            io: io.clone(),
             storage,
             settings,
             ambient,
@@ -96,30 +100,29 @@ impl Engine {
         self.storage.uri()
     }
 
-    /// Reads a branch's newest state from storage.
-    #[tracing::instrument(level = "debug", skip(self))]
-    pub async fn open_branch(self: &Arc<Self>, branch: &str) -> Result<Snapshot> {
-        let life = self.current_registry().await?.life(branch)?;
-        let slots = catalog::slots(&self.storage, life);
-        let newest = slots.newest().await?;
-        let newest = newest.ok_or_else(|| crate::storage::missing(&slots.path(1)))?;
-        Snapshot::load(self, life, newest, None).await
+    /// Runs work whose result others may be waiting for, on the store's own threads. On a caller's
+    /// task it would stand still, and they with it, for as long as that caller is not polled.
+    pub(crate) async fn shared<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let task = AbortOnDropHandle::new(self.io.spawn(work.in_current_span()));
+        task.await.map_err(Error::internal)?
     }
 
-    async fn current_registry(&self) -> Result<Arc<Registry>> {
-        let known = self.registry.lock().clone();
-        let Some(newer) = known.newer(&self.storage).await?.map(Arc::new) else {
-            return Ok(known);
-        };
-        // Whichever version is kept, it is probed again before it is believed.
-        *self.registry.lock() = newer.clone();
-        Ok(newer)
+    /// [`Storage::require_create_if_absent`], for a caller's task.
+    pub(crate) async fn require_writable(self: &Arc<Self>) -> Result<()> {
+        if self.storage.is_known_to_enforce_create() {
+            return Ok(());
+        }
+        let engine = self.clone();
+        (self.shared(async move { engine.storage.require_create_if_absent().await })).await
     }
 }
 
 /// Allows what an interrupted creation leaves behind, and what file systems add by themselves.
 async fn require_vacant(storage: &Storage) -> Result<()> {
-    if Registry::newest(storage).await?.is_some() {
+    if RegistryVersion::newest(storage).await?.is_some() {
         return Err(already_a_store(storage));
     }
     let names = storage.top_level_names().await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferryline_protocol::{CommitId, Error, LifeId, Projection, Result, TableId};
+use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
@@ -35,7 +36,7 @@ impl Snapshot {
         earlier: Option<&Self>,
     ) -> Result<Self> {
         let known = earlier.map(|earlier| &earlier.0.catalog);
-        let (catalog, carried) = Catalog::load(&engine.storage, life, slot, known).await?;
+        let (catalog, carried) = Catalog::load(engine, life, slot, known).await?;
         let files = Files::new(engine.clone(), carried);
         Ok(Self::assemble(files, catalog, earlier, Vec::new(), false))
     }
@@ -61,7 +62,11 @@ impl Snapshot {
     ) -> Self {
         let inherited = |id| {
             let earlier = earlier?;
-            let unchanged = earlier.projection().pin(id) == catalog.projection.pin(id);
+            let (was, is) = (earlier.projection(), &catalog.projection);
+            // A table knows its type, and the edge types that point at it.
+            let same_type = || was.tables().get(id) == is.tables().get(id);
+            let unchanged =
+                was.pin(id) == is.pin(id) && (was.tables().same_as(is.tables()) || same_type());
             earlier.0.tables.get(&id).filter(|_| unchanged).cloned()
         };
         let ids = catalog.projection.pins().map(|pin| pin.table);
@@ -92,8 +97,26 @@ impl Snapshot {
     /// Puts in place whatever this commit's publisher did not get to. Nothing may be built on a
     /// commit before that, because only the newest version's copy is ever consulted.
     pub(crate) async fn complete(&self) -> Result<()> {
-        let completed = self.0.complete.get_or_try_init(|| self.restore_missing());
-        completed.await.copied()
+        if self.0.complete.initialized() {
+            return Ok(());
+        }
+        let this = self.clone();
+        let completing = async move {
+            let completed = this.0.complete.get_or_try_init(|| this.restore_missing());
+            completed.await.copied()
+        };
+        self.engine().shared(completing).await
+    }
+
+    /// Makes sure that this commit survives a power loss, before anyone is told that it holds their
+    /// write. Its publisher may have died just short of that.
+    pub async fn make_durable(&self) -> Result<()> {
+        match self.0.complete.initialized() {
+            true => Ok(()),
+            false => {
+                catalog::make_durable(&self.engine().storage, self.projection().commit().id).await
+            }
+        }
     }
 
     async fn restore_missing(&self) -> Result<()> {
@@ -133,8 +156,17 @@ impl Snapshot {
         ) else {
             return Err(Error::internal(format!("table {id} is not in the schema")));
         };
-        let open = || Box::pin(async { Table::open(self.files(), def, *pin).await.map(Arc::new) });
-        cell.get_or_try_init(open).await
+        if let Some(table) = cell.get() {
+            return Ok(table);
+        }
+        let (shared, files, def, pin) = (cell.clone(), self.files().clone(), def.clone(), *pin);
+        let opening = async move {
+            let open = async || Table::open(&files, &def, pin).await.map(Arc::new);
+            shared.get_or_try_init(open).await.map(drop)
+        };
+        self.engine().shared(opening.boxed()).await?;
+        cell.get()
+            .ok_or_else(|| Error::internal("an opened table is not there"))
     }
 
     /// The table, if it is open already.

@@ -12,13 +12,14 @@ macro_rules! metrics {
 }
 
 metrics! {
-    describe_counter WRITES "writes_total" "Writes, loads and transactions answered, by outcome.";
+    describe_counter WRITES "writes_total" "Writes, loads, transactions, schema changes and branch deletes answered, by outcome.";
     describe_counter PREPARES "prepares_total" "Times that a write, a load or a transaction was prepared.";
     describe_counter COMMITS "commits_total" "Commits published, by kind.";
     describe_counter REFUSALS "refusals_total" "Entries sent back to be prepared again, by reason.";
     describe_counter RESERVATIONS "reservations_total" "Reservations given to refused entries.";
     describe_counter AUTHOR_CUTS "batches_cut_by_author_total" "Batches that left writes waiting because of their author.";
     describe_counter LOST_RACES "lost_races_total" "Publications that another process beat.";
+    describe_counter TURNS "turns_total" "Turns between processes that were asked for, waited for or expired, by event.";
     describe_counter PUBLISH_RETRIES "publish_retries_total" "Conditional PUTs that failed and were read back.";
     describe_counter COMPLETIONS "completed_objects_total" "Missing objects put in place from a carried copy.";
     describe_counter REFRESHES "projection_refreshes_total" "Catalog states read from storage, by path.";
@@ -28,6 +29,7 @@ metrics! {
     describe_counter COMPACTIONS "compactions_total" "Background compactions, by outcome.";
     describe_counter STORE_REQUESTS "store_requests_total" "Requests to the object store, by operation.";
     describe_gauge ACTORS "actors" "Live branch actors.";
+    describe_gauge ACTORS_AWAITED "actors_awaited" "Branches that wait for room among the actors, or for a back-off to end.";
     describe_gauge QUEUE_ENTRIES "queue_entries" "Writes queued or in flight.";
     describe_gauge QUEUE_BYTES "queue_bytes" "Bytes of rows queued or in flight.";
     describe_gauge HORIZON_KEYS "horizon_keys" "Keys held in effect logs.";

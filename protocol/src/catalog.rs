@@ -6,7 +6,9 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Checksum, CommitId, ContentId, Error, LifeId, Marks, Result, TableId, Tables};
+use crate::{
+    Ancestry, Checksum, CommitId, ContentId, Error, LifeId, Marks, Result, TableId, Tables,
+};
 
 /// What a commit did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,12 @@ pub enum CommitKind {
     Write,
     /// Changed no row: it rearranged files, recorded idempotency keys, or filled a slot.
     Maintenance,
+    /// Changed the schema.
+    Schema,
+    /// Began a branch at its parent.
+    Fork,
+    /// Deleted its branch. Nothing follows it.
+    Tombstone,
 }
 
 impl CommitKind {
@@ -28,7 +36,15 @@ impl CommitKind {
             Self::Init => "init",
             Self::Write => "write",
             Self::Maintenance => "maintenance",
+            Self::Schema => "schema",
+            Self::Fork => "fork",
+            Self::Tombstone => "tombstone",
         }
+    }
+
+    /// Whether such a commit becomes the head, and so shows in the log.
+    pub fn moves_the_head(self) -> bool {
+        !matches!(self, Self::Maintenance | Self::Fork | Self::Tombstone)
     }
 }
 
@@ -74,6 +90,16 @@ impl Commit {
             messages: Vec::new(),
         }
     }
+
+    /// The effective head once this commit is made.
+    #[doc(hidden)]
+    pub fn head(&self) -> Result<CommitId> {
+        match (self.kind.moves_the_head(), self.parents.first()) {
+            (true, _) => Ok(self.id),
+            (false, Some(parent)) => Ok(*parent),
+            (false, None) => Err(broken(format!("{} has no parent", self.id))),
+        }
+    }
 }
 
 /// Names one version of one table.
@@ -97,7 +123,7 @@ pub struct Pin {
     pub content: ContentId,
 }
 
-/// One row of a catalog. For each table and for the schema, the newest row wins.
+/// One row of a catalog. For each table, the schema and the ancestry, the newest row wins.
 #[derive(Debug, Clone, PartialEq)]
 pub enum CatalogRow {
     /// Exactly one in each catalog fragment.
@@ -106,6 +132,8 @@ pub enum CatalogRow {
     Schema(Arc<Tables>),
     /// A table's new version.
     Pin(Pin),
+    /// What the life descends from.
+    Ancestry(Arc<Ancestry>),
 }
 
 /// A branch's state at one commit.
@@ -115,6 +143,7 @@ pub struct Projection {
     head: CommitId,
     tables: Arc<Tables>,
     pins: BTreeMap<TableId, Pin>,
+    ancestry: Arc<Ancestry>,
 }
 
 impl Projection {
@@ -123,19 +152,25 @@ impl Projection {
         let mut commits = Vec::new();
         let mut tables = base.map(|base| &base.tables);
         let mut pins = base.map(|base| base.pins.clone()).unwrap_or_default();
+        let mut ancestry = base.map(|base| &base.ancestry);
         for row in rows {
             match row {
                 CatalogRow::Commit(commit) => commits.push(commit),
                 CatalogRow::Schema(schema) => tables = Some(schema),
                 CatalogRow::Pin(pin) => drop(pins.insert(pin.table, *pin)),
+                CatalogRow::Ancestry(newer) => ancestry = Some(newer),
             }
         }
         let [commit] = commits[..] else {
             return Err(broken("a fragment does not hold exactly one commit"));
         };
         let tables = tables.ok_or_else(|| broken("it has no schema"))?;
+        if commit.kind == CommitKind::Schema {
+            pins.retain(|table, _| tables.get(*table).is_some());
+        }
         let reduced = Self {
-            head: effective_head(commit)?,
+            head: commit.head()?,
+            ancestry: ancestry.cloned().unwrap_or_default(),
             commit: commit.clone(),
             tables: tables.clone(),
             pins,
@@ -147,6 +182,7 @@ impl Projection {
     fn check(&self, base: Option<&Self>) -> Result<()> {
         let follows = |base: &Self| {
             base.life() == self.life()
+                && !base.is_deleted()
                 && base.version().checked_add(1) == Some(self.version())
                 && self.commit.parents.first() == Some(&base.head)
         };
@@ -166,9 +202,33 @@ impl Projection {
         let mut rows = vec![
             CatalogRow::Commit(self.commit.clone()),
             CatalogRow::Schema(self.tables.clone()),
+            CatalogRow::Ancestry(self.ancestry.clone()),
         ];
         rows.extend(self.pins.values().copied().map(CatalogRow::Pin));
         rows
+    }
+
+    /// The first rows of a life that starts from this state, with its own idempotency `keys`.
+    pub fn fork_rows(&self, id: CommitId, time: DateTime<Utc>, keys: Pin) -> Vec<CatalogRow> {
+        let commit = Commit::new(id, CommitKind::Fork, Some(self.head), time);
+        let mut fork = self.clone();
+        fork.commit = Arc::new(commit);
+        fork.ancestry = Arc::new(self.ancestry.with(self.head));
+        fork.pins.insert(TableId::KEYS, keys);
+        fork.live_rows()
+    }
+
+    /// Whether the commit, if it exists, is this one or led to it.
+    pub fn descends_from(&self, commit: CommitId) -> bool {
+        match commit.life() == self.life() {
+            true => commit.version() <= self.version(),
+            false => self.ancestry.includes(commit),
+        }
+    }
+
+    /// Whether this is the tombstone of its life.
+    pub fn is_deleted(&self) -> bool {
+        self.commit.kind == CommitKind::Tombstone
     }
 
     /// Marks whole every table whose rows differ from those in `earlier`.
@@ -187,7 +247,7 @@ impl Projection {
         &self.commit
     }
 
-    /// The effective head: the newest commit that is not maintenance.
+    /// The effective head: the newest commit that changed rows or the schema, in any life.
     pub fn head(&self) -> CommitId {
         self.head
     }
@@ -220,14 +280,6 @@ impl Projection {
     /// One table's content id.
     pub fn content(&self, table: TableId) -> Option<ContentId> {
         self.pin(table).map(|pin| pin.content)
-    }
-}
-
-fn effective_head(commit: &Commit) -> Result<CommitId> {
-    match (commit.kind, commit.parents.first()) {
-        (CommitKind::Maintenance, Some(parent)) => Ok(*parent),
-        (CommitKind::Maintenance, None) => Err(broken("a maintenance commit has no parent")),
-        _ => Ok(commit.id),
     }
 }
 

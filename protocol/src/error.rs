@@ -16,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorCode {
     /// A malformed request, schema, file or value.
     Invalid,
-    /// No such store, branch, commit or type.
+    /// No such store, branch, tag, commit or type.
     NotFound,
     /// The thing to create is already there.
     AlreadyExists,
@@ -33,7 +33,7 @@ pub enum ErrorCode {
     BranchReplaced,
     /// Past a stated limit.
     TooLarge,
-    /// The queue stayed full until the write's deadline. Try again.
+    /// The queue, or the set of actors, stayed full until the call's deadline. Try again.
     Overloaded,
     /// The store cannot be reached, or is closed. Try again.
     Unavailable,

@@ -75,6 +75,10 @@ hex_id! {
     ContentId
 }
 hex_id! {
+    /// One schema, from the commit that sets it to the next that changes it. Random.
+    SchemaId
+}
+hex_id! {
     /// The XXH3-64 hash of some bytes.
     Checksum
 }

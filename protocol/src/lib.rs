@@ -4,6 +4,7 @@
 //! Nothing here does I/O. Applications use the `ferryline` crate instead.
 
 mod admission;
+mod ancestry;
 mod catalog;
 mod effect_log;
 mod error;
@@ -11,6 +12,7 @@ mod footprint;
 mod ids;
 mod key;
 mod receipt;
+mod refs;
 mod request;
 mod schema;
 mod serialized;
@@ -21,18 +23,22 @@ mod testing;
 pub mod text;
 
 pub use admission::{Claim, Refusal, admit};
+pub use ancestry::Ancestry;
 pub use catalog::{CatalogRow, Commit, CommitKind, Pin, Projection};
 pub use effect_log::EffectLog;
 pub use error::{Error, ErrorCode, Result};
 pub use footprint::{Facet, Marks};
-pub use ids::{Checksum, CommitId, ContentId, LifeId, TableId};
+pub use ids::{Checksum, CommitId, ContentId, LifeId, SchemaId, TableId};
 pub use key::Key;
 pub use receipt::{Counts, Receipt};
+pub use refs::{MAIN, Ref, RefEdit, Refs, check_ref_name};
 pub use request::{
     Action, Assignment, EarlierReads, IntoRows, IntoTarget, Mode, Operation, ReadSet, Request,
     RequestKey, Rows, Set, Sql, Target, Terms, Write,
 };
-pub use schema::{Column, ColumnType, Edge, Schema, TypeDef, TypeKind};
+pub use schema::{
+    Column, ColumnType, Edge, Migration, Schema, SchemaChange, SchemaStep, TypeDef, TypeKind,
+};
 pub use serialized::{to_value, to_values};
 pub use settings::Settings;
 pub use tables::{Group, GroupId, Role, TableDef, Tables};

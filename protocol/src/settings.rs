@@ -58,13 +58,36 @@ pub struct Settings {
     #[serde(with = "humantime_serde")]
     pub idempotency_ttl: Duration,
 
+    /// How old a cached state may be for a read to skip the probe. At zero, every read is current.
+    #[serde(with = "humantime_serde")]
+    pub max_staleness: Duration,
+    /// Whether each incremental refresh is compared with a full scan. It is on in debug builds.
+    pub check_folds: bool,
+    /// Most branch actors alive at once. Past it, the least recently used one makes room.
+    pub max_actors: usize,
+    /// How long an unused branch keeps its actor.
+    #[serde(with = "humantime_serde")]
+    pub idle_timeout: Duration,
+    /// The longest wait before a branch whose actors keep failing gets another.
+    #[serde(with = "humantime_serde")]
+    pub max_restart_backoff: Duration,
+    /// How long a process asks the others to stand back when it keeps losing races to them.
+    #[serde(with = "humantime_serde")]
+    pub turn: Duration,
+    /// The longest turn that it asks for, or waits for.
+    #[serde(with = "humantime_serde")]
+    pub max_turn: Duration,
+    /// The least time between a busy publisher's looks for processes that want a turn.
+    #[serde(with = "humantime_serde")]
+    pub turn_look_interval: Duration,
+
     /// Whether a store in a local folder calls fsync. Without it, power loss can lose commits.
     pub fsync: bool,
     /// Most bytes that a catalog version carries. A larger commit takes two round trips.
     pub max_carried_bytes: usize,
     /// Commits between checkpoints of the catalog.
     pub checkpoint_interval: usize,
-    /// Bytes of one table's rows from which a write stages its own fragments.
+    /// Bytes of one operation's rows from which it stages its own fragments.
     pub stage_bytes: usize,
     /// The size at which a fragment is full.
     pub fragment_bytes: usize,
@@ -100,6 +123,14 @@ impl Default for Settings {
             publish_timeout: Duration::from_secs(30),
             request_timeout: Duration::from_secs(30),
             idempotency_ttl: DAY,
+            max_staleness: Duration::ZERO,
+            check_folds: cfg!(debug_assertions),
+            max_actors: 1024,
+            idle_timeout: Duration::from_secs(300),
+            max_restart_backoff: Duration::from_secs(2),
+            turn: Duration::from_millis(750),
+            max_turn: Duration::from_secs(16),
+            turn_look_interval: Duration::from_millis(250),
             fsync: true,
             max_carried_bytes: MIB,
             checkpoint_interval: 32,
@@ -130,6 +161,7 @@ impl Settings {
             ("max_batch_bytes", self.max_batch_bytes, 1..=512 * MIB),
             ("max_queue_entries", self.max_queue_entries, 1..=1 << 24),
             ("max_queue_bytes", self.max_queue_bytes, 1..=4095 * MIB),
+            ("max_actors", self.max_actors, 1..=1 << 20),
             ("horizon", self.horizon, 0..=1 << 16),
             ("max_horizon_keys", self.max_horizon_keys, 1..=1 << 30),
             ("max_footprint_keys", self.max_footprint_keys, 1..=1 << 30),
@@ -150,6 +182,9 @@ impl Settings {
             ("write_timeout", self.write_timeout),
             ("publish_timeout", self.publish_timeout),
             ("request_timeout", self.request_timeout),
+            ("idle_timeout", self.idle_timeout),
+            ("max_restart_backoff", self.max_restart_backoff),
+            ("turn", self.turn),
         ] {
             require(name, &value, &(Duration::from_millis(1)..=DAY))?;
         }
@@ -158,6 +193,13 @@ impl Settings {
             &self.max_reservation,
             &(self.reservation..=DAY),
         )?;
+        require("max_turn", &self.max_turn, &(self.turn..=DAY))?;
+        for (name, value) in [
+            ("max_staleness", self.max_staleness),
+            ("turn_look_interval", self.turn_look_interval),
+        ] {
+            require(name, &value, &(Duration::ZERO..=DAY))?;
+        }
         let refusals = &self.refusals_before_reservation;
         require("refusals_before_reservation", refusals, &(1..=1000))?;
         let ttls = Duration::from_millis(1)..=3650 * DAY;
@@ -204,6 +246,8 @@ mod tests {
             ("horizen = 3", "horizen"),
             ("horizon = 1000000", "horizon"),
             ("reservation = '1m'", "max_reservation"),
+            ("max_actors = 0", "max_actors"),
+            ("turn = '1m'", "max_turn"),
             ("idempotency_ttl = '0s'", "idempotency_ttl"),
         ] {
             let error = Settings::from_toml(text).unwrap_err();

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::text::{quoted, suggest};
-use crate::{Checksum, Error, ErrorCode, Result, Schema, TableId, TypeDef};
+use crate::{Error, ErrorCode, Result, Schema, SchemaId, TableId, TypeDef};
 
 /// The position of a [`Group`] in its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,6 +37,17 @@ pub enum Role {
         /// The most edges that one node may have at this end.
         limit: Option<u32>,
     },
+}
+
+impl Role {
+    /// The most rows that may hold one value, if a constraint other than the key says.
+    pub fn limit(self) -> Option<u32> {
+        match self {
+            Self::Key => None,
+            Self::Unique => Some(1),
+            Self::Endpoint { limit, .. } => limit,
+        }
+    }
 }
 
 /// Columns whose values are indexed together.
@@ -91,12 +102,12 @@ pub struct Tables {
     schema: Schema,
     tables: IndexMap<TableId, Arc<TableDef>>,
     ids: HashMap<String, TableId>,
-    fingerprint: Checksum,
+    revision: SchemaId,
 }
 
 impl Tables {
     /// Binds each type, in schema order, to one of `ids`.
-    pub fn new(schema: Schema, ids: &[TableId]) -> Result<Self> {
+    pub fn new(schema: Schema, ids: &[TableId], revision: SchemaId) -> Result<Self> {
         let names = schema.types().map(|def| def.name().to_owned());
         let by_name: HashMap<String, TableId> = names.zip(ids.iter().copied()).collect();
         let mut tables = IndexMap::new();
@@ -113,12 +124,11 @@ impl Tables {
             return Err(unbound());
         }
         link_incident_edges(&mut tables);
-        let identity = serde_json::to_vec(&(&schema, ids)).map_err(Error::internal)?;
         Ok(Self {
-            schema,
+            schema: schema.without_renames(),
             tables: (tables.into_iter().map(|(id, table)| (id, Arc::new(table)))).collect(),
             ids: by_name,
-            fingerprint: Checksum::of(&identity),
+            revision,
         })
     }
 
@@ -127,9 +137,10 @@ impl Tables {
         &self.schema
     }
 
-    /// Whether both have the same types in the same tables.
+    /// Whether no schema change lies between the two. Equal types would not show that: a column
+    /// that was dropped and added again is another column.
     pub fn same_as(&self, other: &Self) -> bool {
-        self.fingerprint == other.fingerprint
+        self.revision == other.revision
     }
 
     /// Every table, in schema order.
@@ -198,6 +209,7 @@ fn link_incident_edges(tables: &mut IndexMap<TableId, TableDef>) {
 struct Stored<S> {
     schema: S,
     tables: IndexMap<String, TableId>,
+    revision: SchemaId,
 }
 
 impl Serialize for Tables {
@@ -206,6 +218,7 @@ impl Serialize for Tables {
         let stored = Stored {
             schema: &self.schema,
             tables: ids.collect(),
+            revision: self.revision,
         };
         stored.serialize(serializer)
     }
@@ -213,9 +226,13 @@ impl Serialize for Tables {
 
 impl<'de> Deserialize<'de> for Tables {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Stored::<Schema> { schema, tables } = Stored::deserialize(deserializer)?;
+        let Stored::<Schema> {
+            schema,
+            tables,
+            revision,
+        } = Stored::deserialize(deserializer)?;
         let id_of = |def: &TypeDef| tables.get(def.name()).copied();
         let ids: Vec<TableId> = schema.types().filter_map(id_of).collect();
-        Self::new(schema, &ids).map_err(serde::de::Error::custom)
+        Self::new(schema, &ids, revision).map_err(serde::de::Error::custom)
     }
 }

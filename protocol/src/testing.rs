@@ -27,7 +27,12 @@ pub fn commit(id: CommitId, kind: CommitKind, parent: Option<CommitId>) -> Catal
 
 pub fn first(life: LifeId) -> Projection {
     let text = "[node.Person]\n[edge.Knows]\nfrom = 'Person'\nto = 'Person'";
-    let tables = Tables::new(Schema::from_toml(text).unwrap(), &[PERSON, KNOWS]).unwrap();
+    let tables = Tables::new(
+        Schema::from_toml(text).unwrap(),
+        &[PERSON, KNOWS],
+        SchemaId(1),
+    )
+    .unwrap();
     let rows = [
         commit(CommitId::new(life, 1, 0), CommitKind::Init, None),
         CatalogRow::Schema(Arc::new(tables)),

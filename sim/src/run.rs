@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ferryline_actors::{MAIN, Store, StoreBuilder};
-use ferryline_protocol::{Error, Result, Schema, Settings};
+use ferryline_actors::{Store, StoreBuilder};
+use ferryline_protocol::{Error, MAIN, Result, Schema, Settings};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};

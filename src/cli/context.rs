@@ -54,9 +54,9 @@ impl Context {
     }
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct At {
-    /// Read at this branch or commit id
+    /// Read at this branch, tag or commit id
     #[arg(long, value_name = "REF")]
     at: Option<String>,
 }
@@ -70,6 +70,13 @@ pub struct Conditions {
     /// Commit only if this is still the branch's head
     #[arg(long, value_name = "COMMIT")]
     pub expected_head: Option<CommitId>,
+}
+
+/// Makes a change, and closes the store whatever came of it, so that a turn which this process
+/// asked for holds up no other.
+pub async fn closing<T>(store: &Store, change: impl IntoFuture<Output = Result<T>>) -> Result<T> {
+    let outcome = change.await;
+    store.close().await.and(outcome)
 }
 
 pub fn is_stdin(path: &Path) -> bool {

@@ -1,5 +1,6 @@
 //! Damaged objects give `corrupt` or go unnoticed. They never give a wrong answer or a panic.
 
+use ferryline::object_store::ObjectStoreExt;
 use ferryline::{ErrorCode, Load, Result, Write};
 use serde_json::{Value, json};
 
@@ -107,5 +108,44 @@ fn a_damaged_table_fails_only_the_writes_to_it() {
             (code(&person), code(&note)),
             (Some(ErrorCode::Corrupt), None)
         );
+    });
+}
+
+#[test]
+fn a_table_that_cannot_be_read_after_a_lost_race_fails_only_its_own_writers() {
+    run(async {
+        let site = Site::memory();
+        let (handle, rival) = (site.create().await, site.open().await);
+        let note = || Write::new().upsert("Note", json!({}));
+        let blocker = handle.block().await;
+        let writes = [
+            handle.queue(set_age("bo", 1)).await,
+            handle.queue(note()).await,
+        ];
+        rival.write(insert("ada")).await;
+        let lost = rival.tap.take().into_iter().find(data_puts).unwrap().path;
+        rival.write(note()).await;
+        site.memory.as_ref().unwrap().delete(&lost).await.unwrap();
+        let (_, answers) = tokio::join!(blocker.release(), futures::future::join_all(writes));
+        assert_eq!(
+            Vec::from_iter(answers.iter().map(code)),
+            [Some(ErrorCode::Corrupt), None]
+        );
+    });
+}
+
+#[test]
+fn a_damaged_fragment_does_not_stop_the_others_being_compacted() {
+    Recorder::isolated(async |metrics| {
+        let site = Site::memory().with(|settings| settings.row_cache_bytes = 0);
+        let handle = site.create().await;
+        handle.write(insert("ada")).await;
+        let lost = handle.tap.take().into_iter().find(data_puts).unwrap().path;
+        site.memory.as_ref().unwrap().delete(&lost).await.unwrap();
+        let mut ids = 0..;
+        while metrics.count("compactions_total{landed}") == 0 {
+            handle.write(insert(ids.next().unwrap().to_string())).await;
+        }
+        assert_eq!(metrics.count("compactions_total{failed}"), 1);
     });
 }

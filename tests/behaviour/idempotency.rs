@@ -177,7 +177,7 @@ fn a_key_is_used_up_only_by_success_and_only_for_its_author() {
         );
         let snapshot = handle.main.snapshot().await.unwrap();
         assert_eq!(snapshot.tables().await.unwrap().len(), 3);
-        assert_eq!(snapshot.log(1).await.unwrap()[0].types, ["Note"]);
+        assert_eq!(snapshot.log().limit(1).await.unwrap()[0].types, ["Note"]);
         assert!(
             snapshot
                 .sql("SELECT * FROM _idempotency_keys")

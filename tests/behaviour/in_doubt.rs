@@ -133,3 +133,17 @@ fn sending_it_again_with_its_key_has_one_effect_either_way() {
         });
     }
 }
+
+#[test]
+fn a_replay_and_a_lookup_sync_the_folder_that_a_dead_publisher_may_not_have() {
+    Recorder::isolated(async |metrics| {
+        let (site, write) = (Site::folder(), insert("ada").idempotency_key("k"));
+        let commit = site.create().await.write(write.clone()).await.commit;
+        let syncs = || metrics.count("store_requests_total{sync}");
+        let before = syncs();
+        assert!(site.open().await.write(write).await.replayed);
+        assert_eq!(syncs(), before + 1);
+        site.open().await.store.commit(commit).await.unwrap();
+        assert_eq!(syncs(), before + 2);
+    });
+}

@@ -242,3 +242,14 @@ async fn a_large_load_is_staged_in_fragments_and_commits_once(site: Site) {
         ErrorCode::Constraint
     );
 }
+
+#[test]
+fn empty_cells_are_a_row_when_null_is_spelt_otherwise() {
+    run(async {
+        let site = Site::memory();
+        let handle = site.create().await;
+        let load = Load::file("Person", site.file("in.csv", "id,email\n,\n")).null("\\N");
+        assert_eq!(handle.main.load(load).await.unwrap().receipt.inserted, 1);
+        assert_eq!(handle.get("Person", "").await.unwrap()["email"], "");
+    });
+}

@@ -116,3 +116,17 @@ fn a_read_made_through_another_process_is_no_conflict_for_a_stale_one() {
         );
     });
 }
+
+#[test]
+fn a_conflict_that_only_a_stale_handle_sees_is_no_answer() {
+    run(async {
+        let site = Site::memory();
+        let handle = site.create().await;
+        let at = handle.write(set_age("ada", 1)).await.commit;
+        handle.write(set_age("ada", 2)).await;
+        site.open().await.write(set_age("ada", 1)).await;
+        handle
+            .write(insert("bo").read(ReadSet::at(at).keys("Person", ["ada"])))
+            .await;
+    });
+}

@@ -164,7 +164,7 @@ fn the_log_runs_back_through_checkpoints_and_leaves_out_maintenance() {
             handle.store.close().await.unwrap();
         }
         let snapshot = site.open().await.main.snapshot().await.unwrap();
-        let log = snapshot.log(100).await.unwrap();
+        let log = snapshot.log().limit(100).await.unwrap();
         assert_eq!(
             log.iter()
                 .map(|commit| commit.id)
@@ -180,6 +180,6 @@ fn the_log_runs_back_through_checkpoints_and_leaves_out_maintenance() {
             json!(fields),
             json!(["write", {"ada": 1}, 1, ["Person"], ["#9"]])
         );
-        assert_eq!(snapshot.log(6).await.unwrap(), log[..6]);
+        assert_eq!(snapshot.log().limit(6).await.unwrap(), log[..6]);
     });
 }

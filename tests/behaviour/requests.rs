@@ -2,13 +2,13 @@
 
 use ferryline::Write;
 
-use crate::support::Verb::{Create, Get, Put};
+use crate::support::Verb::{Create, Get, Head, Put};
 use crate::support::*;
 
 on_disk_and_s3!(a_warm_insert_reads_nothing_and_makes_four_puts_in_one_wave);
 
 async fn a_warm_insert_reads_nothing_and_makes_four_puts_in_one_wave(site: Site) {
-    let site = site.with(|settings| settings.compaction_fragments = 1000);
+    let site = site.with(countable).with(|s| s.compaction_fragments = 1000);
     let handle = site.create().await;
     handle.write(insert("warm-up")).await;
     for depth in 0..100 {
@@ -26,7 +26,7 @@ async fn a_warm_insert_reads_nothing_and_makes_four_puts_in_one_wave(site: Site)
 #[test]
 fn compaction_adds_no_read_and_few_puts_at_any_depth() {
     run(async {
-        let handle = Site::memory().create().await;
+        let handle = Site::memory().with(countable).create().await;
         handle.write(insert("warm-up")).await;
         for hundred in 0..4 {
             handle.tap.take();
@@ -107,5 +107,48 @@ fn checkpoints_bound_what_a_cold_open_reads() {
             // Four for the registry, three to find the version, and all fragments but the newest.
             assert!(cold.tap.take().len() <= 4 + 3 + 7);
         }
+    });
+}
+
+#[test]
+fn following_one_foreign_commit_costs_the_same_at_any_depth() {
+    run(async {
+        let site = Site::memory().with(countable);
+        let (writer, follower) = (site.create().await, site.open().await);
+        for depth in 1..=1500 {
+            let is_measured = [15, 1500].contains(&depth);
+            if is_measured {
+                follower.head().await;
+                follower.tap.take();
+            }
+            // One row that is rewritten never needs a compaction, which would be a second commit.
+            let commit = writer.write(set_age("ada", depth)).await.commit;
+            if is_measured {
+                assert_eq!(follower.head().await, commit);
+                assert_eq!(follower.tap.take_verbs(), [Get, Head], "{depth}");
+            }
+        }
+        let cold = site.open().await;
+        cold.head().await;
+        assert!(cold.tap.take().len() <= 4 + 3 + site.settings.checkpoint_interval);
+    });
+}
+
+#[test]
+fn creating_a_branch_costs_the_same_with_3_types_and_with_653() {
+    let cost = async |types: usize| {
+        let schema: String = (0..types).map(|n| format!("[node.T{n}]\n")).collect();
+        let handle = Site::memory().with(countable).create_with(&schema).await;
+        handle.write(Write::new().insert("T0", people(["a"]))).await;
+        handle.tap.take();
+        let fork = handle.fork("fork").await;
+        let verbs = handle.tap.take_verbs();
+        assert!(fork.get("T0", "a").await.is_some());
+        verbs
+    };
+    run(async {
+        // Probes of the source and the registry, the life's version 1, and the registry's next.
+        let expected = [Get, Get, Get, Put, Put, Create, Create];
+        assert_eq!([cost(3).await, cost(653).await], [expected; 2]);
     });
 }

@@ -98,7 +98,7 @@ impl BranchActor {
         after: &Snapshot,
         ctx: &mut Context<Self>,
     ) {
-        if self.is_closing || self.compactor.paused_until > Some(Instant::now()) {
+        if self.closing.is_some() || self.compactor.paused_until > Some(Instant::now()) {
             return;
         }
         let pins = after.projection().pins();

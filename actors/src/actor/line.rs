@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use ferryline_engine::telemetry::{REFUSALS, RESERVATIONS};
 use ferryline_protocol::{Claim, Marks, Refusal, RequestKey, Settings};
@@ -35,6 +36,8 @@ pub struct Boarding {
     pub is_cut_by_author: bool,
     /// Refused by this very batch. Preparing them again makes sense only after it has settled.
     pub refused: Vec<(Ticket, Refusal)>,
+    /// The turn that it takes to get through a write which other processes keep overtaking.
+    pub turn_needed: Option<Duration>,
 }
 
 impl Boarding {
@@ -131,7 +134,14 @@ impl Line {
         match head.admit(&ticket.entry.claim, &boarding.writes) {
             Ok(()) => boarding.add(ticket),
             Err(Refusal::Batch) => boarding.refused.push((ticket, Refusal::Batch)),
-            Err(refusal) => self.refuse(ticket, refusal, now),
+            Err(refusal) => {
+                if ticket.attempt.refusals > 0 && head.has_overtaken(&ticket.entry.claim) {
+                    // The preparation that starts now may still be at a stale head.
+                    let length = Some(3 * ticket.attempt.preparation);
+                    boarding.turn_needed = boarding.turn_needed.max(length);
+                }
+                self.refuse(ticket, refusal, now);
+            }
         }
     }
 
@@ -146,13 +156,13 @@ impl Line {
 
     /// Sends a write back to be prepared again.
     pub fn refuse(&mut self, ticket: Ticket, refusal: Refusal, now: Instant) {
-        self.note_refusal(&ticket.attempt, &ticket.entry.claim, refusal, now);
+        metrics::counter!(REFUSALS, "reason" => refusal.as_str()).increment(1);
+        self.reserve(&ticket.attempt, &ticket.entry.claim, refusal, now);
         ticket.reply(Reply::Refused(refusal));
     }
 
     /// Gives a reservation to a write that has been refused often enough.
-    pub fn note_refusal(&mut self, attempt: &Attempt, claim: &Claim, why: Refusal, now: Instant) {
-        metrics::counter!(REFUSALS, "reason" => why.as_str()).increment(1);
+    fn reserve(&mut self, attempt: &Attempt, claim: &Claim, why: Refusal, now: Instant) {
         let settings = &self.settings;
         let extra = (attempt.refusals + 1).checked_sub(settings.refusals_before_reservation);
         let Some(extra) = extra else {

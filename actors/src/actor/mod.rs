@@ -10,6 +10,7 @@ mod head;
 mod line;
 mod probing;
 mod publishing;
+mod turn_taking;
 
 use std::sync::{Arc, Once};
 use std::time::Duration;
@@ -29,7 +30,9 @@ use head::Head;
 use line::Line;
 use probing::Probes;
 pub use probing::{Capture, Confirm, Read};
+use turn_taking::TurnTaking;
 
+use crate::eviction::Eviction;
 use crate::inbox::Inbox;
 use crate::supervisor::Stopped;
 
@@ -47,26 +50,6 @@ pub struct Surroundings {
     pub _running: TaskTrackerToken,
 }
 
-/// Why an actor stops.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Eviction {
-    Closed,
-    FailedRefresh,
-    InDoubt,
-    Panic,
-}
-
-impl Eviction {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::FailedRefresh => "failed_refresh",
-            Self::InDoubt => "in_doubt",
-            Self::Panic => "panic",
-        }
-    }
-}
-
 pub struct BranchActor {
     /// Absent until the first probe has read the branch.
     head: Option<Head>,
@@ -77,9 +60,10 @@ pub struct BranchActor {
     is_publishing: bool,
     gathering: Option<Gathering>,
     alarm: Option<SpawnHandle>,
-    is_closing: bool,
-    eviction: Option<Eviction>,
-    _counted: Share,
+    turns: TurnTaking,
+    /// Why it stops once its work is done.
+    closing: Option<Eviction>,
+    counted: Share,
     /// Last, so that the supervisor's wait for this actor ends after its callers are answered.
     around: Surroundings,
 }
@@ -95,9 +79,9 @@ impl BranchActor {
             is_publishing: false,
             gathering: None,
             alarm: None,
-            is_closing: false,
-            eviction: None,
-            _counted: Share::of(metrics::gauge!(ACTORS), 1),
+            turns: TurnTaking::default(),
+            closing: None,
+            counted: Share::of(metrics::gauge!(ACTORS), 1),
             around,
         }
     }
@@ -111,13 +95,11 @@ impl BranchActor {
         if let Some(alarm) = self.alarm.take() {
             ctx.cancel_future(alarm);
         }
-        if self.eviction.is_none() {
-            self.settle_confirmations();
-        }
+        self.settle_confirmations();
         if self.is_publishing {
             return;
         }
-        if self.eviction.is_some() {
+        if self.is_evicted() {
             return ctx.stop();
         }
         self.line.join(self.around.inbox.drain());
@@ -126,19 +108,42 @@ impl BranchActor {
             return self.sleep(wait.arrivals, Some(wait.until), ctx);
         }
         self.gathering = None;
-        if self.depart(now, ctx) {
+        self.take_turns(now, ctx);
+        if self.turns.stands_back() || self.depart(now, ctx) {
             return;
         }
-        if self.is_closing && self.is_drained() {
-            self.evict(Eviction::Closed);
+        if let Some(reason) = self.closing.filter(|_| self.is_drained()) {
+            self.evict(reason);
             return ctx.stop();
         }
-        let alarms = [self.line.next_release(), self.compactor.lands_alone_at()];
+        let alarms = [
+            self.line.next_release(),
+            self.compactor.lands_alone_at(),
+            self.turns.gives_up_at(),
+        ];
         self.sleep(1, alarms.into_iter().flatten().min(), ctx);
     }
 
     fn is_drained(&self) -> bool {
-        self.line.len() == 0 && self.compactor.is_idle() && self.probes.is_idle()
+        self.line.len() == 0
+            && self.compactor.is_idle()
+            && self.probes.is_idle()
+            && self.turns.is_idle()
+    }
+
+    fn is_evicted(&self) -> bool {
+        self.around.inbox.eviction().is_some()
+    }
+
+    /// Answers the writes that are past their deadlines, and retires if nobody calls.
+    fn sweep(&mut self, ctx: &mut Context<Self>) {
+        self.line.join(self.around.inbox.drain());
+        self.line.sweep(Instant::now());
+        let (is_in_use, last_call) = self.around.inbox.usage();
+        if !is_in_use && last_call.elapsed() >= self.settings().idle_timeout {
+            self.around.inbox.retire(Eviction::Idle);
+        }
+        self.advance(ctx);
     }
 
     fn sleep(&mut self, arrivals: usize, until: Option<Instant>, ctx: &mut Context<Self>) {
@@ -155,8 +160,7 @@ impl BranchActor {
 
     /// Sends new and queued callers on to a fresh actor. A publication in flight still finishes.
     fn evict(&mut self, reason: Eviction) {
-        self.eviction.get_or_insert(reason);
-        self.around.inbox.close();
+        self.around.inbox.evict(reason);
         self.line.clear();
     }
 
@@ -179,23 +183,27 @@ impl Actor for BranchActor {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let interval = SWEEP_INTERVAL.min(self.settings().write_timeout / 4);
-        ctx.run_interval(interval, |actor, ctx| {
-            actor.line.join(actor.around.inbox.drain());
-            actor.line.sweep(Instant::now());
+        let settings = self.settings();
+        let shortest = settings.write_timeout.min(settings.idle_timeout);
+        ctx.run_interval(SWEEP_INTERVAL.min(shortest / 4), Self::sweep);
+        let inbox = self.around.inbox.clone();
+        let retired = async move { inbox.retired().await }.into_actor(self);
+        ctx.spawn(retired.map(|reason, actor, ctx| {
+            actor.closing = actor.closing.or(reason);
             actor.advance(ctx);
-        });
+        }));
     }
 }
 
 /// Unlike `Actor::stopped`, this runs after a panic too.
 impl Drop for BranchActor {
     fn drop(&mut self) {
-        let reason = self.eviction.unwrap_or(Eviction::Panic).as_str();
+        let reason = self.around.inbox.evict(Eviction::Panic).as_str();
         tracing::debug!(branch = ?self.around.branch, reason, "the actor stops");
         metrics::counter!(EVICTIONS, "reason" => reason).increment(1);
-        self.around.inbox.close();
-        let stopped = Stopped(self.around.branch.clone());
+        // Before the supervisor hears, so that the gauge never shows more than the cap.
+        self.counted.set(0);
+        let stopped = Stopped(self.around.branch.clone(), self.around.inbox.clone());
         self.around.supervisor.do_send(stopped);
     }
 }
@@ -231,7 +239,7 @@ impl Handler<Close> for BranchActor {
     type Result = ();
 
     fn handle(&mut self, close: Close, ctx: &mut Context<Self>) {
-        self.is_closing = true;
+        self.closing = Some(Eviction::Closed);
         if close == Close::Promptly {
             self.compactor = Compactor::default();
         }

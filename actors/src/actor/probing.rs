@@ -2,13 +2,16 @@
 
 use actix::prelude::*;
 use ferryline_engine::Snapshot;
-use ferryline_protocol::{Claim, Error, Marks, Result};
+use ferryline_engine::telemetry::REFUSALS;
+use ferryline_protocol::{Claim, Error, ErrorCode, Marks, Result};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::BranchActor;
 use super::head::Head;
-use super::{BranchActor, Eviction};
-use crate::ticket::{Attempt, Reply};
+use crate::eviction::Eviction;
+use crate::inbox::Seen;
+use crate::ticket::Reply;
 
 type SnapshotReply = oneshot::Sender<Result<Snapshot>>;
 
@@ -21,7 +24,6 @@ pub struct Read(pub SnapshotReply);
 /// Asks whether an error, or a write with nothing to do, still holds at the current head.
 pub struct Confirm {
     pub claim: Claim,
-    pub attempt: Attempt,
     pub caller: oneshot::Sender<Reply>,
 }
 
@@ -42,12 +44,12 @@ impl Askers {
 pub struct Probes {
     in_flight: bool,
     next: Askers,
-    /// Content with the probe in flight, unlike the others.
+    /// Content with a state from the probe in flight, unlike the others, but not with its error.
     captures: Vec<SnapshotReply>,
     /// Each with the version that its probe found, which the head has yet to reach.
     probed: Vec<(u64, Confirm)>,
     /// What a probe found during a publication, which may be that publication's own commit.
-    found: Option<Snapshot>,
+    found: Option<(Snapshot, Instant)>,
 }
 
 impl Probes {
@@ -62,10 +64,11 @@ impl BranchActor {
         if self.probes.in_flight || nobody_asks {
             return;
         }
-        let askers = std::mem::take(&mut self.probes.next);
-        if self.eviction.is_some() {
+        let mut askers = std::mem::take(&mut self.probes.next);
+        askers.readers.append(&mut self.probes.captures);
+        if self.is_evicted() {
             // Dropped, they ask the next actor.
-            return self.probes.captures.clear();
+            return;
         }
         self.probes.in_flight = true;
         let head = self.head.as_ref().map(|head| head.snapshot().clone());
@@ -76,10 +79,14 @@ impl BranchActor {
                 None => engine.open_branch(&branch).await,
             }
         };
-        self.delegate(ctx, probing, |actor, found, ctx| {
+        let sent = Instant::now();
+        self.delegate(ctx, probing, move |actor, found, ctx| {
             actor.probes.in_flight = false;
             match found {
-                Some(Ok(snapshot)) => actor.probe_succeeded(askers, snapshot),
+                Some(Ok(snapshot)) => actor.probe_succeeded(askers, snapshot, sent),
+                Some(Err(error)) if error.code() == ErrorCode::NotFound => {
+                    actor.probe_failed(askers, &error, Eviction::NotFound);
+                }
                 Some(Err(error)) => actor.probe_failed(askers, &error, Eviction::FailedRefresh),
                 None => {
                     let error = Error::internal("reading the branch panicked");
@@ -90,14 +97,20 @@ impl BranchActor {
         });
     }
 
-    fn probe_succeeded(&mut self, askers: Askers, snapshot: Snapshot) {
+    fn probe_succeeded(&mut self, mut askers: Askers, snapshot: Snapshot, sent: Instant) {
+        if snapshot.projection().is_deleted() {
+            // The name may have passed to another life, which only the next actor can tell.
+            return self.evict(Eviction::Tombstone);
+        }
         let version = snapshot.projection().version();
         match self.is_publishing {
-            true => self.probes.found = Some(snapshot.clone()),
-            false => self.follow(snapshot.clone()),
+            true => self.probes.found = Some((snapshot.clone(), sent)),
+            false => self.follow(snapshot.clone(), sent),
         }
-        let captures = self.probes.captures.drain(..);
-        for caller in askers.readers.into_iter().chain(captures) {
+        if !self.is_evicted() {
+            askers.readers.append(&mut self.probes.captures);
+        }
+        for caller in askers.readers {
             drop(caller.send(Ok(snapshot.clone())));
         }
         let confirms = askers.confirms.into_iter();
@@ -106,8 +119,7 @@ impl BranchActor {
 
     fn probe_failed(&mut self, askers: Askers, error: &Error, reason: Eviction) {
         self.evict(reason);
-        let captures = self.probes.captures.drain(..);
-        for caller in askers.readers.into_iter().chain(captures) {
+        for caller in askers.readers {
             drop(caller.send(Err(error.clone())));
         }
         for confirm in askers.confirms {
@@ -115,26 +127,33 @@ impl BranchActor {
         }
     }
 
-    /// Moves the head to a state that was read from storage. No publication may be in flight.
-    pub(super) fn follow(&mut self, snapshot: Snapshot) {
+    /// Moves the head to a state that storage gave to a request sent `at` that time. No
+    /// publication may be in flight.
+    pub(super) fn follow(&mut self, snapshot: Snapshot, at: Instant) {
+        let seen = Seen { snapshot, at };
         match &mut self.head {
-            Some(head) => head.follow(snapshot),
-            None => self.head = Some(Head::new(snapshot, self.settings())),
+            Some(head) => head.follow(seen),
+            None => self.head = Some(Head::new(seen, self.settings())),
         }
         self.expose_head();
     }
 
-    pub(super) fn expose_head(&self) {
-        let head = self.head.as_ref().filter(|_| self.eviction.is_none());
-        (self.around.inbox).set_head(head.map(|head| head.snapshot().clone()));
+    /// Shows callers the head. If that is a tombstone, it sends them away instead.
+    pub(super) fn expose_head(&mut self) {
+        match self.head.as_ref().filter(|_| !self.is_evicted()) {
+            Some(head) if head.snapshot().projection().is_deleted() => {
+                self.evict(Eviction::Tombstone);
+            }
+            head => (self.around.inbox).set_head(head.map(|head| head.seen().clone())),
+        }
     }
 
     /// Answers each confirmation whose probe the head has caught up with.
     pub(super) fn settle_confirmations(&mut self) {
-        if let Some(found) = self.probes.found.take_if(|_| !self.is_publishing) {
-            self.follow(found);
+        if let Some((found, sent)) = self.probes.found.take_if(|_| !self.is_publishing) {
+            self.follow(found, sent);
         }
-        let Some(head) = &self.head else {
+        let Some(head) = self.head.as_ref().filter(|_| !self.is_evicted()) else {
             return;
         };
         let reached = |(version, _): &mut (u64, Confirm)| *version <= head.version();
@@ -142,8 +161,7 @@ impl BranchActor {
             let reply = match head.admit(&confirm.claim, &Marks::default()) {
                 Ok(()) => Reply::Confirmed(head.snapshot().clone()),
                 Err(refusal) => {
-                    let now = Instant::now();
-                    (self.line).note_refusal(&confirm.attempt, &confirm.claim, refusal, now);
+                    metrics::counter!(REFUSALS, "reason" => refusal.as_str()).increment(1);
                     Reply::Refused(refusal)
                 }
             };
@@ -160,7 +178,7 @@ impl Handler<Capture> for BranchActor {
     type Result = ();
 
     fn handle(&mut self, Capture(caller): Capture, ctx: &mut Context<Self>) {
-        match &self.head {
+        match self.head.as_ref().filter(|_| !self.is_evicted()) {
             Some(head) => drop(caller.send(Ok(head.snapshot().clone()))),
             None => self.probes.captures.push(caller),
         }

@@ -1,17 +1,21 @@
 //! One commit from the actor's side: admit, publish, acknowledge.
 
+use std::time::Duration;
+
 use actix::prelude::*;
 use ferryline_engine::telemetry::{
     BATCH_WRITES, COMMITS, LOST_RACES, PUBLISH_DURATION, QUEUE_WAIT,
 };
 use ferryline_engine::{Batch, Published, Snapshot, publish};
-use ferryline_protocol::{Error, ErrorCode, Receipt, Refusal, Result};
+use ferryline_protocol::{Error, ErrorCode, Receipt, Refusal, Result, TableId};
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::BranchActor;
 use super::gathering::Gathering;
 use super::line::Boarding;
-use super::{BranchActor, Eviction};
+use crate::eviction::Eviction;
+use crate::inbox::Seen;
 use crate::ticket::{Reply, Ticket};
 
 impl BranchActor {
@@ -21,18 +25,25 @@ impl BranchActor {
             return false;
         };
         let mut boarding = self.line.board(head, now);
-        let lands_alone = |at| self.is_closing || at <= now;
+        let head = head.snapshot().clone();
+        if let Some(length) = boarding.turn_needed {
+            self.turns.want(length);
+            ctx.notify(super::Wake);
+        }
+        let lands_alone = |at| self.closing.is_some() || at <= now;
         if boarding.tickets.is_empty() && !self.compactor.lands_alone_at().is_some_and(lands_alone)
         {
             return false;
         }
-        let head = head.snapshot().clone();
         self.authors
             .note(boarding.is_cut_by_author, &self.around.branch);
         let batch = Batch {
             id: head.next_commit_id(),
             entries: boarding.tickets.iter().map(|t| t.entry.clone()).collect(),
-            compactions: self.compactor.embark(),
+            compactions: match boarding.tickets.iter().all(|t| t.entry.writes_rows()) {
+                true => self.compactor.embark(),
+                false => Vec::new(),
+            },
         };
         let queue_wait = metrics::histogram!(QUEUE_WAIT);
         for ticket in &mut boarding.tickets {
@@ -59,15 +70,23 @@ impl BranchActor {
         self.is_publishing = false;
         let took = departed.elapsed();
         metrics::histogram!(PUBLISH_DURATION).record(took);
+        self.turns.published(took);
         self.line.join(self.around.inbox.drain());
         let (waiting, refused) = (self.line.len(), std::mem::take(&mut boarding.refused));
         let expected = waiting + boarding.tickets.len() + refused.len();
         match outcome {
             Some(Ok(Published::Committed(snapshot, receipts))) => {
-                self.acknowledge(boarding, snapshot, receipts, ctx);
+                let seen = Seen {
+                    snapshot,
+                    at: departed,
+                };
+                self.acknowledge(boarding, seen, receipts, ctx);
             }
-            Some(Ok(Published::LostRace(snapshot))) => self.admit_again(boarding, snapshot),
+            Some(Ok(Published::LostRace(snapshot))) => {
+                self.admit_again(boarding, snapshot, departed)
+            }
             Some(Ok(Published::Repeats(positions))) => self.send_back(boarding, &positions),
+            Some(Ok(Published::Faulty(table, error))) => self.fail_writers(boarding, table, &error),
             Some(Ok(Published::Nothing)) => self.compactor.disembark("obsolete"),
             Some(Err(error)) => self.fail(boarding, &error),
             // Dropping the tickets answers them as in doubt.
@@ -83,10 +102,11 @@ impl BranchActor {
     fn acknowledge(
         &mut self,
         boarding: Boarding,
-        snapshot: Snapshot,
+        seen: Seen,
         receipts: Vec<Receipt>,
         ctx: &mut Context<Self>,
     ) {
+        let snapshot = seen.snapshot.clone();
         let kind = snapshot.projection().commit().kind;
         metrics::counter!(COMMITS, "kind" => kind.as_str()).increment(1);
         if !receipts.is_empty() {
@@ -97,7 +117,8 @@ impl BranchActor {
         };
         let before = head.snapshot().clone();
         // The new head is exposed first, so that a caller's next write is prepared on it.
-        head.advance(snapshot.clone(), &boarding.writes);
+        head.advance(seen, &boarding.writes);
+        head.turns.won();
         self.expose_head();
         for (ticket, receipt) in boarding.tickets.into_iter().zip(receipts) {
             ticket.reply(Reply::Answered(Ok(receipt)));
@@ -106,9 +127,12 @@ impl BranchActor {
         self.start_compactions(&before, &snapshot, ctx);
     }
 
-    fn admit_again(&mut self, boarding: Boarding, winner: Snapshot) {
+    fn admit_again(&mut self, boarding: Boarding, winner: Snapshot, departed: Instant) {
         metrics::counter!(LOST_RACES).increment(1);
-        self.follow(winner);
+        self.follow(winner, departed);
+        if self.head.as_ref().is_some_and(|head| head.turns.lost()) {
+            self.turns.want(Duration::ZERO);
+        }
         match boarding.tickets.is_empty() {
             // Whoever is writing will compact, and a race for maintenance only slows them down.
             true => self.compactor.disembark("obsolete"),
@@ -126,6 +150,18 @@ impl BranchActor {
             match positions.binary_search(&position) {
                 Ok(_) => self.line.refuse(ticket, Refusal::Key, now),
                 Err(_) => self.line.join([ticket]),
+            }
+        }
+    }
+
+    /// Fails the writes that need a table which cannot be read. The others go in the next batch.
+    fn fail_writers(&mut self, boarding: Boarding, table: TableId, error: &Error) {
+        tracing::warn!(branch = ?self.around.branch, %table, %error, "a table failed a batch");
+        self.compactor.disembark("failed");
+        for ticket in boarding.tickets.into_iter().map(Ticket::ashore) {
+            match ticket.entry.needs(table) {
+                true => ticket.reply(Reply::Answered(Err(error.clone()))),
+                false => self.line.join([ticket]),
             }
         }
     }

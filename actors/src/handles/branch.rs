@@ -1,20 +1,22 @@
 //! The handle on one branch.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use ferryline_engine::telemetry::{WRITE_DURATION, WRITES};
 use ferryline_engine::{Load, LoadPlan, Loaded, Plan, Transaction};
-use ferryline_protocol::{Error, Receipt, Result, Write};
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{Error, ErrorCode, Receipt, Result, Schema, Write, check_ref_name};
 use futures::FutureExt;
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::submission::Submission;
-use super::{Snapshot, Store, Transacted, TransactionBuilder};
+use super::{ApplySchema, DeleteBranch, Snapshot, Store, Transacted, TransactionBuilder};
 use crate::actor::Read;
-use crate::inbox::Link;
+use crate::link::{Lease, Link};
 use crate::supervisor::{Find, closed};
 
 /// How many actors one call outlasts before it gives up.
@@ -22,24 +24,41 @@ pub(super) const MAX_EVICTIONS: usize = 8;
 
 /// A branch, by name.
 #[derive(Clone)]
-pub struct Branch(Arc<Shared>);
+pub struct Branch {
+    shared: Arc<Shared>,
+    max_staleness: Duration,
+}
 
 struct Shared {
     store: Store,
     name: Arc<str>,
     /// The actor that was last used, so that a write needs no word with the supervisor.
-    link: RwLock<Option<Arc<Link>>>,
+    link: RwLock<Weak<Link>>,
 }
 
 impl Branch {
     pub(super) fn new(store: Store, name: Arc<str>) -> Self {
-        let link = RwLock::new(None);
-        Self(Arc::new(Shared { store, name, link }))
+        let (link, max_staleness) = (RwLock::default(), store.settings().max_staleness);
+        let shared = Arc::new(Shared { store, name, link });
+        Self {
+            shared,
+            max_staleness,
+        }
+    }
+
+    /// A handle whose [`snapshot`](Self::snapshot) makes no request if this store saw the head less
+    /// than `age` ago. It may then lack other processes' writes of that time, but never this store's.
+    pub fn max_staleness(&self, age: Duration) -> Self {
+        let max_staleness = age;
+        Self {
+            max_staleness,
+            ..self.clone()
+        }
     }
 
     /// The branch's name.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.shared.name
     }
 
     /// Commits a write, together with whatever other writes are waiting.
@@ -70,7 +89,7 @@ impl Branch {
         let loading = async {
             let mut plan = LoadPlan::new(load)?;
             // The file is read once, so read it with the current schema.
-            self.current().await?;
+            self.read(Duration::ZERO).await?;
             let mut submission = Submission::new(self, plan.request_key().cloned());
             loop {
                 let prepared = plan.prepare(&submission.capture().await?).await?;
@@ -99,17 +118,33 @@ impl Branch {
         TransactionBuilder::new(self.clone())
     }
 
-    /// The current state: it holds every write that was acknowledged before this call, by any
-    /// process. That costs one small request, which concurrent callers share.
-    pub async fn snapshot(&self) -> Result<Snapshot> {
-        let _call = self.store().begin_call()?;
-        Ok(Snapshot::new(self.store().clone(), self.current().await?))
+    /// Changes the schema to this one, in a commit of its own. No row is rewritten.
+    pub fn apply_schema(&self, schema: Schema) -> ApplySchema {
+        ApplySchema::new(self.clone(), schema)
     }
 
-    async fn current(&self) -> Result<ferryline_engine::Snapshot> {
+    /// Deletes the branch. Its commits stay readable, by id and through tags and other branches.
+    pub fn delete(&self) -> DeleteBranch {
+        DeleteBranch::new(self.clone())
+    }
+
+    /// The current state: it holds every write that was acknowledged before this call, by any
+    /// process. That costs one small request, which concurrent callers share, unless
+    /// [`max_staleness`](Self::max_staleness) is set.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        let _call = self.store().begin_call()?;
+        let state = self.read(self.max_staleness).await?;
+        Ok(Snapshot::new(self.store().clone(), state))
+    }
+
+    pub(super) async fn read(&self, max_age: Duration) -> Result<ferryline_engine::Snapshot> {
         for _ in 0..MAX_EVICTIONS {
+            let lease = self.lease().await?;
+            if let Some(recent) = lease.inbox.head_within(max_age) {
+                return Ok(recent);
+            }
             let (caller, reply) = oneshot::channel();
-            self.link().await?.actor.do_send(Read(caller));
+            lease.actor.do_send(Read(caller));
             if let Ok(snapshot) = reply.await {
                 return snapshot;
             }
@@ -135,25 +170,39 @@ impl Branch {
     }
 
     pub(super) fn store(&self) -> &Store {
-        &self.0.store
+        &self.shared.store
     }
 
-    /// The branch's running actor.
-    pub(super) async fn link(&self) -> Result<Arc<Link>> {
-        let known = self.0.link.read().clone();
-        if let Some(link) = known.filter(|link| !link.inbox.is_closed()) {
-            return Ok(link);
+    /// A hold on the branch's running actor.
+    pub(super) async fn lease(&self) -> Result<Lease> {
+        let known = self.shared.link.read().upgrade();
+        if let Some(lease) = known.and_then(|link| link.lease()) {
+            return Ok(lease);
         }
-        let found = self.store().0.supervisor.send(Find(self.0.name.clone()));
-        let link = found.await.map_err(|_| closed())??;
-        *self.0.link.write() = Some(link.clone());
-        Ok(link)
+        check_ref_name(self.name())?;
+        let (store, (caller, found)) = (self.store(), oneshot::channel());
+        store
+            .0
+            .supervisor
+            .do_send(Find(self.shared.name.clone(), caller));
+        let found = timeout(store.settings().write_timeout, found).await;
+        let lease = found.map_err(|_| no_room())?.map_err(|_| closed())??;
+        *self.shared.link.write() = Arc::downgrade(&lease);
+        Ok(lease)
     }
 
     pub(super) fn keeps_stopping(&self) -> Error {
-        let branch = ferryline_protocol::text::quoted(self.name());
+        let branch = quoted(self.name());
         Error::unavailable(format!("the actor of branch {branch} keeps being evicted"))
     }
+}
+
+fn no_room() -> Error {
+    Error::new(
+        ErrorCode::Overloaded,
+        "the branch got no actor before the deadline",
+    )
+    .with_hint("nothing was committed; try again later, or raise max_actors")
 }
 
 impl fmt::Debug for Branch {

@@ -5,6 +5,10 @@
 
 mod branch;
 mod builder;
+mod delete;
+mod log;
+mod refs;
+mod schema;
 mod snapshot;
 mod store;
 mod submission;
@@ -12,6 +16,9 @@ mod transact;
 
 pub use branch::Branch;
 pub use builder::StoreBuilder;
+pub use delete::DeleteBranch;
+pub use log::Log;
+pub use schema::{Applied, ApplySchema};
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use transact::{Transacted, TransactionBuilder};

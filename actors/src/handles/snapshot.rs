@@ -3,16 +3,16 @@
 use std::fmt;
 
 use ferryline_engine::{Answer, Found, TableInfo, key_from_text};
-use ferryline_protocol::{Commit, CommitId, Result, Schema, Sql, to_values};
+use ferryline_protocol::{CommitId, Result, Schema, Sql, to_values};
 use futures::FutureExt;
 use serde::Serialize;
 
-use super::Store;
+use super::{Log, Store};
 
 /// Every table at one commit. Later writes never show in it.
 #[derive(Clone)]
 pub struct Snapshot {
-    state: ferryline_engine::Snapshot,
+    pub(super) state: ferryline_engine::Snapshot,
     /// Keeps alive the threads that the connections to storage run on.
     _store: Store,
 }
@@ -62,9 +62,9 @@ impl Snapshot {
         self.state.tables().boxed().await
     }
 
-    /// Up to `limit` commits that led here, newest first, without maintenance.
-    pub async fn log(&self, limit: usize) -> Result<Vec<Commit>> {
-        self.state.log(limit).boxed().await
+    /// The commits that led here, including those of the branches that this one came from.
+    pub fn log(&self) -> Log {
+        Log::new(self.clone())
     }
 }
 

@@ -63,14 +63,11 @@ impl Store {
         Branch::new(self.clone(), name.as_ref().into())
     }
 
-    /// The state that a branch name or a commit id stands for.
+    /// The state that a branch, a tag or a commit id stands for.
     pub async fn snapshot(&self, reference: impl AsRef<str>) -> Result<Snapshot> {
-        let Ok(commit) = reference.as_ref().parse::<CommitId>() else {
-            return self.branch(reference).snapshot().await;
-        };
         let _call = self.begin_call()?;
-        let state = self.0.engine.open_commit(commit).boxed().await?;
-        Ok(Snapshot::new(self.clone(), state))
+        let state = self.resolve(reference.as_ref(), self.settings().max_staleness);
+        Ok(Snapshot::new(self.clone(), state.boxed().await?))
     }
 
     /// One commit, of any branch. This is how to settle an `in_doubt` error: `not_found` means

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferryline_engine::telemetry::PREPARES;
 use ferryline_engine::{Entry, Prepared, Snapshot};
-use ferryline_protocol::{Claim, Error, ErrorCode, Receipt, Refusal, RequestKey, Result};
+use ferryline_protocol::{Claim, Error, ErrorCode, LifeId, Receipt, Refusal, RequestKey, Result};
 use futures::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
@@ -24,6 +24,13 @@ pub struct Submission<'a> {
     number: u64,
     /// Absent until there is room in the queue, and again after its actor is evicted.
     place: Option<Arc<Place>>,
+    /// The life that it first met. It is never committed to another.
+    life: Option<LifeId>,
+    /// Whether a probe has returned during this call. Every state captured since was the head at
+    /// some moment of the call, so what holds there needs no further probe.
+    has_probed: bool,
+    /// The latest such state.
+    current: Option<Snapshot>,
     refusals: u32,
     evictions: usize,
     deadline: Instant,
@@ -39,6 +46,9 @@ impl<'a> Submission<'a> {
             key,
             number: store.0.arrivals.fetch_add(1, Ordering::Relaxed),
             place: None,
+            life: None,
+            has_probed: false,
+            current: None,
             refusals: 0,
             evictions: 0,
             deadline: now + store.settings().write_timeout,
@@ -54,7 +64,9 @@ impl<'a> Submission<'a> {
         }
         loop {
             if let Some(snapshot) = self.try_capture().await? {
+                self.stay_in_life(&snapshot)?;
                 metrics::counter!(PREPARES).increment(1);
+                self.current = self.has_probed.then(|| snapshot.clone());
                 self.captured_at = Instant::now();
                 return Ok(snapshot);
             }
@@ -67,7 +79,11 @@ impl<'a> Submission<'a> {
         match prepared {
             Prepared::Entry(entry) => self.queue(entry).await,
             Prepared::Repeat(claim, answer) => {
-                self.confirm(claim).await?.map(|_| answer).transpose()
+                let Some(head) = self.confirm(claim).await? else {
+                    return Ok(None);
+                };
+                head.make_durable().await?;
+                answer.map(Some)
             }
             Prepared::Answer(claim, answer) => {
                 let head = self.stands(claim).await?;
@@ -87,10 +103,24 @@ impl<'a> Submission<'a> {
         Ok(Some(head).filter(|_| record.is_none()))
     }
 
+    fn stay_in_life(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let life = snapshot.projection().life();
+        match *self.life.get_or_insert(life) == life {
+            true => Ok(()),
+            false => Err(branch_replaced()),
+        }
+    }
+
     /// `None` if the actor is gone.
     async fn try_capture(&mut self) -> Result<Option<Snapshot>> {
         if self.place.is_none() {
-            let link = self.branch.link().await?;
+            let link = self.branch.lease().await?;
+            if link.inbox.entries.available_permits() == 0 {
+                // It belongs to this life already while it waits for room.
+                link.inbox
+                    .head()
+                    .map_or(Ok(()), |head| self.stay_in_life(&head))?;
+            }
             let permit = self.acquire(&link.inbox.entries, 1).await?;
             self.place = permit.map(|permit| Arc::new(Place::new(self.number, link, permit)));
         }
@@ -118,17 +148,19 @@ impl<'a> Submission<'a> {
     }
 
     async fn confirm(&mut self, claim: Claim) -> Result<Option<Snapshot>> {
-        let attempt = self.attempt()?;
-        let (place, (caller, reply)) = (attempt.place.clone(), oneshot::channel());
-        place.link().actor.do_send(Confirm {
-            claim,
-            attempt,
-            caller,
-        });
+        if let Some(current) = self.current.take() {
+            return Ok(Some(current));
+        }
+        let (place, (caller, reply)) = (self.attempt()?.place, oneshot::channel());
+        place.link().actor.do_send(Confirm { claim, caller });
+        let refusals = self.refusals;
         match self.hear(reply).await? {
             Some(Reply::Confirmed(head)) => Ok(Some(head)),
             Some(Reply::Answered(Err(error))) => Err(error),
-            _ => Ok(None),
+            _ => {
+                self.has_probed |= self.refusals > refusals;
+                Ok(None)
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Running a transaction's closure until what it read holds.
 
-use ferryline_engine::{Digest, Memo, Record, Snapshot, Transaction};
+use ferryline_engine::{Digest, Memo, Prepared, Record, Snapshot, Transaction};
 use ferryline_protocol::{CommitId, Error, Receipt, Result, Terms, to_value};
 use futures::FutureExt;
 use serde::Serialize;
@@ -146,7 +146,10 @@ impl<T> Runs<'_, T> {
             .keyed
             .as_ref()
             .map(|keyed| (keyed.store)(keyed.digest, &value));
-        let prepared = transaction.finish(memo.transpose()?).boxed().await?;
+        let prepared = match memo.transpose() {
+            Ok(memo) => transaction.finish(memo).boxed().await?,
+            Err(error) => Prepared::Answer(transaction.abandon(), Err(error)),
+        };
         let receipt = self.submission.send(prepared).await?;
         Ok(receipt.map(|receipt| Transacted { value, receipt }))
     }

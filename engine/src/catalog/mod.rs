@@ -1,24 +1,26 @@
 //! A life's catalog: a Lance dataset in which each commit is one version and one fragment.
 
+mod load;
 mod log;
 mod rows;
+mod stored;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CatalogRow, Error, LifeId, Projection, Result};
-use futures::{StreamExt, TryStreamExt, stream};
-use lance_table::format::{Fragment, Manifest};
+use ferryline_protocol::{CatalogRow, Commit, CommitId, LifeId, Projection, Result};
+use lance_table::format::Manifest;
 use object_store::path::Path;
 
+use stored::StoredVersion;
+
 use crate::Engine;
-use crate::format::{CatalogObject, FragmentEdits, Shape, first_manifest, next_manifest};
-use crate::storage::{Object, PARALLEL_REQUESTS, Reader, Slots, Storage};
-use crate::telemetry::REFRESHES;
+use crate::format::{FragmentEdits, Shape, first_manifest, next_manifest};
+use crate::storage::{Object, Slots, Storage, missing};
 
 pub const FOLDER: &str = "__manifest";
 
-fn folder(life: LifeId) -> Path {
+pub fn folder(life: LifeId) -> Path {
     Path::from(FOLDER).join(life.to_string())
 }
 
@@ -28,6 +30,24 @@ pub fn slots(storage: &Storage, life: LifeId) -> Slots<'_> {
         folder: folder(life).join("_versions"),
         extension: "manifest",
     }
+}
+
+pub async fn newest_version(storage: &Storage, life: LifeId) -> Result<(u64, Bytes)> {
+    let slots = slots(storage, life);
+    let newest = slots.newest().await?;
+    newest.ok_or_else(|| missing(&slots.path(1)))
+}
+
+/// A life's newest commit, without the state that it leads to.
+pub async fn newest_commit(storage: &Storage, life: LifeId) -> Result<Commit> {
+    let stored = StoredVersion::decode(storage, life, &newest_version(storage, life).await?)?;
+    Ok(stored.newest_commits(1).await?.swap_remove(0))
+}
+
+/// Makes sure that a commit which another process made survives a power loss.
+pub async fn make_durable(storage: &Storage, commit: CommitId) -> Result<()> {
+    let version = slots(storage, commit.life()).path(commit.version());
+    storage.sync_folders([&version]).await
 }
 
 /// One catalog version, decoded.
@@ -75,68 +95,5 @@ impl Catalog {
             shape: self.shape.clone(),
         };
         Ok((catalog, object))
-    }
-
-    /// Decodes a stored version, with the copy that it carries. If it only appends to `known`,
-    /// only the appended fragments are read.
-    pub async fn load(
-        storage: &Storage,
-        life: LifeId,
-        (version, bytes): (u64, Bytes),
-        known: Option<&Self>,
-    ) -> Result<(Self, Arc<[Object]>)> {
-        let stored = StoredVersion::decode(storage, life, version, &bytes)?;
-        let fragments = &stored.object.manifest.fragments;
-        let base = known.filter(|known| fragments.starts_with(&known.manifest.fragments));
-        let path = base.map_or("full", |_| "incremental");
-        metrics::counter!(REFRESHES, "path" => path).increment(1);
-        let projection = stored.reduce(base).await?;
-        if (projection.life(), projection.version()) != (life, version) {
-            return Err(Error::corrupt(&stored.path, "it holds another commit"));
-        }
-        let catalog = Self {
-            projection,
-            manifest: stored.object.manifest,
-            shape: stored.shape,
-        };
-        Ok((catalog, stored.object.carried))
-    }
-}
-
-/// A catalog version whose fragments have not been read.
-struct StoredVersion {
-    path: Path,
-    object: CatalogObject,
-    shape: Arc<Shape>,
-    reader: Arc<Reader>,
-}
-
-impl StoredVersion {
-    fn decode(storage: &Storage, life: LifeId, version: u64, bytes: &Bytes) -> Result<Self> {
-        let path = slots(storage, life).path(version);
-        let object = CatalogObject::decode(&path, bytes)?;
-        Ok(Self {
-            reader: Reader::new(storage, object.carried.clone()),
-            shape: Arc::new(rows::shape(folder(life))?),
-            object,
-            path,
-        })
-    }
-
-    async fn rows(&self, fragment: &Fragment) -> Result<Vec<CatalogRow>> {
-        rows::read(self.reader.clone(), &self.shape, fragment, &self.path).await
-    }
-
-    /// Folds the fragments that `base` lacks into it. With no base, that is the full scan.
-    async fn reduce(&self, base: Option<&Catalog>) -> Result<Arc<Projection>> {
-        let folded = base.map_or(0, |base| base.manifest.fragments.len());
-        let unread = self.object.manifest.fragments.iter().skip(folded);
-        let reads: Vec<_> = unread.map(|fragment| self.rows(fragment)).collect();
-        let mut fragments = stream::iter(reads).buffered(PARALLEL_REQUESTS);
-        let mut state = base.map(|base| base.projection.clone());
-        while let Some(rows) = fragments.try_next().await? {
-            state = Some(Arc::new(Projection::reduce(state.as_deref(), &rows)?));
-        }
-        state.ok_or_else(|| Error::corrupt(&self.path, "it has no fragment"))
     }
 }

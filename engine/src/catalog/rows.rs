@@ -23,6 +23,7 @@ fn to_text(row: &CatalogRow) -> serde_json::Result<(&'static str, String)> {
         CatalogRow::Commit(commit) => ("commit", serde_json::to_string(commit)?),
         CatalogRow::Schema(tables) => ("schema", serde_json::to_string(tables)?),
         CatalogRow::Pin(pin) => ("pin", serde_json::to_string(pin)?),
+        CatalogRow::Ancestry(ancestry) => ("ancestry", serde_json::to_string(ancestry)?),
     })
 }
 
@@ -31,6 +32,7 @@ fn from_text(kind: &str, body: &str) -> serde_json::Result<CatalogRow> {
         "commit" => serde_json::from_str(body).map(CatalogRow::Commit),
         "schema" => serde_json::from_str(body).map(CatalogRow::Schema),
         "pin" => serde_json::from_str(body).map(CatalogRow::Pin),
+        "ancestry" => serde_json::from_str(body).map(CatalogRow::Ancestry),
         _ => Err(serde_json::Error::custom("a row is of an unknown kind")),
     }
 }
@@ -54,6 +56,12 @@ pub async fn read(
     fragment: &Fragment,
     version: &Path,
 ) -> Result<Vec<CatalogRow>> {
+    if fragment.deletion_file.is_some() {
+        return Err(Error::corrupt(
+            version,
+            "rows were deleted from the catalog",
+        ));
+    }
     let file = DataFile::of(fragment, version)?;
     let reader = reader.holding(file.path(shape)).await?;
     let mut batches = file.read(reader, shape, &[0, 1], Selection::All).await?;

@@ -48,10 +48,7 @@ pub async fn preview(
     if edit.is_empty() {
         return Ok(None);
     }
-    let stamp = Stamp {
-        commit: head.next_commit_id(),
-        time: head.engine().ambient.now(),
-    };
+    let stamp = Stamp::next(head);
     edit.finish(head.engine(), stamp).await.map(Some)
 }
 

@@ -3,7 +3,9 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use ferryline_protocol::{CatalogRow, Commit, CommitKind, Counts, Error, Receipt, Result, TableId};
+use ferryline_protocol::{
+    CatalogRow, Commit, CommitKind, Counts, Error, Migration, Receipt, Result, TableId,
+};
 use futures::FutureExt;
 use indexmap::IndexMap;
 
@@ -11,7 +13,8 @@ use super::Batch;
 use super::apply::{Part, apply};
 use crate::storage::Object;
 use crate::table::{Stamp, Table, TableEdit};
-use crate::{Snapshot, idempotency};
+use crate::write::Intent;
+use crate::{Snapshot, idempotency, migration};
 
 /// A commit's content, in memory.
 #[derive(Default)]
@@ -22,9 +25,21 @@ pub struct Composed {
     pub receipts: Vec<Receipt>,
 }
 
+/// Why a batch could not be composed.
+pub enum Fault {
+    InTable(TableId, Error),
+    General(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::General(error)
+    }
+}
+
 /// `None` if the batch holds only compactions, and none still applies.
 #[tracing::instrument(level = "debug", skip_all)]
-pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>> {
+pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>, Fault> {
     let composer = Composer {
         head,
         batch,
@@ -49,27 +64,61 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    async fn run(mut self) -> Result<Composed> {
+    async fn run(mut self) -> Result<Composed, Fault> {
         let entries = self.batch.entries.iter();
         let mut counts: Vec<Counts> = entries.map(|entry| entry.counts).collect();
-        let mut types = Vec::new();
-        for (id, parts) in parts_by_table(self.batch) {
-            let mut edit = TableEdit::new(self.head.table(id).await?.clone());
-            apply(self.head, &parts, &mut edit, &mut counts).await?;
-            if edit.rows_changed() {
-                types.push(edit.base().layout.def.name().to_owned());
+        // Any intent but `Rows` publishes alone.
+        let (kind, types) = match self.batch.entries.first().map(|entry| &entry.intent) {
+            Some(Intent::Migrate(migration)) => {
+                (CommitKind::Schema, self.migrate(migration).await?)
             }
-            self.finish(edit).await?;
-        }
-        let commit = self.commit_row(types);
-        let head = match commit.kind {
-            CommitKind::Maintenance => self.head.projection().head(),
-            _ => commit.id,
+            Some(Intent::Delete) => (CommitKind::Tombstone, Vec::new()),
+            _ => match self.write_rows(&mut counts).await? {
+                types if types.is_empty() => (CommitKind::Maintenance, types),
+                types => (CommitKind::Write, types),
+            },
         };
+        let commit = self.commit_row(kind, types);
+        let head = commit.head()?;
         self.composed.receipts = counts.into_iter().map(|c| c.receipt(head)).collect();
-        self.record_keys().await?;
+        let recorded = self.record_keys().await;
+        recorded.map_err(|error| Fault::InTable(TableId::KEYS, error))?;
         (self.composed.rows).insert(0, CatalogRow::Commit(Arc::new(commit)));
         Ok(self.composed)
+    }
+
+    /// Returns the types whose rows changed.
+    async fn write_rows(&mut self, counts: &mut [Counts]) -> Result<Vec<String>, Fault> {
+        let mut types = Vec::new();
+        for (id, parts) in parts_by_table(self.head, self.batch) {
+            let written = async {
+                let mut edit = TableEdit::new(self.head.table(id).await?.clone());
+                apply(self.head, &parts, &mut edit, counts).await?;
+                if edit.rows_changed() {
+                    types.push(edit.base().layout.def.name().to_owned());
+                }
+                self.finish(edit).await
+            };
+            written.await.map_err(|error| Fault::InTable(id, error))?;
+        }
+        Ok(types)
+    }
+
+    /// Returns the types that the migration names.
+    async fn migrate(&mut self, migration: &Migration) -> Result<Vec<String>> {
+        let schema = CatalogRow::Schema(migration.tables.clone());
+        self.composed.rows.push(schema);
+        for (table, manifest) in migration::tables(self.head, migration, self.stamp).await? {
+            self.add_version(table, manifest);
+        }
+        let changes = migration.changes.iter();
+        Ok(changes.map(|change| change.type_name.clone()).collect())
+    }
+
+    fn add_version(&mut self, table: Table, objects: impl IntoIterator<Item = Object>) {
+        self.composed.rows.push(CatalogRow::Pin(table.pin));
+        self.composed.tables.push(Arc::new(table));
+        self.composed.objects.extend(objects);
     }
 
     /// It comes last, because a key's row holds its receipt.
@@ -99,22 +148,16 @@ impl Composer<'_> {
         }
         if !edit.is_empty() {
             let (table, objects) = edit.finish(self.head.engine(), self.stamp).await?;
-            self.composed.rows.push(CatalogRow::Pin(table.pin));
-            self.composed.tables.push(Arc::new(table));
-            self.composed.objects.extend(objects);
+            self.add_version(table, objects);
         }
         Ok(())
     }
 
-    /// A commit that changes the rows of no type is maintenance, and leaves the head where it is.
-    fn commit_row(&self, mut types: Vec<String>) -> Commit {
-        let kind = match types.is_empty() {
-            true => CommitKind::Maintenance,
-            false => CommitKind::Write,
-        };
+    fn commit_row(&self, kind: CommitKind, mut types: Vec<String>) -> Commit {
         let parent = Some(self.head.projection().head());
         let mut commit = Commit::new(self.batch.id, kind, parent, self.stamp.time);
         types.sort_unstable();
+        types.dedup();
         (commit.types, commit.writes) = (types, self.batch.entries.len() as u64);
         for terms in self.batch.entries.iter().map(|entry| &entry.terms) {
             match commit.authors.get_mut(terms.author()) {
@@ -128,16 +171,17 @@ impl Composer<'_> {
 }
 
 /// Each type that the batch writes or compacts.
-fn parts_by_table(batch: &Batch) -> IndexMap<TableId, Vec<Part<'_>>> {
+fn parts_by_table<'a>(head: &Snapshot, batch: &'a Batch) -> IndexMap<TableId, Vec<Part<'a>>> {
     let mut parts: IndexMap<TableId, Vec<Part<'_>>> = IndexMap::new();
     for (entry, admitted) in batch.entries.iter().enumerate() {
-        for change in &admitted.changes {
+        for change in admitted.changes() {
             let of_table = parts.entry(change.table).or_default();
             of_table.push(Part { entry, change });
         }
     }
     let compacted = batch.compactions.iter().map(|done| done.table());
-    for table in compacted.filter(|table| *table != TableId::KEYS) {
+    let is_a_type = |id: &TableId| *id != TableId::KEYS && head.projection().pin(*id).is_some();
+    for table in compacted.filter(is_a_type) {
         parts.entry(table).or_default();
     }
     parts

@@ -1,18 +1,20 @@
-//! The first commit of a store.
+//! Version 1 of a life: of a new store, or of a branch. No name leads to it yet.
 
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CatalogRow, Commit, CommitId, CommitKind, Error, LifeId, Result, Schema, TableId, Tables, Terms,
+    CatalogRow, Commit, CommitId, CommitKind, Error, LifeId, Result, Schema, SchemaId, TableId,
+    Tables, Terms,
 };
 
 use super::wave::{Sent, Wave};
-use crate::Engine;
 use crate::catalog::Catalog;
+use crate::storage::Object;
 use crate::table::{Stamp, empty_table};
+use crate::{Engine, Snapshot};
 
-/// Writes version 1 of a life, with an empty table for each type. No name leads to it yet.
-pub async fn begin_life(
+/// Begins a store's history, with an empty table for each type.
+pub async fn first_life(
     engine: &Engine,
     life: LifeId,
     schema: Schema,
@@ -20,7 +22,7 @@ pub async fn begin_life(
 ) -> Result<CommitId> {
     let ambient = &engine.ambient;
     let ids: Vec<_> = schema.types().map(|_| TableId(ambient.random())).collect();
-    let tables = Arc::new(Tables::new(schema, &ids)?);
+    let tables = Arc::new(Tables::new(schema, &ids, SchemaId(ambient.random()))?);
     let stamp = Stamp {
         commit: CommitId::new(life, 1, ambient.random()),
         time: ambient.now(),
@@ -38,11 +40,34 @@ pub async fn begin_life(
         rows.push(CatalogRow::Pin(table.pin));
         objects.push(manifest);
     }
-    let (catalog, fragment) = Catalog::first(engine, &rows).await?;
+    send(engine, &rows, objects).await
+}
+
+/// Begins a life that shares every table version of `source`, and none of its idempotency keys.
+pub async fn fork_life(source: &Snapshot) -> Result<LifeId> {
+    let (engine, projection) = (source.engine(), source.projection());
+    futures::try_join!(engine.require_writable(), source.complete())?;
+    let stamp = Stamp {
+        commit: CommitId::new(LifeId(engine.ambient.random()), 1, engine.ambient.random()),
+        time: engine.ambient.now(),
+    };
+    let keys = projection.tables().get(TableId::KEYS).cloned();
+    let keys = keys.ok_or_else(|| Error::internal("there is no table of keys"))?;
+    let (keys, manifest) = empty_table(engine, keys, stamp).await?;
+    let rows = projection.fork_rows(stamp.commit, stamp.time, keys.pin);
+    Ok(send(engine, &rows, vec![manifest]).await?.life())
+}
+
+async fn send(engine: &Engine, rows: &[CatalogRow], mut objects: Vec<Object>) -> Result<CommitId> {
+    let (catalog, fragment) = Catalog::first(engine, rows).await?;
     objects.push(fragment);
-    let wave = Wave::encode(engine, &catalog, objects).await?;
-    match wave.send(engine, stamp.commit).await? {
-        Sent::Won { .. } => Ok(stamp.commit),
+    let id = catalog.projection.commit().id;
+    match Wave::encode(engine, &catalog, objects)
+        .await?
+        .send(engine, id)
+        .await?
+    {
+        Sent::Won { .. } => Ok(id),
         Sent::Lost(_) => Err(Error::internal("a random life id was already in use")),
         Sent::Unknown(cause) => Err(cause),
     }

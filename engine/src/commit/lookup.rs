@@ -15,10 +15,11 @@ impl Engine {
             owner = self.open_slot(id, id.version()).await?;
         }
         let found = owner.filter(|owner| owner.projection().commit().id == id);
-        found.ok_or_else(|| {
+        let found = found.ok_or_else(|| {
             Error::new(ErrorCode::NotFound, format!("there is no commit {id}"))
                 .with_hint("if it was in doubt, it was not made; the log lists a branch's commits")
-        })
+        })?;
+        found.make_durable().await.map(|()| found)
     }
 
     async fn open_slot(self: &Arc<Self>, near: CommitId, version: u64) -> Result<Option<Snapshot>> {
@@ -32,9 +33,10 @@ impl Engine {
     }
 
     /// A PUT that timed out can still land in an empty slot, so this races it with an empty commit.
-    /// Returns false if no PUT can have been sent, because the slot before is empty too.
+    /// Returns false if no PUT can have been sent, because the slot before is empty or a tombstone.
     async fn fill_slot(self: &Arc<Self>, id: CommitId) -> Result<bool> {
-        let Some(before) = self.open_slot(id, id.version() - 1).await? else {
+        let before = self.open_slot(id, id.version() - 1).await?;
+        let Some(before) = before.filter(|before| !before.projection().is_deleted()) else {
             return Ok(false);
         };
         let filler = Batch {

@@ -8,10 +8,11 @@ mod wave;
 
 use std::sync::Arc;
 
-use ferryline_protocol::{CommitId, Error, Receipt, Result};
+use ferryline_protocol::{CommitId, Error, Receipt, Result, TableId};
 
 pub use apply::preview;
-pub use first::begin_life;
+use compose::Fault;
+pub use first::{first_life, fork_life};
 use wave::{Sent, Wave};
 
 use crate::{Compacted, Entry, Snapshot, catalog, idempotency};
@@ -35,6 +36,8 @@ pub enum Published {
     LostRace(Snapshot),
     /// Nothing was sent: the entries at these positions have idempotency keys that are used.
     Repeats(Vec<usize>),
+    /// Nothing was sent: this table could not be read. The other tables' writes can go on.
+    Faulty(TableId, Error),
     /// The batch held only compactions, and none still applies.
     Nothing,
 }
@@ -43,13 +46,16 @@ pub enum Published {
 #[tracing::instrument(level = "debug", skip_all, fields(commit = %batch.id, writes = batch.entries.len()))]
 pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let engine = head.engine();
-    futures::try_join!(engine.storage.require_create_if_absent(), head.complete())?;
+    futures::try_join!(engine.require_writable(), head.complete())?;
     let repeats = idempotency::repeats(head, &batch.entries).await?;
     if !repeats.is_empty() {
         return Ok(Published::Repeats(repeats));
     }
-    let Some(composed) = compose::compose(head, batch).await? else {
-        return Ok(Published::Nothing);
+    let composed = match compose::compose(head, batch).await {
+        Ok(Some(composed)) => composed,
+        Ok(None) => return Ok(Published::Nothing),
+        Err(Fault::InTable(table, error)) => return Ok(Published::Faulty(table, error)),
+        Err(Fault::General(error)) => return Err(error),
     };
     let (catalog, fragment) = head.catalog().next(engine, composed.rows).await?;
     let mut objects = composed.objects;

@@ -55,7 +55,7 @@ impl Compacted {
     /// Swaps the inputs for the output, leaving the table's rows exactly as they are. It cannot
     /// fail the commit: on any trouble it does nothing.
     pub(crate) async fn land(&self, files: &Files, edit: &mut TableEdit) {
-        if edit.base().pin.schema != self.job.layout.def.def.fingerprint() {
+        if !edit.base().layout.has_the_columns_of(&self.job.layout) {
             return;
         }
         match self.reconcile(files, edit).await {

@@ -3,18 +3,21 @@
 mod land;
 mod plan;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use ferryline_protocol::{Error, Result, TableId};
+use ferryline_protocol::{Error, ErrorCode, Result, TableId};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 use tokio::sync::Semaphore;
 
 pub use land::Compacted;
 use land::Input;
 
+use crate::format::FileId;
 use crate::table::{Files, Fragment, FragmentWriter, Layout};
 
 /// Tiers below this one are cheap enough to run several at a time.
@@ -22,12 +25,15 @@ const FIRST_LARGE_TIER: u32 = 2;
 const PARALLEL_SMALL_JOBS: usize = 8;
 const SMALL_READAHEAD: usize = 32;
 const LARGE_READAHEAD: usize = 2;
+const MAX_DAMAGED: usize = 4096;
 
 /// Limits the compactions that run at once. Small ones have their own lane, because they are
 /// what keeps the fragment count down while a large one takes its time.
 pub struct Lanes {
     small: Semaphore,
     large: Semaphore,
+    /// Files that failed a compaction. Picking one again would stop its tier for good.
+    damaged: Mutex<HashSet<FileId>>,
 }
 
 impl Default for Lanes {
@@ -35,6 +41,16 @@ impl Default for Lanes {
         Self {
             small: Semaphore::new(PARALLEL_SMALL_JOBS),
             large: Semaphore::new(1),
+            damaged: Mutex::default(),
+        }
+    }
+}
+
+impl Lanes {
+    fn note(&self, file: FileId, error: &Error) {
+        let mut damaged = self.damaged.lock();
+        if error.code() == ErrorCode::Corrupt && damaged.len() < MAX_DAMAGED {
+            damaged.insert(file);
         }
     }
 }
@@ -84,7 +100,14 @@ impl Compaction {
     ) -> Result<Vec<Input>> {
         let open = async |fragment: &Arc<Fragment>| {
             let rows = self.files.all_rows(&self.layout, &fragment.file);
-            let (rows, skipped) = futures::try_join!(rows, fragment.deletions(&self.files))?;
+            let note = |error: &_| {
+                self.files
+                    .engine
+                    .compaction_lanes
+                    .note(fragment.file.id, error)
+            };
+            let read = futures::try_join!(rows, fragment.deletions(&self.files));
+            let (rows, skipped) = read.inspect_err(note)?;
             let input = Input {
                 file: fragment.file.clone(),
                 skipped: skipped.clone(),

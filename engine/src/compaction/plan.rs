@@ -1,7 +1,7 @@
 //! Choosing what to compact: fragments of about the same size, so that a row is copied only a
 //! few times in its life.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferryline_protocol::TableId;
@@ -26,9 +26,8 @@ impl Snapshot {
             return Vec::new();
         };
         let underway = || underway.iter().filter(|job| job.table() == id);
-        let taken: HashSet<_> = (underway().flat_map(|job| &job.inputs))
-            .map(|fragment| fragment.file.id)
-            .collect();
+        let mut taken = self.engine().compaction_lanes.damaged.lock().clone();
+        taken.extend((underway().flat_map(|job| &job.inputs)).map(|fragment| fragment.file.id));
         let full = settings.fragment_bytes as u64;
         let mut tiers: BTreeMap<u32, Vec<&Arc<Fragment>>> = BTreeMap::new();
         for fragment in &table.fragments {

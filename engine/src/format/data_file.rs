@@ -4,10 +4,13 @@ use std::fmt;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::error::ArrowError;
 use ferryline_protocol::{Checksum, Error, Result};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use lance_core::cache::LanceCache;
+use lance_core::datatypes::Field;
 use lance_encoding::decoder::FilterExpression;
 use lance_file::reader::FileReader;
 use lance_file::versions::{create_writer, data_file_columns, reader_projection_from_field_ids};
@@ -27,6 +30,8 @@ const BATCH_READAHEAD: u32 = 2;
 const READ_BUFFER_BYTES: u64 = 64 << 20;
 /// Rows that an encoder holds before it writes pages, over all its columns.
 const ENCODER_BUFFER_BYTES: u64 = 32 << 20;
+
+type LanceBatches = BoxStream<'static, lance_core::Result<RecordBatch>>;
 
 /// A fragment's identity. Lance's fragment ids collide between branches; these never do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -97,7 +102,7 @@ impl DataFile {
         shape.folder.clone().join("data").join(self.id.to_string())
     }
 
-    /// Streams the given columns, in the given order.
+    /// Streams the given columns, in the given order. One that is newer than the file is all null.
     pub async fn read(
         &self,
         reader: Arc<Reader>,
@@ -107,20 +112,49 @@ impl DataFile {
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let path = self.path(shape);
         let schema = Arc::new(shape.arrow.project(columns).map_err(Error::internal)?);
-        let opening = self.open(reader.for_lance()?, &path, shape, columns, selection);
-        let batches = reader.decode(&path, Box::pin(opening)).await?;
-        let advance = move |mut batches: BoxStream<'static, lance_core::Result<RecordBatch>>| {
+        let is_stored = |column: &usize| self.stores(&shape.lance.fields[*column]);
+        let stored: Vec<usize> = columns.iter().copied().filter(is_stored).collect();
+        let batches = match stored.is_empty() {
+            true => self.columnless_batches(&selection),
+            false => {
+                let opening = self.open(reader.for_lance()?, &path, shape, &stored, selection);
+                reader.decode(&path, Box::pin(opening)).await?
+            }
+        };
+        let advance = move |mut batches: LanceBatches| {
             let (reader, path, schema) = (reader.clone(), path.clone(), schema.clone());
             async move {
                 let Some(batch) = reader.decode(&path, batches.try_next()).await? else {
                     return Ok(None);
                 };
-                let checked = RecordBatch::try_new(schema, batch.columns().to_vec());
+                let checked = with_nulls(&batch, schema);
                 let checked = checked.map_err(|fault| Error::corrupt(&path, fault))?;
                 Ok(Some((checked, batches)))
             }
         };
         Ok(stream::try_unfold(batches, advance).boxed())
+    }
+
+    /// A list is stored under the id of its innermost item.
+    fn stores(&self, field: &Field) -> bool {
+        self.lance.fields.contains(&field.id) || field.children.iter().any(|item| self.stores(item))
+    }
+
+    fn columnless_batches(&self, selection: &Selection) -> LanceBatches {
+        let rows = match selection {
+            Selection::All => self.rows as usize,
+            Selection::Rows(offsets) => offsets.len(),
+        };
+        let batch = move |start: usize| {
+            let size = RecordBatchOptions::new().with_row_count(Some(BATCH_ROWS.min(rows - start)));
+            let no_columns = Arc::new(Schema::empty());
+            Ok(RecordBatch::try_new_with_options(
+                no_columns,
+                Vec::new(),
+                &size,
+            )?)
+        };
+        stream::iter((0..rows).step_by(BATCH_ROWS).map(batch)).boxed()
     }
 
     async fn open(
@@ -130,7 +164,7 @@ impl DataFile {
         shape: &Shape,
         columns: &[usize],
         selection: Selection,
-    ) -> lance_core::Result<BoxStream<'static, lance_core::Result<RecordBatch>>> {
+    ) -> lance_core::Result<LanceBatches> {
         let scheduler = ScanScheduler::new(store, SchedulerConfig::new(READ_BUFFER_BYTES));
         let file = scheduler.open_file(path, &self.lance.file_size_bytes);
         let (plugins, cache) = (Arc::default(), LanceCache::no_cache());
@@ -156,6 +190,18 @@ impl DataFile {
         let batches = file.read_stream_projected(rows, size, BATCH_READAHEAD, projection, filter);
         Ok(batches.await?.boxed())
     }
+}
+
+/// The batch in `schema`, with nulls for the columns that it lacks.
+fn with_nulls(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch, ArrowError> {
+    if batch.num_columns() == schema.fields().len() {
+        return RecordBatch::try_new(schema, batch.columns().to_vec());
+    }
+    let columns = schema.fields().iter().map(|field| {
+        let stored = batch.column_by_name(field.name()).cloned();
+        stored.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+    });
+    RecordBatch::try_new(schema.clone(), columns.collect())
 }
 
 /// Encodes one data file into memory.

@@ -68,6 +68,14 @@ pub fn next_manifest(
     build(Some(base), operation, time)
 }
 
+/// The version after `base`, with the same files under other columns. Lance reads a column that
+/// a file lacks as null.
+pub fn reshaped_manifest(base: &Manifest, shape: &Shape, time: DateTime<Utc>) -> Result<Manifest> {
+    let mut manifest = next_manifest(base, FragmentEdits::default(), time)?;
+    manifest.schema = shape.lance.clone();
+    Ok(manifest)
+}
+
 fn build(base: Option<&Manifest>, operation: Operation, time: DateTime<Utc>) -> Result<Manifest> {
     let nanos = time.timestamp_nanos_opt().unwrap_or(0);
     let config = ManifestBuildConfig {

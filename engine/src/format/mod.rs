@@ -6,6 +6,8 @@ mod deletions;
 mod manifest;
 mod sink;
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::SchemaRef;
 use ferryline_protocol::{Checksum, Error, Result};
 use lance_file::version::ConcreteFileVersion;
@@ -16,6 +18,7 @@ pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection};
 pub use deletions::{decode_deletions, deletions_path, encode_deletions};
 pub use manifest::{
     FragmentEdits, decode_manifest, encode_manifest, first_manifest, next_manifest,
+    reshaped_manifest,
 };
 
 const FILE_VERSION: ConcreteFileVersion = ConcreteFileVersion::V2_2;
@@ -38,6 +41,11 @@ impl Shape {
             arrow,
             lance,
         })
+    }
+
+    /// Each column's identity, which a rename of its type or a new position does not change.
+    pub fn field_ids(&self) -> BTreeSet<i32> {
+        self.lance.fields.iter().map(|field| field.id).collect()
     }
 
     pub fn all_columns(&self) -> Vec<usize> {

@@ -41,7 +41,7 @@ pub fn parse(input: &mut impl BufRead, rows: &mut Rows<'_>) -> Result<()> {
         }
     }
     seen.map_or(Ok(()), |seen| {
-        job.require_columns(|position| seen[position])
+        (job.options).require_columns(&job.layout.def.def, |position| seen[position])
     })
 }
 

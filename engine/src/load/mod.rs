@@ -4,6 +4,7 @@ mod csv;
 mod jsonl;
 mod options;
 mod parse;
+mod refit;
 mod source;
 
 use std::collections::BTreeMap;
@@ -140,13 +141,16 @@ impl LoadPlan {
             let parsed = self.parse(source, snapshot, &table.layout).await;
             self.parsed = Some((tables.clone(), parsed));
         }
-        match &self.parsed {
-            Some((parsed_for, parsed)) if parsed_for.same_as(tables) => parsed.clone(),
-            _ => Err(Error::new(
-                ErrorCode::Conflict,
-                "the schema changed during the load",
-            )),
+        let Some((parsed_for, parsed)) = &mut self.parsed else {
+            return Err(Error::internal("a load's source is gone"));
+        };
+        if !parsed_for.same_as(tables) {
+            // The fault may have been the old schema's, and the source cannot be read again.
+            let parsed = parsed.as_mut().map_err(|_| schema_changed())?;
+            parsed.run = refit::refit(&parsed.run, &table.layout, snapshot, &self.options).await?;
+            *parsed_for = tables.clone();
         }
+        parsed.clone()
     }
 
     async fn parse(
@@ -209,6 +213,11 @@ impl LoadPlan {
         }
         Ok(set_aside)
     }
+}
+
+fn schema_changed() -> Error {
+    Error::new(ErrorCode::Conflict, "the schema changed during the load")
+        .with_hint("nothing was committed; load the file again")
 }
 
 /// Returns whether the draft is already free of those rows: one with a bad key is never put.

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{CommitId, Error, ErrorCode, Mode, Result, Terms};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Mode, Result, Terms, TypeDef};
 
 use super::source::Source;
 
@@ -176,6 +176,27 @@ impl Options {
     pub fn at_line(&self, line: u64, error: Error) -> Error {
         let error = error.with("line", line);
         (self.name.iter()).fold(error, |error, name| error.with("file", &**name))
+    }
+
+    /// Refuses a file that lacks a column, if that would fail every row or erase stored values.
+    pub fn require_columns(&self, def: &TypeDef, has: impl Fn(usize) -> bool) -> Result<()> {
+        let would_erase = self.mode == Mode::Upsert && !self.fill_missing;
+        for (position, column) in def.columns().iter().enumerate() {
+            let hint = match column.nullable {
+                _ if has(position) || def.generates(position) => continue,
+                false => "add it to the file; only a column whose type ends in ? may be left out",
+                true if would_erase => {
+                    "an upsert replaces whole rows; add the column, or pass --fill-missing to \
+                     set it to null"
+                }
+                true => continue,
+            };
+            let message = format!("the file lacks column {} of {}", column.name, def.name());
+            let error = Error::invalid(message).with_hint(hint);
+            let error = error.with("type", def.name()).with("column", &*column.name);
+            return Err(self.at_line(1, error));
+        }
+        Ok(())
     }
 
     /// Says how the load could go on, for the bad row that ends it.

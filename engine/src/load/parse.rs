@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use ferryline_protocol::{Error, ErrorCode, Mode, Result};
+use ferryline_protocol::{Error, ErrorCode, Result};
 use serde_json::Value;
 use tokio::sync::mpsc::Sender;
 
@@ -62,28 +62,6 @@ impl Job {
         }
         let bytes = Cursor::new(start).chain(bytes);
         Ok(BufReader::with_capacity(READ_BUFFER_BYTES, bytes))
-    }
-
-    /// Refuses a file that lacks a column, if that would fail every row or erase stored values.
-    pub fn require_columns(&self, has: impl Fn(usize) -> bool) -> Result<()> {
-        let def = &self.layout.def.def;
-        let would_erase = self.options.mode == Mode::Upsert && !self.options.fill_missing;
-        for (position, column) in def.columns().iter().enumerate() {
-            let hint = match column.nullable {
-                _ if has(position) || def.generates(position) => continue,
-                false => "add it to the file; only a column whose type ends in ? may be left out",
-                true if would_erase => {
-                    "an upsert replaces whole rows; add the column, or pass --fill-missing to \
-                     set it to null"
-                }
-                true => continue,
-            };
-            let message = format!("the file lacks column {} of {}", column.name, def.name());
-            let error = Error::invalid(message).with_hint(hint);
-            let error = error.with("type", def.name()).with("column", &*column.name);
-            return Err(self.options.at_line(1, error));
-        }
-        Ok(())
     }
 }
 

@@ -3,15 +3,24 @@
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(5);
-const LONGEST: Duration = Duration::from_secs(1);
 
 /// Waits that double up to a cap.
-#[derive(Default)]
 pub struct Backoff {
     waits: usize,
+    longest: Duration,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::up_to(Duration::from_secs(1))
+    }
 }
 
 impl Backoff {
+    pub fn up_to(longest: Duration) -> Self {
+        Self { waits: 0, longest }
+    }
+
     pub fn waits(&self) -> usize {
         self.waits
     }
@@ -19,6 +28,6 @@ impl Backoff {
     pub async fn wait(&mut self) {
         let pause = FIRST * (1 << self.waits.min(16));
         self.waits += 1;
-        tokio::time::sleep(pause.min(LONGEST)).await;
+        tokio::time::sleep(pause.min(self.longest)).await;
     }
 }

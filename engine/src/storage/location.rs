@@ -10,7 +10,7 @@ use object_store::client::SpawnedReqwestConnector;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use url::Url;
@@ -118,6 +118,10 @@ impl Location {
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(url.host_str().unwrap_or_default())
             .with_http_connector(SpawnedReqwestConnector::new(io.clone()))
+            .with_config(
+                AmazonS3ConfigKey::Client(ClientConfigKey::Timeout),
+                format!("{}ms", settings.request_timeout.as_millis()),
+            )
             .with_retry(RetryConfig {
                 max_retries: S3_RETRIES,
                 retry_timeout: settings.request_timeout,

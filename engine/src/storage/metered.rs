@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use tokio::time::Instant;
 
@@ -26,22 +26,22 @@ impl Metered {
         Self { inner, timeout }
     }
 
-    /// Meters a streamed request by its first item, and limits the wait for each later one.
+    /// Limits the wait for each item of a stream. With an `op`, the first counts as a request.
     fn meter_stream<T: Send + 'static>(
         &self,
-        op: &'static str,
+        op: Option<&'static str>,
         items: BoxStream<'static, Result<T>>,
     ) -> BoxStream<'static, Result<T>> {
         let timeout = self.timeout;
-        let advance = move |(mut items, first): (BoxStream<'static, Result<T>>, bool)| async move {
+        let advance = move |(mut items, op): (BoxStream<'static, Result<T>>, _)| async move {
             let next = async { items.next().await.transpose() };
-            let item = match first {
-                true => meter(op, timeout, next).await?,
-                false => limit(timeout, next).await?,
+            let item = match op {
+                Some(op) => meter(op, timeout, next).await?,
+                None => limit(timeout, next).await?,
             };
-            Ok(item.map(|item| (item, (items, false))))
+            Ok(item.map(|item| (item, (items, None))))
         };
-        stream::try_unfold((items, true), advance).boxed()
+        stream::try_unfold((items, op), advance).boxed()
     }
 }
 
@@ -93,18 +93,22 @@ impl ObjectStore for Metered {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let op = if options.head { "head" } else { "get" };
-        meter(op, self.timeout, self.inner.get_opts(path, options)).await
+        let mut result = meter(op, self.timeout, self.inner.get_opts(path, options)).await?;
+        if let GetResultPayload::Stream(body) = result.payload {
+            result.payload = GetResultPayload::Stream(self.meter_stream(None, body));
+        }
+        Ok(result)
     }
 
     fn delete_stream(
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        self.meter_stream("delete", self.inner.delete_stream(paths))
+        self.meter_stream(Some("delete"), self.inner.delete_stream(paths))
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.meter_stream("list", self.inner.list(prefix))
+        self.meter_stream(Some("list"), self.inner.list(prefix))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
@@ -114,5 +118,27 @@ impl ObjectStore for Metered {
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         let copy = self.inner.copy_opts(from, to, options);
         meter("copy", self.timeout, copy).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::ObjectStoreExt;
+    use object_store::memory::InMemory;
+    use object_store::throttle::{ThrottleConfig, ThrottledStore};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_stalls_times_out() {
+        let slow_bodies = ThrottleConfig {
+            wait_get_per_byte: Duration::from_secs(60),
+            ..Default::default()
+        };
+        let inner = Arc::new(ThrottledStore::new(InMemory::new(), slow_bodies));
+        let (store, path) = (Metered::new(inner, Duration::from_secs(1)), Path::from("a"));
+        store.put(&path, "body".into()).await.unwrap();
+        let fault = store.get(&path).await.unwrap().bytes().await.unwrap_err();
+        assert!(fault.to_string().contains("no answer within"), "{fault}");
     }
 }

@@ -17,13 +17,17 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::sync::OnceCell;
 
-use backoff::Backoff;
+pub use backoff::Backoff;
 pub use location::{Location, StoreWrapper};
 pub use reader::Reader;
 pub use slots::{Outcome, Slots};
 
+use crate::telemetry::STORE_REQUESTS;
+
 /// Requests that one operation keeps in flight.
 pub const PARALLEL_REQUESTS: usize = 256;
+/// One page of an S3 listing.
+const LISTED: usize = 1000;
 const PUT_ATTEMPTS: usize = 3;
 
 /// The object that [`Storage::require_create_if_absent`] tries to create twice.
@@ -68,6 +72,18 @@ impl Storage {
         Ok(paths.map(Path::to_string).collect())
     }
 
+    /// Up to a page of the objects under a folder. A local folder's come in no order.
+    pub async fn first_page(&self, folder: &Path) -> Result<Vec<Path>> {
+        let page = self.store.list(Some(folder)).take(LISTED);
+        let page = page.map_ok(|object| object.location).try_collect().await;
+        page.map_err(|fault| unreachable_store(folder, &fault))
+    }
+
+    /// Removes an object, if it is there.
+    pub async fn delete(&self, path: &Path) -> Result<()> {
+        absent_as_none(path, self.store.delete(path).await).map(drop)
+    }
+
     /// Puts every object at once. Repeating a PUT is harmless, since a name has only one content.
     pub async fn put_all(&self, objects: &[Object]) -> Result<()> {
         let puts: Vec<_> = objects.iter().map(|object| self.put(object)).collect();
@@ -99,6 +115,7 @@ impl Storage {
         let Some(root) = &self.synced_root else {
             return Ok(());
         };
+        metrics::counter!(STORE_REQUESTS, "op" => "sync").increment(1);
         let mut folders = BTreeSet::new();
         for object in objects {
             let relative = std::path::Path::new(object.as_ref());
@@ -114,6 +131,10 @@ impl Storage {
     pub async fn require_create_if_absent(&self) -> Result<()> {
         let checked = self.enforces_create.get_or_try_init(|| self.check_create());
         checked.await.copied()
+    }
+
+    pub fn is_known_to_enforce_create(&self) -> bool {
+        self.enforces_create.initialized()
     }
 
     async fn check_create(&self) -> Result<()> {
@@ -136,7 +157,7 @@ impl Storage {
 
     /// Removes what a refused check left in a location that is not going to be a store.
     pub async fn discard_create_check(&self) {
-        if let Err(fault) = self.store.delete(&Path::from(CREATE_CHECK)).await {
+        if let Err(fault) = self.delete(&Path::from(CREATE_CHECK)).await {
             tracing::debug!(%fault, "the create check stays behind");
         }
     }

@@ -4,15 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferryline_protocol::{Error, Result};
-use futures::{StreamExt, TryStreamExt, try_join};
+use futures::try_join;
 use object_store::path::Path;
 use tokio::time::Instant;
 
 use super::{Backoff, Storage, missing, unreachable_store};
 use crate::telemetry::PUBLISH_RETRIES;
-
-/// One page of an S3 listing.
-const LISTED: usize = 1000;
 
 /// Who got a slot.
 pub enum Outcome {
@@ -84,10 +81,8 @@ impl Slots<'_> {
 
     /// Only a place to start from: a listing may be unordered, and stale once it returns.
     async fn newest_listed(&self) -> Result<u64> {
-        let page = self.storage.store.list(Some(&self.folder)).take(LISTED);
-        let page: Result<Vec<_>, _> = page.try_collect().await;
-        let page = page.map_err(|fault| unreachable_store(&self.folder, &fault))?;
-        let versions = page.iter().filter_map(|o| self.version_of(&o.location));
+        let page = self.storage.first_page(&self.folder).await?;
+        let versions = page.iter().filter_map(|path| self.version_of(path));
         Ok(versions.max().unwrap_or(0))
     }
 

@@ -5,25 +5,17 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use chrono::{DateTime, Utc};
-use ferryline_protocol::{Checksum, CommitId, ContentId, Error, Pin, Result, TableDef};
-use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
+use ferryline_protocol::{ContentId, Error, Result};
+use lance_table::format::Manifest;
 use roaring::RoaringBitmap;
 
-use super::{Address, Files, Fragment, FragmentWriter, Layout, Table, manifest_path};
+use super::version::{detached_version, seal};
+use super::{Address, Files, Fragment, FragmentWriter, Stamp, Table};
 use crate::Engine;
 use crate::format::{
-    DataFile, FileId, FragmentEdits, deletions_path, encode_deletions, encode_manifest,
-    first_manifest, next_manifest,
+    DataFile, FileId, FragmentEdits, deletions_path, encode_deletions, next_manifest,
 };
 use crate::storage::Object;
-
-/// The commit that a table version is made for.
-#[derive(Clone, Copy)]
-pub struct Stamp {
-    pub commit: CommitId,
-    pub time: DateTime<Utc>,
-}
 
 pub struct TableEdit {
     base: Arc<Table>,
@@ -225,53 +217,4 @@ impl TableEdit {
         }
         Ok(fragments)
     }
-}
-
-/// The first version of a new table.
-pub async fn empty_table(
-    engine: &Engine,
-    def: Arc<TableDef>,
-    stamp: Stamp,
-) -> Result<(Table, Object)> {
-    let layout = Arc::new(Layout::new(def)?);
-    let mut manifest = first_manifest(&layout.shape, Vec::new(), stamp.time)?;
-    manifest.version = detached_version(engine);
-    let content = ContentId(engine.ambient.random());
-    seal(layout, manifest, Vec::new(), content, stamp).await
-}
-
-/// Random, because racing processes build on the same version. One bit stays clear so that
-/// Lance can add 1 to it.
-fn detached_version(engine: &Engine) -> u64 {
-    DETACHED_VERSION_MASK | (engine.ambient.random() >> 2)
-}
-
-async fn seal(
-    layout: Arc<Layout>,
-    mut manifest: Manifest,
-    fragments: Vec<Arc<Fragment>>,
-    content: ContentId,
-    stamp: Stamp,
-) -> Result<(Table, Object)> {
-    let commit = stamp.commit.to_string();
-    (manifest.table_metadata).insert("ferryline.commit".to_owned(), commit);
-    let bytes = Bytes::from(encode_manifest(&mut manifest, Vec::new()).await?);
-    let pin = Pin {
-        table: layout.def.id,
-        version: manifest.version,
-        manifest_size: bytes.len() as u64,
-        manifest_checksum: Checksum::of(&bytes),
-        rows: fragments.iter().map(|f| u64::from(f.live_rows)).sum(),
-        fragments: fragments.len() as u64,
-        schema: layout.def.def.fingerprint(),
-        content,
-    };
-    let path = manifest_path(pin.table, pin.version);
-    let table = Table {
-        pin,
-        layout,
-        manifest,
-        fragments,
-    };
-    Ok((table, Object { path, bytes }))
 }

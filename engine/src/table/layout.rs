@@ -1,8 +1,11 @@
 //! A type's columns as Arrow and Lance know them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use ferryline_protocol::{Checksum, GroupId, Result, TableDef};
+use arrow::datatypes::{Schema, SchemaRef};
+use ferryline_protocol::{Checksum, Error, GroupId, Result, TableDef};
+use lance_core::datatypes::Field;
 
 use crate::cache::CacheKey;
 use crate::format::{FileId, Shape};
@@ -11,7 +14,7 @@ use crate::values::arrow_schema;
 pub struct Layout {
     pub def: Arc<TableDef>,
     pub shape: Shape,
-    /// Fingerprints of field ids, which keep their meaning when names and positions change.
+    /// Fingerprints of fields, by id: a name may have passed to another column.
     all_fields: Checksum,
     group_fields: Vec<Checksum>,
 }
@@ -31,16 +34,44 @@ impl Layout {
         }
         let shape = Shape {
             folder: super::folder(def.id),
-            arrow: arrow_schema(&def.def),
+            arrow: columns_over(&def, lance),
             lance: lance.clone(),
         };
         Some(Self::with_shape(def, shape))
     }
 
+    /// The layout for another definition of the table. New columns get ids after `last_field`.
+    pub fn altered(&self, def: Arc<TableDef>, last_field: i32) -> Result<Self> {
+        let before = &self.shape.lance;
+        let mut shape = Shape::new(self.shape.folder.clone(), columns_over(&def, before))?;
+        for field in &mut shape.lance.fields {
+            match before.fields.iter().find(|kept| kept.name == field.name) {
+                Some(kept) => {
+                    let nullable = field.nullable;
+                    *field = Field {
+                        nullable,
+                        ..kept.clone()
+                    };
+                }
+                None => unassign_ids(field),
+            }
+        }
+        let assigned = shape.lance.try_set_field_id(Some(last_field));
+        assigned.map_err(Error::internal)?;
+        Ok(Self::with_shape(def, shape))
+    }
+
+    /// Whether a file that was written for one can be read as the other's.
+    pub fn has_the_columns_of(&self, other: &Self) -> bool {
+        self.def.id == other.def.id && self.all_fields == other.all_fields
+    }
+
     fn with_shape(def: Arc<TableDef>, shape: Shape) -> Self {
         let fingerprint = |columns: &[usize]| {
-            let ids = columns.iter().map(|at| shape.lance.fields[*at].id);
-            Checksum::of(&ids.flat_map(i32::to_le_bytes).collect::<Vec<u8>>())
+            let fields = columns.iter().map(|at| &shape.lance.fields[*at]);
+            let identities = fields.map(|field| [field.id, field.nullable.into()]);
+            let bytes: Vec<u8> = identities.flatten().flat_map(i32::to_le_bytes).collect();
+            Checksum::of(&bytes)
         };
         Self {
             all_fields: fingerprint(&shape.all_columns()),
@@ -57,4 +88,21 @@ impl Layout {
     pub(super) fn index_key(&self, file: FileId, group: GroupId) -> CacheKey {
         (file, self.group_fields[group.index()])
     }
+}
+
+/// A column that has ever allowed null stays nullable in Lance, since dead rows may hold one.
+fn columns_over(def: &TableDef, stored: &lance_core::datatypes::Schema) -> SchemaRef {
+    let nullable = stored.fields.iter().filter(|field| field.nullable);
+    let nullable: HashSet<&String> = nullable.map(|field| &field.name).collect();
+    let wanted = arrow_schema(&def.def);
+    let fields = wanted.fields().iter().map(|field| {
+        let allows_null = field.is_nullable() || nullable.contains(field.name());
+        (**field).clone().with_nullable(allows_null)
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+fn unassign_ids(field: &mut Field) {
+    field.id = -1;
+    field.children.iter_mut().for_each(unassign_ids);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{Error, GroupId, Key, Result};
-use futures::{StreamExt, TryStreamExt, stream, try_join};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream, try_join};
 
 use super::{Files, Fragment, KeyIndex, Table};
 
@@ -32,7 +32,11 @@ impl Table {
         });
         let indexes = match cached.collect() {
             Some(indexes) => indexes,
-            None => Box::pin(self.load_indexes(files, group)).await?,
+            None => {
+                let (table, owned) = (self.clone(), files.clone());
+                let loading = async move { table.load_indexes(&owned, group).await };
+                files.engine.shared(loading.boxed()).await?
+            }
         };
         let table = self.clone();
         Ok(Lookup { table, indexes })
@@ -78,7 +82,7 @@ impl Lookup {
         all.filter(|address| self.is_live(*address))
     }
 
-    fn is_live(&self, address: Address) -> bool {
+    pub fn is_live(&self, address: Address) -> bool {
         let deletions = self.table.fragments[address.fragment].deletions.get();
         !deletions.is_some_and(|dead| dead.contains(address.offset))
     }
@@ -86,6 +90,11 @@ impl Lookup {
     /// The live row with this key.
     pub fn find(&self, key: Key<'_>) -> Option<Address> {
         self.holders(key).next()
+    }
+
+    /// A row's value, unless it has a null in the group.
+    pub fn value(&self, address: Address) -> Option<Key<'_>> {
+        self.indexes[address.fragment].list().value(address.offset)
     }
 
     /// A row's value, in a group that has no nulls.

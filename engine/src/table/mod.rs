@@ -5,6 +5,7 @@ mod files;
 mod index;
 mod layout;
 mod lookup;
+mod version;
 mod writer;
 
 use std::sync::Arc;
@@ -16,11 +17,12 @@ use object_store::path::Path;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
-pub use edit::{Stamp, TableEdit, empty_table};
+pub use edit::TableEdit;
 pub use files::Files;
 pub use index::KeyIndex;
 pub use layout::Layout;
 pub use lookup::{Address, Lookup};
+pub use version::{Stamp, empty_table};
 pub use writer::{FragmentWriter, ROW_WEIGHT};
 
 use crate::format::{DataFile, decode_deletions, decode_manifest, deletions_path};

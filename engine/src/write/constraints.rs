@@ -16,15 +16,10 @@ impl Draft {
             }
             let def = self.tables[table].def().clone();
             for group in &def.groups {
-                let limit = match group.role {
-                    Role::Key => None,
-                    Role::Unique => Some(1),
-                    Role::Endpoint { node, limit } => {
-                        self.check_endpoints(table, group.id, node).await?;
-                        limit
-                    }
-                };
-                if let Some(limit) = limit {
+                if let Role::Endpoint { node, .. } = group.role {
+                    self.check_endpoints(table, group.id, node).await?;
+                }
+                if let Some(limit) = group.role.limit() {
                     self.check_limit(table, group.id, limit as usize).await?;
                 }
             }

@@ -7,7 +7,7 @@ use ferryline_protocol::{
 };
 
 use super::violations::Violations;
-use super::{Entry, FirstTouch, Prepared, TableChange, Violation};
+use super::{Entry, FirstTouch, Intent, Prepared, TableChange, Violation};
 use crate::table::{Files, Lookup, Table};
 use crate::{Memo, Snapshot};
 
@@ -162,6 +162,16 @@ impl Draft {
         }
     }
 
+    /// The entry of a change to the branch itself, and to no row.
+    pub fn into_entry(self, intent: Intent) -> Prepared {
+        let terms = self.terms.clone();
+        Prepared::Entry(Box::new(Entry::of(intent, self.into_claim(), terms)))
+    }
+
+    pub fn read_table(&mut self, table: TableId) {
+        self.reads.add_table(table);
+    }
+
     /// `memo` is what to keep under the idempotency key, if the terms have one.
     pub fn into_prepared(mut self, memo: Option<Memo>) -> Result<Prepared> {
         self.tables.retain(|table| !table.change.is_empty());
@@ -177,7 +187,7 @@ impl Draft {
         let runs = changes.iter().flat_map(|change| &change.runs);
         if runs.map(|run| run.bytes()).sum::<usize>() > MAX_UNSTAGED_BYTES {
             let message = "the write's many small operations add up to over 1 GiB";
-            return Err(Error::new(ErrorCode::TooLarge, message).with_hint(
+            return self.fail(Error::new(ErrorCode::TooLarge, message).with_hint(
                 "give each type's rows in one operation, which is streamed to storage",
             ));
         }

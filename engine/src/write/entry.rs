@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    Claim, Counts, GroupId, Key, Receipt, RequestKey, Result, TableId, Terms,
+    Claim, Counts, GroupId, Key, Migration, Receipt, RequestKey, Result, TableId, Terms,
 };
 
 use super::Run;
@@ -29,9 +29,17 @@ pub struct Entry {
     /// The size of the rows and keys that it holds in memory.
     pub bytes: usize,
     pub(crate) keyed: Option<(RequestKey, Memo)>,
-    pub(crate) changes: Vec<TableChange>,
+    pub(crate) intent: Intent,
     /// The part of its receipt that does not depend on its place in the order.
     pub(crate) counts: Counts,
+}
+
+/// What an entry's commit does.
+pub enum Intent {
+    Rows(Vec<TableChange>),
+    Migrate(Arc<Migration>),
+    /// Ends the life with a tombstone.
+    Delete,
 }
 
 impl Entry {
@@ -49,14 +57,42 @@ impl Entry {
             claim,
             terms,
             keyed,
-            changes,
+            intent: Intent::Rows(changes),
             counts,
         }
     }
 
+    /// An entry that changes no row.
+    pub(crate) fn of(intent: Intent, claim: Claim, terms: Terms) -> Self {
+        Self {
+            intent,
+            ..Self::new(claim, terms, None, Vec::new(), Counts::default())
+        }
+    }
+
+    pub(crate) fn changes(&self) -> &[TableChange] {
+        match &self.intent {
+            Intent::Rows(changes) => changes,
+            _ => &[],
+        }
+    }
+
+    /// Whether it changes rows, and so compactions may land with it.
+    pub fn writes_rows(&self) -> bool {
+        matches!(self.intent, Intent::Rows(_))
+    }
+
+    /// Whether committing it takes this table, which may be the hidden one.
+    pub fn needs(&self, table: TableId) -> bool {
+        (table == TableId::KEYS && self.keyed.is_some())
+            || self.changes().iter().any(|change| change.table == table)
+    }
+
     /// Whether it needs a commit of its own.
     pub fn publishes_alone(&self) -> bool {
-        self.claim.expected_head.is_some() || self.claim.writes.covers_a_table()
+        !self.writes_rows()
+            || self.claim.expected_head.is_some()
+            || self.claim.writes.covers_a_table()
     }
 
     /// Its idempotency key.

@@ -16,11 +16,11 @@ mod update;
 mod violations;
 
 pub use draft::Draft;
-pub use entry::{Entry, FirstTouch, Prepared, RowRef, TableChange};
+pub use entry::{Entry, FirstTouch, Intent, Prepared, RowRef, TableChange};
 pub use plan::Plan;
 pub use run::{Origin, Run, RunBuilder};
 pub use transaction::Transaction;
-pub use violations::{Broken, Violation};
+pub use violations::{Broken, Violation, column_names, over_limit};
 
 /// Lets other tasks run now and then during a long loop over rows.
 pub async fn pace(row: usize) {

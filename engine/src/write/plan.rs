@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ferryline_protocol::{Request, RequestKey, Result, Tables, Write};
+use ferryline_protocol::{Request, RequestKey, Result, Tables, Terms, Write};
 
 use super::step::Step;
-use super::{Draft, Prepared};
+use super::{Draft, Intent, Prepared};
 use crate::{Digest, Memo, Snapshot};
 
 /// A write that can be prepared at one snapshot after another. Its rows are converted and staged
@@ -81,5 +81,16 @@ impl Plan {
             }
         };
         Ok(&self.converted.insert(converted).1)
+    }
+}
+
+impl Snapshot {
+    /// Prepares the tombstone that deletes this branch.
+    pub fn prepare_delete(&self, terms: Terms) -> Result<Prepared> {
+        let draft = Draft::new(self.clone(), terms);
+        match draft.check_head() {
+            Ok(()) => Ok(draft.into_entry(Intent::Delete)),
+            Err(error) => draft.fail(error),
+        }
     }
 }

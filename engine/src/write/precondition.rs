@@ -32,17 +32,13 @@ impl Draft {
         read: &EarlierReads,
         earlier: &Snapshot,
     ) -> Result<()> {
-        let (now, then) = (self.snapshot.projection().clone(), earlier.projection());
+        let now = self.snapshot.projection().clone();
         for (name, keys) in &read.types {
             let def = now.tables().named(name)?;
             self.note_reads(def, keys.as_deref())?;
             let Some(conflict) = self.difference(def, keys.as_deref(), earlier).await? else {
                 continue;
             };
-            if now.life() == then.life() && now.version() >= then.version() {
-                // That it has changed stays true, however often it changes again.
-                self.reads.clear();
-            }
             return Err(conflict
                 .with("type", &**name)
                 .with("at", read.at.to_string()));

@@ -12,6 +12,7 @@ use crate::table::{Files, FragmentWriter, Layout};
 use crate::values::{KeyList, RowBuilder, batch_bytes, conform};
 
 /// Where a run's rows came from, so that an error can point at one.
+#[derive(Clone)]
 pub enum Origin {
     /// The position of an operation in its write, from 1.
     Operation(usize),
@@ -38,7 +39,7 @@ pub struct Run {
 impl Run {
     /// Converts the rows of the `operation`th operation.
     pub async fn of(
-        engine: &Engine,
+        engine: &Arc<Engine>,
         layout: &Arc<Layout>,
         rows: &Rows,
         operation: usize,
@@ -103,7 +104,7 @@ impl Run {
 
 /// Holds rows in memory until they pass `stage_bytes`, and from then on streams them to storage.
 pub struct RunBuilder<'a> {
-    engine: &'a Engine,
+    engine: &'a Arc<Engine>,
     layout: &'a Arc<Layout>,
     values: Vec<KeyList>,
     held: Vec<RecordBatch>,
@@ -113,7 +114,7 @@ pub struct RunBuilder<'a> {
 }
 
 impl<'a> RunBuilder<'a> {
-    pub fn new(engine: &'a Engine, layout: &'a Arc<Layout>) -> Self {
+    pub fn new(engine: &'a Arc<Engine>, layout: &'a Arc<Layout>) -> Self {
         Self {
             engine,
             layout,
@@ -178,7 +179,7 @@ impl<'a> RunBuilder<'a> {
 
     #[tracing::instrument(name = "stage", level = "debug", skip_all)]
     async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
-        self.engine.storage.require_create_if_absent().await?;
+        self.engine.require_writable().await?;
         let (file, object) = writer.finish(self.engine).await?;
         self.engine.storage.put(&object).await?;
         self.staged.push(file);

@@ -102,24 +102,27 @@ impl Violation {
         value: Key<'_>,
     ) -> Self {
         let def = table.def();
-        let value = excerpt(&value_to_json(def, group, value));
-        let (fault, hint) = match def.group(group).role {
-            Role::Endpoint {
-                limit: Some(most), ..
-            } => (
-                format!("would give {value} more than max_out = {most} edges"),
-                "delete one of that node's edges first, or in the same write",
-            ),
-            _ => (
-                format!("repeats the unique {} {value}", column_names(def, group)),
-                "use another value, or change the row that has it in the same write",
-            ),
+        let hint = match def.group(group).role {
+            Role::Endpoint { .. } => "delete one of that node's edges first, or in the same write",
+            _ => "use another value, or change the row that has it in the same write",
         };
+        let fault = over_limit(def, group, value);
         Self::new(Broken::Limit, table, row, &fault, hint).in_columns(def, group)
     }
 }
 
-fn column_names(def: &TableDef, group: GroupId) -> String {
+/// What a row does wrong when it is one too many with this value.
+pub fn over_limit(def: &TableDef, group: GroupId, value: Key<'_>) -> String {
+    let value = excerpt(&value_to_json(def, group, value));
+    match def.group(group).role {
+        Role::Endpoint {
+            limit: Some(most), ..
+        } => format!("would give {value} more than max_out = {most} edges"),
+        _ => format!("repeats the unique {} {value}", column_names(def, group)),
+    }
+}
+
+pub fn column_names(def: &TableDef, group: GroupId) -> String {
     let columns = def.group(group).columns.iter();
     let names: Vec<&str> = columns.map(|at| &*def.def.columns()[*at].name).collect();
     names.join(", ")

@@ -14,7 +14,9 @@ const ENDPOINTS: [&str; 2] = ["src", "dst"];
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SchemaFile {
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
     node: IndexMap<String, TypeFile>,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
     edge: IndexMap<String, TypeFile>,
 }
 
@@ -31,9 +33,8 @@ struct TypeFile {
     unique: Vec<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_out: Option<u32>,
-    /// Says nothing to a new store, which has no type to rename.
-    #[serde(skip_serializing, rename = "renamed_from")]
-    _renamed_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    renamed_from: Option<String>,
     columns: IndexMap<String, String>,
 }
 
@@ -55,11 +56,14 @@ impl TryFrom<SchemaFile> for Schema {
             let def = edge.edge(name, &types);
             types.insert(name.clone(), def.map_err(|error| in_type(name, error))?);
         }
-        Ok(Self { types })
+        let all = file.node.into_iter().chain(file.edge);
+        let renames = all.filter_map(|(name, declared)| Some((name, declared.renamed_from?)));
+        let renames = renames.collect();
+        Ok(Self { types, renames })
     }
 }
 
-fn in_type(name: &str, error: Error) -> Error {
+pub(super) fn in_type(name: &str, error: Error) -> Error {
     let named = Error::invalid(format!("in type {name}: {}", error.message()))
         .with_hint(error.hint())
         .with("type", name);
@@ -218,9 +222,13 @@ impl From<Schema> for SchemaFile {
     fn from(schema: Schema) -> Self {
         let mut file = Self::default();
         for (name, def) in schema.types {
+            let declared = TypeFile {
+                renamed_from: schema.renames.get(&name).cloned(),
+                ..TypeFile::from(&def)
+            };
             match def.edge {
-                Some(_) => file.edge.insert(name, TypeFile::from(&def)),
-                None => file.node.insert(name, TypeFile::from(&def)),
+                Some(_) => file.edge.insert(name, declared),
+                None => file.node.insert(name, declared),
             };
         }
         file
@@ -229,17 +237,15 @@ impl From<Schema> for SchemaFile {
 
 impl From<&TypeDef> for TypeFile {
     fn from(def: &TypeDef) -> Self {
-        let name = |position: &usize| def.columns[*position].name.clone();
-        let names = |group: &Vec<usize>| group.iter().map(name).collect();
         let implied = def.edge().map_or(0, |_| ENDPOINTS.len());
         let declared = def.columns.iter().skip(implied);
         Self {
             from: def.edge().map(|edge| edge.from.clone()),
             to: def.edge().map(|edge| edge.to.clone()),
-            key: (!def.generates_key).then(|| names(&def.key)),
-            unique: def.unique.iter().map(names).collect(),
+            key: (!def.generates_key).then(|| def.names(&def.key)),
+            unique: def.unique.iter().map(|group| def.names(group)).collect(),
             max_out: def.edge().and_then(|edge| edge.max_out),
-            _renamed_from: None,
+            renamed_from: None,
             columns: declared.map(|c| (c.name.clone(), c.spelling())).collect(),
         }
     }

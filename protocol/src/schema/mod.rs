@@ -1,7 +1,9 @@
 //! The schema: node and edge types, their columns and their constraints.
 
+mod change;
 mod column;
 mod file;
+mod migration;
 mod names;
 #[cfg(test)]
 mod tests;
@@ -9,8 +11,10 @@ mod tests;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+pub use change::{SchemaChange, SchemaStep};
 pub use column::{Column, ColumnType};
 use file::SchemaFile;
+pub use migration::Migration;
 
 use crate::text::{parse_toml, quoted, suggest};
 use crate::{Checksum, Error, Result};
@@ -20,12 +24,24 @@ use crate::{Checksum, Error, Result};
 #[serde(try_from = "SchemaFile", into = "SchemaFile")]
 pub struct Schema {
     types: IndexMap<String, TypeDef>,
+    /// Each type's `renamed_from`. It only guides a migration, and is never stored.
+    renames: IndexMap<String, String>,
 }
 
 impl Schema {
     /// Parses and checks a schema file.
     pub fn from_toml(text: &str) -> Result<Self> {
         parse_toml::<SchemaFile>("schema", text)?.try_into()
+    }
+
+    /// The text of a schema file that parses to this schema.
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).map_err(Error::internal)
+    }
+
+    pub(crate) fn without_renames(mut self) -> Self {
+        self.renames.clear();
+        self
     }
 
     /// The node types and then the edge types, each in the file's order.
@@ -126,6 +142,16 @@ impl TypeDef {
     /// The key's columns, in key order.
     pub fn key(&self) -> impl ExactSizeIterator<Item = &Column> {
         self.key.iter().map(|position| &self.columns[*position])
+    }
+
+    /// The column with this name.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub(crate) fn names(&self, positions: &[usize]) -> Vec<String> {
+        let name = |position: &usize| self.columns[*position].name.clone();
+        positions.iter().map(name).collect()
     }
 
     /// Whether the column at `position` gets a random id in rows that leave it out.

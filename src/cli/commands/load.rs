@@ -3,11 +3,11 @@ use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ferryline::{Error, Format, Loaded, Mode, Result};
+use ferryline::{Error, Format, Loaded, Mode, Result, Store};
 use indicatif::ProgressBar;
 use tempfile::NamedTempFile;
 
-use crate::cli::context::{Conditions, Context, is_stdin, unreadable};
+use crate::cli::context::{Conditions, Context, closing, is_stdin, unreadable};
 use crate::cli::output::{describe_receipt, print, progress_bar};
 
 /// Load a CSV or JSON Lines file into one type, in one commit
@@ -61,6 +61,10 @@ enum FormatArg {
 impl Load {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let store = context.open().await?;
+        closing(&store, self.load(&store, context)).await
+    }
+
+    async fn load(&self, store: &Store, context: &Context) -> Result<ExitCode> {
         let (input, bar) = self.input(context)?;
         let rejects = self.rejects.as_ref();
         let rejects = rejects.map(|path| RejectsFile::new(path, &self.file));
@@ -73,7 +77,6 @@ impl Load {
         // A replay knows no rejects, and must not wipe out the file that the first run wrote.
         let rejects = rejects.filter(|_| !loaded.receipt.replayed);
         rejects.map_or(Ok(()), |file| file.save(&loaded))?;
-        store.close().await?;
         Ok(status)
     }
 

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use ferryline::{Commit, Result};
+use ferryline::{Commit, CommitId, Result};
 use serde_json::{Value, json};
 
 use crate::cli::context::{At, Context};
@@ -13,12 +13,21 @@ pub struct Log {
     /// The most commits to list
     #[arg(long, default_value_t = 100, value_name = "N")]
     limit: usize,
+    /// List the commits older than this one, such as the last of the previous page
+    #[arg(long, value_name = "COMMIT")]
+    before: Option<CommitId>,
+    #[command(flatten)]
+    at: At,
 }
 
 impl Log {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let snapshot = context.snapshot(&At::default()).await?;
-        let commits = snapshot.log(self.limit).await?;
+        let log = context.snapshot(&self.at).await?.log().limit(self.limit);
+        let commits = self
+            .before
+            .into_iter()
+            .fold(log, ferryline::Log::before)
+            .await?;
         let answer = json!({ "commits": commits });
         print(context, &answer, |_| Ok(describe(&commits)))
     }

@@ -1,13 +1,16 @@
 //! One file for each command.
 
+mod branch;
 mod commit;
 mod get;
 mod init;
 mod load;
 mod log;
+mod schema;
 mod sim;
 mod sql;
 mod tables;
+mod tag;
 mod write;
 
 use std::process::ExitCode;
@@ -26,6 +29,12 @@ pub enum Command {
     Tables(tables::Tables),
     Log(log::Log),
     Commit(commit::Commit),
+    #[command(subcommand)]
+    Branch(branch::Branch),
+    #[command(subcommand)]
+    Tag(tag::Tag),
+    #[command(subcommand)]
+    Schema(schema::Schema),
     Sim(sim::Sim),
 }
 
@@ -40,6 +49,9 @@ impl Command {
             Self::Tables(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
             Self::Commit(command) => command.run(context).await,
+            Self::Branch(command) => command.run(context).await,
+            Self::Tag(command) => command.run(context).await,
+            Self::Schema(command) => command.run(context).await,
             Self::Sim(command) => command.run(context).await,
         }
     }

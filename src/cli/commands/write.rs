@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use ferryline::Result;
 
-use crate::cli::context::{Conditions, Context, parse_file};
+use crate::cli::context::{Conditions, Context, closing, parse_file};
 use crate::cli::output::{describe_receipt, print};
 
 /// Commit a JSON write request atomically
@@ -30,9 +30,8 @@ impl Write {
             write = write.expected_head(head);
         }
         let store = context.open().await?;
-        let receipt = store.branch(&context.branch).write(write).await?;
-        let status = print(context, &receipt, describe_receipt)?;
-        store.close().await?;
-        Ok(status)
+        let branch = store.branch(&context.branch);
+        let writing = async { print(context, &branch.write(write).await?, describe_receipt) };
+        closing(&store, writing).await
     }
 }

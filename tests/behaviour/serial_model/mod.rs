@@ -62,7 +62,8 @@ async fn replay(
         .snapshot()
         .await
         .unwrap()
-        .log(2 * SCRIPTS_PER_ROUND)
+        .log()
+        .limit(2 * SCRIPTS_PER_ROUND)
         .await
         .unwrap();
     let commits: Vec<_> = log

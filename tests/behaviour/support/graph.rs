@@ -1,6 +1,6 @@
 //! The schema that most tests use, and short ways to write and read it.
 
-use ferryline::{Error, ErrorCode, Receipt, Result, Set, Write};
+use ferryline::{ApplySchema, Error, ErrorCode, Receipt, Result, Schema, Set, Write};
 use serde_json::{Value, json};
 
 use super::Handle;
@@ -25,6 +25,13 @@ token = "int32?"
 [node.Note.columns]
 text = "string?"
 "#;
+
+pub fn graph_with(edits: &[(&str, &str)]) -> String {
+    edits.iter().fold(GRAPH.to_owned(), |text, (from, to)| {
+        assert!(text.contains(from), "{from}");
+        text.replace(from, to)
+    })
+}
 
 pub const NOBODY: [&str; 0] = [];
 
@@ -114,6 +121,17 @@ impl Handle {
         all.concat().join(" ")
     }
 
+    /// Applies [`GRAPH`] with each text replaced.
+    pub fn alter(&self, edits: &[(&str, &str)]) -> ApplySchema {
+        self.main
+            .apply_schema(Schema::from_toml(&graph_with(edits)).unwrap())
+    }
+
+    pub async fn branch_names(&self) -> Vec<String> {
+        let branches = self.store.branches("").await.unwrap();
+        branches.into_iter().map(|branch| branch.name).collect()
+    }
+
     pub async fn head(&self) -> ferryline::CommitId {
         self.main.snapshot().await.unwrap().commit()
     }
@@ -137,7 +155,7 @@ impl Handle {
     /// How many writes each commit holds, oldest first.
     pub async fn batch_sizes(&self) -> Vec<u64> {
         let snapshot = self.main.snapshot().await.unwrap();
-        let log = snapshot.log(usize::MAX).await.unwrap();
+        let log = snapshot.log().limit(usize::MAX).await.unwrap();
         log.iter()
             .rev()
             .skip(1)

@@ -1,6 +1,7 @@
 //! What the tests share: places to keep a store, a tap on its requests, and a small graph.
 
 mod command;
+mod crowd;
 mod graph;
 mod recorder;
 mod site;
@@ -11,6 +12,7 @@ use std::io::Write;
 use std::time::Duration;
 
 pub use command::*;
+pub use crowd::*;
 pub use graph::*;
 pub use recorder::*;
 pub use site::*;

@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 /// Every series of this process.
 static SERIES: Mutex<BTreeMap<String, Arc<AtomicU64>>> = Mutex::new(BTreeMap::new());
 
+/// The series whose next use panics, on whichever thread that is.
+static TRAP: Mutex<Option<String>> = Mutex::new(None);
+
 #[derive(Default, Clone)]
 pub struct Recorder {
     entries: Arc<AtomicU64>,
@@ -54,6 +57,18 @@ impl Recorder {
         f64::from_bits(self.count(series))
     }
 
+    /// Waits for what an actor counts after it has answered.
+    pub async fn reaches(&self, series: &str, count: u64) {
+        while self.count(series) < count {
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Makes the next use of a series panic. That is a way to a panic on an actor's own thread.
+    pub fn trap(&self, series: &str) {
+        *TRAP.lock() = Some(series.to_owned());
+    }
+
     /// How many entries have joined a queue under this recorder.
     pub fn entries(&self) -> u64 {
         self.entries.load(Ordering::Relaxed)
@@ -73,6 +88,8 @@ impl Recorder {
         };
         let labels = key.labels().map(|label| format!("{{{}}}", label.value()));
         let series = name + &labels.collect::<String>();
+        let is_trapped = TRAP.lock().take_if(|trapped| *trapped == series).is_some();
+        assert!(!is_trapped, "injected panic");
         SERIES.lock().entry(series).or_default().clone()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferryline::object_store::memory::InMemory;
 use ferryline::sim::store::intercept;
@@ -25,6 +26,30 @@ pub struct Handle {
     pub store: Store,
     pub main: Branch,
     pub tap: Arc<Tap>,
+}
+
+impl Handle {
+    /// The same store and tap, with another branch in the place of `main`.
+    pub fn on(&self, branch: &str) -> Self {
+        Self {
+            main: self.store.branch(branch),
+            store: self.store.clone(),
+            tap: self.tap.clone(),
+        }
+    }
+
+    /// Creates a branch at this one's head.
+    pub async fn fork(&self, branch: &str) -> Self {
+        let created = self.store.create_branch(branch, self.main.name());
+        created.await.unwrap();
+        self.on(branch)
+    }
+}
+
+/// Turns off the requests that go by the clock or by the build, for a test that counts the rest.
+pub fn countable(settings: &mut Settings) {
+    settings.check_folds = false;
+    settings.turn_look_interval = Duration::from_secs(3600);
 }
 
 impl Site {

@@ -158,6 +158,20 @@ pub fn data_puts(request: &Request) -> bool {
     request.verb == Verb::Put && path.starts_with("tables/") && path.contains("/data/")
 }
 
+/// The conditional PUT that changes the branches or the tags.
+pub fn registry_edits(request: &Request) -> bool {
+    request.verb == Verb::Create && request.path.extension() == Some("json")
+}
+
+/// Any request about the markers by which processes take turns.
+pub fn turn_markers(request: &Request) -> bool {
+    request.path.as_ref().contains("/_turns")
+}
+
+pub fn gets(request: &Request) -> bool {
+    request.verb == Verb::Get
+}
+
 /// Only some of the requests that `picks` picks, by their position among them.
 pub fn nth(
     wanted: impl Fn(usize) -> bool + Send + Sync + 'static,

@@ -20,13 +20,14 @@ pub fn parse(input: &mut impl BufRead, rows: &mut Rows<'_>) -> Result<()> {
         return Err(options.at_line(1, error.with_hint("start it with a line of column names")));
     };
     let header = match_header(first, def).map_err(|error| options.at_line(first.line, error))?;
-    job.require_columns(|position| header.contains(&position))?;
+    options.require_columns(def, |position| header.contains(&position))?;
     let null = options.null.as_deref().unwrap_or("");
     let is_required = |position: &usize| !def.columns()[*position].nullable;
-    let may_be_all_null = !header.iter().any(is_required);
+    // With another spelling of null, empty cells are empty strings.
+    let may_be_all_empty = !null.is_empty() || !header.iter().any(is_required);
     while let Some(record) = records.next()? {
         let is_row =
-            record.fields().len() == header.len() && (may_be_all_null || header.len() == 1);
+            record.fields().len() == header.len() && (may_be_all_empty || header.len() == 1);
         if record.is_blank() && !is_row {
             continue;
         }

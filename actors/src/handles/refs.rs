@@ -1,0 +1,90 @@
+//! A store's branches and tags.
+
+use std::time::Duration;
+
+use ferryline_engine::Snapshot;
+use ferryline_protocol::{CommitId, ErrorCode, Ref, Result, check_ref_name};
+use futures::FutureExt;
+
+use super::Store;
+use crate::supervisor::Created;
+
+impl Store {
+    /// Creates a branch at a branch, a tag or a commit id. No row is copied.
+    ///
+    /// Any name that git accepts for a branch will do, unless a branch or a tag has it.
+    pub async fn create_branch(&self, name: impl AsRef<str>, from: impl AsRef<str>) -> Result<Ref> {
+        let (_call, name) = (self.begin_call()?, name.as_ref());
+        let source = self.source_for(name, from.as_ref()).boxed().await?;
+        let life = self.0.engine.create_branch(name, &source).boxed().await?;
+        // A supervisor that is gone has no actor to evict.
+        self.0
+            .supervisor
+            .send(Created(name.into(), life))
+            .await
+            .ok();
+        Ok(Ref::new(name, source.projection().head()))
+    }
+
+    /// The branches whose names start with `prefix`, which may be empty, in order of name.
+    pub async fn branches(&self, prefix: impl AsRef<str>) -> Result<Vec<Ref>> {
+        let _call = self.begin_call()?;
+        self.0.engine.branches(prefix.as_ref()).boxed().await
+    }
+
+    /// Names the commit that a branch, a tag or a commit id stands for now. A tag never moves.
+    pub async fn create_tag(&self, name: impl AsRef<str>, from: impl AsRef<str>) -> Result<Ref> {
+        let (_call, name) = (self.begin_call()?, name.as_ref());
+        let source = self.source_for(name, from.as_ref()).boxed().await?;
+        self.0.engine.create_tag(name, &source).boxed().await?;
+        Ok(Ref::new(name, source.projection().head()))
+    }
+
+    /// Frees a tag's name.
+    pub async fn delete_tag(&self, name: impl AsRef<str>) -> Result<()> {
+        let _call = self.begin_call()?;
+        self.0.engine.delete_tag(name.as_ref()).boxed().await
+    }
+
+    /// The tags whose names start with `prefix`, which may be empty, in order of name.
+    pub async fn tags(&self, prefix: impl AsRef<str>) -> Result<Vec<Ref>> {
+        let _call = self.begin_call()?;
+        self.0.engine.tags(prefix.as_ref()).boxed().await
+    }
+
+    async fn source_for(&self, name: &str, from: &str) -> Result<Snapshot> {
+        check_ref_name(name)?;
+        self.resolve(from, Duration::ZERO).await
+    }
+
+    /// As in git, a commit comes before a name that is spelt like its id.
+    pub(super) async fn resolve(&self, reference: &str, max_age: Duration) -> Result<Snapshot> {
+        let Ok(commit) = reference.parse::<CommitId>() else {
+            return self.resolve_name(reference, max_age).await;
+        };
+        match self.0.engine.open_commit(commit).await {
+            Err(error) if error.code() == ErrorCode::NotFound => {
+                (self.resolve_name(reference, max_age).await).map_err(|_| error)
+            }
+            found => found,
+        }
+    }
+
+    async fn resolve_name(&self, name: &str, max_age: Duration) -> Result<Snapshot> {
+        let engine = &self.0.engine;
+        if engine.was_a_tag(name)
+            && let Some(commit) = engine.tag(name).await?
+        {
+            return engine.open_commit(commit).await;
+        }
+        match self.branch(name).read(max_age).await {
+            // Looking for the branch has brought the registry up to date.
+            Err(error) if error.code() == ErrorCode::NotFound && engine.was_a_tag(name) => {
+                engine
+                    .open_commit(engine.tag(name).await?.ok_or(error)?)
+                    .await
+            }
+            found => found,
+        }
+    }
+}

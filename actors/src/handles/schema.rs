@@ -1,0 +1,96 @@
+//! Applying a schema to a branch.
+
+use ferryline_engine::SchemaPlan;
+use ferryline_protocol::{CommitId, Result, Schema, SchemaChange, Terms};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde::Serialize;
+
+use super::Branch;
+use super::submission::Submission;
+
+/// What applying a schema did, or on a dry run would do.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Applied {
+    /// The schema's commit, or the head if none was made.
+    pub commit: CommitId,
+    /// Whether a commit was made. It is not on a dry run, or if the branch has this schema.
+    pub applied: bool,
+    /// How the schema differs from the one before.
+    pub changes: Vec<SchemaChange>,
+}
+
+/// Options for applying a schema. Await it to do so.
+#[must_use = "await it"]
+pub struct ApplySchema {
+    branch: Branch,
+    plan: SchemaPlan,
+}
+
+impl ApplySchema {
+    pub(super) fn new(branch: Branch, schema: Schema) -> Self {
+        let plan = SchemaPlan {
+            schema,
+            terms: Terms::default(),
+            allow_drop: false,
+            dry_run: false,
+        };
+        Self { branch, plan }
+    }
+
+    /// Lets it drop the types and columns that the schema lacks. By default that is refused.
+    pub fn allow_drop(mut self, allow: bool) -> Self {
+        self.plan.allow_drop = allow;
+        self
+    }
+
+    /// Works out the changes, drops included, and checks the rows, but commits nothing.
+    pub fn dry_run(mut self, dry_run: bool) -> Self {
+        self.plan.dry_run = dry_run;
+        self
+    }
+
+    /// Names the person or service behind the change.
+    pub fn author(mut self, author: impl Into<String>) -> Self {
+        self.plan.terms.author = Some(author.into());
+        self
+    }
+
+    /// Adds a note that the log shows with the commit.
+    pub fn message(mut self, message: impl Into<String>) -> Self {
+        self.plan.terms.message = Some(message.into());
+        self
+    }
+
+    /// Commits only as the very next commit after `head`, and otherwise fails with `head_moved`.
+    pub fn expected_head(mut self, head: CommitId) -> Self {
+        self.plan.terms.expected_head = Some(head);
+        self
+    }
+
+    #[tracing::instrument(name = "apply_schema", level = "debug", skip_all, fields(branch = ?self.branch.name()))]
+    async fn run(&self) -> Result<Applied> {
+        self.plan.terms.check()?;
+        let mut submission = Submission::new(&self.branch, None);
+        loop {
+            let (prepared, changes) = self.plan.prepare(&submission.capture().await?).await?;
+            if let Some(receipt) = submission.send(prepared).await? {
+                return Ok(Applied {
+                    commit: receipt.commit,
+                    applied: !self.plan.dry_run && !changes.is_empty(),
+                    changes,
+                });
+            }
+        }
+    }
+}
+
+impl IntoFuture for ApplySchema {
+    type Output = Result<Applied>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move { self.branch.counted(self.run().boxed(), |_| "ok").await }.boxed()
+    }
+}

@@ -1,0 +1,47 @@
+//! A caller's way to one actor.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use actix::Addr;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::actor::{BranchActor, Wake};
+use crate::inbox::Inbox;
+use crate::ticket::Ticket;
+
+pub struct Link {
+    pub inbox: Arc<Inbox>,
+    pub actor: Addr<BranchActor>,
+}
+
+impl Link {
+    /// `None` if the actor takes no more calls.
+    pub fn lease(self: &Arc<Self>) -> Option<Lease> {
+        Some(Lease {
+            _call: self.inbox.begin_call()?,
+            link: self.clone(),
+        })
+    }
+
+    /// Queues a ticket. Only the arrival that the actor is waiting for sends it a message.
+    pub fn submit(&self, ticket: Ticket) {
+        if self.inbox.push(ticket) {
+            self.actor.do_send(Wake);
+        }
+    }
+}
+
+/// One call's hold on an actor. A fault still evicts it, but neither idleness nor the cap does.
+pub struct Lease {
+    link: Arc<Link>,
+    _call: TaskTrackerToken,
+}
+
+impl Deref for Lease {
+    type Target = Arc<Link>;
+
+    fn deref(&self) -> &Arc<Link> {
+        &self.link
+    }
+}

@@ -1,0 +1,71 @@
+//! How long a branch whose actors keep failing waits for the next.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const FIRST_DELAY: Duration = Duration::from_millis(10);
+/// A branch that goes this many of the longest delays without a failure starts afresh.
+const DELAYS_TO_FORGET: u32 = 4;
+
+pub struct Backoffs {
+    longest: Duration,
+    limit: usize,
+    failures: HashMap<Arc<str>, Failures>,
+}
+
+struct Failures {
+    in_a_row: u32,
+    last: Instant,
+}
+
+impl Backoffs {
+    /// It remembers `limit` branches at most.
+    pub fn new(longest: Duration, limit: usize) -> Self {
+        Self {
+            longest,
+            limit,
+            failures: HashMap::new(),
+        }
+    }
+
+    pub fn note_failure(&mut self, branch: &Arc<str>, now: Instant) {
+        let memory = self.longest * DELAYS_TO_FORGET;
+        self.failures
+            .retain(|_, failures| now < failures.last + memory);
+        if let Some(failures) = self.failures.get_mut(branch) {
+            (failures.in_a_row, failures.last) = (failures.in_a_row.saturating_add(1), now);
+        } else if self.failures.len() < self.limit {
+            let (in_a_row, last) = (1, now);
+            self.failures
+                .insert(branch.clone(), Failures { in_a_row, last });
+        }
+    }
+
+    /// What is left of the branch's delay. A first failure has none.
+    pub fn delay(&self, branch: &str, now: Instant) -> Option<Duration> {
+        let failures = self.failures.get(branch)?;
+        let doublings = failures.in_a_row.checked_sub(2)?.min(24);
+        let end = failures.last + (FIRST_DELAY * (1 << doublings)).min(self.longest);
+        (now < end).then(|| end - now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_the_cap_for_that_branch_alone_and_are_forgotten() {
+        let (mut backoffs, now) = (Backoffs::new(Duration::from_millis(50), 8), Instant::now());
+        let mut fail = |at| {
+            backoffs.note_failure(&"a".into(), at);
+            assert_eq!(backoffs.delay("b", at), None);
+            backoffs.delay("a", at).map_or(0, |delay| delay.as_millis())
+        };
+        assert_eq!([now; 6].map(&mut fail), [0, 10, 20, 40, 50, 50]);
+        assert_eq!(fail(now + Duration::from_millis(200)), 0);
+    }
+}

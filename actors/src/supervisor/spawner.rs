@@ -1,0 +1,62 @@
+//! Starts branch actors, on one thread for each core in turn.
+
+use std::sync::{Arc, Once};
+
+use actix::prelude::*;
+use ferryline_engine::Engine;
+use tokio::runtime::Handle;
+use tokio_util::task::TaskTracker;
+
+use super::Stopped;
+use crate::actor::{BranchActor, Surroundings};
+use crate::inbox::Inbox;
+use crate::link::Link;
+use crate::runtime::cores;
+
+pub struct Spawner {
+    engine: Arc<Engine>,
+    io: Handle,
+    /// Started as actors need them.
+    arbiters: Vec<Arbiter>,
+    started: usize,
+    author_advice: Arc<Once>,
+    /// Counts the actors that have not stopped, evicted ones included.
+    pub running: TaskTracker,
+}
+
+impl Spawner {
+    pub fn new(engine: Arc<Engine>, io: Handle) -> Self {
+        Self {
+            engine,
+            io,
+            arbiters: Vec::new(),
+            started: 0,
+            author_advice: Arc::new(Once::new()),
+            running: TaskTracker::new(),
+        }
+    }
+
+    pub fn spawn(&mut self, branch: Arc<str>, supervisor: Recipient<Stopped>) -> Arc<Link> {
+        let inbox = Arc::new(Inbox::new(self.engine.settings()));
+        let surroundings = Surroundings {
+            branch,
+            engine: self.engine.clone(),
+            io: self.io.clone(),
+            inbox: inbox.clone(),
+            supervisor,
+            author_advice: self.author_advice.clone(),
+            _running: self.running.token(),
+        };
+        let arbiter = self.next_arbiter();
+        let actor = BranchActor::start_in_arbiter(&arbiter, |_| BranchActor::new(surroundings));
+        Arc::new(Link { inbox, actor })
+    }
+
+    fn next_arbiter(&mut self) -> ArbiterHandle {
+        if self.started < cores() {
+            self.arbiters.push(Arbiter::new());
+        }
+        self.started += 1;
+        self.arbiters[(self.started - 1) % self.arbiters.len()].handle()
+    }
+}

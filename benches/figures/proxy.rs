@@ -1,0 +1,52 @@
+//! A TCP proxy on loopback that makes a local server as slow as a distant one.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Instant;
+
+use crate::Outcome;
+
+/// Serves until the runtime ends. Whatever a client sends reaches `server` that much later.
+pub async fn delaying(server: SocketAddr, delay: Duration) -> Outcome<SocketAddr> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?;
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(relay(client, server, delay));
+        }
+    });
+    Ok(address)
+}
+
+async fn relay(mut client: TcpStream, server: SocketAddr, delay: Duration) -> Outcome {
+    let mut server = TcpStream::connect(server).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let (sender, mut underway) = tokio::sync::mpsc::channel(1024);
+    let receive = async move {
+        let mut bytes = Vec::with_capacity(64 << 10);
+        while from_client.read_buf(&mut bytes).await? > 0 {
+            sender
+                .send((Instant::now() + delay, bytes.split_off(0)))
+                .await?;
+            bytes.reserve(64 << 10);
+        }
+        Outcome::Ok(())
+    };
+    let deliver = async {
+        while let Some((due, bytes)) = underway.recv().await {
+            tokio::time::sleep_until(due).await;
+            to_server.write_all(&bytes).await?;
+        }
+        Ok(to_server.shutdown().await?)
+    };
+    tokio::select! {
+        sent = async { tokio::try_join!(receive, deliver) } => sent.map(drop),
+        answered = tokio::io::copy(&mut from_server, &mut to_client) => Ok(answered.map(drop)?),
+    }
+}

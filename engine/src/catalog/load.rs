@@ -1,0 +1,76 @@
+//! The two ways to a stored version's state: fold what it appended, or scan all of it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferryline_protocol::{Error, ErrorCode, LifeId, Result};
+
+use super::{Catalog, StoredVersion, slots};
+use crate::Engine;
+use crate::storage::Object;
+use crate::telemetry::REFRESHES;
+
+/// A catalog, with the copy that its version carries.
+type Loaded = (Catalog, Arc<[Object]>);
+
+impl Catalog {
+    /// Folds if the version only appends to `known`. Anything doubtful fails closed to the scan.
+    pub async fn load(
+        engine: &Engine,
+        life: LifeId,
+        mut slot: (u64, Bytes),
+        known: Option<&Self>,
+    ) -> Result<Loaded> {
+        let storage = &engine.storage;
+        if let Some(known) = known {
+            match known.fold(engine, life, &slot).await {
+                Ok(Some(folded)) => return check_fold(engine, life, &slot, folded).await,
+                Ok(None) => {}
+                Err(error) if error.code() == ErrorCode::Corrupt => {
+                    tracing::warn!(%error, "a refresh falls back to the full scan");
+                    // The damage may have been done on the way here.
+                    slot.1 = slots(storage, life).read(slot.0).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        metrics::counter!(REFRESHES, "path" => "full").increment(1);
+        let stored = StoredVersion::decode(storage, life, &slot)?;
+        let projection = stored.reduce(None).await?;
+        Ok(stored.into_catalog(projection))
+    }
+
+    async fn fold(
+        &self,
+        engine: &Engine,
+        life: LifeId,
+        slot: &(u64, Bytes),
+    ) -> Result<Option<Loaded>> {
+        let stored = StoredVersion::decode(&engine.storage, life, slot)?;
+        if !stored.appends_to(self) {
+            return Ok(None);
+        }
+        let projection = stored.reduce(Some(self)).await?;
+        metrics::counter!(REFRESHES, "path" => "incremental").increment(1);
+        Ok(Some(stored.into_catalog(projection)))
+    }
+}
+
+/// Under `check_folds`, a scan of what is stored must give the same state.
+async fn check_fold(
+    engine: &Engine,
+    life: LifeId,
+    slot: &(u64, Bytes),
+    folded: Loaded,
+) -> Result<Loaded> {
+    if engine.settings.check_folds {
+        let stored = StoredVersion::decode(&engine.storage, life, slot)?;
+        if stored.reduce(None).await? != folded.0.projection {
+            let commit = folded.0.projection.commit().id;
+            return Err(Error::internal(format!(
+                "a fold and a scan disagree at {commit}"
+            )));
+        }
+    }
+    Ok(folded)
+}

@@ -1,0 +1,111 @@
+//! Branches and tags: opening, creating, listing and forgetting them.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{CommitId, CommitKind, LifeId, Ref, RefEdit, Result, check_ref_name};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::{Engine, Snapshot, catalog, commit};
+
+/// Branches whose heads a listing reads at the same time.
+const PARALLEL_HEADS: usize = 64;
+
+impl Engine {
+    /// Reads a branch's newest state from storage.
+    #[tracing::instrument(level = "debug", skip(self))]
+    pub async fn open_branch(self: &Arc<Self>, name: &str) -> Result<Snapshot> {
+        let registry = self.registry.current(&self.storage).await?;
+        let missing = || registry.refs.no_branch(name);
+        let life = registry.refs.life(name).ok_or_else(missing)?;
+        let newest = catalog::newest_version(&self.storage, life).await?;
+        let snapshot = Snapshot::load(self, life, newest, None).await?;
+        match snapshot.projection().is_deleted() {
+            true => Err(missing()),
+            false => Ok(snapshot),
+        }
+    }
+
+    /// Begins a life at `source`, and gives it the name.
+    #[tracing::instrument(level = "debug", skip(self, source))]
+    pub async fn create_branch(self: &Arc<Self>, name: &str, source: &Snapshot) -> Result<LifeId> {
+        self.require_vacant_name(name).await?;
+        let life = commit::fork_life(source).await?;
+        let edit = RefEdit::AddBranch(name.to_owned(), life);
+        self.edit_refs(edit).await.map(|()| life)
+    }
+
+    /// Frees a branch's name if its life has a tombstone, whoever published that.
+    pub async fn finish_delete(self: &Arc<Self>, name: &str) -> Result<()> {
+        let registry = self.registry.current(&self.storage).await?;
+        let Some(life) = registry.refs.life(name) else {
+            return Ok(());
+        };
+        let newest = catalog::newest_commit(&self.storage, life).await?;
+        if newest.kind != CommitKind::Tombstone {
+            return Ok(());
+        }
+        // Or a power loss could leave the life open to stale writers, under no name.
+        catalog::make_durable(&self.storage, newest.id).await?;
+        (self.edit_refs(RefEdit::DropBranch(name.to_owned(), life))).await
+    }
+
+    /// The branches whose names start with `prefix`. It starts no actor and scans no catalog.
+    pub async fn branches(&self, prefix: &str) -> Result<Vec<Ref>> {
+        let registry = self.registry.current(&self.storage).await?;
+        let head = async |(name, life): (&str, LifeId)| {
+            let newest = catalog::newest_commit(&self.storage, life).await?;
+            let is_live = newest.kind != CommitKind::Tombstone;
+            (newest.head()).map(|head| is_live.then(|| Ref::new(name, head)))
+        };
+        let reads: Vec<_> = registry
+            .refs
+            .branches(prefix)
+            .into_iter()
+            .map(head)
+            .collect();
+        let heads = stream::iter(reads).buffered(PARALLEL_HEADS);
+        let heads: Vec<Option<Ref>> = heads.try_collect().await?;
+        Ok(heads.into_iter().flatten().collect())
+    }
+
+    /// Gives `source`'s head a name.
+    pub async fn create_tag(self: &Arc<Self>, name: &str, source: &Snapshot) -> Result<()> {
+        self.require_vacant_name(name).await?;
+        source.complete().await?;
+        let edit = RefEdit::AddTag(name.to_owned(), source.projection().head());
+        self.edit_refs(edit).await
+    }
+
+    /// Frees a tag's name.
+    pub async fn delete_tag(self: &Arc<Self>, name: &str) -> Result<()> {
+        check_ref_name(name)?;
+        self.edit_refs(RefEdit::DropTag(name.to_owned())).await
+    }
+
+    /// The tags whose names start with `prefix`.
+    pub async fn tags(&self, prefix: &str) -> Result<Vec<Ref>> {
+        Ok(self
+            .registry
+            .current(&self.storage)
+            .await?
+            .refs
+            .tags(prefix))
+    }
+
+    /// The commit that a tag names, if there is such a tag.
+    pub async fn tag(&self, name: &str) -> Result<Option<CommitId>> {
+        Ok(self.registry.current(&self.storage).await?.refs.tag(name))
+    }
+
+    /// Whether the name was a tag's when this handle last looked. It only says where to look first.
+    pub fn was_a_tag(&self, name: &str) -> bool {
+        self.registry.known().refs.tag(name).is_some()
+    }
+
+    /// Saves writing what no name would lead to. The registry's own edit has the last word.
+    async fn require_vacant_name(self: &Arc<Self>, name: &str) -> Result<()> {
+        check_ref_name(name)?;
+        self.finish_delete(name).await?;
+        self.registry.known().refs.require_vacant(name)
+    }
+}

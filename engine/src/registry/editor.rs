@@ -1,0 +1,120 @@
+//! Changing the registry. Like a branch, it publishes all waiting changes as one version.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferryline_protocol::{Error, ErrorCode, RefEdit, Result};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::{RegistryVersion, slots};
+use crate::storage::Outcome;
+use crate::telemetry::LOST_RACES;
+use crate::{Engine, Turns};
+
+/// Every version lists every name.
+const MAX_BYTES: usize = 32 << 20;
+
+type Waiting = (RefEdit, oneshot::Sender<Result<()>>);
+
+pub(super) struct Editor {
+    waiting: Mutex<Vec<Waiting>>,
+    /// Held by whoever is publishing.
+    turns: tokio::sync::Mutex<Turns>,
+}
+
+impl Editor {
+    pub fn new(turns: Turns) -> Self {
+        Self {
+            waiting: Mutex::default(),
+            turns: turns.into(),
+        }
+    }
+}
+
+impl Engine {
+    /// Makes one change to the names. It goes on even if this future is dropped.
+    pub(crate) async fn edit_refs(self: &Arc<Self>, edit: RefEdit) -> Result<()> {
+        let (caller, answer) = oneshot::channel();
+        self.registry.editor.waiting.lock().push((edit, caller));
+        self.io.spawn(self.clone().publish_waiting_edits());
+        (answer.await).unwrap_or_else(|_| Err(in_doubt("its publisher stopped")))
+    }
+
+    async fn publish_waiting_edits(self: Arc<Self>) {
+        let editor = &self.registry.editor;
+        let turns = editor.turns.lock().await;
+        let waiting = std::mem::take(&mut *editor.waiting.lock());
+        let (edits, callers): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
+        if edits.is_empty() {
+            return;
+        }
+        let answers = self.publish_edits(&edits, &turns).await;
+        let answers = answers.unwrap_or_else(|error| vec![Err(error); edits.len()]);
+        if editor.waiting.lock().is_empty() {
+            turns.give_up(&self).await;
+        }
+        for (caller, answer) in callers.into_iter().zip(answers) {
+            drop(caller.send(answer));
+        }
+    }
+
+    async fn publish_edits(&self, edits: &[RefEdit], turns: &Turns) -> Result<Vec<Result<()>>> {
+        self.storage.require_create_if_absent().await?;
+        let deadline = Instant::now() + self.settings.write_timeout;
+        let mut must_wait = turns.is_look_due(self) && turns.look(self).await;
+        while Instant::now() < deadline {
+            if must_wait {
+                turns.wait(self, Duration::ZERO).await;
+            }
+            if let Some(answers) = self.try_edits(edits).await? {
+                turns.won();
+                return Ok(answers);
+            }
+            metrics::counter!(LOST_RACES).increment(1);
+            must_wait = turns.lost();
+        }
+        let message = "other processes kept changing the branches and tags until the deadline";
+        Err(Error::new(ErrorCode::Overloaded, message))
+    }
+
+    /// Each edit's answer, or `None` after a lost race.
+    async fn try_edits(&self, edits: &[RefEdit]) -> Result<Option<Vec<Result<()>>>> {
+        let current = self.registry.current(&self.storage).await?;
+        let mut next = RegistryVersion {
+            number: current.number + 1,
+            refs: current.refs.clone(),
+        };
+        let changed: Vec<_> = edits.iter().map(|edit| next.refs.apply(edit)).collect();
+        if changed.contains(&Ok(true)) && !self.claim_registry(next, edits).await? {
+            return Ok(None);
+        }
+        Ok(Some(changed.into_iter().map(|c| c.map(drop)).collect()))
+    }
+
+    async fn claim_registry(&self, next: RegistryVersion, edits: &[RefEdit]) -> Result<bool> {
+        let bytes = next.encode(self.ambient.random())?;
+        let adds = |edit: &RefEdit| matches!(edit, RefEdit::AddBranch(..) | RefEdit::AddTag(..));
+        if bytes.len() > MAX_BYTES && edits.iter().any(adds) {
+            let message = format!(
+                "the names of branches and tags fill {} MiB",
+                MAX_BYTES >> 20
+            );
+            return Err(Error::new(ErrorCode::TooLarge, message).with_hint("delete some"));
+        }
+        let (slots, patience) = (slots(&self.storage), self.settings.publish_timeout);
+        match slots.claim(next.number, bytes, patience).await {
+            Outcome::Won => self.registry.learn(next),
+            Outcome::Lost(_) => return Ok(false),
+            Outcome::Unknown(cause) => return Err(in_doubt(cause)),
+        }
+        Ok(true)
+    }
+}
+
+fn in_doubt(cause: impl std::fmt::Display) -> Error {
+    let message = format!("the name may or may not have been changed: {cause}");
+    Error::new(ErrorCode::InDoubt, message)
+        .with_hint("try again: `already_exists` or `not_found` then means that it was")
+}

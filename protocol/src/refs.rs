@@ -1,0 +1,173 @@
+//! Branch and tag names, which follow git's rules, and what each name stands for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{quoted, suggest};
+use crate::{CommitId, Error, ErrorCode, LifeId, Result};
+
+/// The branch that every store starts with. It cannot be deleted.
+pub const MAIN: &str = "main";
+const MAX_NAME_BYTES: usize = 4096;
+
+/// A branch or a tag, and the commit that it stands for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Ref {
+    /// Its name.
+    pub name: String,
+    /// A branch's head, or the commit that a tag names.
+    pub head: CommitId,
+}
+
+impl Ref {
+    #[doc(hidden)]
+    pub fn new(name: impl Into<String>, head: CommitId) -> Self {
+        let name = name.into();
+        Self { name, head }
+    }
+}
+
+/// Refuses a name that git would refuse for a branch, and says by which rule.
+pub fn check_ref_name(name: &str) -> Result<()> {
+    let any_part = |breaks: fn(&str) -> bool| name.split('/').any(breaks);
+    let is_banned = |c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c);
+    let rules = [
+        (name.is_empty(), "be empty"),
+        (name.len() > MAX_NAME_BYTES, "be longer than 4096 bytes"),
+        (
+            name.contains(is_banned),
+            "hold a space, a control character or any of ~ ^ : ? * [ \\",
+        ),
+        (name.contains(".."), "hold .."),
+        (name.contains("@{"), "hold @{"),
+        (name.starts_with('-'), "start with -"),
+        (name.ends_with('.'), "end with ."),
+        (name == "HEAD", "be HEAD"),
+        (any_part(str::is_empty), "start or end with /, or hold //"),
+        (
+            any_part(|part| part.starts_with('.') || part.ends_with(".lock")),
+            "have a part that starts with . or ends with .lock",
+        ),
+    ];
+    let Some((_, rule)) = rules.iter().find(|(is_broken, _)| *is_broken) else {
+        return Ok(());
+    };
+    let message = format!("{} is refused: a name cannot {rule}", quoted(name));
+    Err(Error::invalid(message).with_hint("use a name that git accepts, such as team/fix-1"))
+}
+
+/// Every name in a store. Branches and tags share one set of names, so none is ambiguous.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Refs {
+    branches: BTreeMap<String, LifeId>,
+    tags: BTreeMap<String, CommitId>,
+}
+
+/// One change to a store's names.
+#[derive(Debug, Clone)]
+pub enum RefEdit {
+    /// Gives a vacant name to a life.
+    AddBranch(String, LifeId),
+    /// Frees a name, unless it has passed to another life.
+    DropBranch(String, LifeId),
+    /// Gives a vacant name to a commit.
+    AddTag(String, CommitId),
+    /// Frees a tag's name.
+    DropTag(String),
+}
+
+impl Refs {
+    /// The names of a new store.
+    pub fn first(main: LifeId) -> Self {
+        Self {
+            branches: BTreeMap::from([(MAIN.to_owned(), main)]),
+            ..Self::default()
+        }
+    }
+
+    /// Makes one change, or none on an error. Returns whether anything differs.
+    pub fn apply(&mut self, edit: &RefEdit) -> Result<bool> {
+        match edit {
+            RefEdit::AddBranch(name, life) => {
+                self.require_vacant(name)?;
+                self.branches.insert(name.clone(), *life);
+            }
+            RefEdit::DropBranch(name, life) if self.life(name) != Some(*life) => return Ok(false),
+            RefEdit::DropBranch(name, _) => drop(self.branches.remove(name)),
+            RefEdit::AddTag(name, commit) => {
+                self.require_vacant(name)?;
+                self.tags.insert(name.clone(), *commit);
+            }
+            RefEdit::DropTag(name) => {
+                if self.tags.remove(name).is_none() {
+                    return Err(not_found("tag", name, self.tags.keys()));
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// The life that a branch name maps to. That life may have a tombstone already.
+    pub fn life(&self, branch: &str) -> Option<LifeId> {
+        self.branches.get(branch).copied()
+    }
+
+    /// The commit that a tag names.
+    pub fn tag(&self, tag: &str) -> Option<CommitId> {
+        self.tags.get(tag).copied()
+    }
+
+    /// The branches whose names start with `prefix`, by name.
+    pub fn branches(&self, prefix: &str) -> Vec<(&str, LifeId)> {
+        starting_with(&self.branches, prefix).collect()
+    }
+
+    /// The tags whose names start with `prefix`, by name.
+    pub fn tags(&self, prefix: &str) -> Vec<Ref> {
+        let tags = starting_with(&self.tags, prefix);
+        tags.map(|(name, commit)| Ref::new(name, commit)).collect()
+    }
+
+    /// Refuses a name that a branch or a tag has.
+    pub fn require_vacant(&self, name: &str) -> Result<()> {
+        let kind = match (self.life(name), self.tag(name)) {
+            (None, None) => return Ok(()),
+            (Some(_), _) => "branch",
+            (None, Some(_)) => "tag",
+        };
+        let message = format!("there is already a {kind} {}", quoted(name));
+        Err(Error::new(ErrorCode::AlreadyExists, message)
+            .with_hint(format!("choose another name, or delete that {kind} first"))
+            .with(kind, name))
+    }
+
+    /// The error for a branch that does not exist.
+    pub fn no_branch(&self, name: &str) -> Error {
+        let others = self.branches.keys().filter(|other| *other != name);
+        let error = not_found("branch", name, others);
+        match self.tag(name) {
+            Some(_) => error.with_hint("that is a tag: read it with --at, or branch from it"),
+            None => error,
+        }
+    }
+}
+
+fn starting_with<'a, T: Copy>(
+    names: &'a BTreeMap<String, T>,
+    prefix: &str,
+) -> impl Iterator<Item = (&'a str, T)> {
+    let from = names.range(prefix.to_owned()..);
+    from.take_while(move |(name, _)| name.starts_with(prefix))
+        .map(|(name, target)| (name.as_str(), *target))
+}
+
+fn not_found<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Error {
+    /// Comparing a name with each of a store's many would cost more than the hint is worth.
+    const COMPARED: usize = 256;
+    let message = format!("there is no {kind} {}", quoted(name));
+    Error::new(ErrorCode::NotFound, message)
+        .with_hint(suggest(name, known.take(COMPARED).map(String::as_str)))
+        .with(kind, name)
+}

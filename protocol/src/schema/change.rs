@@ -1,0 +1,112 @@
+//! The steps of a migration, as a plan shows them.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// One difference between a branch's schema and the one that is applied to it.
+///
+/// It serializes as `{"change", "type"}` and the variant's other fields.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct SchemaChange {
+    /// What happens to the type.
+    #[serde(flatten)]
+    pub step: SchemaStep,
+    /// The type, by its new name unless it is dropped.
+    #[serde(rename = "type")]
+    pub type_name: String,
+}
+
+/// What a [`SchemaChange`] does to its type.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SchemaStep {
+    /// It gets a new, empty table.
+    AddType,
+    /// It keeps its table under another name.
+    RenameType {
+        /// The name that it had.
+        from: String,
+    },
+    /// Its rows leave the branch.
+    DropType,
+    /// Every stored row has null in a new column.
+    AddColumn {
+        /// The column.
+        column: String,
+    },
+    /// A column's values leave the branch.
+    DropColumn {
+        /// The column.
+        column: String,
+    },
+    /// A column refuses null. The stored rows are checked.
+    RequireColumn {
+        /// The column.
+        column: String,
+    },
+    /// A column allows null.
+    AllowNull {
+        /// The column.
+        column: String,
+    },
+    /// The columns that it keeps come in another order.
+    ReorderColumns,
+    /// No two rows may share a value. The stored rows are checked.
+    AddUnique {
+        /// The group.
+        columns: Vec<String>,
+    },
+    /// Rows may share a value again.
+    DropUnique {
+        /// The group.
+        columns: Vec<String>,
+    },
+    /// The most edges of one source changes. If it falls, the stored rows are checked.
+    SetMaxOut {
+        /// The new limit, if there is one.
+        max_out: Option<u32>,
+    },
+    /// Whether a row that lacks its `id` gets a random one changes.
+    GenerateKey {
+        /// Whether it does from now on.
+        generates: bool,
+    },
+}
+
+impl SchemaChange {
+    /// Whether it takes stored values away.
+    pub fn drops_data(&self) -> bool {
+        matches!(
+            self.step,
+            SchemaStep::DropType | SchemaStep::DropColumn { .. }
+        )
+    }
+}
+
+impl fmt::Display for SchemaChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use SchemaStep::*;
+        let name = &self.type_name;
+        match &self.step {
+            AddType => write!(f, "add type {name}"),
+            RenameType { from } => write!(f, "rename type {from} to {name}"),
+            DropType => write!(f, "drop type {name}"),
+            AddColumn { column } => write!(f, "add column {name}.{column}"),
+            DropColumn { column } => write!(f, "drop column {name}.{column}"),
+            RequireColumn { column } => write!(f, "require a value in {name}.{column}"),
+            AllowNull { column } => write!(f, "allow null in {name}.{column}"),
+            ReorderColumns => write!(f, "reorder the columns of {name}"),
+            AddUnique { columns } => write!(f, "add unique {name}({})", columns.join(", ")),
+            DropUnique { columns } => write!(f, "remove unique {name}({})", columns.join(", ")),
+            SetMaxOut { max_out: None } => write!(f, "remove max_out from {name}"),
+            SetMaxOut {
+                max_out: Some(most),
+            } => write!(f, "set max_out of {name} to {most}"),
+            GenerateKey { generates: true } => write!(f, "generate absent ids of {name}"),
+            GenerateKey { generates: false } => write!(f, "stop generating ids of {name}"),
+        }
+    }
+}

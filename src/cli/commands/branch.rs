@@ -1,0 +1,99 @@
+use std::process::ExitCode;
+
+use ferryline::{CommitId, Ref, Result};
+use serde_json::json;
+
+use crate::cli::context::{Context, closing};
+use crate::cli::output::{print, printable, table};
+
+/// Create, delete and list branches
+#[derive(clap::Subcommand)]
+pub enum Branch {
+    /// Start a branch at a commit, without copying a row
+    #[command(after_help = "Example:\n  ferryline branch create team/fix --from main")]
+    Create(NewRef),
+    /// Delete a branch; its commits stay readable
+    #[command(after_help = "Example:\n  ferryline branch delete team/fix")]
+    Delete {
+        /// The branch
+        name: String,
+        /// Delete only if this is still the branch's head
+        #[arg(long, value_name = "COMMIT")]
+        expected_head: Option<CommitId>,
+    },
+    /// List the branches with their heads
+    #[command(after_help = "Example:\n  ferryline branch list --prefix team/")]
+    List(Prefix),
+}
+
+#[derive(clap::Args)]
+pub struct NewRef {
+    /// Any name that git accepts
+    pub name: String,
+    /// A branch, a tag or a commit id [default: the --branch]
+    #[arg(long, value_name = "REF")]
+    from: Option<String>,
+}
+
+impl NewRef {
+    pub fn source<'a>(&'a self, context: &'a Context) -> &'a str {
+        self.from.as_ref().unwrap_or(&context.branch)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Prefix {
+    /// Only the names that start with this
+    #[arg(
+        long,
+        default_value = "",
+        hide_default_value = true,
+        value_name = "TEXT"
+    )]
+    pub prefix: String,
+}
+
+impl Branch {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let store = context.open().await?;
+        match self {
+            Self::Create(new) => {
+                let created = store.create_branch(&new.name, new.source(context)).await?;
+                print(context, &created, |created| {
+                    Ok(describe("created branch", created))
+                })
+            }
+            Self::Delete {
+                name,
+                expected_head,
+            } => {
+                let mut delete = store.branch(name).delete();
+                if let Some(author) = &context.author {
+                    delete = delete.author(author);
+                }
+                if let Some(head) = expected_head {
+                    delete = delete.expected_head(*head);
+                }
+                let deleted = Ref::new(name, closing(&store, delete).await?);
+                print(context, &deleted, |deleted| {
+                    Ok(describe("deleted branch", deleted))
+                })
+            }
+            Self::List(Prefix { prefix }) => {
+                let branches = store.branches(prefix).await?;
+                print(context, &json!({ "branches": branches }), |_| {
+                    Ok(list(&branches))
+                })
+            }
+        }
+    }
+}
+
+pub fn describe(what: &str, Ref { name, head, .. }: &Ref) -> String {
+    format!("{what} {} at {head}", printable(name))
+}
+
+pub fn list(refs: &[Ref]) -> String {
+    let row = |named: &Ref| vec![json!(named.name), json!(named.head)];
+    table(&["name", "head"], refs.iter().map(row))
+}
