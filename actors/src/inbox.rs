@@ -37,6 +37,9 @@ pub struct Inbox {
     /// The queue length at which the actor wants to be woken.
     wake_at: AtomicUsize,
     head: RwLock<Option<Seen>>,
+    /// When any actor of the store last committed after it had stopped taking calls. Its
+    /// successor may have read the branch before that.
+    stray_commit: Arc<Mutex<Instant>>,
     /// The calls that are using the actor. Once it is closed, the actor takes no new ones.
     calls: TaskTracker,
     last_call: Mutex<Instant>,
@@ -45,7 +48,7 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, stray_commit: Arc<Mutex<Instant>>) -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded();
         Self {
             entries: Arc::new(Semaphore::new(settings.max_queue_entries)),
@@ -55,6 +58,7 @@ impl Inbox {
             receiver,
             wake_at: AtomicUsize::new(1),
             head: RwLock::new(None),
+            stray_commit,
             calls: TaskTracker::new(),
             last_call: Mutex::new(Instant::now()),
             retirement: OnceLock::new(),
@@ -67,11 +71,21 @@ impl Inbox {
         self.head.read().as_ref().map(|seen| seen.snapshot.clone())
     }
 
-    /// The same, if it was current less than `age` ago.
+    /// The same, if it was current less than `age` ago and has all of this store's commits.
     pub fn head_within(&self, age: Duration) -> Option<Snapshot> {
         let head = self.head.read();
-        let fresh = head.as_ref().filter(|seen| seen.at.elapsed() < age);
-        fresh.map(|seen| seen.snapshot.clone())
+        let is_fresh =
+            |seen: &&Seen| seen.at.elapsed() < age && seen.at > *self.stray_commit.lock();
+        head.as_ref()
+            .filter(is_fresh)
+            .map(|seen| seen.snapshot.clone())
+    }
+
+    /// Call it before a commit is acknowledged.
+    pub fn note_commit(&self) {
+        if !self.takes_calls() {
+            *self.stray_commit.lock() = Instant::now();
+        }
     }
 
     pub fn set_head(&self, seen: Option<Seen>) {

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use ferryline_protocol::{CommitId, CommitKind, LifeId, Ref, RefEdit, Result, check_ref_name};
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{
+    CommitId, CommitKind, Error, LifeId, Ref, RefEdit, Result, check_ref_name,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{Engine, Snapshot, catalog, commit};
@@ -53,7 +56,8 @@ impl Engine {
     pub async fn branches(&self, prefix: &str) -> Result<Vec<Ref>> {
         let registry = self.registry.current(&self.storage).await?;
         let head = async |(name, life): (&str, LifeId)| {
-            let newest = catalog::newest_commit(&self.storage, life).await?;
+            let newest = catalog::newest_commit(&self.storage, life).await;
+            let newest = newest.map_err(|error| in_branch(name, &error))?;
             let is_live = newest.kind != CommitKind::Tombstone;
             (newest.head()).map(|head| is_live.then(|| Ref::new(name, head)))
         };
@@ -108,4 +112,12 @@ impl Engine {
         self.finish_delete(name).await?;
         self.registry.known().refs.require_vacant(name)
     }
+}
+
+fn in_branch(name: &str, error: &Error) -> Error {
+    let message = format!("in branch {}: {}", quoted(name), error.message());
+    let hint = format!("{}; a prefix lists the other branches", error.hint());
+    Error::new(error.code(), message)
+        .with_hint(hint)
+        .with("branch", name)
 }

@@ -278,6 +278,29 @@ fn two_processes_that_make_the_same_tag_do_not_both_win() {
 }
 
 #[test]
+fn changes_to_the_names_have_a_bounded_queue() {
+    run(async {
+        let handle = Site::memory()
+            .with(|s| s.max_queue_entries = 1)
+            .create()
+            .await;
+        let mut gate = handle.tap.hold(When::Before, registry_edits);
+        let meanwhile = async {
+            gate.reached(1).await;
+            let deletes = ["x", "y"].map(|name| Box::pin(handle.store.delete_tag(name)));
+            let (first_answer, ..) = futures::future::select_all(deletes).await;
+            gate.open();
+            code(&first_answer)
+        };
+        let (created, refusal) = tokio::join!(handle.store.create_tag("v1", "main"), meanwhile);
+        assert_eq!(
+            (code(&created), refusal),
+            (None, Some(ErrorCode::Overloaded))
+        );
+    });
+}
+
+#[test]
 fn the_log_pages_through_forks_and_past_maintenance() {
     run(async {
         let site = Site::memory().with(|settings| settings.checkpoint_interval = 4);

@@ -149,3 +149,25 @@ fn a_damaged_fragment_does_not_stop_the_others_being_compacted() {
         assert_eq!(metrics.count("compactions_total{failed}"), 1);
     });
 }
+
+#[test]
+fn a_listing_names_the_branch_that_is_damaged() {
+    run(async {
+        let site = Site::memory();
+        let handle = site.create().await;
+        handle.fork("bad").await;
+        let version = handle.tap.take().into_iter().rfind(commits).unwrap().path;
+        site.memory
+            .as_ref()
+            .unwrap()
+            .put(&version, "garbage".into())
+            .await
+            .unwrap();
+        let error = handle.store.branches("").await.unwrap_err();
+        assert_eq!(
+            (error.code(), error.detail("branch")),
+            (ErrorCode::Corrupt, Some(&json!("bad")))
+        );
+        assert_eq!(handle.store.branches("m").await.unwrap().len(), 1);
+    });
+}

@@ -241,3 +241,17 @@ fn max_staleness_skips_the_probe_and_never_this_stores_own_writes() {
         assert_eq!((within(hour).await, follower.tap.take()), (own, vec![]));
     });
 }
+
+#[test]
+fn a_stale_read_has_the_commit_of_an_actor_that_was_replaced_while_it_published() {
+    run(async {
+        let handle = Site::memory().create().await;
+        let blocker = handle.block().await;
+        let _broken = handle.tap.fail(When::Before, Fault::TimeOut, first(gets));
+        handle.main.snapshot().await.unwrap_err();
+        handle.head().await;
+        let commit = blocker.release().await.commit;
+        let lenient = handle.main.max_staleness(Duration::from_secs(3600));
+        assert_eq!(lenient.snapshot().await.unwrap().commit(), commit);
+    });
+}

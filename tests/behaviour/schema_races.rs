@@ -103,7 +103,12 @@ fn staged_rows_keep_their_values_when_a_column_is_dropped_and_added_again() {
 }
 
 /// Loads `csv`, and lets another process change the schema after the file has been read.
-async fn overtaken_load(site: &Site, csv: &str, mode: Mode, edit: (&str, &str)) -> Result<Loaded> {
+async fn overtaken_load(
+    site: &Site,
+    csv: &str,
+    (mode, rejects): (Mode, bool),
+    edit: (&str, &str),
+) -> Result<Loaded> {
     let (handle, other) = (site.create().await, site.open().await);
     let mut gate = handle.tap.hold(When::Before, commits);
     let overtake = async {
@@ -111,7 +116,8 @@ async fn overtaken_load(site: &Site, csv: &str, mode: Mode, edit: (&str, &str)) 
         other.alter(&[edit]).allow_drop(true).await.unwrap();
         gate.open();
     };
-    let load = Load::file("Person", site.file("in.csv", csv)).mode(mode);
+    let load = Load::file("Person", site.file("in.csv", csv));
+    let load = load.mode(mode).rejects(rejects);
     tokio::join!(handle.main.load(load), overtake).0
 }
 
@@ -151,7 +157,7 @@ fn a_load_ends_as_if_it_had_begun_after_the_schema_change() {
         ] {
             run(async {
                 let site = Site::memory().with(|settings| settings.stage_bytes = stage_bytes);
-                let found = match overtaken_load(&site, csv, mode, edit).await {
+                let found = match overtaken_load(&site, csv, (mode, false), edit).await {
                     Ok(_) => Ok(site.open().await.get("Person", "b").await.unwrap()),
                     Err(error) => {
                         Err((error.code(), error.detail("line").and_then(|l| l.as_u64())))
@@ -160,6 +166,20 @@ fn a_load_ends_as_if_it_had_begun_after_the_schema_change() {
                 assert_eq!(found, expected, "{edit:?}");
             });
         }
+    }
+}
+
+#[test]
+fn a_load_sets_aside_no_row_by_a_schema_that_is_gone() {
+    let (malformed, ageless) = ("id,age\na,1\nb,x\n", "id,age\na,1\nb,\n");
+    for (csv, edit, expected) in [
+        (malformed, DROP_NOTE, None),
+        (malformed, ADD_CITY, Some(ErrorCode::Conflict)),
+        (ageless, (AGE, "age = 'int64'"), Some(ErrorCode::Conflict)),
+    ] {
+        let site = Site::memory();
+        let loaded = run(overtaken_load(&site, csv, (Mode::Insert, true), edit));
+        assert_eq!(code(&loaded), expected, "{edit:?}");
     }
 }
 

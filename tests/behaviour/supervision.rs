@@ -101,6 +101,23 @@ fn a_failed_refresh_evicts_the_actor_and_its_queue_moves_on() {
 }
 
 #[test]
+fn a_refresh_that_fails_after_a_lost_race_evicts_too_and_fails_no_write() {
+    Recorder::isolated(async |metrics| {
+        let site = Site::memory();
+        let handle = site.create().await;
+        let blocker = handle.block().await;
+        site.open().await.write(insert("rival")).await;
+        let is_head = |request: &Request| request.verb == Verb::Head;
+        let _broken = handle
+            .tap
+            .fail(When::Before, Fault::TimeOut, first(is_head));
+        blocker.release().await;
+        metrics.reaches("evictions_total{failed_refresh}", 1).await;
+        assert_eq!(handle.batch_sizes().await, [1, 1]);
+    });
+}
+
+#[test]
 fn a_branch_that_keeps_failing_backs_off_and_holds_up_no_other() {
     Recorder::isolated(async |metrics| {
         let handle = Site::memory().create().await;
@@ -149,11 +166,12 @@ fn an_idle_actor_is_evicted_and_one_in_use_is_not() {
         pause.reached_by(&mut slow).await;
         handle.fork("idle").await.write(insert("bo")).await;
         metrics.reaches("evictions_total{idle}", 1).await;
+        let opens = || metrics.count("projection_refreshes_total{full}");
+        let before = opens();
+        handle.head().await;
+        assert_eq!(opens(), before);
         assert_eq!(handle.on("idle").ids().await, ["bo"]);
-
-        pause.release(1);
-        (&mut slow).await.unwrap();
-        assert_eq!(slow.runs(), 1);
+        assert!(opens() > before);
     });
 }
 

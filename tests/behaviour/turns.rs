@@ -26,7 +26,7 @@ async fn lose_twice(loser: &Handle, winner: &Handle) -> (Watched, Gate) {
     let write = loser.queue(set_age("loser", 1)).await;
     for race in 0..2 {
         gate.reached(1).await;
-        assert!(!loser.tap.take().iter().any(turn_markers));
+        assert!(!loser.tap.take().iter().any(marker_puts));
         winner.write(insert(format!("race {race}"))).await;
         // The PUT that is being held meets the new gate too, as its first.
         gate = loser.tap.hold(When::Before, nth(|put| put > 0, commits));
@@ -68,6 +68,23 @@ async fn a_busy_publisher_stands_back_for_a_loser_and_no_longer_than_needed(site
 }
 
 #[test]
+fn a_process_that_writes_only_once_stands_back_too() {
+    run(async {
+        let site = Site::memory().with(by_hand);
+        let (loser, brief) = (site.create().await, site.open().await);
+        let (write, held) = lose_twice(&loser, &site.open().await).await;
+        let mut queued_behind = brief.tap.hold(When::After, marker_puts);
+        let take_the_turn = async {
+            queued_behind.reached(1).await;
+            assert!(!brief.tap.take().iter().any(commits));
+            drop((queued_behind, held));
+            write.await.unwrap();
+        };
+        tokio::join!(brief.write(insert("brief")), take_the_turn);
+    });
+}
+
+#[test]
 fn the_marker_of_a_process_that_died_costs_one_turn() {
     Recorder::isolated(async |metrics| {
         let site = Site::memory().with(by_hand);
@@ -98,7 +115,7 @@ fn looking_for_markers_is_rare_and_off_the_commit_path() {
         crowd.stop().await;
         let requests = handle.tap.take();
         let count = |picks: fn(&Request) -> bool| requests.iter().filter(|r| picks(r)).count();
-        assert!(4 * count(turn_markers) <= count(commits));
+        assert!(count(turn_markers) <= 1 + count(commits) / 4);
     });
 }
 

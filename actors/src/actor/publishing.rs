@@ -120,6 +120,7 @@ impl BranchActor {
         head.advance(seen, &boarding.writes);
         head.turns.won();
         self.expose_head();
+        self.around.inbox.note_commit();
         for (ticket, receipt) in boarding.tickets.into_iter().zip(receipts) {
             ticket.reply(Reply::Answered(Ok(receipt)));
         }
@@ -127,9 +128,13 @@ impl BranchActor {
         self.start_compactions(&before, &snapshot, ctx);
     }
 
-    fn admit_again(&mut self, boarding: Boarding, winner: Snapshot, departed: Instant) {
+    fn admit_again(&mut self, boarding: Boarding, winner: Result<Snapshot>, departed: Instant) {
         metrics::counter!(LOST_RACES).increment(1);
-        self.follow(winner, departed);
+        match winner {
+            Ok(winner) => self.follow(winner, departed),
+            // The next actor reads the branch afresh, and its callers hear of it if that fails too.
+            Err(_) => self.evict(Eviction::FailedRefresh),
+        }
         if self.head.as_ref().is_some_and(|head| head.turns.lost()) {
             self.turns.want(Duration::ZERO);
         }

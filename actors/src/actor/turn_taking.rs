@@ -16,6 +16,7 @@ pub struct TurnTaking {
     /// The least length of the turn to queue for before the next publication.
     wanted: Option<Duration>,
     errand: Option<Errand>,
+    has_looked: bool,
     /// How long a turn is kept for writers who may be back at once.
     linger: Duration,
     gives_up_at: Option<Instant>,
@@ -60,7 +61,8 @@ impl BranchActor {
         let (turns, has_writers) = (head.turns.clone(), self.around.inbox.has_writers());
         if let Some(length) = self.turns.wanted.take_if(|_| has_writers) {
             self.stand_back(turns, length, ctx);
-        } else if has_writers && turns.is_look_due(&self.around.engine) {
+        } else if has_writers && (!self.turns.has_looked || turns.is_look_due(&self.around.engine))
+        {
             self.look_around(turns, ctx);
         } else if turns.is_held() {
             self.end_turn_if_unused(turns, now, ctx);
@@ -87,7 +89,12 @@ impl BranchActor {
 
     fn look_around(&mut self, turns: Arc<Turns>, ctx: &mut Context<Self>) {
         let engine = self.around.engine.clone();
-        (self.turns.errand, self.turns.gives_up_at) = (Some(Errand::Aside), None);
+        // The first look comes before the first commit, which may be all that this process makes.
+        let errand = match std::mem::replace(&mut self.turns.has_looked, true) {
+            true => Errand::Aside,
+            false => Errand::StandingBack,
+        };
+        (self.turns.errand, self.turns.gives_up_at) = (Some(errand), None);
         let looking = async move { turns.look(&engine).await };
         self.delegate(ctx, looking, |actor, is_anothers_turn, _| {
             actor.turns.errand = None;

@@ -9,7 +9,7 @@ use super::submission::Submission;
 
 /// Options for deleting a branch. Await it to do so; that gives the head that the branch had.
 ///
-/// The writes that are ahead of it in line commit. Those behind it get `not_found`, or
+/// The writes that are admitted before it commit. The others get `not_found`, or
 /// `branch_replaced` if the name has a new branch by then.
 #[must_use = "await it"]
 pub struct DeleteBranch {

@@ -4,7 +4,9 @@ use std::sync::{Arc, Once};
 
 use actix::prelude::*;
 use ferryline_engine::Engine;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::Stopped;
@@ -20,6 +22,7 @@ pub struct Spawner {
     arbiters: Vec<Arbiter>,
     started: usize,
     author_advice: Arc<Once>,
+    stray_commit: Arc<Mutex<Instant>>,
     /// Counts the actors that have not stopped, evicted ones included.
     pub running: TaskTracker,
 }
@@ -32,12 +35,16 @@ impl Spawner {
             arbiters: Vec::new(),
             started: 0,
             author_advice: Arc::new(Once::new()),
+            stray_commit: Arc::new(Mutex::new(Instant::now())),
             running: TaskTracker::new(),
         }
     }
 
     pub fn spawn(&mut self, branch: Arc<str>, supervisor: Recipient<Stopped>) -> Arc<Link> {
-        let inbox = Arc::new(Inbox::new(self.engine.settings()));
+        let inbox = Arc::new(Inbox::new(
+            self.engine.settings(),
+            self.stray_commit.clone(),
+        ));
         let surroundings = Surroundings {
             branch,
             engine: self.engine.clone(),

@@ -8,6 +8,7 @@ mod wave;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use ferryline_protocol::{CommitId, Error, Receipt, Result, TableId};
 
 pub use apply::preview;
@@ -32,8 +33,8 @@ pub struct Batch {
 pub enum Published {
     /// The commit exists. There is a receipt for each entry.
     Committed(Snapshot, Vec<Receipt>),
-    /// Another process took the version. This is the branch's state since.
-    LostRace(Snapshot),
+    /// Another process took the version. This is the branch's state since, if it could be read.
+    LostRace(Result<Snapshot>),
     /// Nothing was sent: the entries at these positions have idempotency keys that are used.
     Repeats(Vec<usize>),
     /// Nothing was sent: this table could not be read. The other tables' writes can go on.
@@ -66,12 +67,14 @@ pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
             let snapshot = head.after_commit(catalog, wave.carried, composed.tables, complete);
             Ok(Published::Committed(snapshot, composed.receipts))
         }
-        Sent::Lost(theirs) => {
-            let slots = catalog::slots(&engine.storage, batch.id.life());
-            let newest = slots.newest_from(batch.id.version(), theirs).await?;
-            let snapshot = Snapshot::load(engine, batch.id.life(), newest, Some(head)).await?;
-            Ok(Published::LostRace(snapshot))
-        }
+        Sent::Lost(theirs) => Ok(Published::LostRace(catch_up(head, batch.id, theirs).await)),
         Sent::Unknown(cause) => Err(Error::in_doubt(batch.id, cause)),
     }
+}
+
+/// The newest state, given the version that took the slot of the `lost` commit.
+async fn catch_up(head: &Snapshot, lost: CommitId, theirs: Bytes) -> Result<Snapshot> {
+    let slots = catalog::slots(&head.engine().storage, lost.life());
+    let newest = slots.newest_from(lost.version(), theirs).await?;
+    Snapshot::load(head.engine(), lost.life(), newest, Some(head)).await
 }

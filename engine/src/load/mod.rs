@@ -145,9 +145,17 @@ impl LoadPlan {
             return Err(Error::internal("a load's source is gone"));
         };
         if !parsed_for.same_as(tables) {
-            // The fault may have been the old schema's, and the source cannot be read again.
+            // The source cannot be read again, so which rows are malformed cannot be decided anew.
             let parsed = parsed.as_mut().map_err(|_| schema_changed())?;
-            parsed.run = refit::refit(&parsed.run, &table.layout, snapshot, &self.options).await?;
+            let sets_aside =
+                |error: &Error| self.options.set_aside && error.code() == ErrorCode::Invalid;
+            let same_columns =
+                parsed.run.layout.def.def.columns() == table.layout.def.def.columns();
+            if !same_columns && !parsed.malformed.is_empty() {
+                return Err(schema_changed());
+            }
+            let refitted = refit::refit(&parsed.run, &table.layout, snapshot, &self.options).await;
+            parsed.run = refitted.map_err(|e| if sets_aside(&e) { schema_changed() } else { e })?;
             *parsed_for = tables.clone();
         }
         parsed.clone()

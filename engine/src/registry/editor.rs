@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{RegistryVersion, slots};
 use crate::storage::Outcome;
-use crate::telemetry::LOST_RACES;
+use crate::telemetry::{LOST_RACES, QUEUE_ENTRIES, Share};
 use crate::{Engine, Turns};
 
 /// Every version lists every name.
@@ -31,21 +31,39 @@ impl Editor {
             turns: turns.into(),
         }
     }
+
+    /// Returns whether the edit is the first of its batch, which then needs a publisher.
+    fn join(&self, edit: Waiting, limit: usize) -> Result<bool> {
+        let mut waiting = self.waiting.lock();
+        if waiting.len() >= limit {
+            let message = format!("{limit} changes to branches and tags are waiting already");
+            return Err(Error::new(ErrorCode::Overloaded, message));
+        }
+        waiting.push(edit);
+        Ok(waiting.len() == 1)
+    }
 }
 
 impl Engine {
-    /// Makes one change to the names. It goes on even if this future is dropped.
+    /// Makes one change to the names. Once its publication has begun, it goes on without this future.
     pub(crate) async fn edit_refs(self: &Arc<Self>, edit: RefEdit) -> Result<()> {
         let (caller, answer) = oneshot::channel();
-        self.registry.editor.waiting.lock().push((edit, caller));
-        self.io.spawn(self.clone().publish_waiting_edits());
+        let _counted = Share::of(metrics::gauge!(QUEUE_ENTRIES), 1);
+        if self
+            .registry
+            .editor
+            .join((edit, caller), self.settings.max_queue_entries)?
+        {
+            self.io.spawn(self.clone().publish_waiting_edits());
+        }
         (answer.await).unwrap_or_else(|_| Err(in_doubt("its publisher stopped")))
     }
 
     async fn publish_waiting_edits(self: Arc<Self>) {
         let editor = &self.registry.editor;
         let turns = editor.turns.lock().await;
-        let waiting = std::mem::take(&mut *editor.waiting.lock());
+        let mut waiting = std::mem::take(&mut *editor.waiting.lock());
+        waiting.retain(|(_, caller)| !caller.is_closed());
         let (edits, callers): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
         if edits.is_empty() {
             return;

@@ -81,13 +81,18 @@ fn is_pending_rename(from: &Schema, to: &Schema, name: &str, old: &str) -> Resul
     let exists = |name: &str| from.get(name).is_some();
     // Unless it is itself being renamed to, a type that is still declared is a new use of the name.
     let is_reused = to.get(old).is_some() && !to.renames.get(old).is_some_and(|o| exists(o));
+    let is_renamed_away = to
+        .renames
+        .iter()
+        .any(|(new, from)| from == name && !exists(new));
     match (exists(name), exists(old)) {
         (false, true) => Ok(true),
         (true, false) => Ok(false),
-        (true, true) if is_reused || name == old => Ok(false),
+        (true, true) if (is_reused && !is_renamed_away) || name == old => Ok(false),
         (true, true) => Err(
             Error::invalid(format!("both {old} and {name} exist")).with_hint(format!(
-                "rename or drop {name} first, in a change of its own"
+                "if this rename is done, remove its renamed_from; if not, first free the name \
+                 {name} in a change of its own"
             )),
         ),
         (false, false) => {

@@ -85,12 +85,16 @@ fn what_would_rewrite_rows_or_is_ambiguous_is_refused() {
         ("node.A = {", "node.A = { renamed_from = 'B',"),
         ("node.B = {}", "node.B = { renamed_from = 'A' }"),
     ];
+    let chain = [(
+        "node.B = {}",
+        "node.B.renamed_from = 'A'\nnode.C.renamed_from = 'B'",
+    )];
     let twice = [
         RENAME_B[0],
         RENAME_B[1],
         ("edge.E", "node.D.renamed_from = 'B'\nedge.E"),
     ];
-    let cases: [(&[(&str, &str)], &str); 8] = [
+    let cases: [(&[(&str, &str)], &str); 9] = [
         (&[("int64?", "int32?")], "cannot change from int64 to int32"),
         (&[("y = ", "z = ")], "must be nullable"),
         (&[("max_out = 3", "key = ['src']")], "its key cannot"),
@@ -104,6 +108,7 @@ fn what_would_rewrite_rows_or_is_ambiguous_is_refused() {
             "which is no type",
         ),
         (&swap, "both B and A exist"),
+        (&chain, "both A and B exist"),
         (&twice, "two types are renamed from B"),
     ];
     for (edits, cause) in cases {
