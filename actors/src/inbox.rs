@@ -163,6 +163,15 @@ impl Inbox {
         reason
     }
 
+    /// Whether it stops, or has stopped, because of a failure.
+    pub fn has_failed(&self) -> bool {
+        let reasons = [&self.eviction, &self.retirement];
+        reasons
+            .into_iter()
+            .filter_map(OnceLock::get)
+            .any(|reason| reason.is_a_failure())
+    }
+
     pub fn eviction(&self) -> Option<Eviction> {
         self.eviction.get().copied()
     }

@@ -131,6 +131,27 @@ fn not_found_from_a_probe_that_was_sent_before_the_call_is_no_answer() {
 }
 
 #[test]
+fn callers_that_are_too_late_for_one_not_found_share_the_next_from_the_same_actor() {
+    Recorder::isolated(async |metrics| {
+        let absent = Site::memory().create().await.on("absent");
+        let mut probe = absent.tap.hold(When::After, first(gets));
+        let mut early = absent.start(insert("early"));
+        tokio::select! { () = probe.reached(1) => {}, _ = &mut early => unreachable!() }
+        let mut late = join_all((0..20).map(|_| absent.start(insert("late"))));
+        assert!(futures::poll!(&mut late).is_pending());
+        probe.open();
+        assert!(
+            late.await
+                .iter()
+                .all(|answer| code(answer) == Some(NotFound))
+        );
+        assert_eq!(metrics.count("evictions_total{not_found}"), 0);
+        assert_eq!(code(&early.await), Some(NotFound));
+        metrics.reaches("evictions_total{not_found}", 1).await;
+    });
+}
+
+#[test]
 fn anyone_finishes_an_interrupted_delete_and_drops_only_that_life() {
     run(async {
         let site = Site::memory();

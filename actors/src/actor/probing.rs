@@ -118,7 +118,12 @@ impl BranchActor {
     }
 
     fn probe_failed(&mut self, askers: Askers, error: &Error, reason: Eviction) {
-        self.evict(reason);
+        match self.head {
+            Some(_) => self.evict(reason),
+            // It holds nothing to distrust, so it probes again for the callers who came too late
+            // for this error. Sent from actor to actor, they could come too late every time.
+            None => self.around.inbox.retire(reason),
+        }
         for caller in askers.readers {
             drop(caller.send(Err(error.clone())));
         }

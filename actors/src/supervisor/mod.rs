@@ -103,7 +103,7 @@ impl Supervisor {
         let Some(link) = self.links.get(branch).filter(|l| !l.inbox.takes_calls()) else {
             return;
         };
-        if link.inbox.eviction().is_some_and(Eviction::is_a_failure) {
+        if link.inbox.has_failed() {
             self.backoffs.note_failure(branch, Instant::now());
         }
         self.links.remove(branch);
