@@ -99,7 +99,7 @@ impl Inbox {
         drop(self.sender.send(ticket));
         // With the one in `evict`, it lets one side find a ticket that races an eviction.
         fence(SeqCst);
-        if self.eviction().is_some() {
+        if self.is_evicted() {
             self.drain().for_each(drop);
             return false;
         }
@@ -172,7 +172,7 @@ impl Inbox {
             .any(|reason| reason.is_a_failure())
     }
 
-    pub fn eviction(&self) -> Option<Eviction> {
-        self.eviction.get().copied()
+    pub fn is_evicted(&self) -> bool {
+        self.eviction.get().is_some()
     }
 }

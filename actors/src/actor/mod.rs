@@ -132,7 +132,7 @@ impl BranchActor {
     }
 
     fn is_evicted(&self) -> bool {
-        self.around.inbox.eviction().is_some()
+        self.around.inbox.is_evicted()
     }
 
     /// Answers the writes that are past their deadlines, and retires if nobody calls.

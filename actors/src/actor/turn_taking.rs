@@ -78,9 +78,7 @@ impl BranchActor {
             let (head, asked) = (head.filter(|_| waited)?, Instant::now());
             Some((head.refresh().await.ok()?, asked))
         };
-        (self.turns.errand, self.turns.gives_up_at) = (Some(Errand::StandingBack), None);
-        self.delegate(ctx, waiting, |actor, found, _| {
-            actor.turns.errand = None;
+        self.run_errand(Errand::StandingBack, ctx, waiting, |actor, found| {
             if let Some((snapshot, asked)) = found.flatten() {
                 actor.follow(snapshot, asked);
             }
@@ -94,10 +92,8 @@ impl BranchActor {
             true => Errand::Aside,
             false => Errand::StandingBack,
         };
-        (self.turns.errand, self.turns.gives_up_at) = (Some(errand), None);
         let looking = async move { turns.look(&engine).await };
-        self.delegate(ctx, looking, |actor, is_anothers_turn, _| {
-            actor.turns.errand = None;
+        self.run_errand(errand, ctx, looking, |actor, is_anothers_turn| {
             if is_anothers_turn == Some(true) {
                 actor.turns.want(Duration::ZERO);
             }
@@ -116,8 +112,22 @@ impl BranchActor {
             return;
         }
         let engine = self.around.engine.clone();
-        (self.turns.errand, self.turns.gives_up_at) = (Some(Errand::Aside), None);
         let giving_up = async move { turns.give_up(&engine).await };
-        self.delegate(ctx, giving_up, |actor, _, _| actor.turns.errand = None);
+        self.run_errand(Errand::Aside, ctx, giving_up, |_, _| {});
+    }
+
+    /// Delegates `work`, and starts no other errand until it is done.
+    fn run_errand<T: Send + 'static>(
+        &mut self,
+        errand: Errand,
+        ctx: &mut Context<Self>,
+        work: impl Future<Output = T> + Send + 'static,
+        then: impl FnOnce(&mut Self, Option<T>) + 'static,
+    ) {
+        (self.turns.errand, self.turns.gives_up_at) = (Some(errand), None);
+        self.delegate(ctx, work, |actor, outcome, _| {
+            actor.turns.errand = None;
+            then(actor, outcome);
+        });
     }
 }

@@ -9,6 +9,7 @@ use ferryline_engine::telemetry::PREPARES;
 use ferryline_engine::{Entry, Prepared, Snapshot};
 use ferryline_protocol::{Claim, Error, ErrorCode, LifeId, Receipt, Refusal, RequestKey, Result};
 use futures::FutureExt;
+use tokio::sync::oneshot::error::RecvError;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
@@ -141,7 +142,7 @@ impl<'a> Submission<'a> {
         self.make_room(&place, entry.bytes).await?;
         let (ticket, reply) = Ticket::new(entry, attempt);
         place.link().submit(ticket);
-        match self.hear(reply).await? {
+        match self.hear(reply.await)? {
             Some(Reply::Answered(answer)) => answer.map(Some),
             _ => Ok(None),
         }
@@ -153,14 +154,12 @@ impl<'a> Submission<'a> {
         }
         let (place, (caller, reply)) = (self.attempt()?.place, oneshot::channel());
         place.link().actor.do_send(Confirm { claim, caller });
-        let refusals = self.refusals;
-        match self.hear(reply).await? {
+        let reply = reply.await;
+        self.has_probed |= matches!(reply, Ok(Reply::Refused(_)));
+        match self.hear(reply)? {
             Some(Reply::Confirmed(head)) => Ok(Some(head)),
             Some(Reply::Answered(Err(error))) => Err(error),
-            _ => {
-                self.has_probed |= self.refusals > refusals;
-                Ok(None)
-            }
+            _ => Ok(None),
         }
     }
 
@@ -180,8 +179,8 @@ impl<'a> Submission<'a> {
     }
 
     /// The actor's reply, unless it calls for another attempt.
-    async fn hear(&mut self, reply: oneshot::Receiver<Reply>) -> Result<Option<Reply>> {
-        match reply.await {
+    fn hear(&mut self, reply: Result<Reply, RecvError>) -> Result<Option<Reply>> {
+        match reply {
             Ok(Reply::Refused(Refusal::Life)) => return Err(branch_replaced()),
             Ok(Reply::Refused(_)) => self.refusals += 1,
             Ok(Reply::Expired) => return Err(self.timed_out()),

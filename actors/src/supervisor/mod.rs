@@ -121,9 +121,12 @@ impl Supervisor {
             }
         }
         self.counted.set(self.waiting.len());
+        if self.ready.is_empty() {
+            return;
+        }
         let leaving = self.live.iter().filter(|l| !l.inbox.takes_calls()).count();
         self.retire(self.ready.len().saturating_sub(leaving));
-        if self.alarm.is_none() && !self.ready.is_empty() {
+        if self.alarm.is_none() {
             self.alarm = Some(ctx.run_later(PATIENCE, |supervisor, ctx| {
                 supervisor.alarm = None;
                 supervisor.retire(supervisor.ready.len().min(1));

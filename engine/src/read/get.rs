@@ -17,12 +17,35 @@ use crate::values::{KeyList, row_to_json};
 /// The rows that some keys have. It serializes as `{"commit", "rows"}`, with null for an absent key.
 #[derive(Debug, Clone)]
 pub struct Found {
-    pub(crate) commit: CommitId,
-    pub(crate) batch: RecordBatch,
-    pub(crate) positions: Vec<Option<usize>>,
+    commit: CommitId,
+    batch: RecordBatch,
+    positions: Vec<Option<usize>>,
+}
+
+/// The places that exist, ascending and each once.
+pub fn distinct<T: Ord + Copy>(places: &[Option<T>]) -> Vec<T> {
+    let mut sorted: Vec<T> = places.iter().flatten().copied().collect();
+    sorted.sort_unstable();
+    sorted.dedup();
+    sorted
 }
 
 impl Found {
+    /// `batch` has the rows at `taken`, which is the [`distinct`] of `wanted`.
+    pub(crate) fn new<T: Ord>(
+        commit: CommitId,
+        wanted: &[Option<T>],
+        taken: &[T],
+        batch: RecordBatch,
+    ) -> Self {
+        let position = |place: &Option<T>| taken.binary_search(place.as_ref()?).ok();
+        Self {
+            commit,
+            batch,
+            positions: wanted.iter().map(position).collect(),
+        }
+    }
+
     /// The commit that was read.
     pub fn commit(&self) -> CommitId {
         self.commit
@@ -69,15 +92,9 @@ impl Snapshot {
         let table = self.table(def.id).await?;
         let lookup = table.lookup(self.files(), GroupId::KEY).await?;
         let addresses: Vec<_> = keys.keys().map(|key| lookup.find(key)).collect();
-        let mut sorted: Vec<Address> = addresses.iter().flatten().copied().collect();
-        sorted.sort_unstable();
-        sorted.dedup();
-        let position = |address: &Option<Address>| sorted.binary_search(address.as_ref()?).ok();
-        Ok(Found {
-            commit: self.projection().head(),
-            batch: table.take(self.files(), &sorted).await?,
-            positions: addresses.iter().map(position).collect(),
-        })
+        let (head, sorted) = (self.projection().head(), distinct(&addresses));
+        let batch = table.take(self.files(), &sorted).await?;
+        Ok(Found::new(head, &addresses, &sorted, batch))
     }
 }
 

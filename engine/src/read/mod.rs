@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use answer::Answer;
-pub use get::Found;
+pub use get::{Found, distinct};
 pub use tables::TableInfo;
 
 fn deserialize_row<T: DeserializeOwned>(row: Value) -> Result<T> {

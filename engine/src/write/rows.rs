@@ -10,8 +10,8 @@ use roaring::RoaringBitmap;
 
 use super::draft::TableDraft;
 use super::{Draft, RowRef};
-use crate::Found;
 use crate::format::BATCH_ROWS;
+use crate::read::{Found, distinct};
 use crate::sql::Expression;
 use crate::table::{Address, Files};
 use crate::values::KeyList;
@@ -49,14 +49,6 @@ fn by_source(spots: &[Spot]) -> impl Iterator<Item = &[Spot]> {
     sources.flat_map(|source| source.chunks(BATCH_ROWS))
 }
 
-/// The spots that exist, ascending and each once.
-pub(super) fn distinct(spots: &[Option<Spot>]) -> Vec<Spot> {
-    let mut sorted: Vec<Spot> = spots.iter().flatten().copied().collect();
-    sorted.sort_unstable();
-    sorted.dedup();
-    sorted
-}
-
 impl Draft {
     /// Where each key has its row, if it has one.
     pub(super) fn locate(&mut self, table: usize, keys: &KeyList) -> Vec<Option<Spot>> {
@@ -77,12 +69,13 @@ impl Draft {
         let batches = table.rows(self.snapshot.files(), &sorted);
         let batches: Vec<_> = batches.map_ok(|(_, rows)| rows).try_collect().await?;
         let batch = concat_batches(&table.stored.layout.shape.arrow, &batches);
-        let position = |spot: &Option<Spot>| sorted.binary_search(spot.as_ref()?).ok();
-        Ok(Found {
-            commit: self.snapshot.projection().head(),
-            batch: batch.map_err(Error::internal)?,
-            positions: spots.iter().map(position).collect(),
-        })
+        let head = self.snapshot.projection().head();
+        Ok(Found::new(
+            head,
+            &spots,
+            &sorted,
+            batch.map_err(Error::internal)?,
+        ))
     }
 
     /// The rows for which `condition` is true, ascending.

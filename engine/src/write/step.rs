@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use ferryline_protocol::{Action, Error, Mode, Operation, Result, TableId, Target};
 
-use super::rows::{Spot, distinct};
+use super::rows::Spot;
 use super::update::Assignments;
 use super::{Draft, Run};
 use crate::Snapshot;
+use crate::read::distinct;
 use crate::sql::Expression;
 use crate::table::Layout;
 use crate::values::KeyList;
