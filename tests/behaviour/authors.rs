@@ -13,15 +13,7 @@ async fn authors_by_commit(site: Site) -> Value {
         .enumerate();
     let writes = authors.map(|(n, author)| insert(n.to_string()).author(author));
     assert!(handle.together(writes).await.iter().all(Result::is_ok));
-    let log = handle
-        .main
-        .snapshot()
-        .await
-        .unwrap()
-        .log()
-        .limit(9)
-        .await
-        .unwrap();
+    let log = handle.log(9).await;
     log.iter().rev().skip(2).map(|c| json!(c.authors)).collect()
 }
 

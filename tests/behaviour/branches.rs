@@ -321,7 +321,7 @@ fn the_log_pages_through_forks_and_past_maintenance() {
         expected.reverse();
         branch.on("child").main.delete().await.unwrap();
 
-        let snapshot = branch.main.snapshot().await.unwrap();
+        let snapshot = branch.snapshot().await;
         for limit in [1, 3, 100] {
             let mut found: Vec<CommitId> = Vec::new();
             loop {

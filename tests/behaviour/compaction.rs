@@ -57,17 +57,14 @@ async fn c1_rows_changed_while_their_fragments_are_compacted_stay_changed(site: 
         handle.write(set_age(id, 7)).await;
         ages.insert(id.to_owned(), 7);
     }
-    let head = handle.main.snapshot().await.unwrap();
+    let head = handle.snapshot().await;
     compaction.open();
     handle.store.close().await.unwrap();
 
     let reopened = site.open().await;
     assert_eq!(reopened.fragments("Person").await, 1 + 3);
     assert_ages(&reopened, &ages).await;
-    assert_eq!(
-        reopened.main.snapshot().await.unwrap().commit(),
-        head.commit()
-    );
+    assert_eq!(reopened.head().await, head.commit());
     assert_eq!(reopened.batch_sizes().await.len(), 16 + 7 + 3);
 }
 

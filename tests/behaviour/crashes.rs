@@ -105,7 +105,7 @@ fn handing_out_a_lance_uri_completes_the_commit() {
         let crashed = site.create().await;
         crashed.write(insert("ada")).await;
         let _stopped = stop_publisher(&crashed, insert("bo"), 4, 0b0001).await;
-        let snapshot = site.open().await.main.snapshot().await.unwrap();
+        let snapshot = site.open().await.snapshot().await;
         let table = &snapshot.tables().await.unwrap()[0];
         assert_eq!(crate::stock_lance::scan(table).await.num_rows(), 2);
     });
@@ -206,10 +206,7 @@ fn an_outage_leaves_the_batch_in_doubt_and_the_queue_unsent() {
             assert_eq!(code(&queued), Some(ErrorCode::Unavailable));
             drop(outage);
             let commit = sent.unwrap_err().commit().unwrap();
-            assert_eq!(
-                handle.main.snapshot().await.unwrap().commit() == commit,
-                landed
-            );
+            assert_eq!(handle.head().await == commit, landed);
             handle.write(insert("later")).await;
             assert_eq!(site.open().await.ids().await.len(), 1 + usize::from(landed));
         }

@@ -76,7 +76,7 @@ async fn w2_racing_handles_leave_three_rows(site: Site) {
     for mode in ["upsert", "insert"] {
         let mut racers = Vec::new();
         for handle in &handles {
-            handle.main.snapshot().await.unwrap();
+            handle.snapshot().await;
             let mut gate = handle.tap.hold(When::Before, commits);
             let write = handle.queue(three(mode)).await;
             gate.reached(1).await;

@@ -113,7 +113,7 @@ fn a_key_that_another_process_used_is_found_whatever_the_stale_answer_was() {
             ("taken", Some(insert("a"))),
         ] {
             let stale = site.open().await;
-            stale.main.snapshot().await.unwrap();
+            stale.snapshot().await;
             let first = other.write(note(key)).await;
             match resent {
                 None => assert_eq!(stale.write(note(key)).await, replay_of(first)),
@@ -175,7 +175,7 @@ fn a_key_is_used_up_only_by_success_and_only_for_its_author() {
             handle.refusal(note(&"k".repeat(513))).await.code(),
             TooLarge
         );
-        let snapshot = handle.main.snapshot().await.unwrap();
+        let snapshot = handle.snapshot().await;
         assert_eq!(snapshot.tables().await.unwrap().len(), 3);
         assert_eq!(snapshot.log().limit(1).await.unwrap()[0].types, ["Note"]);
         assert!(
@@ -300,7 +300,7 @@ fn a_load_is_known_by_its_bytes() {
     run(async {
         let site = Site::memory();
         let (handle, stale) = (site.create().await, site.open().await);
-        stale.main.snapshot().await.unwrap();
+        stale.snapshot().await;
         let load = |text: &'static str| {
             Load::reader("Person", Cursor::new(text))
                 .name("in.csv")

@@ -16,7 +16,7 @@ fn impatient() -> Site {
 
 /// Sends a write while the store applies the conditional PUT, or does not, and then goes silent.
 async fn leave_in_doubt(handle: &Handle, write: Write, applied: bool) -> CommitId {
-    handle.main.snapshot().await.unwrap();
+    handle.snapshot().await;
     let when = if applied { When::After } else { When::Before };
     let _put = handle.tap.fail(when, Fault::TimeOut, commits);
     let read_back = |r: &Request| r.verb == Verb::Get && r.path.as_ref().starts_with("__manifest");

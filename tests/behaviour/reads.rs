@@ -11,7 +11,7 @@ fn a_snapshot_joins_tables_at_one_commit_whatever_comes_later() {
         let handle = Site::memory().create().await;
         handle.add_people(&["ada", "bo"]).await;
         let commit = handle.write(link("ada", "bo")).await.commit;
-        let held = handle.main.snapshot().await.unwrap();
+        let held = handle.snapshot().await;
         handle.write(delete("bo")).await;
 
         let by_id = handle.store.snapshot(commit.to_string()).await.unwrap();
@@ -48,7 +48,7 @@ fn a_reader_does_not_share_a_probe_that_was_sent_before_it_asked() {
     run(async {
         let site = Site::memory();
         let (reader, writer) = (site.create().await, site.open().await);
-        reader.main.snapshot().await.unwrap();
+        reader.snapshot().await;
         let mut probe = reader.tap.hold(When::After, first(everything));
         let mut early = Box::pin(reader.main.snapshot());
         assert!(futures::poll!(&mut early).is_pending());
@@ -91,7 +91,7 @@ fn sql_only_reads() {
         let handle = site.create().await;
         handle.add_people(&["ada"]).await;
         let (secret, copy) = (site.file("secret.csv", "a\n1\n"), site.scratch("copy.csv"));
-        let snapshot = handle.main.snapshot().await.unwrap();
+        let snapshot = handle.snapshot().await;
         for query in [
             "INSERT INTO Person (id) VALUES ('bo')".to_owned(),
             "DELETE FROM Person".to_owned(),
@@ -121,7 +121,7 @@ fn a_failed_query_says_whose_fault_it_is() {
         writer.write(set_age("ada", 0)).await;
         writer.write(Write::new().insert("Note", json!({}))).await;
         let handle = site.open().await;
-        let snapshot = handle.main.snapshot().await.unwrap();
+        let snapshot = handle.snapshot().await;
         let unknown = snapshot.sql("SELECT * FROM Persons").await.unwrap_err();
         assert_eq!(
             (unknown.code(), unknown.hint()),
@@ -163,7 +163,7 @@ fn the_log_runs_back_through_checkpoints_and_leaves_out_maintenance() {
             commits.insert(0, handle.write(write).await.commit);
             handle.store.close().await.unwrap();
         }
-        let snapshot = site.open().await.main.snapshot().await.unwrap();
+        let snapshot = site.open().await.snapshot().await;
         let log = snapshot.log().limit(100).await.unwrap();
         assert_eq!(
             log.iter()

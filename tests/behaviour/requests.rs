@@ -103,7 +103,7 @@ fn checkpoints_bound_what_a_cold_open_reads() {
         for number in 0..60 {
             let head = writer.write(set_age("ada", number)).await.commit;
             let cold = site.open().await;
-            assert_eq!(cold.main.snapshot().await.unwrap().commit(), head);
+            assert_eq!(cold.head().await, head);
             // Four for the registry, three to find the version, and all fragments but the newest.
             assert!(cold.tap.take().len() <= 4 + 3 + 7);
         }

@@ -1,6 +1,6 @@
 //! Applying a schema, and reading what was written under an earlier one.
 
-use ferryline::{CommitKind, ErrorCode, Schema, Set, Sql, TableInfo, Write};
+use ferryline::{CommitKind, ErrorCode, Schema, Set, Sql, Write};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -15,18 +15,6 @@ const RENAME_PERSON: [(&str, &str); 2] = [
     ("Person", "Human"),
     ("[node.Human]", "[node.Human]\nrenamed_from = \"Person\""),
 ];
-
-async fn table(handle: &Handle, name: &str) -> TableInfo {
-    let tables = handle
-        .main
-        .snapshot()
-        .await
-        .unwrap()
-        .tables()
-        .await
-        .unwrap();
-    tables.into_iter().find(|table| table.name == name).unwrap()
-}
 
 on_disk_and_s3!(an_added_column_is_null_in_old_rows_and_old_commits_keep_their_schema);
 
@@ -111,7 +99,7 @@ fn a_column_of_every_type_can_be_added_compacted_and_read_by_stock_lance() {
                     .all(Value::is_null)
             );
             assert_eq!(fresh.sql("SELECT * FROM All WHERE id = 1").await, [old]);
-            let stock = crate::stock_lance::scan(&table(&fresh, "All").await).await;
+            let stock = crate::stock_lance::scan(&fresh.table("All").await).await;
             assert_eq!(stock.num_rows(), rows);
         };
         assert_readable(4).await;
@@ -160,7 +148,7 @@ fn a_column_or_a_type_that_is_dropped_and_added_again_is_a_new_one() {
         handle
             .write(set_age("ada", 36).insert("Note", people(["n"])))
             .await;
-        let old = table(&handle, "Note").await;
+        let old = handle.table("Note").await;
         handle
             .alter(&[DROP_AGE, DROP_NOTE])
             .allow_drop(true)
@@ -176,7 +164,7 @@ fn a_column_or_a_type_that_is_dropped_and_added_again_is_a_new_one() {
                 (reader.graph().await, reader.age("ada").await),
                 ("ada".into(), None)
             );
-            let new = table(&reader, "Note").await;
+            let new = reader.table("Note").await;
             assert!(new.id != old.id && new.rows == 0);
         }
     });
@@ -188,11 +176,11 @@ fn a_renamed_type_keeps_its_table_and_its_edges() {
         let handle = Site::memory().create().await;
         handle.add_people(&["ada", "bo"]).await;
         handle.write(link("ada", "bo")).await;
-        let old = table(&handle, "Person").await;
+        let old = handle.table("Person").await;
         assert_eq!(handle.alter(&RENAME_PERSON).await.unwrap().changes.len(), 1);
         assert!(!handle.alter(&RENAME_PERSON).await.unwrap().applied);
 
-        let new = table(&handle, "Human").await;
+        let new = handle.table("Human").await;
         assert_eq!((new.id, new.version), (old.id, old.version));
         assert_eq!(
             handle.refusal(insert("cy")).await.code(),
@@ -300,7 +288,7 @@ fn a_required_column_can_allow_null() {
             .await;
         handle.write(insert("cy")).await;
         assert_eq!(site.open().await.graph().await, "ada:36 bo cy");
-        let stock = crate::stock_lance::scan(&table(&handle, "Person").await).await;
+        let stock = crate::stock_lance::scan(&handle.table("Person").await).await;
         assert_eq!(stock.column(2).null_count(), 2);
     });
 }

@@ -115,8 +115,7 @@ fn a_refused_write_keeps_its_place_and_its_staged_files() {
     run(async {
         let handle = Site::memory().with(|s| s.stage_bytes = 500).create().await;
         handle.add_people(&["a"]).await;
-        let tables = handle.main.snapshot().await.unwrap().tables().await;
-        let table = tables.unwrap()[0].id.to_string();
+        let table = handle.table("Person").await.id.to_string();
         let staged = people((0..100).map(|number| number.to_string()));
         let blocker = handle.block_with(birthday("a")).await;
         let old = handle

@@ -21,24 +21,14 @@ fn a_table_opens_at_its_version_and_not_without_one() {
     run(async {
         let site = Site::folder();
         let handle = site.create_with(EVERY_TYPE).await;
-        let table = async || {
-            handle
-                .main
-                .snapshot()
-                .await
-                .unwrap()
-                .tables()
-                .await
-                .unwrap()
-                .remove(0)
-        };
+        let table = || handle.table("All");
         assert_eq!(scan(&table().await).await.num_rows(), 0);
 
         handle
             .write(Write::new().insert("All", extreme_rows()))
             .await;
         handle.write(Write::new().delete("All", [i64::MIN])).await;
-        let snapshot = handle.main.snapshot().await.unwrap();
+        let snapshot = handle.snapshot().await;
         let ours = snapshot
             .get("All", [(1 << 53) + 1, i64::MAX])
             .await

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ferryline::sim::store::{Latency, intercept};
 use ferryline::{ErrorCode, Settings};
 
+use crate::schema_changes::UNIQUE_AGES;
 use crate::support::*;
 
 /// So that only what the test does can start or end a turn.
@@ -183,8 +184,7 @@ fn every_kind_of_call_gets_through_to_a_branch_that_another_process_saturates() 
             let mut repeated = other.start(insert("ada"));
             assert_eq!(code(&(&mut repeated).await), Some(ErrorCode::Constraint));
             assert!(repeated.runs() <= 2);
-            let unique_ages = [(r#"[["email"]]"#, r#"[["email"], ["age"]]"#)];
-            assert!(other.alter(&unique_ages).await.unwrap().applied);
+            assert!(other.alter(&[UNIQUE_AGES]).await.unwrap().applied);
             other.main.delete().await.unwrap();
         };
         assert_eq!(tokio::join!(saturate, get_through).0, ErrorCode::NotFound);

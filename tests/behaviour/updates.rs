@@ -80,14 +80,7 @@ fn a_parameter_is_a_value_and_never_sql() {
             let query = Sql::new("SELECT age FROM Person WHERE id = $1 LIMIT $2")
                 .bind(id)
                 .bind(5);
-            let answer = handle
-                .main
-                .snapshot()
-                .await
-                .unwrap()
-                .sql(query)
-                .await
-                .unwrap();
+            let answer = handle.snapshot().await.sql(query).await.unwrap();
             assert_eq!(answer.rows::<Value>().unwrap(), [json!({"age": 2})]);
             assert_eq!(
                 handle
@@ -242,7 +235,7 @@ fn sql_of_any_shape_is_answered_or_refused_and_never_overflows_the_stack() {
     ];
     run(async {
         let handle = seeded().await;
-        let snapshot = handle.main.snapshot().await.unwrap();
+        let snapshot = handle.snapshot().await;
         for (shape, most) in shapes {
             for size in [most, 200, 1_000, 2_000, 10_000] {
                 let (snapshot, query) = (snapshot.clone(), shape(size));

@@ -128,14 +128,7 @@ fn structs_go_in_and_come_out() {
         handle
             .write(Write::new().insert("All", [row(1, 0.3), row(2, f32::NAN)]))
             .await;
-        let found = handle
-            .main
-            .snapshot()
-            .await
-            .unwrap()
-            .get("All", [1, 3, 1])
-            .await
-            .unwrap();
+        let found = handle.snapshot().await.get("All", [1, 3, 1]).await.unwrap();
         assert_eq!(
             found.rows::<Row>().unwrap(),
             [Some(row(1, 0.3)), None, Some(row(1, 0.3))]
@@ -216,14 +209,7 @@ fn slices_of_a_query_result_can_be_written_back() {
         let (handle, rows) = (site.create_with(EVERY_TYPE).await, extreme_rows());
         handle.write(Write::new().insert("All", &rows)).await;
         let query = r#"SELECT * FROM "All" ORDER BY id"#;
-        let answer = handle
-            .main
-            .snapshot()
-            .await
-            .unwrap()
-            .sql(query)
-            .await
-            .unwrap();
+        let answer = handle.snapshot().await.sql(query).await.unwrap();
         let slices = [2, 1].map(|row| answer.batches()[0].slice(row, 1));
         let receipt = handle
             .write(Write::new().upsert("All", slices.to_vec()))

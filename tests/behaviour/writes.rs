@@ -107,7 +107,7 @@ fn bad_input_names_its_cause_and_changes_nothing() {
             assert_eq!(error.code(), code, "{error}");
             assert!(error.message().contains(cause), "{error}");
         }
-        assert_eq!(handle.main.snapshot().await.unwrap().commit(), head);
+        assert_eq!(handle.head().await, head);
     });
 }
 

@@ -57,15 +57,7 @@ async fn replay(
     start: (CommitId, Model),
     answers: &mut Vec<(Script, Answer)>,
 ) -> Vec<(CommitId, Model)> {
-    let log = handle
-        .main
-        .snapshot()
-        .await
-        .unwrap()
-        .log()
-        .limit(2 * SCRIPTS_PER_ROUND)
-        .await
-        .unwrap();
+    let log = handle.log(2 * SCRIPTS_PER_ROUND).await;
     let commits: Vec<_> = log
         .iter()
         .take_while(|commit| commit.id != start.0)

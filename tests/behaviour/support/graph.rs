@@ -1,6 +1,8 @@
 //! The schema that most tests use, and short ways to write and read it.
 
-use ferryline::{ApplySchema, Error, ErrorCode, Receipt, Result, Schema, Set, Write};
+use ferryline::{
+    ApplySchema, Commit, Error, ErrorCode, Receipt, Result, Schema, Set, Snapshot, TableInfo, Write,
+};
 use serde_json::{Value, json};
 
 use super::Handle;
@@ -91,8 +93,12 @@ impl Handle {
         self.write(Write::new().insert("Person", people(ids))).await
     }
 
+    pub async fn snapshot(&self) -> Snapshot {
+        self.main.snapshot().await.unwrap()
+    }
+
     pub async fn sql(&self, query: &str) -> Vec<Value> {
-        let snapshot = self.main.snapshot().await.unwrap();
+        let snapshot = self.snapshot().await;
         snapshot.sql(query).await.unwrap().rows().unwrap()
     }
 
@@ -133,11 +139,11 @@ impl Handle {
     }
 
     pub async fn head(&self) -> ferryline::CommitId {
-        self.main.snapshot().await.unwrap().commit()
+        self.snapshot().await.commit()
     }
 
     pub async fn get(&self, type_name: &str, key: impl serde::Serialize) -> Option<Value> {
-        let snapshot = self.main.snapshot().await.unwrap();
+        let snapshot = self.snapshot().await;
         let found = snapshot.get(type_name, [key]).await.unwrap();
         found.rows().unwrap().remove(0)
     }
@@ -146,16 +152,22 @@ impl Handle {
         self.get("Person", id).await?["age"].as_i64()
     }
 
+    pub async fn table(&self, type_name: &str) -> TableInfo {
+        let mut tables = self.snapshot().await.tables().await.unwrap().into_iter();
+        tables.find(|table| table.name == type_name).unwrap()
+    }
+
     pub async fn fragments(&self, type_name: &str) -> u64 {
-        let tables = self.main.snapshot().await.unwrap().tables().await.unwrap();
-        let table = tables.iter().find(|table| table.name == type_name);
-        table.unwrap().fragments
+        self.table(type_name).await.fragments
+    }
+
+    pub async fn log(&self, limit: usize) -> Vec<Commit> {
+        self.snapshot().await.log().limit(limit).await.unwrap()
     }
 
     /// How many writes each commit holds, oldest first.
     pub async fn batch_sizes(&self) -> Vec<u64> {
-        let snapshot = self.main.snapshot().await.unwrap();
-        let log = snapshot.log().limit(usize::MAX).await.unwrap();
+        let log = self.log(usize::MAX).await;
         log.iter()
             .rev()
             .skip(1)
