@@ -20,6 +20,11 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// Whether the write put or deleted a row, even one that is gone or back by the end of its batch.
+    pub fn changed_rows(&self) -> bool {
+        self.inserted + self.updated + self.deleted > 0
+    }
+
     /// The receipt of a write that had this effect in `commit`.
     pub fn receipt(self, commit: CommitId) -> Receipt {
         Receipt {

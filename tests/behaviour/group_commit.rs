@@ -123,6 +123,29 @@ fn receipts_count_in_admission_order_and_the_last_write_to_a_key_wins() {
 }
 
 #[test]
+fn writes_that_undo_each_other_in_one_batch_are_in_the_log_all_the_same() {
+    run(async {
+        let site = Site::memory();
+        let handle = site.create().await;
+        let blocker = handle.block().await;
+        let added = handle.queue(set_age("brief", 1).message("added")).await;
+        // A delete of an absent key is queued only if its write has something else to do.
+        let removed = delete("brief").message("removed").idempotency_key("k");
+        let removed = handle.queue(removed).await;
+        let before = blocker.release().await.commit;
+        let (added, removed) = (added.await.unwrap(), removed.await.unwrap());
+        assert_eq!((counts(&added), counts(&removed)), ((1, 0, 0), (0, 0, 1)));
+
+        let reopened = site.open().await;
+        let newest = reopened.log(1).await.remove(0);
+        assert_eq!(newest.messages, ["added", "removed"]);
+        assert_eq!([added.commit, removed.commit], [newest.id; 2]);
+        assert_eq!(newest.parents, [before]);
+        assert_eq!(reopened.ids().await, NOBODY);
+    });
+}
+
+#[test]
 fn a_bad_write_never_fails_the_others_in_its_batch() {
     run(async {
         let handle = Site::memory().create().await;

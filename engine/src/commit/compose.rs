@@ -73,10 +73,14 @@ impl Composer<'_> {
                 (CommitKind::Schema, self.migrate(migration).await?)
             }
             Some(Intent::Delete) => (CommitKind::Tombstone, Vec::new()),
-            _ => match self.write_rows(&mut counts).await? {
-                types if types.is_empty() => (CommitKind::Maintenance, types),
-                types => (CommitKind::Write, types),
-            },
+            _ => {
+                let types = self.write_rows(&mut counts).await?;
+                // Writes that undo each other change no type, and still belong in the log.
+                match types.is_empty() && !counts.iter().any(Counts::changed_rows) {
+                    true => (CommitKind::Maintenance, types),
+                    false => (CommitKind::Write, types),
+                }
+            }
         };
         let commit = self.commit_row(kind, types);
         let head = commit.head()?;
