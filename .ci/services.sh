@@ -26,3 +26,17 @@ start_minio() {
   cat "$minio_data/log" >&2
   return 1
 }
+
+# install_prometheus PREFIX: unpacks Debian's packages, which would start a service if installed.
+install_prometheus() {
+  if [ ! -x "$1/usr/bin/promtool" ]; then
+    local apt=(-qq -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1/cache" -o APT::Sandbox::User=root)
+    mkdir -p "$1/lists/partial" "$1/cache"
+    apt-get "${apt[@]}" update
+    (cd "$1" && apt-get "${apt[@]}" download prometheus)
+    # Newer releases have promtool in a package of its own.
+    (cd "$1" && apt-get "${apt[@]}" download promtool 2> /dev/null) || true
+    for package in "$1"/*.deb; do dpkg-deb --extract "$package" "$1"; done
+  fi
+  export FERRYLINE_TEST_PROMETHEUS="$1/usr/bin"
+}

@@ -27,14 +27,18 @@
 //! # }
 //! ```
 
+#[cfg(feature = "server")]
+pub mod http;
+
 pub use ferryline_actors::{
-    Answer, Applied, ApplySchema, Branch, DeleteBranch, Format, Found, Load, Loaded, Log, Reject,
-    Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction, TransactionBuilder,
+    Answer, Applied, ApplySchema, Branch, DeleteBranch, DeleteTag, Export, Format, Found, Load,
+    Loaded, Log, Reject, Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction,
+    TransactionBuilder,
 };
 pub use ferryline_protocol::{
-    Column, ColumnType, Commit, CommitId, CommitKind, Edge, Error, ErrorCode, IntoRows, IntoTarget,
-    MAIN, Mode, ReadSet, Receipt, Ref, Result, Schema, SchemaChange, SchemaStep, Set, Settings,
-    Sql, TableId, TypeDef, TypeKind, Write,
+    Column, ColumnType, Commit, CommitId, CommitKind, Edge, Error, ErrorCode, HttpSettings,
+    IntoRows, IntoTarget, MAIN, Mode, ReadSet, Receipt, Ref, Result, Schema, SchemaChange,
+    SchemaStep, Set, Settings, Sql, TableId, TypeDef, TypeKind, Write,
 };
 pub use ferryline_sim as sim;
 /// The versions of these crates that Ferryline's signatures use.

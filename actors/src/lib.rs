@@ -12,8 +12,10 @@ mod runtime;
 mod supervisor;
 mod ticket;
 
-pub use ferryline_engine::{Answer, Format, Found, Load, Loaded, Reject, TableInfo, Transaction};
+pub use ferryline_engine::{
+    Answer, Export, Format, Found, Load, Loaded, Reject, TableInfo, Transaction,
+};
 pub use handles::{
-    Applied, ApplySchema, Branch, DeleteBranch, Log, Snapshot, Store, StoreBuilder, Transacted,
-    TransactionBuilder,
+    Applied, ApplySchema, Branch, DeleteBranch, DeleteTag, Log, Snapshot, Store, StoreBuilder,
+    Transacted, TransactionBuilder,
 };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::execution::runtime_env::RuntimeEnv;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{Error, ErrorCode, LifeId, Refs, Result, Schema, Settings, Terms};
 use lance::session::Session;
@@ -23,6 +24,7 @@ pub struct Engine {
     pub(crate) ambient: Ambient,
     pub(crate) caches: Caches,
     pub(crate) session: Arc<Session>,
+    pub(crate) sql_runtime: Arc<RuntimeEnv>,
     pub(crate) compaction_lanes: Lanes,
     pub(crate) registry: Registry,
     pub(crate) io: Handle,
@@ -81,6 +83,7 @@ impl Engine {
         Ok(Arc::new(Self {
             caches: Caches::new(&settings)?,
             session: Arc::new(Session::new(0, settings.lance_cache_bytes, Arc::default())),
+            sql_runtime: crate::sql::runtime(&settings)?,
             compaction_lanes: Lanes::default(),
             registry: Registry::new(registry),
             io: io.clone(),

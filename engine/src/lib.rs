@@ -32,7 +32,7 @@ pub use engine::Engine;
 pub use idempotency::{Digest, Memo, Record};
 pub use load::{Format, Load, LoadPlan, Loaded, Reject};
 pub use migration::SchemaPlan;
-pub use read::{Answer, Found, TableInfo};
+pub use read::{Answer, Export, Found, TableInfo};
 pub use snapshot::Snapshot;
 pub use storage::{Location, StoreWrapper};
 pub use turns::Turns;

@@ -1,14 +1,16 @@
 //! Branches and tags: opening, creating, listing and forgetting them.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
-    CommitId, CommitKind, Error, LifeId, Ref, RefEdit, Result, check_ref_name,
+    CommitId, CommitKind, Error, Life, LifeId, Ref, RefEdit, Result, check_ref_name,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::{Engine, Snapshot, catalog, commit};
+use crate::storage::missing;
+use crate::{Engine, Snapshot, catalog, commit, registry};
 
 /// Branches whose heads a listing reads at the same time.
 const PARALLEL_HEADS: usize = 64;
@@ -18,12 +20,12 @@ impl Engine {
     #[tracing::instrument(level = "debug", skip(self))]
     pub async fn open_branch(self: &Arc<Self>, name: &str) -> Result<Snapshot> {
         let registry = self.registry.current(&self.storage).await?;
-        let missing = || registry.refs.no_branch(name);
-        let life = registry.refs.life(name).ok_or_else(missing)?;
+        let absent = || registry.refs.no_branch(name);
+        let life = registry.refs.life(name).ok_or_else(absent)?;
         let newest = catalog::newest_version(&self.storage, life).await?;
         let snapshot = Snapshot::load(self, life, newest, None).await?;
         match snapshot.projection().is_deleted() {
-            true => Err(missing()),
+            true => Err(absent()),
             false => Ok(snapshot),
         }
     }
@@ -32,9 +34,12 @@ impl Engine {
     #[tracing::instrument(level = "debug", skip(self, source))]
     pub async fn create_branch(self: &Arc<Self>, name: &str, source: &Snapshot) -> Result<LifeId> {
         self.require_vacant_name(name).await?;
-        let life = commit::fork_life(source).await?;
+        let life = Life {
+            id: commit::fork_life(source, name).await?,
+            from: Some(source.projection().head()),
+        };
         let edit = RefEdit::AddBranch(name.to_owned(), life);
-        self.edit_refs(edit).await.map(|()| life)
+        self.edit_refs(edit).await.map(|()| life.id)
     }
 
     /// Frees a branch's name if its life has a tombstone, whoever published that.
@@ -55,8 +60,8 @@ impl Engine {
     /// The branches whose names start with `prefix`. It starts no actor and scans no catalog.
     pub async fn branches(&self, prefix: &str) -> Result<Vec<Ref>> {
         let registry = self.registry.current(&self.storage).await?;
-        let head = async |(name, life): (&str, LifeId)| {
-            let newest = catalog::newest_commit(&self.storage, life).await;
+        let head = async |(name, life): (&str, Life)| {
+            let newest = catalog::newest_commit(&self.storage, life.id).await;
             let newest = newest.map_err(|error| in_branch(name, &error))?;
             let is_live = newest.kind != CommitKind::Tombstone;
             (newest.head()).map(|head| is_live.then(|| Ref::new(name, head)))
@@ -72,6 +77,39 @@ impl Engine {
         Ok(heads.into_iter().flatten().collect())
     }
 
+    /// Those of `commits` that are a `wanted` branch's own: made on a branch of such a name, even a
+    /// deleted one, or where such a branch starts. None of them is read, or need exist.
+    pub async fn commits_of(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        commits: &[CommitId],
+    ) -> Result<HashSet<CommitId>> {
+        let registry = self.registry.current(&self.storage).await?;
+        let (mut lives, mut own) = (HashMap::new(), HashSet::new());
+        for (name, life) in registry.refs.branches("") {
+            lives.insert(life.id, wanted(name));
+            own.extend(life.from.filter(|_| lives[&life.id]));
+        }
+        for commit in commits {
+            if !own.contains(commit) && !lives.contains_key(&commit.life()) {
+                let name = catalog::name_of(&self.storage, commit.life()).await?;
+                lives.insert(commit.life(), name.is_some_and(|name| wanted(&name)));
+            }
+        }
+        let is_own = |commit: &CommitId| own.contains(commit) || lives[&commit.life()];
+        Ok(commits.iter().copied().filter(is_own).collect())
+    }
+
+    /// Whether the store answers, and is still there.
+    pub async fn check(&self) -> Result<()> {
+        let known = self.registry.known().number;
+        let slots = registry::slots(&self.storage);
+        match self.storage.exists(&slots.path(known)).await? {
+            true => Ok(()),
+            false => Err(missing(&slots.path(known))),
+        }
+    }
+
     /// Gives `source`'s head a name.
     pub async fn create_tag(self: &Arc<Self>, name: &str, source: &Snapshot) -> Result<()> {
         self.require_vacant_name(name).await?;
@@ -81,9 +119,14 @@ impl Engine {
     }
 
     /// Frees a tag's name.
-    pub async fn delete_tag(self: &Arc<Self>, name: &str) -> Result<()> {
+    pub async fn delete_tag(
+        self: &Arc<Self>,
+        name: &str,
+        expected: Option<CommitId>,
+    ) -> Result<()> {
         check_ref_name(name)?;
-        self.edit_refs(RefEdit::DropTag(name.to_owned())).await
+        self.edit_refs(RefEdit::DropTag(name.to_owned(), expected))
+            .await
     }
 
     /// The tags whose names start with `prefix`.

@@ -8,7 +8,48 @@ macro_rules! metrics {
         pub fn describe() {
             $(metrics::$describe!($constant, $meaning);)*
         }
+
+        /// Makes the series exist at zero, so that a rate sees their first step.
+        pub fn register() {
+            $(for labels in known_labels($constant) {
+                register!($describe, $constant, labels);
+            })*
+        }
     };
+}
+
+macro_rules! register {
+    (describe_counter, $name:expr, $labels:expr) => {
+        drop(metrics::counter!($name, $labels))
+    };
+    (describe_gauge, $name:expr, $labels:expr) => {
+        drop(metrics::gauge!($name, $labels))
+    };
+    (describe_histogram, $name:expr, $labels:expr) => {
+        drop(metrics::histogram!($name, $labels))
+    };
+}
+
+/// The labels of the series that dashboards and alerts rest on. Others appear on first use.
+fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
+    let (label, values) = match metric {
+        WRITES => (
+            "outcome",
+            "ok overloaded unavailable in_doubt corrupt internal",
+        ),
+        COMMITS => ("kind", "write maintenance"),
+        REFUSALS => ("reason", "batch commit horizon"),
+        TURNS => ("event", "asked waited expired"),
+        REFRESHES => ("path", "incremental full"),
+        EVICTIONS => ("reason", "idle capacity failed_refresh in_doubt panic"),
+        COMPACTIONS => ("outcome", "landed failed"),
+        STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
+        CACHE_BYTES => ("cache", "index rows"),
+        HTTP_REQUESTS | HTTP_REQUEST_DURATION => return Vec::new(),
+        _ => return vec![Vec::new()],
+    };
+    let series = |value| vec![metrics::Label::new(label, value)];
+    values.split(' ').map(series).collect()
 }
 
 metrics! {
@@ -28,6 +69,10 @@ metrics! {
     describe_counter INDEX_LOADS "index_loads_total" "Per-fragment indexes built from stored files.";
     describe_counter COMPACTIONS "compactions_total" "Background compactions, by outcome.";
     describe_counter STORE_REQUESTS "store_requests_total" "Requests to the object store, by operation.";
+    describe_counter HTTP_REQUESTS "http_requests_total" "HTTP requests answered, by route and status.";
+    describe_gauge HTTP_CONNECTIONS "http_connections" "Open HTTP connections.";
+    describe_gauge HTTP_HELD_BYTES "http_held_bytes" "Bytes of request bodies that are held.";
+    describe_gauge HTTP_STREAMS "http_streams" "Loads and exports that are streaming.";
     describe_gauge ACTORS "actors" "Live branch actors.";
     describe_gauge ACTORS_AWAITED "actors_awaited" "Branches that wait for room among the actors, or for a back-off to end.";
     describe_gauge QUEUE_ENTRIES "queue_entries" "Writes queued or in flight.";
@@ -36,6 +81,7 @@ metrics! {
     describe_gauge CACHE_BYTES "cache_bytes" "Bytes held, by cache.";
     describe_gauge COMPACTION_BACKLOG "compaction_backlog" "Fragments in compactions that have not landed.";
     describe_histogram WRITE_DURATION "write_duration_seconds" "Time from a write's call to its answer.";
+    describe_histogram HTTP_REQUEST_DURATION "http_request_duration_seconds" "Time from an HTTP request to the start of its answer, by route.";
     describe_histogram QUEUE_WAIT "queue_wait_seconds" "Time from an entry's arrival to its admission.";
     describe_histogram PUBLISH_DURATION "publish_duration_seconds" "Time from a batch's admission to its outcome.";
     describe_histogram BATCH_WRITES "batch_writes" "Writes in each commit.";

@@ -12,6 +12,7 @@ use crate::{
 
 /// What a commit did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CommitKind {
@@ -50,6 +51,7 @@ impl CommitKind {
 
 /// One commit, as the log shows it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Commit {
     /// Its id.
@@ -134,6 +136,8 @@ pub enum CatalogRow {
     Pin(Pin),
     /// What the life descends from.
     Ancestry(Arc<Ancestry>),
+    /// In a fork alone: the branch's name, which is still known here once it has been freed.
+    Name(String),
 }
 
 /// A branch's state at one commit.
@@ -159,6 +163,7 @@ impl Projection {
                 CatalogRow::Schema(schema) => tables = Some(schema),
                 CatalogRow::Pin(pin) => drop(pins.insert(pin.table, *pin)),
                 CatalogRow::Ancestry(newer) => ancestry = Some(newer),
+                CatalogRow::Name(_) => {}
             }
         }
         let [commit] = commits[..] else {

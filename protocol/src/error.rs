@@ -16,6 +16,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorCode {
     /// A malformed request, schema, file or value.
     Invalid,
+    /// The HTTP request has no known token.
+    Unauthorized,
+    /// The token, or the page that sent the request, may not do this.
+    Forbidden,
     /// No such store, branch, tag, commit or type.
     NotFound,
     /// The thing to create is already there.
@@ -52,6 +56,8 @@ impl ErrorCode {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",
+            Self::Unauthorized => "unauthorized",
+            Self::Forbidden => "forbidden",
             Self::NotFound => "not_found",
             Self::AlreadyExists => "already_exists",
             Self::Constraint => "constraint",
@@ -72,7 +78,12 @@ impl ErrorCode {
     /// The exit status of a command that fails with this code.
     pub fn exit_status(self) -> u8 {
         match self {
-            Self::NotFound | Self::Corrupt | Self::Unsupported | Self::Internal => 1,
+            Self::Unauthorized
+            | Self::Forbidden
+            | Self::NotFound
+            | Self::Corrupt
+            | Self::Unsupported
+            | Self::Internal => 1,
             Self::Invalid | Self::TooLarge => 2,
             Self::AlreadyExists
             | Self::Constraint
@@ -85,9 +96,32 @@ impl ErrorCode {
         }
     }
 
+    /// The status of an HTTP answer with this code.
+    pub fn http_status(self) -> u16 {
+        match self {
+            Self::Invalid => 400,
+            Self::Unauthorized => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::AlreadyExists
+            | Self::Constraint
+            | Self::Conflict
+            | Self::IdempotencyMismatch
+            | Self::BranchReplaced => 409,
+            Self::HeadMoved => 412,
+            Self::TooLarge => 413,
+            Self::Overloaded => 429,
+            Self::Corrupt | Self::Unsupported | Self::Internal => 500,
+            Self::Unavailable => 503,
+            Self::InDoubt => 504,
+        }
+    }
+
     fn general_hint(self) -> &'static str {
         match self {
             Self::Invalid | Self::Constraint => "correct the input; nothing was changed",
+            Self::Unauthorized => "send the header `Authorization: Bearer TOKEN`",
+            Self::Forbidden => "use a token whose actions and branches allow it",
             Self::NotFound => "check the name",
             Self::AlreadyExists => "choose another name",
             Self::Conflict | Self::Overloaded | Self::Unavailable => {

@@ -31,14 +31,15 @@ pub use footprint::{Facet, Marks};
 pub use ids::{Checksum, CommitId, ContentId, LifeId, SchemaId, TableId};
 pub use key::Key;
 pub use receipt::{Counts, Receipt};
-pub use refs::{MAIN, Ref, RefEdit, Refs, check_ref_name};
+pub use refs::{Life, MAIN, Ref, RefEdit, Refs, check_ref_name};
 pub use request::{
     Action, Assignment, EarlierReads, IntoRows, IntoTarget, Mode, Operation, ReadSet, Request,
-    RequestKey, Rows, Set, Sql, Target, Terms, Write,
+    RequestKey, Rows, Set, Sql, Target, Terms, Write, WriteRequest,
 };
 pub use schema::{
-    Column, ColumnType, Edge, Migration, Schema, SchemaChange, SchemaStep, TypeDef, TypeKind,
+    Column, ColumnType, Edge, Migration, Schema, SchemaChange, SchemaFile, SchemaStep, TypeDef,
+    TypeKind,
 };
 pub use serialized::{to_value, to_values};
-pub use settings::Settings;
+pub use settings::{HttpSettings, Settings};
 pub use tables::{Group, GroupId, Role, TableDef, Tables};

@@ -41,6 +41,7 @@ impl Counts {
 
 /// Proof that a write is durable. The counts are this write's own, whoever shared its commit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Receipt {
     /// The commit that holds the write, or the head if no row changed.

@@ -13,6 +13,7 @@ const MAX_NAME_BYTES: usize = 4096;
 
 /// A branch or a tag, and the commit that it stands for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Ref {
     /// Its name.
@@ -61,28 +62,44 @@ pub fn check_ref_name(name: &str) -> Result<()> {
 /// Every name in a store. Branches and tags share one set of names, so none is ambiguous.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Refs {
-    branches: BTreeMap<String, LifeId>,
+    branches: BTreeMap<String, Life>,
     tags: BTreeMap<String, CommitId>,
+}
+
+/// What a branch name stands for.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Life {
+    /// Its id.
+    #[serde(rename = "life")]
+    pub id: LifeId,
+    /// The commit that it forked from, which counts as its own.
+    pub from: Option<CommitId>,
 }
 
 /// One change to a store's names.
 #[derive(Debug, Clone)]
 pub enum RefEdit {
     /// Gives a vacant name to a life.
-    AddBranch(String, LifeId),
+    AddBranch(String, Life),
     /// Frees a name, unless it has passed to another life.
     DropBranch(String, LifeId),
     /// Gives a vacant name to a commit.
     AddTag(String, CommitId),
-    /// Frees a tag's name.
-    DropTag(String),
+    /// Frees a tag's name, if it names the commit or none is given.
+    DropTag(String, Option<CommitId>),
 }
 
 impl Refs {
     /// The names of a new store.
     pub fn first(main: LifeId) -> Self {
         Self {
-            branches: BTreeMap::from([(MAIN.to_owned(), main)]),
+            branches: BTreeMap::from([(
+                MAIN.to_owned(),
+                Life {
+                    id: main,
+                    from: None,
+                },
+            )]),
             ..Self::default()
         }
     }
@@ -100,10 +117,15 @@ impl Refs {
                 self.require_vacant(name)?;
                 self.tags.insert(name.clone(), *commit);
             }
-            RefEdit::DropTag(name) => {
-                if self.tags.remove(name).is_none() {
-                    return Err(not_found("tag", name, self.tags.keys()));
+            RefEdit::DropTag(name, expected) => {
+                let commit = self.tag(name).ok_or_else(|| self.no_tag(name))?;
+                if expected.is_some_and(|expected| expected != commit) {
+                    let message = format!("the tag {} names another commit", quoted(name));
+                    return Err(
+                        Error::new(ErrorCode::HeadMoved, message).with_hint("list the tags")
+                    );
                 }
+                self.tags.remove(name);
             }
         }
         Ok(true)
@@ -111,7 +133,7 @@ impl Refs {
 
     /// The life that a branch name maps to. That life may have a tombstone already.
     pub fn life(&self, branch: &str) -> Option<LifeId> {
-        self.branches.get(branch).copied()
+        self.branches.get(branch).map(|life| life.id)
     }
 
     /// The commit that a tag names.
@@ -120,7 +142,7 @@ impl Refs {
     }
 
     /// The branches whose names start with `prefix`, by name.
-    pub fn branches(&self, prefix: &str) -> Vec<(&str, LifeId)> {
+    pub fn branches(&self, prefix: &str) -> Vec<(&str, Life)> {
         starting_with(&self.branches, prefix).collect()
     }
 
@@ -141,6 +163,11 @@ impl Refs {
         Err(Error::new(ErrorCode::AlreadyExists, message)
             .with_hint(format!("choose another name, or delete that {kind} first"))
             .with(kind, name))
+    }
+
+    /// The error for a tag that does not exist.
+    pub fn no_tag(&self, name: &str) -> Error {
+        not_found("tag", name, self.tags.keys())
     }
 
     /// The error for a branch that does not exist.

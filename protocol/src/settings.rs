@@ -102,6 +102,83 @@ pub struct Settings {
     pub row_cache_bytes: usize,
     /// Budget for Lance's own metadata cache, which SQL uses.
     pub lance_cache_bytes: usize,
+
+    /// Budget for the sorts, joins and aggregates of all running queries.
+    pub sql_memory_bytes: usize,
+    /// How long one query may run, and one condition or expression compute.
+    #[serde(with = "humantime_serde")]
+    pub sql_timeout: Duration,
+    /// Most bytes, as Arrow, in the result of one query or one lookup.
+    pub max_result_bytes: usize,
+
+    /// The limits of the HTTP front.
+    pub http: HttpSettings,
+}
+
+/// What the HTTP front takes from its clients: the `[http]` table of a settings file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HttpSettings {
+    /// Most bytes in a request's body, unless it is a load.
+    pub max_body_bytes: usize,
+    /// Most bytes of such bodies that are held at once. Further requests get `overloaded`.
+    pub max_held_bytes: usize,
+    /// Most bytes in a load, which streams.
+    pub max_load_bytes: u64,
+    /// Most loads and exports at once. Further ones get `overloaded`.
+    pub max_streams: usize,
+    /// Most rows and keys that a request lists, and most commits in a page.
+    pub max_rows: usize,
+    /// Most operations in a write.
+    pub max_operations: usize,
+    /// Most open connections. A further one gets `overloaded`.
+    pub max_connections: usize,
+    /// How long a client may keep the server waiting.
+    #[serde(with = "humantime_serde")]
+    pub client_timeout: Duration,
+    /// How long a server that is stopping waits for open requests.
+    #[serde(with = "humantime_serde")]
+    pub drain_timeout: Duration,
+}
+
+impl Default for HttpSettings {
+    fn default() -> Self {
+        Self {
+            max_body_bytes: 64 * MIB,
+            max_held_bytes: 512 * MIB,
+            max_load_bytes: 64 << 30,
+            max_streams: 64,
+            max_rows: 1_000_000,
+            max_operations: 10_000,
+            max_connections: 20_000,
+            client_timeout: Duration::from_secs(30),
+            drain_timeout: Duration::from_secs(25),
+        }
+    }
+}
+
+impl HttpSettings {
+    fn check(&self) -> Result<()> {
+        for (name, value, range) in [
+            ("http.max_body_bytes", self.max_body_bytes, 1..=2047 * MIB),
+            (
+                "http.max_held_bytes",
+                self.max_held_bytes,
+                self.max_body_bytes..=1 << 40,
+            ),
+            ("http.max_streams", self.max_streams, 1..=256),
+            ("http.max_rows", self.max_rows, 1..=1 << 30),
+            ("http.max_operations", self.max_operations, 1..=1 << 30),
+            ("http.max_connections", self.max_connections, 1..=1 << 24),
+        ] {
+            require(name, &value, &range)?;
+        }
+        require("http.max_load_bytes", &self.max_load_bytes, &(1..=u64::MAX))?;
+        let times = Duration::from_millis(1)..=DAY;
+        require("http.client_timeout", &self.client_timeout, &times)?;
+        require("http.drain_timeout", &self.drain_timeout, &times)
+    }
 }
 
 impl Default for Settings {
@@ -141,6 +218,10 @@ impl Default for Settings {
             index_cache_bytes: 256 * MIB,
             row_cache_bytes: 32 * MIB,
             lance_cache_bytes: 64 * MIB,
+            sql_memory_bytes: 1024 * MIB,
+            sql_timeout: Duration::from_secs(120),
+            max_result_bytes: 256 * MIB,
+            http: HttpSettings::default(),
         }
     }
 }
@@ -162,6 +243,8 @@ impl Settings {
             ("max_queue_entries", self.max_queue_entries, 1..=1 << 24),
             ("max_queue_bytes", self.max_queue_bytes, 1..=4095 * MIB),
             ("max_actors", self.max_actors, 1..=1 << 20),
+            ("sql_memory_bytes", self.sql_memory_bytes, 1..=usize::MAX),
+            ("max_result_bytes", self.max_result_bytes, 1..=usize::MAX),
             ("horizon", self.horizon, 0..=1 << 16),
             ("max_horizon_keys", self.max_horizon_keys, 1..=1 << 30),
             ("max_footprint_keys", self.max_footprint_keys, 1..=1 << 30),
@@ -185,6 +268,7 @@ impl Settings {
             ("idle_timeout", self.idle_timeout),
             ("max_restart_backoff", self.max_restart_backoff),
             ("turn", self.turn),
+            ("sql_timeout", self.sql_timeout),
         ] {
             require(name, &value, &(Duration::from_millis(1)..=DAY))?;
         }
@@ -200,6 +284,7 @@ impl Settings {
         ] {
             require(name, &value, &(Duration::ZERO..=DAY))?;
         }
+        self.http.check()?;
         let refusals = &self.refusals_before_reservation;
         require("refusals_before_reservation", refusals, &(1..=1000))?;
         let ttls = Duration::from_millis(1)..=3650 * DAY;

@@ -45,10 +45,7 @@ pub fn without_bom(text: &str) -> &str {
 }
 
 /// Parses a TOML document, naming the line of a fault.
-pub(crate) fn parse_toml<T: serde::de::DeserializeOwned>(
-    what: &str,
-    text: &str,
-) -> crate::Result<T> {
+pub fn parse_toml<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> crate::Result<T> {
     let text = without_bom(text);
     toml::from_str(text).map_err(|fault| {
         let error = crate::Error::invalid(format!("malformed {what}: {}", fault.message()));

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ferryline::{CommitId, Error, MAIN, Result, Settings, Snapshot, Store, StoreBuilder};
 
+use super::logging::LogFormat;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Context {
@@ -23,6 +25,14 @@ pub struct Context {
     /// Print JSON, errors included
     #[arg(long, global = true)]
     pub json: bool,
+    /// How to write logs, which FERRYLINE_LOG filters
+    #[arg(
+        long,
+        global = true,
+        env = "FERRYLINE_LOG_FORMAT",
+        default_value = "text"
+    )]
+    pub log_format: LogFormat,
 }
 
 impl Context {

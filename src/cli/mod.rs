@@ -2,14 +2,15 @@
 
 mod commands;
 mod context;
+mod logging;
 mod output;
+mod output_file;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use clap::error::ErrorKind;
 use ferryline::{Error, Result};
-use tracing_subscriber::EnvFilter;
 
 use commands::Command;
 use context::Context;
@@ -29,11 +30,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(fault) => return refuse_arguments(&fault),
     };
-    let filter = EnvFilter::try_from_env("FERRYLINE_LOG");
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("off")))
-        .with_writer(std::io::stderr)
-        .init();
+    logging::start(cli.context.log_format, cli.command.default_log());
     run(&cli).unwrap_or_else(|error| output::fail(&error, cli.context.json))
 }
 

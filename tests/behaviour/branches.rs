@@ -287,7 +287,8 @@ fn changes_to_the_names_have_a_bounded_queue() {
         let mut gate = handle.tap.hold(When::Before, registry_edits);
         let meanwhile = async {
             gate.reached(1).await;
-            let deletes = ["x", "y"].map(|name| Box::pin(handle.store.delete_tag(name)));
+            let deletes =
+                ["x", "y"].map(|name| Box::pin(handle.store.delete_tag(name).into_future()));
             let (first_answer, ..) = futures::future::select_all(deletes).await;
             gate.open();
             code(&first_answer)

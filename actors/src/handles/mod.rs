@@ -18,6 +18,7 @@ pub use branch::Branch;
 pub use builder::StoreBuilder;
 pub use delete::DeleteBranch;
 pub use log::Log;
+pub use refs::DeleteTag;
 pub use schema::{Applied, ApplySchema};
 pub use snapshot::Snapshot;
 pub use store::Store;

@@ -1,10 +1,12 @@
 //! A store's branches and tags.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use ferryline_engine::Snapshot;
 use ferryline_protocol::{CommitId, ErrorCode, Ref, Result, check_ref_name};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 
 use super::Store;
 use crate::supervisor::Created;
@@ -41,15 +43,35 @@ impl Store {
     }
 
     /// Frees a tag's name.
-    pub async fn delete_tag(&self, name: impl AsRef<str>) -> Result<()> {
-        let _call = self.begin_call()?;
-        self.0.engine.delete_tag(name.as_ref()).boxed().await
+    pub fn delete_tag(&self, name: impl AsRef<str>) -> DeleteTag {
+        DeleteTag {
+            store: self.clone(),
+            name: name.as_ref().to_owned(),
+            expected: None,
+        }
     }
 
     /// The tags whose names start with `prefix`, which may be empty, in order of name.
     pub async fn tags(&self, prefix: impl AsRef<str>) -> Result<Vec<Ref>> {
         let _call = self.begin_call()?;
         self.0.engine.tags(prefix.as_ref()).boxed().await
+    }
+
+    /// The commit that a tag names, if there is such a tag.
+    pub async fn tag(&self, name: impl AsRef<str>) -> Result<Option<CommitId>> {
+        let _call = self.begin_call()?;
+        self.0.engine.tag(name.as_ref()).boxed().await
+    }
+
+    /// Those of `commits` that belong to a branch whose name is `wanted`, for access control. A
+    /// branch owns the commits made on it, even once it is deleted, and the one that it starts at.
+    pub async fn commits_of(
+        &self,
+        wanted: impl Fn(&str) -> bool + Send + Sync,
+        commits: &[CommitId],
+    ) -> Result<HashSet<CommitId>> {
+        let _call = self.begin_call()?;
+        self.0.engine.commits_of(wanted, commits).boxed().await
     }
 
     async fn source_for(&self, name: &str, from: &str) -> Result<Snapshot> {
@@ -86,5 +108,39 @@ impl Store {
             }
             found => found,
         }
+    }
+}
+
+/// Options for deleting a tag. Await it to do so.
+#[must_use = "await it"]
+pub struct DeleteTag {
+    store: Store,
+    name: String,
+    expected: Option<CommitId>,
+}
+
+impl DeleteTag {
+    /// Deletes only a tag of this commit, and otherwise fails with `head_moved`.
+    pub fn expected_head(self, commit: CommitId) -> Self {
+        let expected = Some(commit);
+        Self { expected, ..self }
+    }
+}
+
+impl IntoFuture for DeleteTag {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self {
+            store,
+            name,
+            expected,
+        } = self;
+        async move {
+            let _call = store.begin_call()?;
+            store.0.engine.delete_tag(&name, expected).await
+        }
+        .boxed()
     }
 }

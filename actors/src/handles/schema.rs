@@ -11,6 +11,7 @@ use super::submission::Submission;
 
 /// What applying a schema did, or on a dry run would do.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Applied {
     /// The schema's commit, or the head if none was made.

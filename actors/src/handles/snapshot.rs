@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ferryline_engine::{Answer, Found, TableInfo, key_from_text};
+use ferryline_engine::{Answer, Export, Format, Found, TableInfo, key_from_text};
 use ferryline_protocol::{CommitId, Result, Schema, Sql, to_values};
 use futures::FutureExt;
 use serde::Serialize;
@@ -55,6 +55,12 @@ impl Snapshot {
     pub async fn sql(&self, query: impl Into<Sql>) -> Result<Answer> {
         let query = query.into();
         self.state.sql(&query).boxed().await
+    }
+
+    /// Every row of a type as a file that loads to the same rows, streamed in bounded memory.
+    pub async fn export(&self, type_name: &str, format: Format) -> Result<Export> {
+        let export = self.state.export(type_name, format).boxed().await?;
+        Ok(export.holding(self.clone()))
     }
 
     /// Each table's size, and the URI and version at which stock Lance opens it.

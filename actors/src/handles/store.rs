@@ -78,6 +78,12 @@ impl Store {
         Ok(state.projection().commit().clone())
     }
 
+    /// Succeeds if this handle is open, and the store answers a request and is still there.
+    pub async fn check(&self) -> Result<()> {
+        let _call = self.begin_call()?;
+        self.0.engine.check().boxed().await
+    }
+
     /// Refuses new calls, waits for the outcome of every write that has begun, and lets running
     /// compactions land. Snapshots stay readable.
     ///

@@ -44,6 +44,18 @@ pub async fn newest_commit(storage: &Storage, life: LifeId) -> Result<Commit> {
     Ok(stored.newest_commits(1).await?.swap_remove(0))
 }
 
+/// The name that a life was created with, if it is a fork.
+pub async fn name_of(storage: &Storage, life: LifeId) -> Result<Option<String>> {
+    match slots(storage, life).get(1).await? {
+        Some(bytes) => {
+            StoredVersion::decode(storage, life, &(1, bytes))?
+                .name()
+                .await
+        }
+        None => Ok(None),
+    }
+}
+
 /// Makes sure that a commit which another process made survives a power loss.
 pub async fn make_durable(storage: &Storage, commit: CommitId) -> Result<()> {
     let version = slots(storage, commit.life()).path(commit.version());

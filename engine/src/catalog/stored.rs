@@ -73,6 +73,18 @@ impl StoredVersion {
         }
     }
 
+    /// The branch's name, if this is the first version of a fork.
+    pub async fn name(&self) -> Result<Option<String>> {
+        let rows = self
+            .read(self.object.manifest.fragments.iter())
+            .try_concat()
+            .await?;
+        Ok(rows.into_iter().find_map(|row| match row {
+            CatalogRow::Name(name) => Some(name),
+            _ => None,
+        }))
+    }
+
     /// The catalog, with the copy that the version carries.
     pub fn into_catalog(self, projection: Arc<Projection>) -> (Catalog, Arc<[Object]>) {
         let catalog = Catalog {

@@ -44,7 +44,7 @@ pub async fn first_life(
 }
 
 /// Begins a life that shares every table version of `source`, and none of its idempotency keys.
-pub async fn fork_life(source: &Snapshot) -> Result<LifeId> {
+pub async fn fork_life(source: &Snapshot, name: &str) -> Result<LifeId> {
     let (engine, projection) = (source.engine(), source.projection());
     futures::try_join!(engine.require_writable(), source.complete())?;
     let stamp = Stamp {
@@ -54,7 +54,8 @@ pub async fn fork_life(source: &Snapshot) -> Result<LifeId> {
     let keys = projection.tables().get(TableId::KEYS).cloned();
     let keys = keys.ok_or_else(|| Error::internal("there is no table of keys"))?;
     let (keys, manifest) = empty_table(engine, keys, stamp).await?;
-    let rows = projection.fork_rows(stamp.commit, stamp.time, keys.pin);
+    let mut rows = projection.fork_rows(stamp.commit, stamp.time, keys.pin);
+    rows.push(CatalogRow::Name(name.to_owned()));
     Ok(send(engine, &rows, vec![manifest]).await?.life())
 }
 

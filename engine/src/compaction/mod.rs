@@ -132,7 +132,7 @@ impl Compaction {
 }
 
 /// The rows of a batch that starts at offset `start`, without the `dead` ones.
-fn live_rows(batch: &RecordBatch, start: u32, dead: &RoaringBitmap) -> Result<RecordBatch> {
+pub fn live_rows(batch: &RecordBatch, start: u32, dead: &RoaringBitmap) -> Result<RecordBatch> {
     let offsets = start..start + batch.num_rows() as u32;
     if dead.range_cardinality(offsets.clone()) == 0 {
         return Ok(batch.clone());

@@ -1,8 +1,10 @@
 //! Loading a file as one write. Parsing runs on a blocking thread, and rows stream to storage.
 
 mod csv;
+mod ipc;
 mod jsonl;
 mod options;
+mod parquet;
 mod parse;
 mod refit;
 mod source;

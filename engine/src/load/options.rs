@@ -16,18 +16,36 @@ pub enum Format {
     Csv,
     /// One JSON object on each line.
     Jsonl,
+    /// Arrow IPC, uncompressed. An export is a stream; a load may also be an IPC file.
+    Arrow,
+    /// Parquet. A load of it takes a temporary copy, since the file is read from its end.
+    Parquet,
 }
 
 impl Format {
-    fn of_file(name: &str) -> Option<Self> {
-        let extension = Path::new(name).extension()?.to_str()?;
-        match extension.to_ascii_lowercase().as_str() {
-            "csv" => Some(Self::Csv),
-            "jsonl" | "ndjson" => Some(Self::Jsonl),
-            _ => None,
+    /// The format that a file's extension stands for.
+    pub fn of_file(name: impl AsRef<Path>) -> Option<Self> {
+        name.as_ref().extension()?.to_str()?.parse().ok()
+    }
+}
+
+impl std::str::FromStr for Format {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "csv" => Ok(Self::Csv),
+            "jsonl" | "ndjson" => Ok(Self::Jsonl),
+            "arrow" | "arrows" => Ok(Self::Arrow),
+            "parquet" => Ok(Self::Parquet),
+            _ => {
+                Err(Error::invalid(format!("{} is not a format", quoted(name))).with_hint(FORMATS))
+            }
         }
     }
 }
+
+const FORMATS: &str = "give the format as csv, jsonl, parquet or arrow";
 
 enum Input {
     File(PathBuf),
@@ -155,7 +173,7 @@ impl Load {
         let by_name = || Format::of_file(options.name.as_ref()?);
         let format = self.format.or_else(by_name).ok_or_else(|| {
             Error::invalid(format!("the format of {} is unknown", options.shown_name()))
-                .with_hint("pass --format csv or --format jsonl")
+                .with_hint(FORMATS)
         })?;
         let source = Source::new(format, bytes, &options);
         Ok((options, source))
@@ -167,7 +185,14 @@ impl Options {
         self.name.as_deref().map_or("the input".to_owned(), quoted)
     }
 
+    /// A reader may fail with an [`Error`] of its own, which is then the load's.
     pub fn unreadable(&self, fault: &std::io::Error) -> Error {
+        if let Some(own) = fault
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<Error>())
+        {
+            return own.clone();
+        }
         Error::invalid(format!("cannot read {}: {fault}", self.shown_name()))
             .with_hint("check the path and its permissions")
     }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::options::Options;
 use super::source::Source;
-use super::{Format, Reject, csv, jsonl};
+use super::{Format, Reject, csv, ipc, jsonl, parquet};
 use crate::Engine;
 use crate::table::Layout;
 use crate::values::{MAX_ROW_BYTES, RowBuilder};
@@ -44,9 +44,16 @@ impl Job {
         match format {
             Format::Csv => csv::parse(&mut input, &mut rows)?,
             Format::Jsonl => jsonl::parse(&mut input, &mut rows)?,
+            Format::Parquet => parquet::parse(&mut input, &mut rows)?,
+            Format::Arrow => ipc::parse(&mut input, &mut rows)?,
         }
         rows.send()?;
         Ok(rows.rejects)
+    }
+
+    fn send(&self, chunk: Chunk) -> Result<()> {
+        let sent = self.chunks.blocking_send(chunk);
+        sent.map_err(|_| Error::unavailable("the load was cancelled"))
     }
 
     fn without_bom<R: Read>(&self, mut bytes: R) -> Result<impl BufRead + use<R>> {
@@ -99,13 +106,17 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
+    /// Adds rows that are in the table's schema already, from `first_line` on.
+    pub fn add_batch(&mut self, first_line: u64, rows: RecordBatch) -> Result<()> {
+        let lines = (first_line..).take(rows.num_rows()).collect();
+        self.job.send(Chunk { rows, lines })
+    }
+
     fn send(&mut self) -> Result<()> {
-        let chunk = Chunk {
+        self.job.send(Chunk {
             rows: self.builder.flush()?,
             lines: std::mem::take(&mut self.lines),
-        };
-        let sent = self.job.chunks.blocking_send(chunk);
-        sent.map_err(|_| Error::unavailable("the load was cancelled"))
+        })
     }
 }
 

@@ -4,8 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use ferryline_protocol::{CommitId, Result};
 use serde::de::DeserializeOwned;
-use serde::ser::{Error as _, Serialize, SerializeStruct, Serializer};
-use serde_json::Value;
+use serde::ser::{Error as _, Serialize, SerializeSeq, SerializeStruct, Serializer};
 
 use super::deserialize_row;
 use crate::values::rows_to_json;
@@ -51,8 +50,21 @@ impl Serialize for Answer {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut answer = serializer.serialize_struct("Answer", 3)?;
         answer.serialize_field("commit", &self.commit)?;
-        answer.serialize_field("rows", &self.rows::<Value>().map_err(S::Error::custom)?)?;
+        answer.serialize_field("rows", &RowByRow(&self.batches))?;
         answer.serialize_field("types_read", &self.types_read)?;
         answer.end()
+    }
+}
+
+/// As JSON values, all the rows at once would take many times the memory of the result.
+struct RowByRow<'a>(&'a [RecordBatch]);
+
+impl Serialize for RowByRow<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut rows = serializer.serialize_seq(None)?;
+        for row in rows_to_json(self.0) {
+            rows.serialize_element(&row.map_err(S::Error::custom)?)?;
+        }
+        rows.end()
     }
 }

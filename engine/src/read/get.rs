@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, Serialize, SerializeStruct, Serializer};
 use serde_json::Value;
 
-use super::deserialize_row;
+use super::{ResultSize, deserialize_row};
 use crate::Snapshot;
 use crate::storage::PARALLEL_REQUESTS;
 use crate::table::{Address, Files, Table};
@@ -94,7 +94,14 @@ impl Snapshot {
         let addresses: Vec<_> = keys.keys().map(|key| lookup.find(key)).collect();
         let (head, sorted) = (self.projection().head(), distinct(&addresses));
         let batch = table.take(self.files(), &sorted).await?;
-        Ok(Found::new(head, &addresses, &sorted, batch))
+        let found = Found::new(head, &addresses, &sorted, batch);
+        if addresses.iter().flatten().count() > sorted.len() {
+            // A key that repeats gets its row each time.
+            let mut size = ResultSize::new(&self.engine().settings);
+            let mut rows = (0..addresses.len()).filter_map(|position| found.row(position));
+            rows.try_for_each(|row| size.add(&row))?;
+        }
+        Ok(found)
     }
 }
 
@@ -112,6 +119,8 @@ impl Table {
         let by_fragment = addresses.chunk_by(|a, b| a.fragment == b.fragment);
         let reads: Vec<_> = by_fragment.map(take).collect();
         let batches = stream::iter(reads).buffered(PARALLEL_REQUESTS);
+        let mut size = ResultSize::new(&files.engine.settings);
+        let batches = batches.map(|batch| batch.and_then(|b| size.add(&b).map(|()| b)));
         let batches: Vec<_> = batches.try_collect().await?;
         concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
     }

@@ -1,14 +1,17 @@
 //! Reading at one commit.
 
 mod answer;
+mod export;
 mod get;
 mod tables;
 
-use ferryline_protocol::{Error, Result};
+use arrow::array::RecordBatch;
+use ferryline_protocol::{Error, ErrorCode, Result, Settings};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use answer::Answer;
+pub use export::Export;
 pub use get::{Found, distinct};
 pub use tables::TableInfo;
 
@@ -17,4 +20,27 @@ fn deserialize_row<T: DeserializeOwned>(row: Value) -> Result<T> {
         Error::invalid(format!("a row does not fit the requested type: {fault}"))
             .with_hint("match the type's fields to the columns, with Option for a nullable one")
     })
+}
+
+/// Holds a result, which is all in memory, to `max_result_bytes`.
+pub struct ResultSize {
+    bytes: usize,
+    limit: usize,
+}
+
+impl ResultSize {
+    pub fn new(settings: &Settings) -> Self {
+        let (bytes, limit) = (0, settings.max_result_bytes);
+        Self { bytes, limit }
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.bytes += crate::values::batch_bytes(batch).max(batch.num_rows());
+        if self.bytes <= self.limit {
+            return Ok(());
+        }
+        let message = format!("the result has over {} bytes", self.limit);
+        Err(Error::new(ErrorCode::TooLarge, message)
+            .with_hint("ask for fewer rows, export the type, or raise max_result_bytes"))
+    }
 }

@@ -7,6 +7,7 @@ use crate::{Snapshot, table};
 
 /// One table at one commit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct TableInfo {
     /// The type's name.
@@ -23,6 +24,7 @@ pub struct TableInfo {
     pub uri: String,
     /// The version to open it at. It is a string in JSON, since a double cannot hold it.
     #[serde(serialize_with = "as_text")]
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
     pub version: u64,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::DataType;
@@ -18,8 +19,10 @@ use datafusion::prelude::{Expr, SessionContext};
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{Error, GroupId, Result, Sql};
+use parking_lot::Mutex;
 
-use super::{config, parse, with_deep_stack};
+use super::{config, exhausted, growth, parse, timed_out, with_deep_stack};
+use crate::Engine;
 use crate::table::Layout;
 
 /// Holds DataFusion's functions and no table.
@@ -31,11 +34,14 @@ pub struct Expression {
     /// The columns that it needs, by position. Never none, so that there are rows to count.
     pub columns: Vec<usize>,
     physical: Arc<dyn PhysicalExpr>,
+    /// The time that it has spent computing, and may spend.
+    spent: Mutex<Duration>,
+    limit: Duration,
 }
 
 impl Expression {
     /// `now` is what `now()` stands for.
-    pub fn new(layout: &Layout, sql: &Sql, now: DateTime<Utc>) -> Result<Self> {
+    pub fn new(engine: &Engine, layout: &Layout, sql: &Sql, now: DateTime<Utc>) -> Result<Self> {
         let text = sql.parts()?.0;
         let (columns, physical) = with_deep_stack(|| {
             let parsed = parse::expression(&FUNCTIONS, sql, |fault| failed(text, &fault))?;
@@ -45,12 +51,19 @@ impl Expression {
             text: text.to_owned(),
             columns,
             physical,
+            spent: Mutex::default(),
+            limit: engine.settings.sql_timeout,
         })
     }
 
     /// An expression that is true or false.
-    pub fn condition(layout: &Layout, sql: &Sql, now: DateTime<Utc>) -> Result<Self> {
-        let condition = Self::new(layout, sql, now)?;
+    pub fn condition(
+        engine: &Engine,
+        layout: &Layout,
+        sql: &Sql,
+        now: DateTime<Utc>,
+    ) -> Result<Self> {
+        let condition = Self::new(engine, layout, sql, now)?;
         let no_rows = RecordBatch::new_empty(layout.shape.arrow.clone());
         condition.holds(&condition.project(&no_rows)?)?;
         Ok(condition)
@@ -64,7 +77,14 @@ impl Expression {
     /// Its value in each row of a batch of its [`columns`](Self::columns).
     pub fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
         let values = || self.physical.evaluate(rows)?.into_array(rows.num_rows());
-        guarded(&self.text, values)
+        let started = Instant::now();
+        let values = guarded(&self.text, values)?;
+        let mut spent = self.spent.lock();
+        *spent += started.elapsed();
+        match *spent <= self.limit {
+            true => Ok(values),
+            false => Err(timed_out(self.limit)),
+        }
     }
 
     /// Like [`evaluate`](Self::evaluate), for a condition.
@@ -98,7 +118,7 @@ fn plan(
         columns.push(layout.def.group(GroupId::KEY).columns[0]);
     }
     let schema = DFSchema::try_from_qualified_schema(name, &arrow.project(&columns)?)?;
-    let logical = expand_functions(logical, &schema, now)?;
+    let logical = expand_functions(growth::bound_expression(logical)?, &schema, now)?;
     let physical = FUNCTIONS.create_physical_expr(logical, &schema)?;
     Ok((columns, fail_on_overflow(physical)?))
 }
@@ -143,7 +163,7 @@ fn fail_on_overflow(expr: Arc<dyn PhysicalExpr>) -> Planned<Arc<dyn PhysicalExpr
 fn guarded<T>(text: &str, step: impl FnOnce() -> Planned<T>) -> Result<T> {
     let panicked = |_| Err(DataFusionError::Execution("a function panicked".into()));
     let result = catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(panicked);
-    result.map_err(|fault| failed(text, &fault))
+    result.map_err(|fault| exhausted(&fault).unwrap_or_else(|| failed(text, &fault)))
 }
 
 fn failed(text: &str, fault: &DataFusionError) -> Error {

@@ -1,10 +1,19 @@
 //! SQL through DataFusion: queries over a snapshot, and expressions over one table's rows.
 
 mod expression;
+mod growth;
 mod parse;
 mod query;
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::common::DataFusionError;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
+use ferryline_protocol::{Error, ErrorCode, Result, Settings};
 
 pub use expression::Expression;
 pub use query::Query;
@@ -14,6 +23,33 @@ fn config() -> SessionConfig {
     // Names keep the schema's spelling, without quotes.
     config.options_mut().sql_parser.enable_ident_normalization = false;
     config
+}
+
+/// What all of a handle's queries share: one memory budget, and no disk to spill to.
+pub fn runtime(settings: &Settings) -> Result<Arc<RuntimeEnv>> {
+    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let builder = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(GreedyMemoryPool::new(settings.sql_memory_bytes)))
+        .with_disk_manager_builder(no_disk);
+    builder.build_arc().map_err(Error::internal)
+}
+
+/// The error for a fault that is a limit on memory.
+fn exhausted(fault: &DataFusionError) -> Option<Error> {
+    let DataFusionError::ResourcesExhausted(cause) = fault.find_root() else {
+        return None;
+    };
+    let message = format!("the SQL needs too much memory: {cause}");
+    let hint = "work on fewer rows or smaller values, or raise sql_memory_bytes";
+    Some(Error::new(ErrorCode::TooLarge, message).with_hint(hint))
+}
+
+fn timed_out(limit: Duration) -> Error {
+    Error::new(
+        ErrorCode::TooLarge,
+        format!("the SQL ran for over {limit:?}"),
+    )
+    .with_hint("work on fewer rows, or raise sql_timeout")
 }
 
 /// DataFusion recurses, with frames of up to 100 KiB in a debug build, on whatever thread the

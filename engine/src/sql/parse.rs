@@ -137,8 +137,18 @@ impl VisitorMut for Binder<'_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Error> {
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
         self.relations += 1;
+        // With no name between them, DataFusion takes two equal SELECT lists for one, and so
+        // computes `n + 1` over `n + 1` only once.
+        if let TableFactor::Derived { alias, .. } = table {
+            alias.get_or_insert_with(|| ast::TableAlias {
+                explicit: true,
+                name: ast::Ident::new(format!("_subquery{}", self.relations)),
+                columns: Vec::new(),
+                at: None,
+            });
+        }
         match self.relations > MAX_RELATIONS {
             true => ControlFlow::Break(too_many_relations()),
             false => ControlFlow::Continue(()),

@@ -15,13 +15,14 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use ferryline_protocol::{Error, ErrorCode, Result, Sql, TableId};
-use futures::FutureExt;
+use futures::{FutureExt, TryStreamExt};
 use lance::datafusion::LanceTableProvider;
 use lance::dataset::builder::DatasetBuilder;
 use lance_table::io::commit::ConditionalPutCommitHandler;
 use parking_lot::Mutex;
 
-use super::{config, parse, with_deep_stack};
+use super::{config, exhausted, growth, parse, timed_out, with_deep_stack};
+use crate::read::ResultSize;
 use crate::storage::{Object, Reader};
 use crate::table::Table;
 use crate::{Answer, Snapshot};
@@ -64,12 +65,16 @@ impl Query {
     #[tracing::instrument(name = "sql", level = "debug", skip_all)]
     pub async fn run(self: &Arc<Self>, sql: &Sql) -> Result<Answer> {
         let mut answering = Box::pin(self.answer(sql));
-        poll_fn(|context| with_deep_stack(|| answering.as_mut().poll(context))).await
+        let answering = poll_fn(|context| with_deep_stack(|| answering.as_mut().poll(context)));
+        let limit = self.snapshot.engine().settings.sql_timeout;
+        let answer = tokio::time::timeout(limit, answering).await;
+        answer.map_err(|_| timed_out(limit))?
     }
 
     async fn answer(self: &Arc<Self>, sql: &Sql) -> Result<Answer> {
         let config = config().with_default_catalog_and_schema(CATALOG, SCHEMA);
-        let context = SessionContext::new_with_config(config);
+        let context =
+            SessionContext::new_with_config_rt(config, self.snapshot.engine().sql_runtime.clone());
         let statement = parse::statement(&context.state(), sql, |fault| self.explain(&fault))?;
         let running = Box::pin(execute(context, self.clone(), statement));
         let (schema, batches) = match AssertUnwindSafe(running).catch_unwind().await {
@@ -116,7 +121,7 @@ impl Query {
 
     /// Sorts a failure into the store's fault, the data's and the query's.
     fn explain(&self, fault: &DataFusionError) -> Error {
-        if let Some(failure) = self.reader.failure() {
+        if let Some(failure) = self.reader.failure().or_else(|| exhausted(fault)) {
             return failure;
         }
         let root = fault.find_root();
@@ -174,6 +179,7 @@ async fn execute(
     types: Arc<Query>,
     statement: Statement,
 ) -> Result<(SchemaRef, Vec<RecordBatch>), DataFusionError> {
+    let mut size = ResultSize::new(&types.snapshot.engine().settings);
     if let Some(catalog) = context.catalog(CATALOG) {
         catalog.register_schema(SCHEMA, types)?;
     }
@@ -183,10 +189,16 @@ async fn execute(
         .with_allow_statements(false);
     let plan = context.state().statement_to_plan(statement).await?;
     read_only.verify_plan(&plan)?;
-    let frame = context.execute_logical_plan(plan).await?;
+    let frame = context
+        .execute_logical_plan(growth::bound_plan(plan)?)
+        .await?;
     let names = distinct_names(frame.schema());
     let planned = renamed(frame.schema().as_arrow(), &names);
-    let mut batches = frame.collect().await?;
+    let (mut stream, mut batches) = (frame.execute_stream().await?, Vec::new());
+    while let Some(batch) = stream.try_next().await? {
+        (size.add(&batch)).map_err(|error| DataFusionError::External(error.into()))?;
+        batches.push(batch);
+    }
     let schema = (batches.first()).map_or(planned, |batch| renamed(batch.schema_ref(), &names));
     for batch in &mut batches {
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

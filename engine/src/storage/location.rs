@@ -140,6 +140,9 @@ impl Location {
             if let Some(endpoint) = builder.get_config_value(&key) {
                 let endpoint = Url::parse(&endpoint).ok().filter(Url::has_host);
                 let endpoint = endpoint.ok_or_else(|| misconfigured(&"the endpoint is no URL"))?;
+                if endpoint.password().is_some() || !endpoint.username().is_empty() {
+                    return Err(misconfigured(&"the endpoint holds credentials"));
+                }
                 // Whoever writes http:// in the endpoint has asked for plain HTTP.
                 builder = builder.with_allow_http(endpoint.scheme() == "http");
             }

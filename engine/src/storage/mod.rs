@@ -182,12 +182,43 @@ fn absent_as_none<T>(path: &Path, result: object_store::Result<T>) -> Result<Opt
 }
 
 fn unreachable_store(about: &dyn std::fmt::Display, fault: &object_store::Error) -> Error {
+    let fault = without_echo(&fault.to_string());
     Error::unavailable(format!("the store failed a request for {about}: {fault}")).with_hint(
         "nothing was committed; check the store's address, credentials and space, then try again",
     )
 }
 
+/// S3's error documents repeat the request, with its key id and session token. Only their code
+/// and message are kept.
+fn without_echo(fault: &str) -> String {
+    let Some(start) = fault.find("<?xml").or_else(|| fault.find("<Error")) else {
+        return fault.to_owned();
+    };
+    let element = |name| {
+        let (_, rest) = fault[start..].split_once(&format!("<{name}>"))?;
+        rest.split('<').next()
+    };
+    let kept: Vec<&str> = ["Code", "Message"]
+        .into_iter()
+        .filter_map(element)
+        .collect();
+    format!("{}{}", &fault[..start], kept.join(": "))
+}
+
 /// The error for an object that a commit names and the store does not have.
 pub fn missing(path: &Path) -> Error {
     Error::corrupt(path, "it is missing")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_s3_error_keeps_its_cause_and_loses_the_credentials() {
+        let fault = "403 Forbidden: <?xml version=\"1.0\"?><Error><Code>InvalidToken</Code>\
+            <Message>It is malformed.</Message><Token-0>secret</Token-0></Error>";
+        assert_eq!(
+            super::without_echo(fault),
+            "403 Forbidden: InvalidToken: It is malformed."
+        );
+    }
 }

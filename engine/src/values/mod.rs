@@ -14,7 +14,7 @@ use ferryline_protocol::{ColumnType, TypeDef};
 
 pub use builder::{Cell, MAX_ROW_BYTES, RowBuilder, single_value};
 pub use conform::conform;
-pub use json::{row_to_json, rows_to_json};
+pub use json::{cell_to_json, row_to_json, rows_to_json};
 pub use keys::{KeyEncoder, KeyList, key_from_text, value_to_json};
 
 const UTC: &str = "UTC";
@@ -53,7 +53,7 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|array| array_bytes(array)).sum()
 }
 
-fn array_bytes(array: &dyn Array) -> usize {
+pub fn array_bytes(array: &dyn Array) -> usize {
     use arrow::array::AsArray;
     let span = |offsets: &[i32]| offsets[0] as usize..offsets[offsets.len() - 1] as usize;
     let offsets = array.len() * size_of::<i32>();
@@ -66,6 +66,13 @@ fn array_bytes(array: &dyn Array) -> usize {
             let items = span(lists.value_offsets());
             offsets + array_bytes(&lists.values().slice(items.start, items.len()))
         }
-        other => array.len() * other.primitive_width().unwrap_or(1),
+        DataType::Utf8View => array.as_string_view().lengths().map(|n| n as usize).sum(),
+        DataType::BinaryView => array.as_binary_view().lengths().map(|n| n as usize).sum(),
+        other => match other.primitive_width() {
+            Some(width) => array.len() * width,
+            None => {
+                (array.to_data().get_slice_memory_size()).map_or(0, |size| size.max(array.len()))
+            }
+        },
     }
 }

@@ -94,7 +94,9 @@ impl Work {
         let engine = snapshot.engine();
         let rows = |target: &Target, now| match target {
             Target::Keys(keys) => KeyList::from_json(&layout.def, keys).map(Rows::Keys),
-            Target::Where(sql) => Expression::condition(layout, sql, now).map(Rows::Matching),
+            Target::Where(sql) => {
+                Expression::condition(engine, layout, sql, now).map(Rows::Matching)
+            }
         };
         Ok(match action {
             Action::Put(mode, rows) => Self::Put(

@@ -54,7 +54,7 @@ impl Assignments {
                     single_value(&def.def, position, value).map(Source::Value)
                 }
                 Assignment::Expression(sql) => {
-                    Expression::new(layout, sql, now).map(Source::Expression)
+                    Expression::new(engine, layout, sql, now).map(Source::Expression)
                 }
             };
             if sources[position]

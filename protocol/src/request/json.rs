@@ -10,10 +10,11 @@ use super::{
 use crate::text::without_bom;
 use crate::{CommitId, Error, Result};
 
-// An unknown field is refused: it may be a condition that the sender counts on.
+/// A write as JSON. An unknown field is refused: it may be a condition that the sender counts on.
 #[derive(Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields, expecting = "an object with \"ops\"")]
-struct Body {
+pub struct WriteRequest {
     ops: Vec<Op>,
     message: Option<String>,
     idempotency_key: Option<String>,
@@ -22,6 +23,7 @@ struct Body {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields, expecting = "an object with \"at\"")]
 struct Read {
     at: CommitId,
@@ -32,6 +34,7 @@ struct Read {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "op", rename_all = "snake_case")]
 #[serde(expecting = "an object with \"op\" and \"type\"")]
 enum Op {
@@ -43,6 +46,7 @@ enum Op {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 struct Put {
     r#type: String,
@@ -50,6 +54,7 @@ struct Put {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 struct Change {
     r#type: String,
@@ -128,7 +133,7 @@ impl From<Read> for EarlierReads {
 impl Write {
     /// Parses a request such as `{"ops": [{"op": "insert", "type": "Person", "rows": [{"id": "ada"}]}]}`.
     pub fn from_json(text: &str) -> Result<Self> {
-        let body: Body = serde_json::from_str(without_bom(text)).map_err(|fault| {
+        let body: WriteRequest = serde_json::from_str(without_bom(text)).map_err(|fault| {
             Error::invalid(format!("malformed write request: {fault}")).with_hint(
                 r#"send {"ops": [{"op": "insert", "type": "Person", "rows": [{"id": "ada"}]}]}"#,
             )

@@ -8,6 +8,7 @@ mod terms;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use json::WriteRequest;
 pub use operation::{Action, Assignment, IntoRows, IntoTarget, Mode, Operation, Rows, Set, Target};
 pub use sql::Sql;
 pub use terms::{RequestKey, Terms};
@@ -68,6 +69,23 @@ pub struct Request {
     pub terms: Terms,
     /// What must not have changed.
     pub read: Option<EarlierReads>,
+}
+
+impl Request {
+    /// How many rows and keys it lists.
+    pub fn rows_and_keys(&self) -> usize {
+        let listed = |operation: &Operation| match &operation.action {
+            Action::Put(_, Rows::Json(rows)) => rows.len(),
+            Action::Put(_, Rows::Arrow(batches)) => batches.iter().map(|b| b.num_rows()).sum(),
+            Action::Update(Target::Keys(keys), _) | Action::Delete(Target::Keys(keys)) => {
+                keys.len()
+            }
+            Action::Update(..) | Action::Delete(_) => 0,
+        };
+        let read = self.read.iter().flat_map(|read| &read.types);
+        let read = read.map(|(_, keys)| keys.as_ref().map_or(1, Vec::len));
+        self.operations.iter().map(listed).chain(read).sum()
+    }
 }
 
 /// Operations on one or more types that commit together or not at all.
@@ -150,6 +168,11 @@ impl Write {
             Err(fault) => drop(self.fault.get_or_insert(fault)),
         }
         self
+    }
+
+    #[doc(hidden)]
+    pub fn request(&self) -> &Request {
+        &self.request
     }
 
     #[doc(hidden)]

@@ -10,6 +10,9 @@ use crate::{Result, to_value, to_values};
 /// What putting rows does to those that are there.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[derive(serde::Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// A key that is taken is a `constraint` error.
     #[default]

@@ -8,6 +8,7 @@ use serde::Serialize;
 ///
 /// It serializes as `{"change", "type"}` and the variant's other fields.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct SchemaChange {
     /// What happens to the type.
@@ -20,6 +21,7 @@ pub struct SchemaChange {
 
 /// What a [`SchemaChange`] does to its type.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "change", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SchemaStep {

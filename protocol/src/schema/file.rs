@@ -11,7 +11,9 @@ use crate::{Error, Result};
 const GENERATED_KEY: &str = "id";
 const ENDPOINTS: [&str; 2] = ["src", "dst"];
 
+/// A schema as TOML or JSON holds it.
 #[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct SchemaFile {
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
@@ -21,6 +23,7 @@ pub struct SchemaFile {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 struct TypeFile {
     #[serde(skip_serializing_if = "Option::is_none")]

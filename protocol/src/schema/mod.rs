@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use change::{SchemaChange, SchemaStep};
 pub use column::{Column, ColumnType};
-use file::SchemaFile;
+pub use file::SchemaFile;
 pub use migration::Migration;
 
 use crate::text::{parse_toml, quoted, suggest};
@@ -57,6 +57,7 @@ impl Schema {
 
 /// Whether a type is a node or an edge.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TypeKind {
     /// A plain table, which edges may point at.

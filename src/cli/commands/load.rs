@@ -1,16 +1,16 @@
 use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use ferryline::{Error, Format, Loaded, Mode, Result, Store};
 use indicatif::ProgressBar;
-use tempfile::NamedTempFile;
 
 use crate::cli::context::{Conditions, Context, closing, is_stdin, unreadable};
 use crate::cli::output::{describe_receipt, print, progress_bar};
+use crate::cli::output_file::OutputFile;
 
-/// Load a CSV or JSON Lines file into one type, in one commit
+/// Load a CSV, JSON Lines, Parquet or Arrow file into one type, in one commit
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   ferryline load Route routes.csv --null '\\N' --rejects rejects.jsonl")]
@@ -23,9 +23,9 @@ pub struct Load {
     /// What to do with the rows that are there
     #[arg(long, default_value = "insert")]
     mode: ModeArg,
-    /// The file's format [default: by its extension]
+    /// csv, jsonl, parquet or arrow [default: by the file's extension]
     #[arg(long)]
-    format: Option<FormatArg>,
+    format: Option<Format>,
     /// The unquoted CSV cell that means null [default: the empty cell]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Option<String>,
@@ -52,12 +52,6 @@ enum ModeArg {
     Overwrite,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum FormatArg {
-    Csv,
-    Jsonl,
-}
-
 impl Load {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let store = context.open().await?;
@@ -67,7 +61,7 @@ impl Load {
     async fn load(&self, store: &Store, context: &Context) -> Result<ExitCode> {
         let (input, bar) = self.input(context)?;
         let rejects = self.rejects.as_ref();
-        let rejects = rejects.map(|path| RejectsFile::new(path, &self.file));
+        let rejects = rejects.map(|path| rejects_file(path, &self.file));
         let rejects = rejects.transpose()?;
         let load = self.describe(bar.wrap_read(input), context);
         let loaded = store.branch(&context.branch).load(load).await;
@@ -76,7 +70,7 @@ impl Load {
         let status = print(context, &loaded.receipt, describe_receipt)?;
         // A replay knows no rejects, and must not wipe out the file that the first run wrote.
         let rejects = rejects.filter(|_| !loaded.receipt.replayed);
-        rejects.map_or(Ok(()), |file| file.save(&loaded))?;
+        rejects.map_or(Ok(()), |file| save_rejects(file, &loaded))?;
         Ok(status)
     }
 
@@ -103,12 +97,7 @@ impl Load {
         if !is_stdin(&self.file) {
             load = load.name(self.file.display().to_string());
         }
-        if let Some(format) = self.format {
-            load = load.format(match format {
-                FormatArg::Csv => Format::Csv,
-                FormatArg::Jsonl => Format::Jsonl,
-            });
-        }
+        load = self.format.into_iter().fold(load, ferryline::Load::format);
         load = self.null.iter().fold(load, ferryline::Load::null);
         load = self.message.iter().fold(load, ferryline::Load::message);
         let Conditions {
@@ -127,52 +116,28 @@ impl Load {
 }
 
 /// Made before the load, so that a bad path stops it, and put in place only after it.
-struct RejectsFile<'a> {
-    path: &'a Path,
-    /// `None` for a device or a pipe, which is written to and never replaced.
-    draft: Option<NamedTempFile>,
+fn rejects_file<'a>(path: &'a Path, input: &Path) -> Result<OutputFile<'a>> {
+    if (path.canonicalize().ok()).is_some_and(|real| input.canonicalize().ok() == Some(real)) {
+        let message = format!(
+            "cannot write {}: it is the file being loaded",
+            path.display()
+        );
+        return Err(Error::invalid(message).with_hint("give --rejects a file of its own"));
+    }
+    OutputFile::new(path)
 }
 
-impl<'a> RejectsFile<'a> {
-    fn new(path: &'a Path, input: &Path) -> Result<Self> {
-        let refuse = |fault: &dyn std::fmt::Display| {
-            Error::invalid(format!("cannot write {}: {fault}", path.display()))
-                .with_hint("give --rejects a new file in a folder that exists")
-        };
-        if (path.canonicalize().ok()).is_some_and(|real| input.canonicalize().ok() == Some(real)) {
-            return Err(refuse(&"it is the file being loaded"));
-        }
-        if path.is_dir() {
-            return Err(refuse(&"it is a folder"));
-        }
-        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return Ok(Self { path, draft: None });
-        }
-        let folder = path.parent().filter(|parent| *parent != Path::new(""));
-        let draft = NamedTempFile::new_in(folder.unwrap_or(Path::new(".")));
-        let draft = Some(draft.map_err(|fault| refuse(&fault.kind()))?);
-        Ok(Self { path, draft })
-    }
-
-    fn save(self, loaded: &Loaded) -> Result<()> {
-        let write = |file: &File| {
-            let mut file = BufWriter::new(file);
-            for reject in &loaded.rejects {
-                serde_json::to_writer(&mut file, reject)?;
-                writeln!(file)?;
-            }
-            file.flush()
-        };
-        let saved = match self.draft {
-            Some(draft) => write(draft.as_file())
-                .and_then(|()| Ok(draft.persist(self.path)?))
-                .map(drop),
-            None => File::create(self.path).and_then(|file| write(&file)),
-        };
-        saved.map_err(|fault| {
-            let commit = loaded.receipt.commit;
-            Error::internal(format!("cannot write {}: {fault}", self.path.display()))
-                .with_hint(format!("the other rows are loaded, in commit {commit}"))
-        })
-    }
+fn save_rejects(mut file: OutputFile<'_>, loaded: &Loaded) -> Result<()> {
+    let written = loaded.rejects.iter().try_for_each(|reject| {
+        serde_json::to_writer(&mut file, reject)?;
+        writeln!(file)
+    });
+    let saved = written
+        .map_err(|fault| file.failed(&fault))
+        .and_then(|()| file.finish());
+    saved.map_err(|error| {
+        let commit = loaded.receipt.commit;
+        Error::internal(error.message())
+            .with_hint(format!("the other rows are loaded, in commit {commit}"))
+    })
 }

@@ -2,11 +2,13 @@
 
 mod branch;
 mod commit;
+mod export;
 mod get;
 mod init;
 mod load;
 mod log;
 mod schema;
+mod serve;
 mod sim;
 mod sql;
 mod tables;
@@ -26,6 +28,7 @@ pub enum Command {
     Load(load::Load),
     Get(get::Get),
     Sql(sql::Sql),
+    Export(export::Export),
     Tables(tables::Tables),
     Log(log::Log),
     Commit(commit::Commit),
@@ -35,10 +38,19 @@ pub enum Command {
     Tag(tag::Tag),
     #[command(subcommand)]
     Schema(schema::Schema),
+    Serve(serve::Serve),
     Sim(sim::Sim),
 }
 
 impl Command {
+    /// What is logged unless `FERRYLINE_LOG` says otherwise.
+    pub fn default_log(&self) -> &'static str {
+        match self {
+            Self::Serve(_) => "info",
+            _ => "off",
+        }
+    }
+
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         match self {
             Self::Init(command) => command.run(context).await,
@@ -52,6 +64,8 @@ impl Command {
             Self::Branch(command) => command.run(context).await,
             Self::Tag(command) => command.run(context).await,
             Self::Schema(command) => command.run(context).await,
+            Self::Export(command) => command.run(context).await,
+            Self::Serve(command) => command.run(context).await,
             Self::Sim(command) => command.run(context).await,
         }
     }

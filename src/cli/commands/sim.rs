@@ -1,7 +1,9 @@
+use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use ferryline::Result;
+use ferryline::http::Prometheus;
 use ferryline::sim::{Progress, Report, Simulation};
 
 use crate::cli::context::Context;
@@ -25,6 +27,9 @@ pub struct Sim {
     /// Fixes the content of the rows
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
+    /// Serve /metrics at this address during the run
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
 }
 
 /// About what a PUT to S3 takes.
@@ -32,6 +37,15 @@ const IN_MEMORY_LATENCY: Duration = Duration::from_millis(30);
 
 impl Sim {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let endpoint = self.metrics.as_ref().map(Prometheus::serve).transpose()?;
+        if let Some(endpoint) = &endpoint {
+            writeln!(
+                std::io::stderr(),
+                "metrics at http://{}/metrics",
+                endpoint.address()
+            )
+            .ok();
+        }
         let simulation = match &context.store {
             Some(location) => Simulation::default().location(location),
             None => Simulation::default().latency(IN_MEMORY_LATENCY),

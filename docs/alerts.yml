@@ -1,0 +1,60 @@
+# Prometheus alert rules for Ferryline. Tune the thresholds to your store and your load.
+groups:
+  - name: ferryline
+    rules:
+      - alert: FerrylineDamage
+        expr: increase(ferryline_writes_total{outcome="corrupt"}[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A write met a damaged object. The log names it.
+      - alert: FerrylineWritesInDoubt
+        expr: increase(ferryline_writes_total{outcome="in_doubt"}[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The store gave no verdict on a commit. Its clients must look it up or send again.
+      - alert: FerrylineStoreUnavailable
+        expr: rate(ferryline_writes_total{outcome="unavailable"}[5m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Writes keep failing on the object store. Check its address and credentials.
+      - alert: FerrylineStalled
+        expr: ferryline_queue_entries > 0 and on (job, instance) rate(ferryline_publish_duration_seconds_count[5m]) == 0 and on (job, instance) ferryline_http_streams == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Writes are waiting and nothing is being published.
+      - alert: FerrylinePanic
+        expr: increase(ferryline_evictions_total{reason="panic"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An actor panicked and was replaced. Please report it, with the log.
+      - alert: FerrylineOverloaded
+        expr: rate(ferryline_writes_total{outcome="overloaded"}[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Writes reach their deadline in the queue. Spread them over more branches.
+      - alert: FerrylineSlowWrites
+        expr: histogram_quantile(0.99, rate(ferryline_write_duration_seconds_bucket[5m])) > 2.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One write in a hundred takes over 2.5 s.
+      - alert: FerrylineSharedBranch
+        expr: rate(ferryline_lost_races_total[5m]) > 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Several processes keep writing one branch. Send its writes to one of them.
+      - alert: FerrylineTooFewActors
+        expr: rate(ferryline_evictions_total{reason="capacity"}[5m]) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More branches are in use than max_actors.
+      - alert: FerrylineCompactionFailing
+        expr: increase(ferryline_compactions_total{outcome="failed"}[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: Compactions keep failing, so commits will slow down. The log has the cause.

@@ -1,0 +1,75 @@
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use ferryline::{Error, Format, Result};
+use futures::TryStreamExt;
+use serde_json::json;
+
+use crate::cli::context::{At, Context};
+use crate::cli::output::{print, printable};
+use crate::cli::output_file::OutputFile;
+
+/// Write all of a type's rows as a file that loads to the same rows
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferryline export Person --at v1.0 -o people.csv")]
+pub struct Export {
+    /// The node or edge type
+    #[arg(value_name = "TYPE")]
+    type_name: String,
+    /// csv, jsonl, parquet or arrow [default: by the file's extension, or else jsonl]
+    #[arg(long)]
+    format: Option<Format>,
+    /// The file [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    at: At,
+}
+
+impl Export {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let by_name = || Format::of_file(self.output.as_ref()?);
+        let format = self.format.or_else(by_name).unwrap_or(Format::Jsonl);
+        let snapshot = context.snapshot(&self.at).await?;
+        let (export, commit) = (
+            snapshot.export(&self.type_name, format).await?,
+            snapshot.commit(),
+        );
+        let Some(path) = &self.output else {
+            to_standard_output(export).await?;
+            writeln!(std::io::stderr(), "exported at {commit}").ok();
+            return Ok(ExitCode::SUCCESS);
+        };
+        to_file(export, path).await?;
+        print(context, &json!({ "commit": commit }), |_| {
+            Ok(format!("exported at {commit}"))
+        })
+    }
+}
+
+async fn to_file(mut export: ferryline::Export, path: &Path) -> Result<()> {
+    let mut file = OutputFile::new(path)?;
+    while let Some(piece) = export.try_next().await? {
+        file.write_all(&piece)
+            .map_err(|fault| file.failed(&fault))?;
+    }
+    file.finish()
+}
+
+async fn to_standard_output(mut export: ferryline::Export) -> Result<()> {
+    let mut out = std::io::stdout();
+    while let Some(piece) = export.try_next().await? {
+        let written = match out.is_terminal() {
+            true => (String::from_utf8_lossy(&piece).lines())
+                .try_for_each(|line| writeln!(out, "{}", printable(line))),
+            false => out.write_all(&piece).and_then(|()| out.flush()),
+        };
+        match written {
+            Err(fault) if fault.kind() == ErrorKind::BrokenPipe => break,
+            Err(fault) => return Err(Error::invalid(format!("cannot print the rows: {fault}"))),
+            Ok(()) => {}
+        }
+    }
+    Ok(())
+}

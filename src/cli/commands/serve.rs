@@ -1,0 +1,74 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ferryline::http::{Prometheus, Server, ServerBuilder, Tokens};
+use ferryline::{Error, Result};
+use serde_json::json;
+
+use crate::cli::context::{Context, closing, parse_file};
+use crate::cli::output::print;
+
+/// Serve the store over HTTP, with its metrics
+///
+/// SIGTERM or Ctrl-C makes it stop accepting, finish the open requests and exit.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferryline serve --listen 0.0.0.0:7420 --tokens tokens.toml")]
+pub struct Serve {
+    /// Where to listen; anything but loopback needs --tokens
+    #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
+    listen: String,
+    /// A TOML file of bearer tokens, one of which every request must then have
+    #[arg(long, value_name = "FILE")]
+    tokens: Option<PathBuf>,
+}
+
+impl Serve {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let tokens = self
+            .tokens
+            .as_ref()
+            .map(|file| parse_file(file, Tokens::from_toml));
+        let (tokens, metrics) = (tokens.transpose()?, Prometheus::install()?);
+        let store = context.open().await?;
+        let builder = Server::builder(store.clone()).metrics(metrics);
+        let server = tokens
+            .into_iter()
+            .fold(builder, ServerBuilder::tokens)
+            .bind(&self.listen)?;
+        let (stop, url) = (
+            stop_signal().map_err(Error::internal)?,
+            format!("http://{}", server.address()),
+        );
+        tracing::info!(url, store = store.uri(), "serving");
+        print(context, &json!({ "url": url }), |_| {
+            Ok(format!("listening on {url}"))
+        })?;
+        let stop = async {
+            stop.await;
+            tracing::info!("draining");
+        };
+        closing(&store, server.run_until(stop)).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The handlers are in place when this returns, and not only once the future is polled.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut term, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { tokio::signal::ctrl_c().await.unwrap_or(()) })
+}

@@ -1,0 +1,127 @@
+//! The store, as far as one token reaches into it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result};
+
+use super::tokens::{Action, Grant};
+use crate::{Branch, Snapshot, Store};
+
+pub struct Access {
+    /// For what has been checked here.
+    pub store: Store,
+    /// Absent on a server without tokens.
+    grant: Option<Arc<Grant>>,
+}
+
+impl Access {
+    pub fn new(store: Store, grant: Option<Arc<Grant>>, action: Action) -> Result<Self> {
+        match grant.as_ref().is_none_or(|grant| grant.allows(action)) {
+            true => Ok(Self { store, grant }),
+            false => Err(forbidden(
+                format!("have the action {action:?}").to_lowercase(),
+            )),
+        }
+    }
+
+    /// The token's author. Only without tokens is a client free to name one.
+    pub fn author(&self, named: Option<String>) -> Result<Option<String>> {
+        match &self.grant {
+            None => Ok(named),
+            Some(grant) => match named.filter(|named| *named != grant.author) {
+                None => Ok(Some(grant.author.clone())),
+                Some(other) => Err(forbidden(format!("belong to {}", quoted(&other)))),
+            },
+        }
+    }
+
+    pub fn covers(&self, branch: &str) -> bool {
+        self.grant.as_ref().is_none_or(|grant| grant.covers(branch))
+    }
+
+    /// The named branch, or `main`. A token learns nothing about one that it does not cover.
+    pub fn branch(&self, name: Option<&str>) -> Result<Branch> {
+        let name = name.unwrap_or(MAIN);
+        match self.covers(name) {
+            true => Ok(self.store.branch(name)),
+            false => Err(not_covered(name)),
+        }
+    }
+
+    /// Those of `commits` that belong to the token's branches.
+    pub async fn commits(&self, commits: &[CommitId]) -> Result<HashSet<CommitId>> {
+        match self.limited() {
+            Some(grant) => {
+                self.store
+                    .commits_of(|name| grant.covers(name), commits)
+                    .await
+            }
+            None => Ok(commits.iter().copied().collect()),
+        }
+    }
+
+    pub async fn require_commit(&self, commit: CommitId) -> Result<CommitId> {
+        match self.commits(&[commit]).await?.contains(&commit) {
+            true => Ok(commit),
+            false => Err(not_covered(&commit.to_string())),
+        }
+    }
+
+    /// The state at a REF, or else at a branch.
+    pub async fn snapshot(&self, at: Option<&str>, branch: Option<&str>) -> Result<Snapshot> {
+        match at {
+            None => self.branch(branch)?.snapshot().await,
+            Some(at) if self.limited().is_none() => self.store.snapshot(at).await,
+            Some(at) => match self.commit_named(at).await? {
+                Some(commit) => self.store.snapshot(commit.to_string()).await,
+                None => self.branch(Some(at))?.snapshot().await,
+            },
+        }
+    }
+
+    /// A REF to build on that, whatever happens to the names meanwhile, is one that was checked.
+    pub async fn source(&self, from: Option<&str>, branch: Option<&str>) -> Result<String> {
+        let from = from.or(branch).unwrap_or(MAIN);
+        if self.limited().is_none() {
+            return Ok(from.to_owned());
+        }
+        let commit = match self.commit_named(from).await? {
+            Some(commit) => commit,
+            None => {
+                let current = self
+                    .branch(Some(from))?
+                    .max_staleness(std::time::Duration::ZERO);
+                current.snapshot().await?.commit()
+            }
+        };
+        Ok(commit.to_string())
+    }
+
+    /// The commit that an id or a tag names, if the token reaches it. Any other name is a branch's.
+    async fn commit_named(&self, reference: &str) -> Result<Option<CommitId>> {
+        let commit = match reference.parse() {
+            Ok(commit) => Some(commit),
+            Err(_) => self.store.tag(reference).await?,
+        };
+        match commit {
+            Some(commit) if self.commits(&[commit]).await?.is_empty() => {
+                Err(not_covered(reference))
+            }
+            commit => Ok(commit),
+        }
+    }
+
+    fn limited(&self) -> Option<&Grant> {
+        self.grant.as_deref().filter(|grant| !grant.covers_all())
+    }
+}
+
+pub fn not_covered(reference: &str) -> Error {
+    forbidden(format!("cover {}", quoted(reference)))
+}
+
+fn forbidden(lack: String) -> Error {
+    Error::new(ErrorCode::Forbidden, format!("the token does not {lack}"))
+}

@@ -1,0 +1,107 @@
+//! One request, as a route sees it.
+
+use std::future::{Ready, ready};
+use std::sync::Arc;
+
+use actix_web::dev::Payload;
+use actix_web::http::header;
+use actix_web::{FromRequest, HttpMessage, HttpRequest, web};
+use ferryline_protocol::{Error, ErrorCode, Result};
+use serde::de::DeserializeOwned;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::access::Access;
+use super::body::Body;
+use super::reply::{ARROW, Encoded, Failure, Reply};
+use super::server::Service;
+use super::tokens::{Action, Grant};
+
+pub struct Call {
+    pub request: HttpRequest,
+    pub service: Arc<Service>,
+    grant: Option<Arc<Grant>>,
+}
+
+impl FromRequest for Call {
+    type Error = Failure;
+    type Future = Ready<Result<Self, Failure>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let service = request.app_data::<web::Data<Service>>().cloned();
+        let grant = request.extensions().get::<Option<Arc<Grant>>>().cloned();
+        let call = service.zip(grant).map(|(service, grant)| Self {
+            request: request.clone(),
+            service: service.into_inner(),
+            grant,
+        });
+        ready(call.ok_or_else(|| Error::internal("a request went around the guard").into()))
+    }
+}
+
+impl Call {
+    /// The only way from a route to the store.
+    pub fn may(&self, action: Action) -> Result<Access> {
+        if self.service.tokens.is_some() && self.grant.is_none() {
+            return Err(Error::internal("an open route asked for the store"));
+        }
+        Access::new(self.service.store.clone(), self.grant.clone(), action)
+    }
+
+    /// An unknown option is refused: it may be a condition that the sender counts on.
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        let parsed = web::Query::from_query(self.request.query_string());
+        parsed.map(web::Query::into_inner).map_err(|fault| {
+            let fault = fault
+                .to_string()
+                .replace("Query deserialize error", "malformed options");
+            Error::invalid(fault).with_hint("/openapi.json lists each route's options")
+        })
+    }
+
+    pub async fn body(&self, payload: web::Payload) -> Result<Body> {
+        Body::read(&self.service, &self.request, payload).await
+    }
+
+    pub fn header(&self, name: &str) -> Result<Option<String>> {
+        let values: Vec<_> = self.request.headers().get_all(name).collect();
+        match values[..] {
+            [] => Ok(None),
+            [value] if let Ok(text) = str::from_utf8(value.as_bytes()) => Ok(Some(text.to_owned())),
+            _ => Err(Error::invalid(format!(
+                "the header {name} repeats, or is not UTF-8"
+            ))),
+        }
+    }
+
+    pub fn accepts_arrow(&self) -> bool {
+        let mut accepted = self.request.headers().get_all(header::ACCEPT);
+        accepted.any(|value| value.to_str().is_ok_and(|types| types.contains(ARROW)))
+    }
+
+    /// Runs work that changes nothing. It ends with the request.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let task = AbortOnDropHandle::new(self.service.runtime.spawn(work));
+        task.await.map_err(Error::internal)?
+    }
+
+    /// Answers with what [`read`](Self::read) encodes.
+    pub async fn answer(
+        &self,
+        work: impl Future<Output = Result<Encoded>> + Send + 'static,
+    ) -> Reply {
+        Ok(self.read(work).await?.into_response())
+    }
+
+    /// Runs a change to its outcome, whether or not the client stays for it.
+    pub async fn change(
+        &self,
+        work: impl Future<Output = Result<Encoded>> + Send + 'static,
+    ) -> Reply {
+        let task = self.service.changes.spawn_on(work, &self.service.runtime);
+        let stopped = |_| Error::new(ErrorCode::InDoubt, "the change stopped before its outcome");
+        Ok(task.await.map_err(stopped)??.into_response())
+    }
+}

@@ -1,0 +1,129 @@
+//! `POST /v1/load`.
+
+use actix_web::{HttpMessage, web};
+use ferryline_protocol::{CommitId, Mode, Receipt, Result};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::ErrorBody;
+use super::write::one_key;
+use crate::http::body::pipe;
+use crate::http::call::Call;
+use crate::http::reply::{ARROW, Encoded, Reply};
+use crate::http::tokens::Action;
+use crate::{Format, Load, Reject};
+
+pub const CONTENT_TYPES: [(&str, Format); 6] = [
+    ("application/vnd.apache.parquet", Format::Parquet),
+    ("text/csv", Format::Csv),
+    ("application/x-ndjson", Format::Jsonl),
+    (ARROW, Format::Arrow),
+    ("application/jsonl", Format::Jsonl),
+    ("application/vnd.apache.arrow.file", Format::Arrow),
+];
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Options {
+    /// The default is `main`.
+    branch: Option<String>,
+    #[serde(rename = "type")]
+    type_name: String,
+    /// `csv`, `jsonl`, `parquet` or `arrow`. The default follows the Content-Type.
+    format: Option<String>,
+    #[param(inline)]
+    mode: Option<Mode>,
+    /// The unquoted CSV cell that means null.
+    null: Option<String>,
+    /// Sets bad rows aside, lists them in the answer, and loads the rest.
+    rejects: Option<bool>,
+    /// Lets an upsert set to null the columns that the file lacks.
+    fill_missing: Option<bool>,
+    /// Who the log credits. With a token, it can only be the token's author.
+    author: Option<String>,
+    message: Option<String>,
+    idempotency_key: Option<String>,
+    #[param(value_type = Option<String>)]
+    expected_head: Option<CommitId>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LoadReceipt {
+    #[serde(flatten)]
+    receipt: Receipt,
+    /// With `rejects=true`: the `line`, `error` and `row` of each row that was set aside.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Object>>)]
+    rejects: Option<Vec<Reject>>,
+}
+
+/// Streams a file into one type, as one commit.
+#[utoipa::path(
+    post,
+    path = "/v1/load",
+    params(Options, ("Idempotency-Key" = Option<String>, Header, description = "Makes it safe to send again")),
+    request_body(content((String = "text/csv"), (String = "application/x-ndjson"), ("application/vnd.apache.arrow.stream"))),
+    responses(
+        (status = 200, description = "It is durable", body = LoadReceipt),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn load(call: Call, payload: web::Payload) -> Reply {
+    let (access, mut options) = (call.may(Action::Write)?, call.options::<Options>()?);
+    let branch = access.branch(options.branch.as_deref())?;
+    options.author = access.author(options.author)?;
+    options.idempotency_key = one_key(call.header("idempotency-key")?, options.idempotency_key)?;
+    let stream = call.service.streams.take(1)?;
+    let (body, feed) = pipe(&call.service, &call.request, payload)?;
+    let lists_rejects = options.rejects == Some(true);
+    let load = options.describe(body, call.request.content_type())?;
+    let loading = call.change(async move {
+        let (loaded, _stream) = (branch.load(load).await?, stream);
+        Encoded::json(&LoadReceipt {
+            receipt: loaded.receipt,
+            rejects: lists_rejects.then_some(loaded.rejects),
+        })
+    });
+    // A load that has failed does not wait for the rest of its body.
+    let feed = async {
+        feed.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        reply = loading => reply,
+        never = feed => never,
+    }
+}
+
+impl Options {
+    fn describe(
+        self,
+        body: impl std::io::Read + Send + 'static,
+        content_type: &str,
+    ) -> Result<Load> {
+        let mut declared = CONTENT_TYPES.into_iter();
+        let declared = declared.find(|(name, _)| name.eq_ignore_ascii_case(content_type));
+        let named = self.format.map(|name| name.parse()).transpose()?;
+        let mut load = Load::reader(self.type_name, body)
+            .mode(self.mode.unwrap_or_default())
+            .rejects(self.rejects == Some(true))
+            .fill_missing(self.fill_missing == Some(true));
+        load = named
+            .or(declared.map(|(_, format)| format))
+            .into_iter()
+            .fold(load, Load::format);
+        load = self.null.into_iter().fold(load, Load::null);
+        load = self.author.into_iter().fold(load, Load::author);
+        load = self.message.into_iter().fold(load, Load::message);
+        load = self
+            .idempotency_key
+            .into_iter()
+            .fold(load, Load::idempotency_key);
+        Ok(self
+            .expected_head
+            .into_iter()
+            .fold(load, Load::expected_head))
+    }
+}

@@ -1,0 +1,209 @@
+//! Branches and tags.
+
+use actix_web::web;
+use ferryline_protocol::{CommitId, Ref, Refs};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::ErrorBody;
+use crate::DeleteBranch;
+use crate::http::access::not_covered;
+use crate::http::call::Call;
+use crate::http::reply::{Encoded, Reply};
+use crate::http::tokens::Action;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewRef {
+    name: String,
+    /// A branch, a tag or a commit id. The default is `branch`.
+    from: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct CreateOptions {
+    /// The default is `main`.
+    branch: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Prefix {
+    /// Only the names that start with this.
+    prefix: Option<String>,
+}
+
+/// Starts a branch at a commit, without copying a row.
+#[utoipa::path(
+    post,
+    path = "/v1/branches",
+    params(CreateOptions),
+    request_body = NewRef,
+    responses(
+        (status = 200, description = "The branch", body = Ref),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn create_branch(call: Call, payload: web::Payload) -> Reply {
+    let (access, options) = (call.may(Action::Branch)?, call.options::<CreateOptions>()?);
+    let NewRef { name, from } = call.body(payload).await?.json()?;
+    access.branch(Some(&name))?;
+    call.change(async move {
+        let source = access
+            .source(from.as_deref(), options.branch.as_deref())
+            .await?;
+        Encoded::json(&access.store.create_branch(name, source).await?)
+    })
+    .await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct DeleteOptions {
+    name: String,
+    #[param(value_type = Option<String>)]
+    expected_head: Option<CommitId>,
+    /// Who the log credits. With a token, it can only be the token's author.
+    author: Option<String>,
+}
+
+/// Deletes a branch. Its commits stay readable.
+#[utoipa::path(
+    delete,
+    path = "/v1/branches",
+    params(DeleteOptions),
+    responses(
+        (status = 200, description = "The branch, with its last head", body = Ref),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn delete_branch(call: Call) -> Reply {
+    let (access, options) = (call.may(Action::Branch)?, call.options::<DeleteOptions>()?);
+    let delete = access.branch(Some(&options.name))?.delete();
+    let delete = access
+        .author(options.author)?
+        .into_iter()
+        .fold(delete, DeleteBranch::author);
+    let delete = options
+        .expected_head
+        .into_iter()
+        .fold(delete, DeleteBranch::expected_head);
+    call.change(async move { Encoded::json(&Ref::new(options.name, delete.await?)) })
+        .await
+}
+
+#[derive(Serialize, ToSchema)]
+struct BranchList {
+    branches: Vec<Ref>,
+}
+
+/// Lists the branches that the token covers.
+#[utoipa::path(
+    get,
+    path = "/v1/branches",
+    params(Prefix),
+    responses(
+        (status = 200, description = "The branches", body = BranchList),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn list_branches(call: Call) -> Reply {
+    let (access, Prefix { prefix }) = (call.may(Action::Read)?, call.options()?);
+    call.answer(async move {
+        let mut branches = access.store.branches(prefix.unwrap_or_default()).await?;
+        branches.retain(|branch| access.covers(&branch.name));
+        Encoded::json(&BranchList { branches })
+    })
+    .await
+}
+
+/// Names a commit for good.
+#[utoipa::path(
+    post,
+    path = "/v1/tags",
+    params(CreateOptions),
+    request_body = NewRef,
+    responses(
+        (status = 200, description = "The tag", body = Ref),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn create_tag(call: Call, payload: web::Payload) -> Reply {
+    let (access, options) = (call.may(Action::Branch)?, call.options::<CreateOptions>()?);
+    let NewRef { name, from } = call.body(payload).await?.json()?;
+    call.change(async move {
+        let source = access
+            .source(from.as_deref(), options.branch.as_deref())
+            .await?;
+        Encoded::json(&access.store.create_tag(name, source).await?)
+    })
+    .await
+}
+
+#[derive(Serialize, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct TagName {
+    name: String,
+}
+
+/// Frees a tag's name.
+#[utoipa::path(
+    delete,
+    path = "/v1/tags",
+    params(TagName),
+    responses(
+        (status = 200, description = "The name is free", body = TagName),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn delete_tag(call: Call) -> Reply {
+    let (access, tag) = (call.may(Action::Branch)?, call.options::<TagName>()?);
+    call.change(async move {
+        let absent = || Refs::default().no_tag(&tag.name);
+        let commit = access.store.tag(&tag.name).await?.ok_or_else(absent)?;
+        if access.commits(&[commit]).await?.is_empty() {
+            return Err(not_covered(&tag.name));
+        }
+        // The name may have passed to a commit that the token does not cover.
+        access
+            .store
+            .delete_tag(&tag.name)
+            .expected_head(commit)
+            .await?;
+        Encoded::json(&tag)
+    })
+    .await
+}
+
+#[derive(Serialize, ToSchema)]
+struct TagList {
+    tags: Vec<Ref>,
+}
+
+/// Lists the tags whose commits the token covers.
+#[utoipa::path(
+    get,
+    path = "/v1/tags",
+    params(Prefix),
+    responses(
+        (status = 200, description = "The tags", body = TagList),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn list_tags(call: Call) -> Reply {
+    let (access, Prefix { prefix }) = (call.may(Action::Read)?, call.options()?);
+    call.answer(async move {
+        let mut tags = access.store.tags(prefix.unwrap_or_default()).await?;
+        let covered = access
+            .commits(&Vec::from_iter(tags.iter().map(|tag| tag.head)))
+            .await?;
+        tags.retain(|tag| covered.contains(&tag.head));
+        Encoded::json(&TagList { tags })
+    })
+    .await
+}

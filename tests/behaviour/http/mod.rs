@@ -1,0 +1,9 @@
+//! The real `ferryline serve`, over a real socket.
+
+mod access;
+mod client;
+mod errors;
+mod lifecycle;
+mod limits;
+mod monitoring;
+mod routes;

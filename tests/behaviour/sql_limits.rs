@@ -1,0 +1,112 @@
+//! SQL and predicates that would take too much memory or time.
+
+use std::time::Duration;
+
+use ferryline::{ErrorCode, Set, Sql, Write};
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_value_that_would_not_fit_in_memory_is_refused_before_it_is_made() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle.write(set_age("ada", 1 << 40)).await;
+        let snapshot = handle.main.snapshot().await.unwrap();
+        for huge in [
+            "repeat('x', 1000000000000)",
+            "repeat(id, age)",
+            "lpad(id, 2000000000)",
+            "array_to_string(array_repeat(id, age), '')",
+            "array_to_string(array_resize([1], age), '')",
+            "replace(repeat(id, 100000), 'a', repeat(id, 100000))",
+        ] {
+            let by_query = snapshot
+                .sql(format!("SELECT length({huge}) FROM Person"))
+                .await;
+            let by_set = Write::new().update("Person", ["ada"], Set::new().expr("email", huge));
+            let by_where = Write::new().delete("Person", Sql::new(format!("{huge} = id")));
+            let codes = [
+                code(&by_query),
+                code(&handle.main.write(by_set).await),
+                code(&handle.main.write(by_where).await),
+            ];
+            assert_eq!(codes, [Some(ErrorCode::TooLarge); 3], "{huge}");
+        }
+        let double = |inner| format!("SELECT id || id || id || id AS id FROM ({inner})");
+        let doubled = (0..20).fold("SELECT id FROM Person".to_owned(), |inner, _| double(inner));
+        assert_eq!(
+            code(&snapshot.sql(doubled).await),
+            Some(ErrorCode::TooLarge)
+        );
+        assert_eq!(
+            code(&snapshot.sql("SELECT range(1000000000000)").await),
+            Some(ErrorCode::Invalid)
+        );
+    });
+}
+
+#[test]
+fn equal_select_lists_in_nested_subqueries_are_each_computed() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle.write(set_age("ada", 0)).await;
+        let nest = |inner, _| format!("SELECT age + 1 AS age FROM ({inner})");
+        let query = (0..3).fold("SELECT age FROM Person".to_owned(), nest);
+        assert_eq!(handle.column(&query).await, ["3"]);
+    });
+}
+
+#[test]
+fn the_guarded_functions_still_work_and_keep_their_names() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle.write(set_age("ada", 2)).await;
+        let query = "SELECT id || '!', repeat(id, age) AS r, concat(id, age) AS c, [age, 1] AS l, count(*) AS n \
+                     FROM Person WHERE replace(id, 'a', 'o') = 'odo' GROUP BY id || '!', id, age";
+        let expected = json!({"Person.id || Utf8(\"!\")": "ada!", "r": "adaada", "c": "ada2", "l": [2, 1], "n": 1});
+        assert_eq!(handle.sql(query).await, [expected]);
+    });
+}
+
+#[test]
+fn a_query_has_a_budget_of_memory_of_time_and_for_its_result() {
+    run(async {
+        let site =
+            Site::memory().with(|s| (s.sql_memory_bytes, s.max_result_bytes) = (1 << 20, 1000));
+        let handle = site
+            .with(|s| s.sql_timeout = Duration::from_secs(3))
+            .create()
+            .await;
+        handle.write(insert("x".repeat(400))).await;
+        let snapshot = handle.main.snapshot().await.unwrap();
+        let endless = "generate_series(1, 1000000000000000)";
+        for (query, setting) in [
+            (format!("SELECT count(DISTINCT value) FROM {endless}"), "sql_memory_bytes"),
+            (format!("SELECT * FROM {endless}"), "max_result_bytes"),
+            (format!("SELECT max(value) FROM {endless}"), "sql_timeout"),
+            ("WITH RECURSIVE t AS (SELECT 1 AS n UNION ALL SELECT n FROM t) SELECT max(n) FROM t".into(), "sql_timeout"),
+        ] {
+            let error = snapshot.sql(&query).await.unwrap_err();
+            assert!(error.code() == ErrorCode::TooLarge && error.hint().contains(setting), "{query}: {error}");
+        }
+        let get = async |times| code(&snapshot.get("Person", vec!["x".repeat(400); times]).await);
+        assert_eq!(
+            [get(2).await, get(3).await],
+            [None, Some(ErrorCode::TooLarge)]
+        );
+    });
+}
+
+#[test]
+fn a_predicate_has_a_budget_of_time() {
+    run(async {
+        let handle = Site::memory()
+            .with(|s| s.sql_timeout = Duration::from_millis(1))
+            .create()
+            .await;
+        handle.write(insert("x".repeat(3000))).await;
+        let slow = Write::new().delete("Person", Sql::new("levenshtein(id, upper(id)) > 0"));
+        assert!(handle.refusal(slow).await.hint().contains("sql_timeout"));
+    });
+}
