@@ -31,14 +31,16 @@
 pub mod http;
 
 pub use ferryline_actors::{
-    Answer, Applied, ApplySchema, Branch, DeleteBranch, DeleteTag, Export, Format, Found, Load,
-    Loaded, Log, Reject, Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction,
-    TransactionBuilder,
+    Answer, Applied, ApplySchema, Branch, Changes, DeleteBranch, DeleteTag, Diff, Export, Format,
+    Found, Load, Loaded, Log, Merge, Merged, Reject, Restore, Snapshot, Store, StoreBuilder,
+    TableInfo, Transacted, Transaction, TransactionBuilder,
 };
 pub use ferryline_protocol::{
-    Column, ColumnType, Commit, CommitId, CommitKind, Edge, Error, ErrorCode, HttpSettings,
-    IntoRows, IntoTarget, MAIN, Mode, ReadSet, Receipt, Ref, Result, Schema, SchemaChange,
-    SchemaStep, Set, Settings, Sql, TableId, TypeDef, TypeKind, Write,
+    Change, ChangePage, ChangedCommit, Column, ColumnType, Commit, CommitId, CommitKind, Conflict,
+    ConflictReason, DiffCursor, Edge, Error, ErrorCode, FeedCursor, HttpSettings, IntoRows,
+    IntoTarget, MAIN, MergeOutcome, Mode, OnConflict, ReadSet, Receipt, Ref, Result, RowChange,
+    RowDiff, RowOp, Schema, SchemaChange, SchemaStep, Set, Settings, Sql, TableId, TypeChange,
+    TypeDef, TypeDiff, TypeKind, View, Write,
 };
 pub use ferryline_sim as sim;
 /// The versions of these crates that Ferryline's signatures use.

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use ferryline_engine::Snapshot;
 use ferryline_protocol::Settings;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -37,6 +37,8 @@ pub struct Inbox {
     /// The queue length at which the actor wants to be woken.
     wake_at: AtomicUsize,
     head: RwLock<Option<Seen>>,
+    /// The head's version, for feeds that wait.
+    version: watch::Sender<u64>,
     /// When any actor of the store last committed after it had stopped taking calls. Its
     /// successor may have read the branch before that.
     stray_commit: Arc<Mutex<Instant>>,
@@ -58,6 +60,7 @@ impl Inbox {
             receiver,
             wake_at: AtomicUsize::new(1),
             head: RwLock::new(None),
+            version: watch::Sender::new(0),
             stray_commit,
             calls: TaskTracker::new(),
             last_call: Mutex::new(Instant::now()),
@@ -89,8 +92,24 @@ impl Inbox {
     }
 
     pub fn set_head(&self, seen: Option<Seen>) {
+        let version = seen
+            .as_ref()
+            .map_or(u64::MAX, |seen| seen.snapshot.projection().version());
         // The old snapshot is freed after the lock is released.
         let _old = std::mem::replace(&mut *self.head.write(), seen);
+        self.version
+            .send_if_modified(|known| std::mem::replace(known, version) != version);
+    }
+
+    /// Resolves once the head is newer than `version`, or the actor has none any more.
+    pub async fn passes(&self, version: u64) {
+        // The inbox holds the sender, so the wait cannot fail.
+        drop(
+            self.version
+                .subscribe()
+                .wait_for(|head| *head > version)
+                .await,
+        );
     }
 
     /// Queues a ticket. Returns whether it is the arrival that the actor is waiting for.

@@ -16,6 +16,6 @@ pub use ferryline_engine::{
     Answer, Export, Format, Found, Load, Loaded, Reject, TableInfo, Transaction,
 };
 pub use handles::{
-    Applied, ApplySchema, Branch, DeleteBranch, DeleteTag, Log, Snapshot, Store, StoreBuilder,
-    Transacted, TransactionBuilder,
+    Applied, ApplySchema, Branch, Changes, DeleteBranch, DeleteTag, Diff, Log, Merge, Merged,
+    Restore, Snapshot, Store, StoreBuilder, Transacted, TransactionBuilder,
 };

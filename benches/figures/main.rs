@@ -1,6 +1,8 @@
 //! The figures of `docs/performance.md`. Name scenarios to run only those.
 
+mod counter;
 mod group_commit;
+mod history;
 mod processes;
 mod proxy;
 mod refresh;
@@ -11,6 +13,12 @@ use std::time::Duration;
 const LATENCY: Duration = Duration::from_millis(30);
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// It leaves the samples sorted.
+fn median<T: Ord + Copy>(samples: &mut [T]) -> T {
+    samples.sort_unstable();
+    samples[samples.len() / 2]
+}
 
 #[tokio::main]
 async fn main() -> Outcome {
@@ -27,6 +35,9 @@ async fn main() -> Outcome {
     }
     if wanted("refresh") {
         refresh::run().await?;
+    }
+    if wanted("history") {
+        history::run().await?;
     }
     if wanted("processes") {
         processes::run().await?;

@@ -1,37 +1,12 @@
 //! The requests that it takes to follow a branch and to open it, as its history grows.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use async_trait::async_trait;
-use ferryline::sim::store::{Interceptor, Request, intercept};
-use ferryline::{MAIN, Schema, Settings, Store, Write, object_store};
+use ferryline::{MAIN, Schema, Settings, Store, Write};
 use serde_json::json;
 
 use crate::Outcome;
-
-#[derive(Debug, Default)]
-struct Counter(AtomicUsize);
-
-#[async_trait]
-impl Interceptor for Counter {
-    async fn before(&self, _: &Request) -> object_store::Result<()> {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Ok(())
-    }
-
-    async fn after(&self, _: &Request) -> object_store::Result<()> {
-        Ok(())
-    }
-}
-
-impl Counter {
-    /// The requests since the last call, up to those for a current snapshot.
-    async fn up_to_a_snapshot(&self, store: &Store) -> Outcome<usize> {
-        store.snapshot(MAIN).await?;
-        Ok(self.0.swap(0, Ordering::Relaxed))
-    }
-}
+use crate::counter::Counter;
 
 pub async fn run() -> Outcome {
     let folder = tempfile::tempdir()?;
@@ -53,16 +28,12 @@ pub async fn run() -> Outcome {
             commit().await?;
         }
         let counter = Arc::new(Counter::default());
-        let interceptor = counter.clone();
-        let store = builder()
-            .wrap(|store| intercept(store, interceptor))
-            .open()
-            .await?;
-        let cold = counter.up_to_a_snapshot(&store).await?;
-        let current = counter.up_to_a_snapshot(&store).await?;
+        let store = counter.around(builder()).open().await?;
+        let up_to_a_snapshot = async || store.snapshot(MAIN).await.map(|_| counter.take());
+        let (cold, current) = (up_to_a_snapshot().await?, up_to_a_snapshot().await?);
         commit().await?;
         made = depth + 1;
-        let behind = counter.up_to_a_snapshot(&store).await?;
+        let behind = up_to_a_snapshot().await?;
         println!("| {depth} | {cold} | {current} | {behind} |");
     }
     println!();

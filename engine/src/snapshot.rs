@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CommitId, Error, LifeId, Projection, Result, TableId};
+use ferryline_protocol::{CommitId, Error, LifeId, Pin, Projection, Result, SchemaId, TableId};
 use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
+use crate::cache::KnownCommit;
 use crate::catalog::{self, Catalog};
 use crate::storage::Object;
 use crate::table::{Files, Table};
@@ -20,11 +21,54 @@ pub struct Snapshot(Arc<State>);
 
 struct State {
     files: Files,
-    catalog: Catalog,
+    projection: Arc<Projection>,
+    /// What it takes to publish the next version. A state from the cache lacks it.
+    catalog: Option<Catalog>,
     /// A cell passes to the next snapshot while its pin stays, so a table is opened once.
     tables: HashMap<TableId, Arc<OnceCell<Arc<Table>>>>,
     /// Set once the commit's objects are known to be in place.
     complete: OnceCell<()>,
+}
+
+impl State {
+    fn new(
+        files: Files,
+        projection: Arc<Projection>,
+        earlier: Option<&Snapshot>,
+        written: &[Arc<Table>],
+    ) -> Self {
+        let inherited = |id| {
+            let (earlier, is) = (earlier?, &projection);
+            let was = earlier.projection();
+            // A table knows its type, and the edge types that point at it.
+            let same_type = || was.tables().get(id) == is.tables().get(id);
+            let unchanged =
+                was.pin(id) == is.pin(id) && (was.tables().same_as(is.tables()) || same_type());
+            earlier.0.tables.get(&id).filter(|_| unchanged).cloned()
+        };
+        let ids = projection.pins().map(|pin| pin.table);
+        let mut tables: HashMap<_, _> =
+            (ids.map(|id| (id, inherited(id).unwrap_or_default()))).collect();
+        for table in written {
+            tables.insert(table.pin.table, Arc::new(OnceCell::from(table.clone())));
+        }
+        Self {
+            files,
+            projection,
+            catalog: None,
+            tables,
+            complete: OnceCell::new(),
+        }
+    }
+
+    fn with_catalog(self, catalog: Catalog) -> Snapshot {
+        let catalog = Some(catalog);
+        Snapshot(Arc::new(Self { catalog, ..self }))
+    }
+}
+
+fn table_key(state: &Projection, pin: &Pin) -> (TableId, u64, SchemaId) {
+    (pin.table, pin.version, state.tables().revision())
 }
 
 impl Snapshot {
@@ -35,10 +79,37 @@ impl Snapshot {
         slot: (u64, Bytes),
         earlier: Option<&Self>,
     ) -> Result<Self> {
-        let known = earlier.map(|earlier| &earlier.0.catalog);
+        let known = earlier.and_then(|earlier| earlier.0.catalog.as_ref());
         let (catalog, carried) = Catalog::load(engine, life, slot, known).await?;
-        let files = Files::new(engine.clone(), carried);
-        Ok(Self::assemble(files, catalog, earlier, Vec::new(), false))
+        let state = State::new(
+            Files::new(engine.clone(), carried),
+            catalog.projection.clone(),
+            earlier,
+            &[],
+        );
+        Ok(state.with_catalog(catalog))
+    }
+
+    /// The state after this one, from the bytes of its version.
+    pub(crate) async fn successor(&self, bytes: Bytes) -> Result<Self> {
+        let (catalog, carried) =
+            Catalog::load_next(self.engine(), self.projection(), bytes).await?;
+        let files = Files::new(self.engine().clone(), carried);
+        Ok(State::new(files, catalog.projection.clone(), Some(self), &[]).with_catalog(catalog))
+    }
+
+    /// The state at a version, if it is cached.
+    pub(crate) fn cached(engine: &Arc<Engine>, life: LifeId, version: u64) -> Option<Self> {
+        let KnownCommit {
+            projection,
+            carried,
+        } = engine.caches.commits.get(&(life, version))?;
+        let complete = OnceCell::new_with(carried.is_none().then_some(()));
+        let files = Files::new(engine.clone(), carried.unwrap_or_default());
+        Some(Self(Arc::new(State {
+            complete,
+            ..State::new(files, projection, None, &[])
+        })))
     }
 
     /// The state after this process's own commit, from what it has in hand.
@@ -46,41 +117,37 @@ impl Snapshot {
         &self,
         catalog: Catalog,
         carried: Arc<[Object]>,
-        written: Vec<Arc<Table>>,
+        written: &[Arc<Table>],
         complete: bool,
     ) -> Self {
-        let files = Files::new(self.engine().clone(), carried);
-        Self::assemble(files, catalog, Some(self), written, complete)
+        let (caches, projection) = (&self.engine().caches, catalog.projection.clone());
+        caches.note_commit(&projection, (!complete).then(|| carried.clone()));
+        for table in written {
+            caches
+                .tables
+                .insert(table_key(&projection, &table.pin), table.clone());
+        }
+        let state = State::new(
+            Files::new(self.engine().clone(), carried),
+            projection,
+            Some(self),
+            written,
+        );
+        State {
+            complete: OnceCell::new_with(complete.then_some(())),
+            ..state
+        }
+        .with_catalog(catalog)
     }
 
-    fn assemble(
-        files: Files,
-        catalog: Catalog,
-        earlier: Option<&Self>,
-        written: Vec<Arc<Table>>,
-        complete: bool,
-    ) -> Self {
-        let inherited = |id| {
-            let earlier = earlier?;
-            let (was, is) = (earlier.projection(), &catalog.projection);
-            // A table knows its type, and the edge types that point at it.
-            let same_type = || was.tables().get(id) == is.tables().get(id);
-            let unchanged =
-                was.pin(id) == is.pin(id) && (was.tables().same_as(is.tables()) || same_type());
-            earlier.0.tables.get(&id).filter(|_| unchanged).cloned()
-        };
-        let ids = catalog.projection.pins().map(|pin| pin.table);
-        let mut tables: HashMap<_, _> =
-            (ids.map(|id| (id, inherited(id).unwrap_or_default()))).collect();
-        for table in written {
-            tables.insert(table.pin.table, Arc::new(OnceCell::from(table)));
-        }
-        Self(Arc::new(State {
-            files,
-            catalog,
-            tables,
-            complete: OnceCell::new_with(complete.then_some(())),
-        }))
+    /// A state that is no commit, and only serves to work one out.
+    pub(crate) fn overlaid(&self, projection: Projection, written: &[Arc<Table>]) -> Self {
+        Self(Arc::new(State::new(
+            self.files().clone(),
+            Arc::new(projection),
+            Some(self),
+            written,
+        )))
     }
 
     /// Probes for a newer version. The result was the branch's state at some moment of this call.
@@ -138,7 +205,7 @@ impl Snapshot {
 
     /// The decoded catalog.
     pub fn projection(&self) -> &Arc<Projection> {
-        &self.0.catalog.projection
+        &self.0.projection
     }
 
     /// A fresh id for the commit after this one. Each attempt at it takes its own.
@@ -160,9 +227,11 @@ impl Snapshot {
             return Ok(table);
         }
         let (shared, files, def, pin) = (cell.clone(), self.files().clone(), def.clone(), *pin);
+        let key = table_key(projection, &pin);
         let opening = async move {
-            let open = async || Table::open(&files, &def, pin).await.map(Arc::new);
-            shared.get_or_try_init(open).await.map(drop)
+            let open = async { Table::open(&files, &def, pin).await.map(Arc::new) };
+            let cached = || files.engine.caches.tables.get_or_load(&key, open);
+            shared.get_or_try_init(cached).await.map(drop)
         };
         self.engine().shared(opening.boxed()).await?;
         cell.get()
@@ -174,8 +243,8 @@ impl Snapshot {
         self.0.tables.get(&id)?.get()
     }
 
-    pub(crate) fn catalog(&self) -> &Catalog {
-        &self.0.catalog
+    pub(crate) fn catalog(&self) -> Result<&Catalog> {
+        (self.0.catalog.as_ref()).ok_or_else(|| Error::internal("a commit rests on a cached state"))
     }
 
     pub(crate) fn files(&self) -> &Files {

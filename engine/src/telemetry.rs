@@ -44,7 +44,7 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         EVICTIONS => ("reason", "idle capacity failed_refresh in_doubt panic"),
         COMPACTIONS => ("outcome", "landed failed"),
         STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
-        CACHE_BYTES => ("cache", "index rows"),
+        CACHE_BYTES => ("cache", "index rows commits tables"),
         HTTP_REQUESTS | HTTP_REQUEST_DURATION => return Vec::new(),
         _ => return vec![Vec::new()],
     };
@@ -53,7 +53,7 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
 }
 
 metrics! {
-    describe_counter WRITES "writes_total" "Writes, loads, transactions, schema changes and branch deletes answered, by outcome.";
+    describe_counter WRITES "writes_total" "Writes, loads, transactions and other changes to a branch answered, by outcome.";
     describe_counter PREPARES "prepares_total" "Times that a write, a load or a transaction was prepared.";
     describe_counter COMMITS "commits_total" "Commits published, by kind.";
     describe_counter REFUSALS "refusals_total" "Entries sent back to be prepared again, by reason.";

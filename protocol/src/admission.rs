@@ -15,6 +15,8 @@ pub struct Claim {
     pub writes: Marks,
     /// Its result also depends on whether this is the head.
     pub expected_head: Option<CommitId>,
+    /// Its result also depends on what the branch has merged.
+    pub reads_ancestry: bool,
 }
 
 impl Claim {
@@ -25,6 +27,7 @@ impl Claim {
             reads: Marks::default(),
             writes: Marks::default(),
             expected_head: None,
+            reads_ancestry: false,
         }
     }
 }
@@ -81,6 +84,9 @@ pub fn admit(
     let flipped = |expected| (captured.head() == expected) != (head.head() == expected);
     if claim.expected_head.is_some_and(flipped) {
         return Err(Refusal::Head);
+    }
+    if claim.reads_ancestry && captured.ancestry() != head.ancestry() {
+        return Err(Refusal::Commit);
     }
     if claim.reads.overlaps(ahead) {
         return Err(Refusal::Batch);

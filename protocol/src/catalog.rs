@@ -7,7 +7,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ancestry, Checksum, CommitId, ContentId, Error, LifeId, Marks, Result, TableId, Tables,
+    Ancestry, Checksum, CommitId, ContentId, Error, LifeId, Marks, Result, TableDef, TableId,
+    Tables,
 };
 
 /// What a commit did.
@@ -24,6 +25,10 @@ pub enum CommitKind {
     Maintenance,
     /// Changed the schema.
     Schema,
+    /// Took in its second parent.
+    Merge,
+    /// Gave its branch the content of another commit.
+    Restore,
     /// Began a branch at its parent.
     Fork,
     /// Deleted its branch. Nothing follows it.
@@ -38,6 +43,8 @@ impl CommitKind {
             Self::Write => "write",
             Self::Maintenance => "maintenance",
             Self::Schema => "schema",
+            Self::Merge => "merge",
+            Self::Restore => "restore",
             Self::Fork => "fork",
             Self::Tombstone => "tombstone",
         }
@@ -58,7 +65,7 @@ pub struct Commit {
     pub id: CommitId,
     /// What it did.
     pub kind: CommitKind,
-    /// The head that it was made on. Empty for a store's first commit.
+    /// The head that it was made on, and for a merge the source's. Empty for a store's first commit.
     pub parents: Vec<CommitId>,
     /// Each author, with the number of their writes in it.
     pub authors: BTreeMap<String, u64>,
@@ -170,7 +177,7 @@ impl Projection {
             return Err(broken("a fragment does not hold exactly one commit"));
         };
         let tables = tables.ok_or_else(|| broken("it has no schema"))?;
-        if commit.kind == CommitKind::Schema {
+        if base.is_some_and(|base| !base.tables.same_as(tables)) {
             pins.retain(|table, _| tables.get(*table).is_some());
         }
         let reduced = Self {
@@ -218,7 +225,7 @@ impl Projection {
         let commit = Commit::new(id, CommitKind::Fork, Some(self.head), time);
         let mut fork = self.clone();
         fork.commit = Arc::new(commit);
-        fork.ancestry = Arc::new(self.ancestry.with(self.head));
+        fork.ancestry = Arc::new(self.lineage());
         fork.pins.insert(TableId::KEYS, keys);
         fork.live_rows()
     }
@@ -229,6 +236,37 @@ impl Projection {
             true => commit.version() <= self.version(),
             false => self.ancestry.includes(commit),
         }
+    }
+
+    /// The head, and its newest ancestor in each other life.
+    pub fn lineage(&self) -> Ancestry {
+        self.ancestry.with(self.head)
+    }
+
+    /// What it descends from in other lives.
+    pub fn ancestry(&self) -> &Arc<Ancestry> {
+        &self.ancestry
+    }
+
+    /// This commit as if it had another schema and these pins, to work out the next one on.
+    pub fn overlaid(&self, tables: Arc<Tables>, pins: impl IntoIterator<Item = Pin>) -> Self {
+        let mut laid = Self {
+            tables,
+            ..self.clone()
+        };
+        laid.pins
+            .retain(|table, _| laid.tables.get(*table).is_some());
+        laid.pins
+            .extend(pins.into_iter().map(|pin| (pin.table, pin)));
+        laid
+    }
+
+    /// Stands for all of a type's definition but for names of types.
+    pub(crate) fn shape(&self, table: &TableDef) -> (Option<Checksum>, bool) {
+        (
+            self.pin(table.id).map(|pin| pin.schema),
+            table.def.generates_key,
+        )
     }
 
     /// Whether this is the tombstone of its life.

@@ -29,6 +29,8 @@ pub enum ErrorCode {
     /// What the write read has changed: since the commit that it names, or again and again until
     /// its deadline.
     Conflict,
+    /// The sides of a merge cannot be combined. [`Error::conflicts`] says where.
+    MergeConflict,
     /// The head is not the one that the write expected.
     HeadMoved,
     /// The idempotency key was used for another request.
@@ -62,6 +64,7 @@ impl ErrorCode {
             Self::AlreadyExists => "already_exists",
             Self::Constraint => "constraint",
             Self::Conflict => "conflict",
+            Self::MergeConflict => "merge_conflict",
             Self::HeadMoved => "head_moved",
             Self::IdempotencyMismatch => "idempotency_mismatch",
             Self::BranchReplaced => "branch_replaced",
@@ -88,6 +91,7 @@ impl ErrorCode {
             Self::AlreadyExists
             | Self::Constraint
             | Self::Conflict
+            | Self::MergeConflict
             | Self::HeadMoved
             | Self::IdempotencyMismatch
             | Self::BranchReplaced => 3,
@@ -106,6 +110,7 @@ impl ErrorCode {
             Self::AlreadyExists
             | Self::Constraint
             | Self::Conflict
+            | Self::MergeConflict
             | Self::IdempotencyMismatch
             | Self::BranchReplaced => 409,
             Self::HeadMoved => 412,
@@ -119,7 +124,9 @@ impl ErrorCode {
 
     fn general_hint(self) -> &'static str {
         match self {
-            Self::Invalid | Self::Constraint => "correct the input; nothing was changed",
+            Self::Invalid | Self::Constraint | Self::MergeConflict => {
+                "correct the input; nothing was changed"
+            }
             Self::Unauthorized => "send the header `Authorization: Bearer TOKEN`",
             Self::Forbidden => "use a token whose actions and branches allow it",
             Self::NotFound => "check the name",

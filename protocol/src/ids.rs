@@ -28,7 +28,7 @@ macro_rules! serde_as_text {
         #[cfg(feature = "openapi")]
         impl utoipa::PartialSchema for $name {
             fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
-                String::schema()
+                <String as utoipa::PartialSchema>::schema()
             }
         }
 
@@ -46,6 +46,8 @@ macro_rules! serde_as_text {
         }
     };
 }
+
+pub(crate) use serde_as_text;
 
 macro_rules! hex_id {
     ($(#[$doc:meta])* $name:ident) => {

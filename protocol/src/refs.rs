@@ -136,6 +136,14 @@ impl Refs {
         self.branches.get(branch).map(|life| life.id)
     }
 
+    /// The commit that a branch starts at, if its name still maps to this life.
+    pub fn fork_point(&self, branch: &str, life: LifeId) -> Option<CommitId> {
+        self.branches
+            .get(branch)
+            .filter(|named| named.id == life)?
+            .from
+    }
+
     /// The commit that a tag names.
     pub fn tag(&self, tag: &str) -> Option<CommitId> {
         self.tags.get(tag).copied()

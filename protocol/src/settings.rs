@@ -96,10 +96,17 @@ pub struct Settings {
     /// Most rows that one load may set aside.
     pub max_rejects: usize,
 
+    /// Most conflicts that a merge lists.
+    pub max_conflicts: usize,
+    /// How often a feed that waits looks for the commits of other processes.
+    #[serde(with = "humantime_serde")]
+    pub feed_poll_interval: Duration,
     /// Budget for per-fragment indexes.
     pub index_cache_bytes: usize,
     /// Budget for the decoded rows of small fragments.
     pub row_cache_bytes: usize,
+    /// Budget for the states of recent commits, and again for their tables' manifests.
+    pub history_cache_bytes: usize,
     /// Budget for Lance's own metadata cache, which SQL uses.
     pub lance_cache_bytes: usize,
 
@@ -215,8 +222,11 @@ impl Default for Settings {
             fragment_bytes: 32 * MIB,
             compaction_fragments: 16,
             max_rejects: 100_000,
+            max_conflicts: 1000,
+            feed_poll_interval: Duration::from_millis(500),
             index_cache_bytes: 256 * MIB,
             row_cache_bytes: 32 * MIB,
+            history_cache_bytes: 32 * MIB,
             lance_cache_bytes: 64 * MIB,
             sql_memory_bytes: 1024 * MIB,
             sql_timeout: Duration::from_secs(120),
@@ -245,6 +255,7 @@ impl Settings {
             ("max_actors", self.max_actors, 1..=1 << 20),
             ("sql_memory_bytes", self.sql_memory_bytes, 1..=usize::MAX),
             ("max_result_bytes", self.max_result_bytes, 1..=usize::MAX),
+            ("max_conflicts", self.max_conflicts, 1..=1 << 20),
             ("horizon", self.horizon, 0..=1 << 16),
             ("max_horizon_keys", self.max_horizon_keys, 1..=1 << 30),
             ("max_footprint_keys", self.max_footprint_keys, 1..=1 << 30),
@@ -268,6 +279,7 @@ impl Settings {
             ("idle_timeout", self.idle_timeout),
             ("max_restart_backoff", self.max_restart_backoff),
             ("turn", self.turn),
+            ("feed_poll_interval", self.feed_poll_interval),
             ("sql_timeout", self.sql_timeout),
         ] {
             require(name, &value, &(Duration::from_millis(1)..=DAY))?;

@@ -80,6 +80,14 @@ impl TableDef {
         self.def.name()
     }
 
+    /// An edge's two ends, each with the table of its nodes.
+    pub fn endpoints(&self) -> impl Iterator<Item = (GroupId, TableId)> + use<'_> {
+        self.groups.iter().filter_map(|group| match group.role {
+            Role::Endpoint { node, .. } => Some((group.id, node)),
+            _ => None,
+        })
+    }
+
     /// One of the table's groups.
     pub fn group(&self, id: GroupId) -> &Group {
         &self.groups[id.0]
@@ -143,6 +151,11 @@ impl Tables {
         self.revision == other.revision
     }
 
+    /// Stands for the types, and for the way in which each table numbers its columns.
+    pub fn revision(&self) -> SchemaId {
+        self.revision
+    }
+
     /// Every table, in schema order.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<TableDef>> {
         self.tables.values()
@@ -194,11 +207,7 @@ fn groups_of(def: &TypeDef, ids: &HashMap<String, TableId>) -> Option<Vec<Group>
 fn link_incident_edges(tables: &mut IndexMap<TableId, TableDef>) {
     let mut links = Vec::new();
     for edge in tables.values() {
-        for group in &edge.groups {
-            if let Role::Endpoint { node, .. } = group.role {
-                links.push((node, (edge.id, group.id)));
-            }
-        }
+        links.extend(edge.endpoints().map(|(end, node)| (node, (edge.id, end))));
     }
     for (node, link) in links {
         tables[&node].incident.push(link);

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ferryline::{CommitId, Error, MAIN, Result, Settings, Snapshot, Store, StoreBuilder};
+use serde::de::{DeserializeOwned, IntoDeserializer};
 
 use super::logging::LogFormat;
 
@@ -87,6 +88,11 @@ pub struct Conditions {
 pub async fn closing<T>(store: &Store, change: impl IntoFuture<Output = Result<T>>) -> Result<T> {
     let outcome = change.await;
     store.close().await.and(outcome)
+}
+
+/// Parses the name of an enum's variant, as JSON spells it.
+pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, serde::de::value::Error> {
+    T::deserialize(name.into_deserializer())
 }
 
 pub fn is_stdin(path: &Path) -> bool {

@@ -5,6 +5,8 @@ mod context;
 mod logging;
 mod output;
 mod output_file;
+mod patch;
+mod style;
 
 use std::process::ExitCode;
 

@@ -10,6 +10,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::context::Context;
+use super::patch;
+use super::style::{ERROR, PLACE, Painter};
 
 const LONGEST_CELL: usize = 200;
 
@@ -33,7 +35,7 @@ pub fn printable(text: &str) -> String {
     escape(text, |c| c.escape_default().to_string())
 }
 
-fn to_json(value: &impl Serialize) -> Result<String> {
+pub fn to_json(value: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string(value).map_err(Error::internal)?;
     // serde_json escapes only the ASCII controls.
     Ok(escape(&text, |c| format!("\\u{:04x}", u32::from(c))))
@@ -49,24 +51,41 @@ pub fn print<T: Serialize>(
         true => to_json(value)?,
         false => for_people(value)?,
     };
-    match writeln!(std::io::stdout(), "{text}") {
+    print_lines([text]).map(|_| ExitCode::SUCCESS)
+}
+
+/// Returns whether anyone still reads.
+pub fn print_lines(lines: impl IntoIterator<Item = String>) -> Result<bool> {
+    let text: String = lines.into_iter().map(|line| line + "\n").collect();
+    match std::io::stdout().write_all(text.as_bytes()) {
         Err(fault) if fault.kind() != ErrorKind::BrokenPipe => {
             Err(Error::internal(format!("cannot print the result: {fault}"))
                 .with_hint("the command itself succeeded"))
         }
-        _ => Ok(ExitCode::SUCCESS),
+        written => Ok(written.is_ok()),
     }
 }
 
 pub fn fail(error: &Error, as_json: bool) -> ExitCode {
     let as_json = as_json.then(|| to_json(&json!({ "error": error })).ok());
     let text = as_json.flatten().unwrap_or_else(|| {
-        let message = error.message().lines().map(printable);
-        let mut text = format!("error: {}\n", message.collect::<Vec<_>>().join("\n  "));
+        let painter = Painter::of(&std::io::stderr());
+        let conflicts = patch::conflicts(painter, &error.conflicts()).into_iter();
+        let mut text: String = conflicts.map(|line| line + "\n").collect();
+        let message: Vec<_> = error.message().lines().map(printable).collect();
+        text += &format!(
+            "{} {}\n",
+            painter.paint(ERROR, "error:"),
+            message.join("\n  ")
+        );
         if let Some(position) = error.position() {
             text += &format!("  at {}\n", printable(&position));
         }
-        text + "hint: " + &printable(error.hint())
+        format!(
+            "{text}{} {}",
+            painter.paint(PLACE, "hint:"),
+            printable(error.hint())
+        )
     });
     // There is nowhere left to report a failure to report.
     writeln!(std::io::stderr(), "{text}").ok();
@@ -110,7 +129,7 @@ pub fn table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<Valu
     table.trim_fmt()
 }
 
-fn cell(value: &Value) -> String {
+pub fn cell(value: &Value) -> String {
     let text = match value {
         Value::Null => return "NULL".to_owned(),
         Value::String(text) => return printable(text),

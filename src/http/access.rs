@@ -75,16 +75,20 @@ impl Access {
             None => self.branch(branch)?.snapshot().await,
             Some(at) if self.limited().is_none() => self.store.snapshot(at).await,
             Some(at) => match self.commit_named(at).await? {
-                Some(commit) => self.store.snapshot(commit.to_string()).await,
+                Some(commit) => self.store.snapshot(commit).await,
                 None => self.branch(Some(at))?.snapshot().await,
             },
         }
     }
 
-    /// A REF to build on that, whatever happens to the names meanwhile, is one that was checked.
+    /// [`checked`](Self::checked) for `from`, or else `branch`, or else `main`.
     pub async fn source(&self, from: Option<&str>, branch: Option<&str>) -> Result<String> {
-        let from = from.or(branch).unwrap_or(MAIN);
-        if self.limited().is_none() {
+        self.checked(from.or(branch).unwrap_or(MAIN)).await
+    }
+
+    /// A REF for the same commit that, whatever happens to the names meanwhile, was checked.
+    pub async fn checked(&self, from: &str) -> Result<String> {
+        if !self.is_limited() {
             return Ok(from.to_owned());
         }
         let commit = match self.commit_named(from).await? {
@@ -111,6 +115,17 @@ impl Access {
             }
             commit => Ok(commit),
         }
+    }
+
+    /// Whether a REF is the name of a branch that a limited token covers. It need not exist.
+    pub async fn names_own_branch(&self, reference: &str) -> Result<bool> {
+        Ok(self.is_limited()
+            && self.covers(reference)
+            && self.commit_named(reference).await?.is_none())
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.limited().is_some()
     }
 
     fn limited(&self) -> Option<&Grant> {

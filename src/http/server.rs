@@ -9,7 +9,9 @@ use actix_web::middleware::from_fn;
 use actix_web::{App, HttpServer, web};
 use ferryline_engine::telemetry::{HTTP_CONNECTIONS, HTTP_HELD_BYTES, HTTP_STREAMS};
 use ferryline_protocol::{Error, HttpSettings, Result};
+use futures::FutureExt;
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::connection::{Budget, Connection};
@@ -32,6 +34,8 @@ pub struct Service {
     pub runtime: Handle,
     /// The changes that were accepted, whose clients may be gone.
     pub changes: TaskTracker,
+    /// Ends the feeds that are waiting.
+    pub stopping: CancellationToken,
     pub connections: Budget,
     pub held_bytes: Budget,
     pub streams: Budget,
@@ -122,6 +126,7 @@ impl Server {
             metrics,
             runtime: Handle::current(),
             changes: TaskTracker::new(),
+            stopping: CancellationToken::new(),
             connections: Budget::new("max_connections", limits.max_connections, HTTP_CONNECTIONS),
             held_bytes: Budget::new("max_held_bytes", limits.max_held_bytes, HTTP_HELD_BYTES),
             streams: Budget::new("max_streams", limits.max_streams, HTTP_STREAMS),
@@ -134,13 +139,14 @@ impl Server {
                 .wrap(from_fn(guard::screen));
             app.configure(routes::register)
         };
+        let stopping = service.stopping.clone();
         let server = HttpServer::new(app)
             .on_connect(move |socket, data| drop(data.insert(Connection::open(socket, &counted))))
             .max_connections(limits.max_connections + REFUSED_CONNECTIONS)
             .client_request_timeout(limits.client_timeout)
             .keep_alive(KEEP_ALIVE)
             .tcp_nodelay(true)
-            .shutdown_signal(stop)
+            .shutdown_signal(stop.map(move |()| stopping.cancel()))
             .shutdown_timeout(limits.drain_timeout.as_secs_f64().ceil() as u64)
             .listen(self.listener);
         let serving = server.map_err(unusable)?.run();

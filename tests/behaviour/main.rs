@@ -13,6 +13,7 @@ mod crashes;
 mod damage;
 mod files;
 mod group_commit;
+mod history;
 mod http;
 mod idempotency;
 mod in_doubt;

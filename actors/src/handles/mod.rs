@@ -5,9 +5,14 @@
 
 mod branch;
 mod builder;
+mod changes;
 mod delete;
+mod diff;
 mod log;
+mod merge;
+mod options;
 mod refs;
+mod restore;
 mod schema;
 mod snapshot;
 mod store;
@@ -16,9 +21,13 @@ mod transact;
 
 pub use branch::Branch;
 pub use builder::StoreBuilder;
+pub use changes::Changes;
 pub use delete::DeleteBranch;
+pub use diff::Diff;
 pub use log::Log;
+pub use merge::{Merge, Merged};
 pub use refs::DeleteTag;
+pub use restore::Restore;
 pub use schema::{Applied, ApplySchema};
 pub use snapshot::Snapshot;
 pub use store::Store;

@@ -1,6 +1,7 @@
 //! A store's branches and tags.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::time::Duration;
 
 use ferryline_engine::Snapshot;
@@ -15,9 +16,13 @@ impl Store {
     /// Creates a branch at a branch, a tag or a commit id. No row is copied.
     ///
     /// Any name that git accepts for a branch will do, unless a branch or a tag has it.
-    pub async fn create_branch(&self, name: impl AsRef<str>, from: impl AsRef<str>) -> Result<Ref> {
-        let (_call, name) = (self.begin_call()?, name.as_ref());
-        let source = self.source_for(name, from.as_ref()).boxed().await?;
+    pub async fn create_branch(
+        &self,
+        name: impl AsRef<str>,
+        from: impl fmt::Display,
+    ) -> Result<Ref> {
+        let (_call, name, from) = (self.begin_call()?, name.as_ref(), from.to_string());
+        let source = self.source_for(name, &from).boxed().await?;
         let life = self.0.engine.create_branch(name, &source).boxed().await?;
         // A supervisor that is gone has no actor to evict.
         self.0
@@ -35,9 +40,9 @@ impl Store {
     }
 
     /// Names the commit that a branch, a tag or a commit id stands for now. A tag never moves.
-    pub async fn create_tag(&self, name: impl AsRef<str>, from: impl AsRef<str>) -> Result<Ref> {
-        let (_call, name) = (self.begin_call()?, name.as_ref());
-        let source = self.source_for(name, from.as_ref()).boxed().await?;
+    pub async fn create_tag(&self, name: impl AsRef<str>, from: impl fmt::Display) -> Result<Ref> {
+        let (_call, name, from) = (self.begin_call()?, name.as_ref(), from.to_string());
+        let source = self.source_for(name, &from).boxed().await?;
         self.0.engine.create_tag(name, &source).boxed().await?;
         Ok(Ref::new(name, source.projection().head()))
     }

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 
 use super::Branch;
+use super::options::terms_options;
 use super::submission::Submission;
 
 /// What applying a schema did, or on a dry run would do.
@@ -27,17 +28,22 @@ pub struct Applied {
 pub struct ApplySchema {
     branch: Branch,
     plan: SchemaPlan,
+    terms: Terms,
 }
 
 impl ApplySchema {
     pub(super) fn new(branch: Branch, schema: Schema) -> Self {
         let plan = SchemaPlan {
             schema,
-            terms: Terms::default(),
             allow_drop: false,
             dry_run: false,
         };
-        Self { branch, plan }
+        let terms = Terms::default();
+        Self {
+            branch,
+            plan,
+            terms,
+        }
     }
 
     /// Lets it drop the types and columns that the schema lacks. By default that is refused.
@@ -52,30 +58,17 @@ impl ApplySchema {
         self
     }
 
-    /// Names the person or service behind the change.
-    pub fn author(mut self, author: impl Into<String>) -> Self {
-        self.plan.terms.author = Some(author.into());
-        self
-    }
-
-    /// Adds a note that the log shows with the commit.
-    pub fn message(mut self, message: impl Into<String>) -> Self {
-        self.plan.terms.message = Some(message.into());
-        self
-    }
-
-    /// Commits only as the very next commit after `head`, and otherwise fails with `head_moved`.
-    pub fn expected_head(mut self, head: CommitId) -> Self {
-        self.plan.terms.expected_head = Some(head);
-        self
-    }
+    terms_options!();
 
     #[tracing::instrument(name = "apply_schema", level = "debug", skip_all, fields(branch = ?self.branch.name()))]
     async fn run(&self) -> Result<Applied> {
-        self.plan.terms.check()?;
+        self.terms.check()?;
         let mut submission = Submission::new(&self.branch, None);
         loop {
-            let (prepared, changes) = self.plan.prepare(&submission.capture().await?).await?;
+            let (prepared, changes) = self
+                .plan
+                .prepare(&submission.capture().await?, &self.terms)
+                .await?;
             if let Some(receipt) = submission.send(prepared).await? {
                 return Ok(Applied {
                     commit: receipt.commit,

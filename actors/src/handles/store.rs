@@ -64,9 +64,9 @@ impl Store {
     }
 
     /// The state that a branch, a tag or a commit id stands for.
-    pub async fn snapshot(&self, reference: impl AsRef<str>) -> Result<Snapshot> {
-        let _call = self.begin_call()?;
-        let state = self.resolve(reference.as_ref(), self.settings().max_staleness);
+    pub async fn snapshot(&self, reference: impl fmt::Display) -> Result<Snapshot> {
+        let (_call, reference) = (self.begin_call()?, reference.to_string());
+        let state = self.resolve(&reference, self.settings().max_staleness);
         Ok(Snapshot::new(self.clone(), state.boxed().await?))
     }
 

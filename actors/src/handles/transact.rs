@@ -1,12 +1,13 @@
 //! Running a transaction's closure until what it read holds.
 
 use ferryline_engine::{Digest, Memo, Prepared, Record, Snapshot, Transaction};
-use ferryline_protocol::{CommitId, Error, Receipt, Result, Terms, to_value};
+use ferryline_protocol::{Error, Receipt, Result, Terms, to_value};
 use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Branch;
+use super::options::terms_options;
 use super::submission::Submission;
 
 /// What a transaction returned, and what it did.
@@ -46,23 +47,7 @@ impl<T> TransactionBuilder<T> {
         }
     }
 
-    /// Names the person or service behind the transaction.
-    pub fn author(mut self, author: impl Into<String>) -> Self {
-        self.terms.author = Some(author.into());
-        self
-    }
-
-    /// Adds a note that the log shows with the commit.
-    pub fn message(mut self, message: impl Into<String>) -> Self {
-        self.terms.message = Some(message.into());
-        self
-    }
-
-    /// Commits only as the very next commit after `head`, and otherwise fails with `head_moved`.
-    pub fn expected_head(mut self, head: CommitId) -> Self {
-        self.terms.expected_head = Some(head);
-        self
-    }
+    terms_options!();
 
     /// Makes the transaction safe to run again: once it has succeeded, the closure is skipped, and
     /// the first value and receipt come back.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{Error, ErrorCode, LifeId, Result};
+use ferryline_protocol::{Error, ErrorCode, LifeId, Projection, Result};
 
 use super::{Catalog, StoredVersion, slots};
 use crate::Engine;
@@ -36,8 +36,23 @@ impl Catalog {
         }
         metrics::counter!(REFRESHES, "path" => "full").increment(1);
         let stored = StoredVersion::decode(storage, life, &slot)?;
-        let projection = stored.reduce(None).await?;
-        Ok(stored.into_catalog(projection))
+        let reduced = stored.reduce(None).await?;
+        Ok(stored.into_catalog(reduced, &engine.caches))
+    }
+
+    /// The version after `before`, which costs no request if it carries its own fragment.
+    pub async fn load_next(
+        engine: &Engine,
+        before: &Arc<Projection>,
+        bytes: Bytes,
+    ) -> Result<Loaded> {
+        let stored = StoredVersion::decode(
+            &engine.storage,
+            before.life(),
+            &(before.version() + 1, bytes),
+        )?;
+        let reduced = stored.follow(before).await?;
+        Ok(stored.into_catalog(reduced, &engine.caches))
     }
 
     async fn fold(
@@ -50,9 +65,9 @@ impl Catalog {
         if !stored.appends_to(self) {
             return Ok(None);
         }
-        let projection = stored.reduce(Some(self)).await?;
+        let reduced = stored.reduce(Some(self)).await?;
         metrics::counter!(REFRESHES, "path" => "incremental").increment(1);
-        Ok(Some(stored.into_catalog(projection)))
+        Ok(Some(stored.into_catalog(reduced, &engine.caches)))
     }
 }
 
@@ -65,7 +80,7 @@ async fn check_fold(
 ) -> Result<Loaded> {
     if engine.settings.check_folds {
         let stored = StoredVersion::decode(&engine.storage, life, slot)?;
-        if stored.reduce(None).await? != folded.0.projection {
+        if stored.reduce(None).await?.newest != folded.0.projection {
             let commit = folded.0.projection.commit().id;
             return Err(Error::internal(format!(
                 "a fold and a scan disagree at {commit}"

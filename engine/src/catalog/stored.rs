@@ -9,8 +9,15 @@ use lance_table::format::Fragment;
 use object_store::path::Path;
 
 use super::{Catalog, folder, rows, slots};
+use crate::cache::Caches;
 use crate::format::{CatalogObject, Shape};
 use crate::storage::{Object, PARALLEL_REQUESTS, Reader, Storage};
+
+/// A version's state, and those that were passed on the way to it.
+pub struct Reduced {
+    pub newest: Arc<Projection>,
+    earlier: Vec<Arc<Projection>>,
+}
 
 pub struct StoredVersion {
     life: LifeId,
@@ -46,15 +53,31 @@ impl StoredVersion {
     }
 
     /// Folds the fragments that `base` lacks into it. With no base, that is the full scan.
-    pub async fn reduce(&self, base: Option<&Catalog>) -> Result<Arc<Projection>> {
+    pub async fn reduce(&self, base: Option<&Catalog>) -> Result<Reduced> {
         let folded = base.map_or(0, |base| base.manifest.fragments.len());
+        self.fold(base.map(|base| &base.projection), folded).await
+    }
+
+    /// Its state, given that of the version before it.
+    pub async fn follow(&self, before: &Arc<Projection>) -> Result<Reduced> {
+        let folded = self.object.manifest.fragments.len().saturating_sub(1);
+        self.fold(Some(before).filter(|_| folded > 0), folded).await
+    }
+
+    async fn fold(&self, base: Option<&Arc<Projection>>, folded: usize) -> Result<Reduced> {
         let mut fragments = self.read(self.object.manifest.fragments.iter().skip(folded));
-        let mut state = base.map(|base| base.projection.clone());
+        let mut earlier: Vec<Arc<Projection>> = base.cloned().into_iter().collect();
         while let Some(rows) = fragments.try_next().await? {
-            state = Some(Arc::new(Projection::reduce(state.as_deref(), &rows)?));
+            let state = Projection::reduce(earlier.last().map(Arc::as_ref), &rows)?;
+            earlier.push(Arc::new(state));
         }
-        let is_ours = |state: &Arc<Projection>| self.is_the_slot_of(state.commit());
-        state.filter(is_ours).ok_or_else(|| self.misplaced())
+        let newest = earlier
+            .pop()
+            .filter(|state| self.is_the_slot_of(state.commit()));
+        Ok(Reduced {
+            newest: newest.ok_or_else(|| self.misplaced())?,
+            earlier,
+        })
     }
 
     /// Its own commit and those before it, newest first: at least one, and at most `limit`.
@@ -85,10 +108,16 @@ impl StoredVersion {
         }))
     }
 
-    /// The catalog, with the copy that the version carries.
-    pub fn into_catalog(self, projection: Arc<Projection>) -> (Catalog, Arc<[Object]>) {
+    /// The catalog, with the copy that the version carries. Every state is cached.
+    pub fn into_catalog(self, reduced: Reduced, caches: &Caches) -> (Catalog, Arc<[Object]>) {
+        // A version that has a successor is complete.
+        reduced
+            .earlier
+            .iter()
+            .for_each(|state| caches.note_commit(state, None));
+        caches.note_commit(&reduced.newest, Some(self.object.carried.clone()));
         let catalog = Catalog {
-            projection,
+            projection: reduced.newest,
             manifest: self.object.manifest,
             shape: self.shape,
         };

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CatalogRow, Commit, CommitKind, Counts, Error, Migration, Receipt, Result, TableId,
+    CatalogRow, Commit, CommitKind, Counts, Error, Receipt, Result, TableId, type_changes,
 };
 use futures::FutureExt;
 use indexmap::IndexMap;
@@ -13,8 +13,8 @@ use super::Batch;
 use super::apply::{Part, apply};
 use crate::storage::Object;
 use crate::table::{Stamp, Table, TableEdit};
-use crate::write::Intent;
-use crate::{Snapshot, idempotency, migration};
+use crate::write::{Intent, Overlay};
+use crate::{Snapshot, idempotency};
 
 /// A commit's content, in memory.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl From<Error> for Fault {
 #[tracing::instrument(level = "debug", skip_all)]
 pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>, Fault> {
     let composer = Composer {
-        head,
+        head: head.clone(),
         batch,
         stamp: Stamp {
             commit: batch.id,
@@ -57,7 +57,8 @@ pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>,
 }
 
 struct Composer<'a> {
-    head: &'a Snapshot,
+    /// With the batch's overlay on it, once that is laid.
+    head: Snapshot,
     batch: &'a Batch,
     stamp: Stamp,
     composed: Composed,
@@ -67,22 +68,23 @@ impl Composer<'_> {
     async fn run(mut self) -> Result<Composed, Fault> {
         let entries = self.batch.entries.iter();
         let mut counts: Vec<Counts> = entries.map(|entry| entry.counts).collect();
+        let parent = Some(self.head.projection().head());
+        let mut commit = Commit::new(self.batch.id, CommitKind::Write, parent, self.stamp.time);
         // Any intent but `Rows` publishes alone.
-        let (kind, types) = match self.batch.entries.first().map(|entry| &entry.intent) {
-            Some(Intent::Migrate(migration)) => {
-                (CommitKind::Schema, self.migrate(migration).await?)
-            }
-            Some(Intent::Delete) => (CommitKind::Tombstone, Vec::new()),
-            _ => {
-                let types = self.write_rows(&mut counts).await?;
-                // Writes that undo each other change no type, and still belong in the log.
-                match types.is_empty() && !counts.iter().any(Counts::changed_rows) {
-                    true => (CommitKind::Maintenance, types),
-                    false => (CommitKind::Write, types),
-                }
-            }
-        };
-        let commit = self.commit_row(kind, types);
+        match self.batch.entries.first().map(|entry| &entry.intent) {
+            Some(Intent::Overlay(overlay)) => self.lay(overlay, &mut commit).await?,
+            Some(Intent::Delete) => commit.kind = CommitKind::Tombstone,
+            _ => {}
+        }
+        commit.types.extend(self.write_rows(&mut counts).await?);
+        // Writes that undo each other change no type, and still belong in the log.
+        if commit.kind == CommitKind::Write
+            && commit.types.is_empty()
+            && !counts.iter().any(Counts::changed_rows)
+        {
+            commit.kind = CommitKind::Maintenance;
+        }
+        self.credit(&mut commit);
         let head = commit.head()?;
         self.composed.receipts = counts.into_iter().map(|c| c.receipt(head)).collect();
         let recorded = self.record_keys().await;
@@ -94,10 +96,10 @@ impl Composer<'_> {
     /// Returns the types whose rows changed.
     async fn write_rows(&mut self, counts: &mut [Counts]) -> Result<Vec<String>, Fault> {
         let mut types = Vec::new();
-        for (id, parts) in parts_by_table(self.head, self.batch) {
+        for (id, parts) in parts_by_table(&self.head, self.batch) {
             let written = async {
                 let mut edit = TableEdit::new(self.head.table(id).await?.clone());
-                apply(self.head, &parts, &mut edit, counts).await?;
+                apply(&self.head, &parts, &mut edit, counts).await?;
                 if edit.rows_changed() {
                     types.push(edit.base().layout.def.name().to_owned());
                 }
@@ -108,18 +110,26 @@ impl Composer<'_> {
         Ok(types)
     }
 
-    /// Returns the types that the migration names.
-    async fn migrate(&mut self, migration: &Migration) -> Result<Vec<String>> {
-        let schema = CatalogRow::Schema(migration.tables.clone());
-        self.composed.rows.push(schema);
-        for (table, manifest) in migration::tables(self.head, migration, self.stamp).await? {
-            self.add_version(table, manifest);
-        }
-        let changes = migration.changes.iter();
-        Ok(changes.map(|change| change.type_name.clone()).collect())
+    async fn lay(&mut self, overlay: &Overlay, commit: &mut Commit) -> Result<()> {
+        let laid = overlay.lay_over(&self.head, self.stamp).await?;
+        let changes = type_changes(self.head.projection(), laid.state.projection());
+        commit.kind = overlay.kind;
+        commit
+            .parents
+            .extend(overlay.merged.iter().map(|source| source.head()));
+        commit
+            .types
+            .extend(changes.into_iter().map(|change| change.name));
+        self.head = laid.state;
+        (
+            self.composed.rows,
+            self.composed.tables,
+            self.composed.objects,
+        ) = (laid.rows, laid.tables, laid.objects);
+        Ok(())
     }
 
-    fn add_version(&mut self, table: Table, objects: impl IntoIterator<Item = Object>) {
+    fn add_version(&mut self, table: Table, objects: Vec<Object>) {
         self.composed.rows.push(CatalogRow::Pin(table.pin));
         self.composed.tables.push(Arc::new(table));
         self.composed.objects.extend(objects);
@@ -139,7 +149,7 @@ impl Composer<'_> {
         let mut edit = TableEdit::new(self.head.table(TableId::KEYS).await?.clone());
         if has_keys {
             let answered = entries.iter().map(Arc::as_ref).zip(&self.composed.receipts);
-            idempotency::record(self.head, answered.collect(), &mut edit, self.stamp.time).await?;
+            idempotency::record(&self.head, answered.collect(), &mut edit, self.stamp.time).await?;
         }
         self.finish(edit).await
     }
@@ -157,12 +167,10 @@ impl Composer<'_> {
         Ok(())
     }
 
-    fn commit_row(&self, kind: CommitKind, mut types: Vec<String>) -> Commit {
-        let parent = Some(self.head.projection().head());
-        let mut commit = Commit::new(self.batch.id, kind, parent, self.stamp.time);
-        types.sort_unstable();
-        types.dedup();
-        (commit.types, commit.writes) = (types, self.batch.entries.len() as u64);
+    fn credit(&self, commit: &mut Commit) {
+        commit.types.sort_unstable();
+        commit.types.dedup();
+        commit.writes = self.batch.entries.len() as u64;
         for terms in self.batch.entries.iter().map(|entry| &entry.terms) {
             match commit.authors.get_mut(terms.author()) {
                 Some(writes) => *writes += 1,
@@ -170,7 +178,6 @@ impl Composer<'_> {
             }
             commit.messages.extend(terms.message.clone());
         }
-        commit
     }
 }
 
@@ -178,7 +185,7 @@ impl Composer<'_> {
 fn parts_by_table<'a>(head: &Snapshot, batch: &'a Batch) -> IndexMap<TableId, Vec<Part<'a>>> {
     let mut parts: IndexMap<TableId, Vec<Part<'_>>> = IndexMap::new();
     for (entry, admitted) in batch.entries.iter().enumerate() {
-        for change in admitted.changes() {
+        for change in &admitted.changes {
             let of_table = parts.entry(change.table).or_default();
             of_table.push(Part { entry, change });
         }

@@ -10,7 +10,10 @@ use crate::{Engine, Snapshot, catalog};
 impl Engine {
     /// Reads the state at one commit. `not_found` means that it does not exist and never will.
     pub async fn open_commit(self: &Arc<Self>, id: CommitId) -> Result<Snapshot> {
-        let mut owner = self.open_slot(id, id.version()).await?;
+        let mut owner = Snapshot::cached(self, id.life(), id.version());
+        if owner.is_none() {
+            owner = self.open_slot(id, id.version()).await?;
+        }
         if owner.is_none() && self.fill_slot(id).await? {
             owner = self.open_slot(id, id.version()).await?;
         }
@@ -58,6 +61,24 @@ impl Engine {
 }
 
 impl Snapshot {
+    /// The state at a version of this life up to its own.
+    pub(crate) async fn earlier(&self, version: u64) -> Result<Self> {
+        if let Some(known) = self.known_earlier(version) {
+            return Ok(known);
+        }
+        let (engine, life) = (self.engine(), self.projection().life());
+        let bytes = catalog::slots(&engine.storage, life).read(version).await?;
+        Self::load(engine, life, (version, bytes), None).await
+    }
+
+    /// The same, if it costs no request.
+    pub(crate) fn known_earlier(&self, version: u64) -> Option<Self> {
+        match self.projection().version() == version {
+            true => Some(self.clone()),
+            false => Self::cached(self.engine(), self.projection().life(), version),
+        }
+    }
+
     /// The state at a commit, which costs nothing if it is this one.
     pub(crate) async fn at(&self, id: CommitId) -> Result<Self> {
         match self.projection().head() == id {

@@ -58,13 +58,13 @@ pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
         Err(Fault::InTable(table, error)) => return Ok(Published::Faulty(table, error)),
         Err(Fault::General(error)) => return Err(error),
     };
-    let (catalog, fragment) = head.catalog().next(engine, composed.rows).await?;
+    let (catalog, fragment) = head.catalog()?.next(engine, composed.rows).await?;
     let mut objects = composed.objects;
     objects.push(fragment);
     let wave = Wave::encode(engine, &catalog, objects).await?;
     match wave.send(engine, batch.id).await? {
         Sent::Won { complete } => {
-            let snapshot = head.after_commit(catalog, wave.carried, composed.tables, complete);
+            let snapshot = head.after_commit(catalog, wave.carried, &composed.tables, complete);
             Ok(Published::Committed(snapshot, composed.receipts))
         }
         Sent::Lost(theirs) => Ok(Published::LostRace(catch_up(head, batch.id, theirs).await)),

@@ -6,36 +6,18 @@ use ferryline_protocol::{Result, TableId};
 use roaring::RoaringBitmap;
 
 use super::Compaction;
-use crate::format::DataFile;
+use crate::format::{DataFile, Origin};
 use crate::table::{Files, TableEdit};
-
-/// One file whose rows were copied.
-pub(super) struct Input {
-    pub file: DataFile,
-    /// The rows that were already dead, and so were not copied.
-    pub skipped: RoaringBitmap,
-}
-
-impl Input {
-    pub fn copied_rows(&self) -> u64 {
-        u64::from(self.file.rows).saturating_sub(self.skipped.len())
-    }
-
-    /// Where a copied row is, counted from this input's first in the output.
-    fn copy_of(&self, offset: u32) -> u32 {
-        offset - self.skipped.rank(offset) as u32
-    }
-}
 
 /// A stored file that holds the rows of its inputs, in order.
 pub struct Compacted {
     job: Arc<Compaction>,
-    inputs: Vec<Input>,
+    inputs: Vec<Origin>,
     output: DataFile,
 }
 
 impl Compacted {
-    pub(super) fn new(job: Arc<Compaction>, inputs: Vec<Input>, output: DataFile) -> Self {
+    pub(super) fn new(job: Arc<Compaction>, inputs: Vec<Origin>, output: DataFile) -> Self {
         Self {
             job,
             inputs,
@@ -77,9 +59,9 @@ impl Compacted {
         let (mut replaced, mut dead) = (Vec::new(), RoaringBitmap::new());
         let mut start = 0;
         for input in &self.inputs {
-            let end = start + input.copied_rows() as u32;
+            let end = start + input.copied_rows();
             let mut fragments = edit.base().fragments.iter();
-            let current = match fragments.position(|f| f.file.id == input.file.id) {
+            let current = match fragments.position(|f| f.file.id == input.file) {
                 Some(position) => Some((position, edit.deletions(files, position).await?)),
                 None => None,
             };

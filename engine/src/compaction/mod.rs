@@ -15,9 +15,8 @@ use roaring::RoaringBitmap;
 use tokio::sync::Semaphore;
 
 pub use land::Compacted;
-use land::Input;
 
-use crate::format::FileId;
+use crate::format::{FileId, Origin, encode_origins};
 use crate::table::{Files, Fragment, FragmentWriter, Layout};
 
 /// Tiers below this one are cheap enough to run several at a time.
@@ -25,6 +24,8 @@ const FIRST_LARGE_TIER: u32 = 2;
 const PARALLEL_SMALL_JOBS: usize = 8;
 const SMALL_READAHEAD: usize = 32;
 const LARGE_READAHEAD: usize = 2;
+/// A diff compares a smaller output by value, which costs less than following its origins.
+const ORIGINS_FROM_BYTES: usize = 64 << 10;
 const MAX_DAMAGED: usize = 4096;
 
 /// Limits the compactions that run at once. Small ones have their own lane, because they are
@@ -85,11 +86,27 @@ impl Compaction {
         let _turn = lane.acquire().await.map_err(Error::internal)?;
         let mut writer = FragmentWriter::new(&self.layout)?;
         let inputs = self.copy_live_rows(&mut writer, readahead).await?;
-        let (output, object) = writer.finish(engine).await?;
-        if u64::from(output.rows) != inputs.iter().map(Input::copied_rows).sum::<u64>() {
+        let level = match writer.input_bytes() < ORIGINS_FROM_BYTES {
+            true => 1,
+            false => (inputs
+                .iter()
+                .map(|input| input.file.level())
+                .fold(1, u8::max))
+            .saturating_add(1),
+        };
+        let (output, object) = writer.finish_at_level(engine, level).await?;
+        if output.rows != inputs.iter().map(Origin::copied_rows).sum::<u32>() {
             return Err(Error::internal("a compaction lost or invented rows"));
         }
-        engine.storage.put(&object).await?;
+        let mut objects = vec![object];
+        if output.id.has_origins() {
+            objects.push(encode_origins(
+                &self.layout.shape.folder,
+                output.id,
+                &inputs,
+            )?);
+        }
+        engine.storage.put_all(&objects).await?;
         Ok(Compacted::new(self.clone(), inputs, output))
     }
 
@@ -97,7 +114,7 @@ impl Compaction {
         &self,
         writer: &mut FragmentWriter,
         readahead: usize,
-    ) -> Result<Vec<Input>> {
+    ) -> Result<Vec<Origin>> {
         let open = async |fragment: &Arc<Fragment>| {
             let rows = self.files.all_rows(&self.layout, &fragment.file);
             let note = |error: &_| {
@@ -108,8 +125,9 @@ impl Compaction {
             };
             let read = futures::try_join!(rows, fragment.deletions(&self.files));
             let (rows, skipped) = read.inspect_err(note)?;
-            let input = Input {
-                file: fragment.file.clone(),
+            let input = Origin {
+                file: fragment.file.id,
+                rows: fragment.file.rows,
                 skipped: skipped.clone(),
             };
             Ok::<_, Error>((input, rows))

@@ -26,6 +26,10 @@ use crate::storage::{Object, Reader};
 
 /// Rows that are converted, decoded or indexed between two chances to yield.
 pub const BATCH_ROWS: usize = 8192;
+/// Lance fetches a file of up to this size whole, which lets its checksum be checked.
+pub const WHOLE_FILE_BYTES: usize = 256 << 10;
+/// For a few rows of a larger file: the tail that is fetched, and the gap that a request bridges.
+const SPARSE_BLOCK_BYTES: usize = 4 << 10;
 const BATCH_READAHEAD: u32 = 2;
 const READ_BUFFER_BYTES: u64 = 64 << 20;
 /// Rows that an encoder holds before it writes pages, over all its columns.
@@ -36,11 +40,26 @@ type LanceBatches = BoxStream<'static, lance_core::Result<RecordBatch>>;
 /// A fragment's identity. Lance's fragment ids collide between branches; these never do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId {
-    nonce: u64,
+    /// Its lowest byte is the [`level`](Self::level).
+    pub(super) nonce: u64,
     pub(super) checksum: Checksum,
 }
 
 impl FileId {
+    /// 0 if a write made the file, and 1 if a small compaction did. A large one makes a file with
+    /// origins, whose level is higher than any of theirs.
+    pub fn level(self) -> u8 {
+        self.nonce as u8
+    }
+
+    pub fn is_original(self) -> bool {
+        self.level() == 0
+    }
+
+    pub fn has_origins(self) -> bool {
+        self.level() > 1
+    }
+
     pub(super) fn parse(name: &str) -> Option<Self> {
         let (nonce, checksum) = name.strip_suffix(".lance")?.split_at_checked(16)?;
         Some(Self {
@@ -102,6 +121,11 @@ impl DataFile {
         shape.folder.clone().join("data").join(self.id.to_string())
     }
 
+    /// Whether it is fetched whole, whatever is wanted of it, and is worth keeping decoded.
+    pub fn is_small(&self) -> bool {
+        self.size <= WHOLE_FILE_BYTES as u64 && self.rows as usize <= 4 * BATCH_ROWS
+    }
+
     /// Streams the given columns, in the given order. One that is newer than the file is all null.
     pub async fn read(
         &self,
@@ -117,7 +141,14 @@ impl DataFile {
         let batches = match stored.is_empty() {
             true => self.columnless_batches(&selection),
             false => {
-                let opening = self.open(reader.for_lance()?, &path, shape, &stored, selection);
+                let is_sparse =
+                    matches!(selection, Selection::Rows(_)) && self.size > WHOLE_FILE_BYTES as u64;
+                let block = if is_sparse {
+                    SPARSE_BLOCK_BYTES
+                } else {
+                    WHOLE_FILE_BYTES
+                };
+                let opening = self.open(reader.for_lance(block)?, &path, shape, &stored, selection);
                 reader.decode(&path, Box::pin(opening)).await?
             }
         };
@@ -136,7 +167,7 @@ impl DataFile {
     }
 
     /// A list is stored under the id of its innermost item.
-    fn stores(&self, field: &Field) -> bool {
+    pub fn stores(&self, field: &Field) -> bool {
         self.lance.fields.contains(&field.id) || field.children.iter().any(|item| self.stores(item))
     }
 

@@ -4,6 +4,7 @@ mod carried;
 mod data_file;
 mod deletions;
 mod manifest;
+mod origins;
 mod sink;
 
 use std::collections::BTreeSet;
@@ -14,12 +15,13 @@ use lance_file::version::ConcreteFileVersion;
 use object_store::path::Path;
 
 pub use carried::CatalogObject;
-pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection};
+pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection, WHOLE_FILE_BYTES};
 pub use deletions::{decode_deletions, deletions_path, encode_deletions};
 pub use manifest::{
     FragmentEdits, decode_manifest, encode_manifest, first_manifest, next_manifest,
     reshaped_manifest,
 };
+pub use origins::{Origin, encode_origins, origins_path, read_origins};
 
 const FILE_VERSION: ConcreteFileVersion = ConcreteFileVersion::V2_2;
 

@@ -24,6 +24,13 @@ impl Digest {
         digester.finish()
     }
 
+    /// The digest of a merge, from its source as it was named and its options.
+    pub fn of_merge(request: &Value) -> Self {
+        let mut digester = Digester::new("merge");
+        digester.value(request);
+        digester.finish()
+    }
+
     pub(crate) async fn of_operations(operations: &[Operation]) -> Result<Self> {
         let mut digester = Digester::new("write");
         for operation in operations {

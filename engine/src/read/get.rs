@@ -108,13 +108,23 @@ impl Snapshot {
 impl Table {
     /// The rows at `addresses`, which ascend and do not repeat.
     pub(crate) async fn take(&self, files: &Files, addresses: &[Address]) -> Result<RecordBatch> {
+        self.take_columns(files, addresses, &self.layout.shape.all_columns())
+            .await
+    }
+
+    /// Some columns of those rows.
+    pub(crate) async fn take_columns(
+        &self,
+        files: &Files,
+        addresses: &[Address],
+        columns: &[usize],
+    ) -> Result<RecordBatch> {
         let take = |rows: &[Address]| {
-            let file = &self.fragments[rows[0].fragment].file;
-            files.take(
-                &self.layout,
-                file,
-                rows.iter().map(|row| row.offset).collect(),
-            )
+            let (file, offsets) = (
+                &self.fragments[rows[0].fragment].file,
+                rows.iter().map(|row| row.offset),
+            );
+            files.take_columns(&self.layout, file, offsets.collect(), columns)
         };
         let by_fragment = addresses.chunk_by(|a, b| a.fragment == b.fragment);
         let reads: Vec<_> = by_fragment.map(take).collect();
@@ -122,6 +132,12 @@ impl Table {
         let mut size = ResultSize::new(&files.engine.settings);
         let batches = batches.map(|batch| batch.and_then(|b| size.add(&b).map(|()| b)));
         let batches: Vec<_> = batches.try_collect().await?;
-        concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
+        let schema = self
+            .layout
+            .shape
+            .arrow
+            .project(columns)
+            .map_err(Error::internal)?;
+        concat_batches(&schema.into(), &batches).map_err(Error::internal)
     }
 }

@@ -22,6 +22,7 @@ use lance_table::io::commit::ConditionalPutCommitHandler;
 use parking_lot::Mutex;
 
 use super::{config, exhausted, growth, parse, timed_out, with_deep_stack};
+use crate::format::WHOLE_FILE_BYTES;
 use crate::read::ResultSize;
 use crate::storage::{Object, Reader};
 use crate::table::Table;
@@ -109,7 +110,7 @@ impl Query {
             None,
             format!("memory:///{folder}"),
             None,
-            self.reader.for_lance()?,
+            self.reader.for_lance(WHOLE_FILE_BYTES)?,
             folder.clone(),
             Arc::new(ConditionalPutCommitHandler),
             None,

@@ -23,8 +23,6 @@ use parking_lot::Mutex;
 use super::{Object, Storage, missing, unreachable_store};
 use crate::format::checksum_in_name;
 
-/// Lance fetches a file of up to this size whole, in one request.
-const BLOCK_BYTES: usize = 256 << 10;
 const LANCE_PARALLELISM: usize = 64;
 
 #[derive(Debug)]
@@ -69,13 +67,17 @@ impl Reader {
         }))
     }
 
-    pub fn for_lance(self: &Arc<Self>) -> Result<Arc<lance_io::object_store::ObjectStore>> {
+    /// Lance fetches a file of up to `block_bytes` whole, and that much of a larger one's tail.
+    pub fn for_lance(
+        self: &Arc<Self>,
+        block_bytes: usize,
+    ) -> Result<Arc<lance_io::object_store::ObjectStore>> {
         // With a `file` URL, Lance would go around this view, straight to the disk.
         let url = url::Url::parse("memory:///").map_err(Error::internal)?;
         Ok(Arc::new(lance_io::object_store::ObjectStore::new(
             self.clone(),
             url,
-            Some(BLOCK_BYTES),
+            Some(block_bytes),
             None,
             false,
             false,

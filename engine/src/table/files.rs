@@ -68,16 +68,60 @@ impl Files {
         file: &DataFile,
         offsets: Vec<u32>,
     ) -> Result<RecordBatch> {
-        if let Some(rows) = self.engine.caches.rows.get(&layout.rows_key(file.id)) {
-            return take_record_batch(&rows, &UInt32Array::from(offsets)).map_err(Error::internal);
-        }
-        let (shape, columns) = (&layout.shape, layout.shape.all_columns());
-        let batches = file.read(self.reader(), shape, &columns, Selection::Rows(offsets));
-        let batches: Vec<_> = batches.await?.try_collect().await?;
-        concat_batches(&shape.arrow, &batches).map_err(Error::internal)
+        self.take_columns(layout, file, offsets, &layout.shape.all_columns())
+            .await
     }
 
-    pub(super) fn cached_index(
+    /// Some columns of those rows.
+    pub async fn take_columns(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        offsets: Vec<u32>,
+        columns: &[usize],
+    ) -> Result<RecordBatch> {
+        let (cache, key) = (&self.engine.caches.rows, layout.rows_key(file.id));
+        let rows = match cache.get(&key) {
+            Some(rows) => rows,
+            None if file.is_small() => {
+                let rows = self
+                    .read(layout, file, Selection::All, &layout.shape.all_columns())
+                    .await?;
+                cache.insert(key, rows.clone());
+                rows
+            }
+            None => {
+                return self
+                    .read(layout, file, Selection::Rows(offsets), columns)
+                    .await;
+            }
+        };
+        let taken = rows
+            .project(columns)
+            .and_then(|rows| take_record_batch(&rows, &UInt32Array::from(offsets)));
+        taken.map_err(Error::internal)
+    }
+
+    async fn read(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        rows: Selection,
+        columns: &[usize],
+    ) -> Result<RecordBatch> {
+        let batches = file
+            .read(self.reader(), &layout.shape, columns, rows)
+            .await?;
+        let batches: Vec<_> = batches.try_collect().await?;
+        let schema = layout
+            .shape
+            .arrow
+            .project(columns)
+            .map_err(Error::internal)?;
+        concat_batches(&Arc::new(schema), &batches).map_err(Error::internal)
+    }
+
+    pub fn cached_index(
         &self,
         layout: &Layout,
         file: &DataFile,
@@ -88,7 +132,7 @@ impl Files {
     }
 
     /// A file's index of one group, built from that group's columns if it is not cached.
-    pub(super) async fn index(
+    pub async fn index(
         &self,
         layout: &Layout,
         file: &DataFile,

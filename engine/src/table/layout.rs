@@ -14,7 +14,8 @@ use crate::values::arrow_schema;
 pub struct Layout {
     pub def: Arc<TableDef>,
     pub shape: Shape,
-    /// Fingerprints of fields, by id: a name may have passed to another column.
+    /// Fingerprints of fields. A name may have passed to another column, and on another branch
+    /// so may an id.
     all_fields: Checksum,
     group_fields: Vec<Checksum>,
 }
@@ -42,8 +43,11 @@ impl Layout {
 
     /// The layout for another definition of the table. New columns get ids after `last_field`.
     pub fn altered(&self, def: Arc<TableDef>, last_field: i32) -> Result<Self> {
-        let before = &self.shape.lance;
-        let mut shape = Shape::new(self.shape.folder.clone(), columns_over(&def, before))?;
+        let mut before = self.shape.lance.clone();
+        let mut stays = (self.def.def.columns().iter())
+            .map(|was| def.def.columns().iter().any(|is| is.matches(was)));
+        before.fields.retain(|_| stays.next() == Some(true));
+        let mut shape = Shape::new(self.shape.folder.clone(), columns_over(&def, &before))?;
         for field in &mut shape.lance.fields {
             match before.fields.iter().find(|kept| kept.name == field.name) {
                 Some(kept) => {
@@ -68,10 +72,11 @@ impl Layout {
 
     fn with_shape(def: Arc<TableDef>, shape: Shape) -> Self {
         let fingerprint = |columns: &[usize]| {
-            let fields = columns.iter().map(|at| &shape.lance.fields[*at]);
-            let identities = fields.map(|field| [field.id, field.nullable.into()]);
-            let bytes: Vec<u8> = identities.flatten().flat_map(i32::to_le_bytes).collect();
-            Checksum::of(&bytes)
+            let identity = |at: &usize| {
+                let (field, kind) = (&shape.lance.fields[*at], &def.def.columns()[*at].kind);
+                format!("{} {} {kind} {},", field.id, field.name, field.nullable)
+            };
+            Checksum::of(String::from_iter(columns.iter().map(identity)).as_bytes())
         };
         Self {
             all_fields: fingerprint(&shape.all_columns()),
@@ -90,13 +95,14 @@ impl Layout {
     }
 }
 
-/// A column that has ever allowed null stays nullable in Lance, since dead rows may hold one.
+/// A column that has ever allowed null, or that older files lack, is nullable in Lance, since dead
+/// rows may have no value in it.
 fn columns_over(def: &TableDef, stored: &lance_core::datatypes::Schema) -> SchemaRef {
-    let nullable = stored.fields.iter().filter(|field| field.nullable);
-    let nullable: HashSet<&String> = nullable.map(|field| &field.name).collect();
+    let required = stored.fields.iter().filter(|field| !field.nullable);
+    let required: HashSet<&String> = required.map(|field| &field.name).collect();
     let wanted = arrow_schema(&def.def);
     let fields = wanted.fields().iter().map(|field| {
-        let allows_null = field.is_nullable() || nullable.contains(field.name());
+        let allows_null = field.is_nullable() || !required.contains(field.name());
         (**field).clone().with_nullable(allows_null)
     });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))

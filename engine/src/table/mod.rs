@@ -47,6 +47,15 @@ pub struct Table {
 }
 
 impl Table {
+    /// About what it holds in memory, once its deletions are read.
+    pub fn bytes(&self) -> usize {
+        const FRAGMENT_BYTES: usize = 512;
+        let deletions =
+            |f: &Fragment| (2 * (f.file.rows - f.live_rows) as usize).min(f.file.rows as usize / 8);
+        let fragments = self.fragments.iter().map(|f| FRAGMENT_BYTES + deletions(f));
+        fragments.sum::<usize>() + FRAGMENT_BYTES * self.layout.shape.lance.fields.len()
+    }
+
     pub async fn open(files: &Files, def: &Arc<TableDef>, pin: Pin) -> Result<Self> {
         metrics::counter!(TABLE_OPENS).increment(1);
         let path = manifest_path(pin.table, pin.version);
@@ -97,6 +106,11 @@ impl Fragment {
             deletions_path,
             deletions: OnceCell::new_with(known),
         }
+    }
+
+    /// Whether the same rows of its file are dead in both, as far as can be told without reading.
+    pub fn has_the_deletions_of(&self, other: &Self) -> bool {
+        self.deletions_path == other.deletions_path
     }
 
     /// The offsets of the dead rows.

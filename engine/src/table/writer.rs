@@ -56,6 +56,11 @@ impl FragmentWriter {
         Ok(())
     }
 
+    /// The size of the rows so far, before they are encoded.
+    pub fn input_bytes(&self) -> usize {
+        self.input_bytes.max(self.rows * ROW_WEIGHT)
+    }
+
     /// The fragment's size so far, as [`Settings::fragment_bytes`] counts it.
     ///
     /// [`Settings::fragment_bytes`]: ferryline_protocol::Settings::fragment_bytes
@@ -65,8 +70,14 @@ impl FragmentWriter {
 
     /// The encoded file, which the caller still has to store.
     pub async fn finish(self, engine: &Engine) -> Result<(DataFile, Object)> {
+        self.finish_at_level(engine, 0).await
+    }
+
+    /// The same, at a [`level`](crate::format::FileId::level).
+    pub async fn finish_at_level(self, engine: &Engine, level: u8) -> Result<(DataFile, Object)> {
         let (layout, caches) = (&self.layout, &engine.caches);
-        let encoded = self.encoder.finish(&layout.shape, engine.ambient.random());
+        let nonce = engine.ambient.random() << u8::BITS | u64::from(level);
+        let encoded = self.encoder.finish(&layout.shape, nonce);
         let (file, object) = encoded.await?;
         for (group, index) in layout.def.groups.iter().zip(self.indexes) {
             (caches.indexes).insert(layout.index_key(file.id, group.id), index.freeze());

@@ -229,7 +229,7 @@ pub fn value_to_json(table: &TableDef, group: GroupId, value: Key<'_>) -> Value 
     bare_if_single(parts.collect())
 }
 
-fn bare_if_single(parts: Vec<Value>) -> Value {
+pub fn bare_if_single(parts: Vec<Value>) -> Value {
     match <[Value; 1]>::try_from(parts) {
         Ok([only]) => only,
         Err(several) => several.into(),

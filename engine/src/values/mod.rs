@@ -12,10 +12,10 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use ferryline_protocol::{ColumnType, TypeDef};
 
-pub use builder::{Cell, MAX_ROW_BYTES, RowBuilder, single_value};
+pub use builder::{BATCH_BYTES, Cell, MAX_ROW_BYTES, RowBuilder, single_value};
 pub use conform::conform;
 pub use json::{cell_to_json, row_to_json, rows_to_json};
-pub use keys::{KeyEncoder, KeyList, key_from_text, value_to_json};
+pub use keys::{KeyEncoder, KeyList, bare_if_single, key_from_text, value_to_json};
 
 const UTC: &str = "UTC";
 
@@ -25,7 +25,7 @@ pub fn arrow_schema(def: &TypeDef) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-fn arrow_type(kind: &ColumnType) -> DataType {
+pub fn arrow_type(kind: &ColumnType) -> DataType {
     match kind {
         ColumnType::String => DataType::Utf8,
         ColumnType::Bool => DataType::Boolean,

@@ -1,10 +1,12 @@
 //! The one constraint checker. It looks at a draft's final rows, whatever operations made them.
 
-use ferryline_protocol::{Facet, GroupId, Key, Result, Role, TableId};
+use ferryline_protocol::{Facet, GroupId, Key, Marks, Result, TableDef, TableId};
 
 use super::draft::TableDraft;
+use super::violations::Culprit;
 use super::{Draft, RowRef, Violation, pace};
-use crate::table::{KeyIndex, Lookup};
+use crate::table::{Address, KeyIndex, Lookup};
+use crate::values::KeyList;
 
 impl Draft {
     /// Checks edges' endpoints, unique groups and `max_out`.
@@ -15,10 +17,10 @@ impl Draft {
                 continue;
             }
             let def = self.tables[table].def().clone();
+            for (end, node) in def.endpoints() {
+                self.check_endpoints(table, end, node).await?;
+            }
             for group in &def.groups {
-                if let Role::Endpoint { node, .. } = group.role {
-                    self.check_endpoints(table, group.id, node).await?;
-                }
                 if let Some(limit) = group.role.limit() {
                     self.check_limit(table, group.id, limit as usize).await?;
                 }
@@ -34,19 +36,71 @@ impl Draft {
             let Some(key) = edges.change.run(row).value(end, row.row) else {
                 continue;
             };
-            let exists = match nodes.change.touch(key) {
-                Some(touch) => touch.row.is_some(),
-                None => {
-                    // Only a delete can undo a node's presence, but any write can end its absence.
-                    let exists = nodes.by_key.find(key).is_some();
-                    let facet = if exists { Facet::Presence } else { Facet::Row };
-                    nodes.read(&mut self.reads, facet, key);
-                    exists
-                }
-            };
-            if !exists {
-                let violation = Violation::no_endpoint(edges, row, end, nodes.def(), key);
-                self.violations.add(violation)?;
+            if !nodes.has_node(&mut self.reads, key) {
+                let edge = Culprit::Drafted(row);
+                (self.violations).add(Violation::no_endpoint(
+                    edges,
+                    edge,
+                    end,
+                    nodes.def(),
+                    key,
+                ))?;
+            }
+            pace(position).await;
+        }
+        Ok(())
+    }
+
+    /// Checks one end of stored edges that came with an adopted table.
+    pub async fn check_stored_edges(
+        &mut self,
+        table: TableId,
+        end: GroupId,
+        node: TableId,
+        rows: impl Iterator<Item = Address>,
+    ) -> Result<()> {
+        let (edges, nodes) = (self.open(table).await?, self.open(node).await?);
+        let (edges, nodes) = (&self.tables[edges], &self.tables[nodes]);
+        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        for (position, row) in rows.enumerate() {
+            let (edge, key) = (Culprit::Stored(edges.by_key.key(row)), by_node.key(row));
+            // The edges at a node that the draft deletes are found from the node.
+            if nodes.change.touch(key).is_none() && !nodes.has_node(&mut self.reads, key) {
+                (self.violations).add(Violation::no_endpoint(
+                    edges,
+                    edge,
+                    end,
+                    nodes.def(),
+                    key,
+                ))?;
+            }
+            pace(position).await;
+        }
+        Ok(())
+    }
+
+    /// Checks that no stored edge stays at nodes which went without their edges.
+    pub async fn check_no_edges_at(
+        &mut self,
+        table: TableId,
+        end: GroupId,
+        nodes: &TableDef,
+        gone: &KeyList,
+    ) -> Result<()> {
+        let edges = self.open(table).await?;
+        let edges = &self.tables[edges];
+        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        for (position, node) in gone.keys().enumerate() {
+            edges.read(&mut self.reads, Facet::Holders(end), node);
+            for key in staying(edges, &by_node, node) {
+                edges.read(&mut self.reads, Facet::Row, key);
+                (self.violations).add(Violation::no_endpoint(
+                    edges,
+                    Culprit::Stored(key),
+                    end,
+                    nodes,
+                    node,
+                ))?;
             }
             pace(position).await;
         }
@@ -84,6 +138,22 @@ impl Draft {
             }
         }
         Ok(())
+    }
+}
+
+impl TableDraft {
+    fn has_node(&self, reads: &mut Marks, key: Key<'_>) -> bool {
+        if let Some(touch) = self.change.touch(key) {
+            return touch.row.is_some();
+        }
+        // Only a delete can undo a node's presence, but any write can end its absence.
+        let exists = self.by_key.find(key).is_some();
+        self.read(
+            reads,
+            if exists { Facet::Presence } else { Facet::Row },
+            key,
+        );
+        exists
     }
 }
 

@@ -1,6 +1,6 @@
 //! Deletes, and their cascade to the edges at a node.
 
-use ferryline_protocol::{Facet, GroupId, Key, Result};
+use ferryline_protocol::{Facet, GroupId, Key, Result, TableId};
 
 use super::{Draft, FirstTouch, pace};
 use crate::table::KeyIndex;
@@ -17,6 +17,33 @@ impl Draft {
             self.delete_rows(edges, &attached).await?;
         }
         Ok(())
+    }
+
+    /// Deletes rows by key, and leaves it to the caller to see that no edge is at them.
+    pub async fn delete_without_edges(&mut self, table: TableId, keys: &KeyList) -> Result<()> {
+        let table = self.open(table).await?;
+        self.delete_rows(table, keys).await
+    }
+
+    /// The keys of one table that it has deleted.
+    pub fn deleted_keys(&self, table: TableId) -> Result<KeyList> {
+        let mut keys = KeyList::default();
+        for change in self
+            .tables
+            .iter()
+            .map(|t| &t.change)
+            .filter(|c| c.table == table)
+        {
+            for (position, _) in change
+                .touches()
+                .iter()
+                .enumerate()
+                .filter(|(_, t)| t.row.is_none())
+            {
+                keys.push(Some(change.key(position).bytes()))?;
+            }
+        }
+        Ok(keys)
     }
 
     /// Deletes every row but those of one run, and every edge that then lacks an end.

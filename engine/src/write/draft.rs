@@ -7,15 +7,20 @@ use ferryline_protocol::{
 };
 
 use super::violations::Violations;
-use super::{Entry, FirstTouch, Intent, Prepared, TableChange, Violation};
-use crate::table::{Files, Lookup, Table};
+use super::{Entry, FirstTouch, Intent, Overlay, Prepared, TableChange, Violation, pace};
+use crate::table::{Files, Lookup, Stamp, Table};
+use crate::values::KeyList;
 use crate::{Memo, Snapshot};
 
 /// The most that one write may hold in memory. It keeps a batch within Arrow's 32-bit offsets.
 const MAX_UNSTAGED_BYTES: usize = 1 << 30;
 
 pub struct Draft {
+    /// With the overlay on it, if there is one.
     pub(super) snapshot: Snapshot,
+    /// The captured state, and all that was read of it but rows.
+    claim: Claim,
+    intent: Intent,
     pub(super) terms: Terms,
     pub(super) tables: Vec<TableDraft>,
     pub(super) reads: Marks,
@@ -100,6 +105,11 @@ impl Draft {
     pub fn new(snapshot: Snapshot, terms: Terms) -> Self {
         Self {
             reads: Marks::capped(snapshot.engine().settings.max_footprint_keys),
+            claim: Claim {
+                expected_head: terms.expected_head,
+                ..Claim::new(snapshot.projection().clone())
+            },
+            intent: Intent::Rows,
             snapshot,
             terms,
             tables: Vec::new(),
@@ -147,8 +157,7 @@ impl Draft {
     pub fn into_claim(self) -> Claim {
         Claim {
             reads: self.reads,
-            expected_head: self.terms.expected_head,
-            ..Claim::new(self.snapshot.projection().clone())
+            ..self.claim
         }
     }
 
@@ -162,10 +171,43 @@ impl Draft {
         }
     }
 
-    /// The entry of a change to the branch itself, and to no row.
-    pub fn into_entry(self, intent: Intent) -> Prepared {
-        let terms = self.terms.clone();
-        Prepared::Entry(Box::new(Entry::of(intent, self.into_claim(), terms)))
+    /// The state that its changes to rows are made on.
+    pub fn state(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// Puts an overlay on the snapshot. It comes before any change to rows.
+    pub async fn lay(&mut self, overlay: Overlay, stamp: Stamp) -> Result<()> {
+        self.snapshot = overlay.lay_over(&self.snapshot, stamp).await?.state;
+        self.intent = Intent::Overlay(overlay);
+        Ok(())
+    }
+
+    /// Makes it the tombstone of its life.
+    pub fn end_life(&mut self) {
+        self.intent = Intent::Delete;
+    }
+
+    /// Whether it puts or deletes this key.
+    pub fn touches(&self, table: TableId, key: Key<'_>) -> bool {
+        (self.tables.iter()).any(|t| t.change.table == table && t.change.touch(key).is_some())
+    }
+
+    /// The types whose rows it changes.
+    pub fn changed_types(&self) -> impl Iterator<Item = String> {
+        let changed = self.tables.iter().filter(|table| table.has_work());
+        changed.map(|table| table.def().name().to_owned())
+    }
+
+    pub fn read_ancestry(&mut self) {
+        self.claim.reads_ancestry = true;
+    }
+
+    pub async fn read_keys(&mut self, table: TableId, keys: &KeyList) {
+        for (position, key) in keys.keys().enumerate() {
+            self.reads.add(table, Facet::Row, key);
+            pace(position).await;
+        }
     }
 
     pub fn read_table(&mut self, table: TableId) {
@@ -176,13 +218,20 @@ impl Draft {
     pub fn into_prepared(mut self, memo: Option<Memo>) -> Result<Prepared> {
         self.tables.retain(|table| !table.change.is_empty());
         let (keyed, counts) = (self.terms.request_key().zip(memo), self.counts);
-        if keyed.is_none() && !self.tables.iter().any(TableDraft::has_work) {
+        let is_of_rows = matches!(self.intent, Intent::Rows);
+        if is_of_rows && keyed.is_none() && !self.tables.iter().any(TableDraft::has_work) {
             // A delete that is answered without a commit has read its keys.
             (self.tables.iter()).for_each(|table| table.mark(&mut self.reads, false));
             return Ok(Prepared::Answer(self.into_claim(), Ok(counts)));
         }
         let mut writes = Marks::capped(self.snapshot.engine().settings.max_footprint_keys);
         (self.tables.iter()).for_each(|table| table.mark(&mut writes, true));
+        if let Intent::Overlay(overlay) = &self.intent {
+            overlay
+                .adopted
+                .iter()
+                .for_each(|pin| writes.add_table(pin.table));
+        }
         let changes: Vec<_> = self.tables.drain(..).map(|table| table.change).collect();
         let runs = changes.iter().flat_map(|change| &change.runs);
         if runs.map(|run| run.bytes()).sum::<usize>() > MAX_UNSTAGED_BYTES {
@@ -191,12 +240,12 @@ impl Draft {
                 "give each type's rows in one operation, which is streamed to storage",
             ));
         }
-        let terms = self.terms.clone();
         let claim = Claim {
+            reads: self.reads,
             writes,
-            ..self.into_claim()
+            ..self.claim
         };
-        let entry = Entry::new(claim, terms, keyed, changes, counts);
+        let entry = Entry::new(claim, self.terms, keyed, self.intent, changes, counts);
         Ok(Prepared::Entry(Box::new(entry)))
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    Claim, Counts, GroupId, Key, Migration, Receipt, RequestKey, Result, TableId, Terms,
+    Claim, Counts, GroupId, Key, Receipt, RequestKey, Result, TableId, Terms,
 };
 
-use super::Run;
+use super::{Overlay, Run};
 use crate::Memo;
 use crate::table::KeyIndex;
 
@@ -30,14 +30,16 @@ pub struct Entry {
     pub bytes: usize,
     pub(crate) keyed: Option<(RequestKey, Memo)>,
     pub(crate) intent: Intent,
+    pub(crate) changes: Vec<TableChange>,
     /// The part of its receipt that does not depend on its place in the order.
     pub(crate) counts: Counts,
 }
 
 /// What an entry's commit does.
 pub enum Intent {
-    Rows(Vec<TableChange>),
-    Migrate(Arc<Migration>),
+    Rows,
+    /// Lays this over the head, and changes rows on top of it.
+    Overlay(Overlay),
     /// Ends the life with a tombstone.
     Delete,
 }
@@ -47,6 +49,7 @@ impl Entry {
         claim: Claim,
         terms: Terms,
         keyed: Option<(RequestKey, Memo)>,
+        intent: Intent,
         changes: Vec<TableChange>,
         counts: Counts,
     ) -> Self {
@@ -57,35 +60,21 @@ impl Entry {
             claim,
             terms,
             keyed,
-            intent: Intent::Rows(changes),
+            intent,
+            changes,
             counts,
         }
     }
 
-    /// An entry that changes no row.
-    pub(crate) fn of(intent: Intent, claim: Claim, terms: Terms) -> Self {
-        Self {
-            intent,
-            ..Self::new(claim, terms, None, Vec::new(), Counts::default())
-        }
-    }
-
-    pub(crate) fn changes(&self) -> &[TableChange] {
-        match &self.intent {
-            Intent::Rows(changes) => changes,
-            _ => &[],
-        }
-    }
-
-    /// Whether it changes rows, and so compactions may land with it.
+    /// Whether it changes only rows, and so compactions may land with it.
     pub fn writes_rows(&self) -> bool {
-        matches!(self.intent, Intent::Rows(_))
+        matches!(self.intent, Intent::Rows)
     }
 
     /// Whether committing it takes this table, which may be the hidden one.
     pub fn needs(&self, table: TableId) -> bool {
         (table == TableId::KEYS && self.keyed.is_some())
-            || self.changes().iter().any(|change| change.table == table)
+            || self.changes.iter().any(|change| change.table == table)
     }
 
     /// Whether it needs a commit of its own.

@@ -5,6 +5,7 @@ mod constraints;
 mod delete;
 mod draft;
 mod entry;
+mod overlay;
 mod plan;
 mod precondition;
 mod put;
@@ -17,10 +18,11 @@ mod violations;
 
 pub use draft::Draft;
 pub use entry::{Entry, FirstTouch, Intent, Prepared, RowRef, TableChange};
+pub use overlay::Overlay;
 pub use plan::Plan;
 pub use run::{Origin, Run, RunBuilder};
 pub use transaction::Transaction;
-pub use violations::{Broken, Violation, column_names, over_limit};
+pub use violations::{Broken, Violation, column_names, in_group, over_limit};
 
 /// Lets other tasks run now and then during a long loop over rows.
 pub async fn pace(row: usize) {

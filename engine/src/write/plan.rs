@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferryline_protocol::{Request, RequestKey, Result, Tables, Terms, Write};
 
 use super::step::Step;
-use super::{Draft, Intent, Prepared};
+use super::{Draft, Prepared};
 use crate::{Digest, Memo, Snapshot};
 
 /// A write that can be prepared at one snapshot after another. Its rows are converted and staged
@@ -87,9 +87,10 @@ impl Plan {
 impl Snapshot {
     /// Prepares the tombstone that deletes this branch.
     pub fn prepare_delete(&self, terms: Terms) -> Result<Prepared> {
-        let draft = Draft::new(self.clone(), terms);
+        let mut draft = Draft::new(self.clone(), terms);
+        draft.end_life();
         match draft.check_head() {
-            Ok(()) => Ok(draft.into_entry(Intent::Delete)),
+            Ok(()) => draft.into_prepared(None),
             Err(error) => draft.fail(error),
         }
     }

@@ -18,6 +18,7 @@ pub enum Origin {
     Operation(usize),
     /// The position of an update, whose rows the caller never listed.
     Update(usize),
+    Merge,
     File {
         name: Option<String>,
         /// The line on which each row starts.
@@ -75,6 +76,7 @@ impl Run {
         match &self.origin {
             Origin::Operation(number) => error.with("operation", *number).with("row", row + 1),
             Origin::Update(number) => error.with("operation", *number),
+            Origin::Merge => error,
             Origin::File { name, lines } => {
                 let error = error.with("line", lines[row as usize]);
                 name.iter()
@@ -109,6 +111,7 @@ pub struct RunBuilder<'a> {
     values: Vec<KeyList>,
     held: Vec<RecordBatch>,
     bytes: usize,
+    keeps_rows: bool,
     writer: Option<Box<FragmentWriter>>,
     staged: Vec<DataFile>,
 }
@@ -121,9 +124,15 @@ impl<'a> RunBuilder<'a> {
             values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
             held: Vec::new(),
             bytes: 0,
+            keeps_rows: true,
             writer: None,
             staged: Vec::new(),
         }
+    }
+
+    /// For a run that is only checked, and never committed.
+    pub fn keep_no_rows(&mut self) {
+        (self.keeps_rows, self.writer) = (false, None);
     }
 
     async fn push_json(&mut self, rows: &[serde_json::Value]) -> Result<()> {
@@ -153,6 +162,9 @@ impl<'a> RunBuilder<'a> {
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
         for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
             values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
+        }
+        if !self.keeps_rows {
+            return Ok(());
         }
         self.bytes += batch_bytes(&batch);
         self.held.extend(Some(batch).filter(|b| b.num_rows() > 0));

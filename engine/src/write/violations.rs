@@ -2,6 +2,7 @@
 
 use ferryline_protocol::text::excerpt;
 use ferryline_protocol::{Error, ErrorCode, GroupId, Key, Result, Role, TableDef};
+use serde_json::json;
 
 use super::RowRef;
 use super::draft::TableDraft;
@@ -19,7 +20,7 @@ pub enum Broken {
 /// A row that breaks a constraint.
 pub struct Violation {
     pub broken: Broken,
-    /// The row's position in its run.
+    /// The row's position in its run, if it is one of the draft's.
     pub row: u32,
     pub error: Error,
 }
@@ -50,49 +51,83 @@ impl Violations {
     }
 }
 
+/// A row of a table: one of the draft's, or by its key a stored one.
+#[derive(Clone, Copy)]
+pub(super) enum Culprit<'a> {
+    Drafted(RowRef),
+    Stored(Key<'a>),
+}
+
 impl Violation {
     /// `fault` goes on from "Person "ada"".
-    fn new(broken: Broken, table: &TableDraft, row: RowRef, fault: &str, hint: &str) -> Self {
-        let (def, run) = (table.def(), table.change.run(row));
-        let key = value_to_json(def, GroupId::KEY, run.key(row.row));
-        let message = format!("{} {} {fault}", def.name(), excerpt(&key));
-        let error = Error::new(ErrorCode::Constraint, message)
-            .with_hint(hint)
-            .with("type", def.name())
-            .with("key", key);
-        Self {
-            broken,
-            row: row.row,
-            error: run.locate(row.row, error),
-        }
+    fn new(
+        broken: Broken,
+        table: &TableDraft,
+        culprit: Culprit<'_>,
+        fault: &str,
+        hint: &str,
+    ) -> Self {
+        let def = table.def();
+        let about = |key| {
+            let key = value_to_json(def, GroupId::KEY, key);
+            let message = format!("{} {} {fault}", def.name(), excerpt(&key));
+            let error = Error::new(ErrorCode::Constraint, message).with_hint(hint);
+            error.with("type", def.name()).with("key", key)
+        };
+        let (row, error) = match culprit {
+            Culprit::Stored(key) => (0, about(key)),
+            Culprit::Drafted(at) => {
+                let run = table.change.run(at);
+                (at.row, run.locate(at.row, about(run.key(at.row))))
+            }
+        };
+        Self { broken, row, error }
     }
 
-    fn in_columns(mut self, def: &TableDef, group: GroupId) -> Self {
-        self.error = self.error.with("column", column_names(def, group));
+    fn amended(mut self, amend: impl FnOnce(Error) -> Error) -> Self {
+        self.error = amend(self.error);
         self
     }
 
     pub(super) fn key_taken(table: &TableDraft, row: RowRef) -> Self {
-        let hint = "upsert it to replace the row, or use another key";
-        Self::new(Broken::Key, table, row, "already exists", hint)
+        Self::of_key(
+            table,
+            row,
+            "already exists",
+            "upsert it to replace the row, or use another key",
+        )
     }
 
     pub(super) fn key_repeated(table: &TableDraft, row: RowRef) -> Self {
         let hint = "give each key once, or upsert, which keeps the last row";
-        Self::new(Broken::Key, table, row, "is a repeated key", hint)
+        Self::of_key(table, row, "is a repeated key", hint)
+    }
+
+    fn of_key(table: &TableDraft, row: RowRef, fault: &str, hint: &str) -> Self {
+        Self::new(Broken::Key, table, Culprit::Drafted(row), fault, hint)
+            .amended(|error| error.with("constraint", "key"))
     }
 
     pub(super) fn no_endpoint(
         edges: &TableDraft,
-        row: RowRef,
+        edge: Culprit<'_>,
         end: GroupId,
         nodes: &TableDef,
         node: Key<'_>,
     ) -> Self {
-        let node = excerpt(&value_to_json(nodes, GroupId::KEY, node));
-        let fault = format!("names {} {node}, which does not exist", nodes.name());
+        let node = value_to_json(nodes, GroupId::KEY, node);
+        let fault = format!(
+            "names {} {}, which does not exist",
+            nodes.name(),
+            excerpt(&node)
+        );
         let hint = format!("write the {} first, or in the same write", nodes.name());
-        Self::new(Broken::Endpoint, edges, row, &fault, &hint).in_columns(edges.def(), end)
+        Self::new(Broken::Endpoint, edges, edge, &fault, &hint).amended(|error| {
+            error
+                .with("column", column_names(edges.def(), end))
+                .with("constraint", "endpoint")
+                .with("node", json!({"type": nodes.name(), "key": node}))
+        })
     }
 
     pub(super) fn over_limit(
@@ -107,8 +142,20 @@ impl Violation {
             _ => "use another value, or change the row that has it in the same write",
         };
         let fault = over_limit(def, group, value);
-        Self::new(Broken::Limit, table, row, &fault, hint).in_columns(def, group)
+        Self::new(Broken::Limit, table, Culprit::Drafted(row), &fault, hint)
+            .amended(|error| in_group(error, def, group))
     }
+}
+
+/// Says which limit an error is about.
+pub fn in_group(error: Error, def: &TableDef, group: GroupId) -> Error {
+    let constraint = match def.group(group).role {
+        Role::Endpoint { .. } => "max_out",
+        _ => "unique",
+    };
+    error
+        .with("column", column_names(def, group))
+        .with("constraint", constraint)
 }
 
 /// What a row does wrong when it is one too many with this value.

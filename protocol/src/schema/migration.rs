@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::file::in_type;
 use super::{Schema, SchemaChange, SchemaStep, TypeDef};
 use crate::text::{quoted, suggest};
-use crate::{Error, Result, Role, SchemaId, TableDef, TableId, Tables};
+use crate::{Error, Result, SchemaId, TableDef, TableId, Tables};
 
 /// A schema change that needs no stored row rewritten.
 #[derive(Debug)]
@@ -127,13 +127,7 @@ fn steps(old: &TableDef, new: &TableDef) -> Result<Vec<SchemaStep>> {
 
 /// Keys and endpoints say which row is which, so they stay for as long as the table does.
 fn require_same_identity(old: &TableDef, new: &TableDef) -> Result<()> {
-    let ends = |table: &TableDef| -> Vec<TableId> {
-        let node = |role| match role {
-            Role::Endpoint { node, .. } => Some(node),
-            _ => None,
-        };
-        table.groups.iter().filter_map(|g| node(g.role)).collect()
-    };
+    let ends = |table: &TableDef| Vec::from_iter(table.endpoints().map(|(_, node)| node));
     let what = if old.def.kind() != new.def.kind() {
         "whether it is a node or an edge"
     } else if ends(old) != ends(new) {

@@ -39,6 +39,17 @@ impl Schema {
         toml::to_string(self).map_err(Error::internal)
     }
 
+    /// Checks the types as those of a file are checked.
+    pub(crate) fn of_types(types: Vec<TypeDef>) -> Result<Self> {
+        names::check_type_names(types.iter().map(TypeDef::name))?;
+        let types = types
+            .into_iter()
+            .map(|def| (def.name.clone(), def))
+            .collect();
+        let renames = IndexMap::new();
+        SchemaFile::from(Self { types, renames }).try_into()
+    }
+
     pub(crate) fn without_renames(mut self) -> Self {
         self.renames.clear();
         self
@@ -56,7 +67,7 @@ impl Schema {
 }
 
 /// Whether a type is a node or an edge.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TypeKind {
@@ -95,7 +106,7 @@ pub struct TypeDef {
     columns: Vec<Column>,
     pub(crate) key: Vec<usize>,
     pub(crate) unique: Vec<Vec<usize>>,
-    generates_key: bool,
+    pub(crate) generates_key: bool,
     edge: Option<Edge>,
 }
 
@@ -115,6 +126,22 @@ impl TypeDef {
             generates_key: false,
             edge: None,
         }
+    }
+
+    /// The same definition under another name. An edge gets the names of its two `ends`.
+    pub(crate) fn renamed(&self, name: &str, ends: &[&str]) -> Self {
+        let mut def = self.clone();
+        def.name = name.to_owned();
+        if let (Some(edge), [from, to]) = (&mut def.edge, ends) {
+            (edge.from, edge.to) = ((*from).to_owned(), (*to).to_owned());
+        }
+        def
+    }
+
+    /// Whether a key means the same in both.
+    pub(crate) fn is_keyed_like(&self, other: &Self) -> bool {
+        let ends = |def: &Self| def.edge().map(|edge| [edge.from.clone(), edge.to.clone()]);
+        self.key().eq(other.key()) && ends(self) == ends(other)
     }
 
     /// The type's name.

@@ -3,14 +3,16 @@
 mod latency;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, GetOptions, GetRange, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
+    Result,
 };
 
 pub use latency::Latency;
@@ -41,6 +43,15 @@ pub struct Request {
     pub verb: Verb,
     /// The object or the prefix, from the store's root.
     pub path: Path,
+    /// The bytes that a GET asks for, unless it is all of them.
+    pub range: Option<Range<u64>>,
+}
+
+impl Request {
+    fn new(verb: Verb, path: &Path) -> Self {
+        let (path, range) = (path.clone(), None);
+        Self { verb, path, range }
+    }
 }
 
 /// Delays, fails or observes requests.
@@ -70,12 +81,9 @@ struct Intercepted {
 impl Intercepted {
     async fn pass<T>(
         &self,
-        verb: Verb,
-        path: &Path,
+        request: Request,
         effect: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let path = path.clone();
-        let request = Request { verb, path };
         self.interceptor.before(&request).await?;
         let answer = effect.await;
         self.interceptor.after(&request).await?;
@@ -96,7 +104,11 @@ impl ObjectStore for Intercepted {
             PutMode::Create => Verb::Create,
             _ => Verb::Put,
         };
-        (self.pass(verb, path, self.store.put_opts(path, body, opts))).await
+        (self.pass(
+            Request::new(verb, path),
+            self.store.put_opts(path, body, opts),
+        ))
+        .await
     }
 
     async fn put_multipart_opts(
@@ -104,12 +116,20 @@ impl ObjectStore for Intercepted {
         path: &Path,
         opts: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        (self.pass(Verb::Put, path, self.store.put_multipart_opts(path, opts))).await
+        (self.pass(
+            Request::new(Verb::Put, path),
+            self.store.put_multipart_opts(path, opts),
+        ))
+        .await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let verb = if options.head { Verb::Head } else { Verb::Get };
-        (self.pass(verb, path, self.store.get_opts(path, options))).await
+        let mut request = Request::new(verb, path);
+        if let Some(GetRange::Bounded(range)) = &options.range {
+            request.range = Some(range.clone());
+        }
+        (self.pass(request, self.store.get_opts(path, options))).await
     }
 
     fn delete_stream(
@@ -120,7 +140,7 @@ impl ObjectStore for Intercepted {
         let delete = move |path: Path| {
             let this = this.clone();
             async move {
-                (this.pass(Verb::Delete, &path, this.store.delete(&path))).await?;
+                (this.pass(Request::new(Verb::Delete, &path), this.store.delete(&path))).await?;
                 Ok(path)
             }
         };
@@ -138,17 +158,26 @@ impl ObjectStore for Intercepted {
                     None => stream::empty().boxed(),
                 })
             };
-            this.pass(Verb::List, &prefix, first_page).await
+            this.pass(Request::new(Verb::List, &prefix), first_page)
+                .await
         };
         stream::once(listing).try_flatten().boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
         let path = prefix.cloned().unwrap_or_default();
-        (self.pass(Verb::List, &path, self.store.list_with_delimiter(prefix))).await
+        (self.pass(
+            Request::new(Verb::List, &path),
+            self.store.list_with_delimiter(prefix),
+        ))
+        .await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        (self.pass(Verb::Put, to, self.store.copy_opts(from, to, options))).await
+        (self.pass(
+            Request::new(Verb::Put, to),
+            self.store.copy_opts(from, to, options),
+        ))
+        .await
     }
 }

@@ -3,10 +3,11 @@ use std::process::ExitCode;
 use ferryline::{CommitId, Ref, Result};
 use serde_json::json;
 
+use super::diff::DiffOptions;
 use crate::cli::context::{Context, closing};
 use crate::cli::output::{print, printable, table};
 
-/// Create, delete and list branches
+/// Create, delete, list and compare branches
 #[derive(clap::Subcommand)]
 pub enum Branch {
     /// Start a branch at a commit, without copying a row
@@ -24,6 +25,17 @@ pub enum Branch {
     /// List the branches with their heads
     #[command(after_help = "Example:\n  ferryline branch list --prefix team/")]
     List(Prefix),
+    /// Show what a branch has changed since its merge base with another
+    #[command(after_help = "Example:\n  ferryline branch diff team/fix --into main")]
+    Diff {
+        /// The branch
+        name: String,
+        /// The branch that it would be merged into [default: the --branch]
+        #[arg(long, value_name = "BRANCH")]
+        into: Option<String>,
+        #[command(flatten)]
+        options: DiffOptions,
+    },
 }
 
 #[derive(clap::Args)]
@@ -78,6 +90,14 @@ impl Branch {
                 print(context, &deleted, |deleted| {
                     Ok(describe("deleted branch", deleted))
                 })
+            }
+            Self::Diff {
+                name,
+                into,
+                options,
+            } => {
+                let into = into.as_ref().unwrap_or(&context.branch);
+                options.show(store.branch_diff(name, into), context).await
             }
             Self::List(Prefix { prefix }) => {
                 let branches = store.branches(prefix).await?;

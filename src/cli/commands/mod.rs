@@ -1,12 +1,16 @@
 //! One file for each command.
 
 mod branch;
+mod changes;
 mod commit;
+mod diff;
 mod export;
 mod get;
 mod init;
 mod load;
 mod log;
+mod merge;
+mod restore;
 mod schema;
 mod serve;
 mod sim;
@@ -32,6 +36,10 @@ pub enum Command {
     Tables(tables::Tables),
     Log(log::Log),
     Commit(commit::Commit),
+    Diff(diff::Diff),
+    Changes(changes::Changes),
+    Merge(merge::Merge),
+    Restore(restore::Restore),
     #[command(subcommand)]
     Branch(branch::Branch),
     #[command(subcommand)]
@@ -61,6 +69,10 @@ impl Command {
             Self::Tables(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
             Self::Commit(command) => command.run(context).await,
+            Self::Diff(command) => command.run(context).await,
+            Self::Changes(command) => command.run(context).await,
+            Self::Merge(command) => command.run(context).await,
+            Self::Restore(command) => command.run(context).await,
             Self::Branch(command) => command.run(context).await,
             Self::Tag(command) => command.run(context).await,
             Self::Schema(command) => command.run(context).await,

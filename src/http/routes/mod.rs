@@ -1,7 +1,9 @@
 //! The routes. Each is declared once, and both the router and `/openapi.json` are made from that.
 
+mod diff;
 mod history;
 mod load;
+mod merge;
 mod read;
 mod refs;
 mod schema;
@@ -46,6 +48,11 @@ routes! {
     read::tables __path_tables,
     history::log __path_log,
     history::commit __path_commit,
+    diff::diff __path_diff,
+    diff::branch_diff __path_branch_diff,
+    diff::changes __path_changes,
+    merge::merge __path_merge,
+    merge::restore __path_restore,
     refs::create_branch __path_create_branch,
     refs::delete_branch __path_delete_branch,
     refs::list_branches __path_list_branches,

@@ -6,6 +6,8 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::ErrorBody;
+use crate::Branch;
+use crate::http::access::Access;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply, too_large};
 use crate::http::tokens::Action;
@@ -13,11 +15,20 @@ use crate::http::tokens::Action;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-struct Options {
+pub struct Options {
     /// The default is `main`.
     branch: Option<String>,
     /// Who the log credits. With a token, it can only be the token's author.
     author: Option<String>,
+}
+
+impl Options {
+    pub fn branch_and_author(self, access: &Access) -> Result<(Branch, Option<String>)> {
+        Ok((
+            access.branch(self.branch.as_deref())?,
+            access.author(self.author)?,
+        ))
+    }
 }
 
 /// Commits a write atomically, together with whatever other writes are waiting.
@@ -33,10 +44,7 @@ struct Options {
 )]
 pub async fn write(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Write)?, call.options::<Options>()?);
-    let (branch, author) = (
-        access.branch(options.branch.as_deref())?,
-        access.author(options.author)?,
-    );
+    let (branch, author) = options.branch_and_author(&access)?;
     let (key, body) = (call.header("idempotency-key")?, call.body(payload).await?);
     call.change(async move {
         let write = Write::from_json(body.text()?)?;

@@ -49,6 +49,19 @@ fn every_route_needs_a_token_and_its_own_action() {
             ("GET /v1/export?type=Person", nothing(), "read"),
             ("GET /v1/tables", nothing(), "read"),
             ("GET /v1/log", nothing(), "read"),
+            ("GET /v1/diff?from=main&to=main", nothing(), "read"),
+            ("GET /v1/branch-diff?name=main", nothing(), "read"),
+            ("GET /v1/changes", nothing(), "read"),
+            (
+                "POST /v1/merge",
+                json!({"source": "main"}).to_string(),
+                "merge",
+            ),
+            (
+                "POST /v1/restore",
+                json!({"to": "main"}).to_string(),
+                "admin",
+            ),
             (&commit, nothing(), "read write"),
             (
                 "POST /v1/branches",

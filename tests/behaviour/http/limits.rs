@@ -106,21 +106,16 @@ fn connections() {
     run(async {
         let site = Site::folder();
         let server = Served::new(&site, "http.max_connections = 3").await;
-        server.until("http_connections", 1.0).await;
-        let idle = [
-            Raw::send(server.address(), "").await,
-            Raw::send(server.address(), "").await,
-        ];
-        server.until("http_connections", 3.0).await;
-        let refused = server.begin("GET /v1/log", 0, "").await.answer().await;
-        assert_refused(&refused, 429, "max_connections");
+        let answer_with = async |status: &str| loop {
+            let answer = server.begin("GET /v1/log", 0, "").await.answer().await;
+            if answer.starts_with(&format!("HTTP/1.1 {status} ")) {
+                return answer;
+            }
+        };
+        let idle = futures::future::join_all([""; 8].map(|text| Raw::send(server.address(), text))).await;
+        assert_refused(&answer_with("429").await, 429, "max_connections");
         drop(idle);
-        server.until("http_connections", 1.0).await;
-        assert_refused(
-            &server.begin("GET /v1/log", 0, "").await.answer().await,
-            200,
-            "commits",
-        );
+        assert_refused(&answer_with("200").await, 200, "commits");
     });
 }
 

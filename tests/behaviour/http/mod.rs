@@ -1,7 +1,7 @@
 //! The real `ferryline serve`, over a real socket.
 
 mod access;
-mod client;
+pub mod client;
 mod errors;
 mod lifecycle;
 mod limits;

@@ -135,7 +135,7 @@ async fn check_seed(seed: u64) -> Vec<u64> {
 
 #[test]
 fn results_receipts_and_errors_equal_a_serial_models() {
-    let seeds = std::env::var("FERRYLINE_TEST_SEEDS").map_or(SEEDS, |n| n.parse().unwrap());
+    let seeds = seeds(SEEDS);
     let check = |seed| {
         println!("seed {seed}");
         run(check_seed(seed))

@@ -39,6 +39,11 @@ pub fn optional(variable: &str, needs: &str) -> Option<String> {
     value
 }
 
+/// How many seeds a property test runs.
+pub fn seeds(by_default: u64) -> u64 {
+    std::env::var("FERRYLINE_TEST_SEEDS").map_or(by_default, |count| count.parse().unwrap())
+}
+
 pub fn leave_out(needs: &str) {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     let required = std::env::var_os("FERRYLINE_TEST_EVERYTHING").is_some();

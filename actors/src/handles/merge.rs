@@ -1,0 +1,253 @@
+//! Merging into a branch.
+
+use std::fmt;
+use std::time::Duration;
+
+use ferryline_engine::{Digest, Memo, MergePlan, Snapshot};
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{
+    Claim, CommitId, Error, ErrorCode, MAIN, MergeOutcome, OnConflict, Receipt, Result, Terms,
+};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Branch;
+use super::options::terms_options;
+use super::submission::Submission;
+
+/// What a merge did, or on a dry run would do.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Merged {
+    /// The merge's commit, or the target's head if none was made.
+    pub commit: CommitId,
+    /// How it ended.
+    pub outcome: MergeOutcome,
+    /// The commit that was merged.
+    pub source_head: CommitId,
+    /// The types that it changes in the target. A replay lists none.
+    pub types: Vec<String>,
+    /// Whether this repeats the answer to an earlier request.
+    pub replayed: bool,
+    /// Whether the source is gone, as was asked. One that has moved on meanwhile stays.
+    pub source_deleted: bool,
+}
+
+/// Options for a merge. Await it to do so.
+#[must_use = "await it"]
+pub struct Merge {
+    target: Branch,
+    source: String,
+    terms: Terms,
+    on_conflict: OnConflict,
+    expected_source_head: Option<CommitId>,
+    dry_run: bool,
+    delete_source: bool,
+    only_a_branch: bool,
+}
+
+/// What a merge leaves under its idempotency key.
+#[derive(Serialize, Deserialize)]
+struct Ending {
+    outcome: MergeOutcome,
+    source_head: CommitId,
+}
+
+impl Branch {
+    /// Takes in the changes of a branch, a tag or a commit id, in one commit: by key, and then by
+    /// column. After `merge_conflict`, [`Error::conflicts`] says what is in the way.
+    pub fn merge(&self, source: impl fmt::Display) -> Merge {
+        Merge {
+            target: self.clone(),
+            source: source.to_string(),
+            terms: Terms::default(),
+            on_conflict: OnConflict::default(),
+            expected_source_head: None,
+            dry_run: false,
+            delete_source: false,
+            only_a_branch: false,
+        }
+    }
+}
+
+impl Merge {
+    terms_options!();
+
+    /// Makes the merge safe to send again, even once its source has moved on or is gone.
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.terms.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Which side has its way in a row that both changed. It never overrides a constraint.
+    pub fn on_conflict(self, on_conflict: OnConflict) -> Self {
+        Self {
+            on_conflict,
+            ..self
+        }
+    }
+
+    /// Merges only if this is the source's head, and otherwise fails with `head_moved`.
+    pub fn expected_source_head(self, head: CommitId) -> Self {
+        let expected_source_head = Some(head);
+        Self {
+            expected_source_head,
+            ..self
+        }
+    }
+
+    /// Finds the outcome or the conflicts, but commits and deletes nothing.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// Deletes the source branch afterwards, unless it has commits that were not merged.
+    pub fn delete_source(self, delete_source: bool) -> Self {
+        Self {
+            delete_source,
+            ..self
+        }
+    }
+
+    /// Takes the source as a branch's name, even if that passes to a tag meanwhile.
+    #[doc(hidden)]
+    pub fn only_a_branch(self) -> Self {
+        Self {
+            only_a_branch: true,
+            ..self
+        }
+    }
+
+    #[tracing::instrument(name = "merge", level = "debug", skip_all, fields(branch = ?self.target.name()))]
+    async fn merge(&self) -> Result<Merged> {
+        self.terms.check()?;
+        let digest = Digest::of_merge(&json!([self.source, self.on_conflict]));
+        // An error about the source waits for the key, since the first request may have deleted it.
+        let mut plan = self.source().await.map(|source| {
+            let head = source.projection().head();
+            (
+                MergePlan::new(source, self.terms.clone(), self.on_conflict, self.dry_run),
+                head,
+            )
+        });
+        let key = self.terms.request_key().filter(|_| !self.dry_run);
+        let mut submission = Submission::new(&self.target, key.clone());
+        loop {
+            let target = submission.capture().await?;
+            if let Some(record) = target.recall(key.as_ref()).await? {
+                match submission.send(record.answer(&target, digest)).await? {
+                    Some(receipt) => return Ok(Merged::new(receipt, record.value()?, Vec::new())),
+                    None => continue,
+                }
+            }
+            let (plan, source_head) = match &mut plan {
+                Ok((plan, head)) => (plan, *head),
+                Err(error) => match submission
+                    .stands(Claim::new(target.projection().clone()))
+                    .await?
+                {
+                    Some(_) => return Err(error.clone()),
+                    None => continue,
+                },
+            };
+            let ending = |outcome| Ending {
+                outcome,
+                source_head,
+            };
+            let memo = |outcome| Memo::with_value(digest, &json!(ending(outcome)));
+            let (prepared, summary) = plan.prepare(&target, memo).await?;
+            if let Some(receipt) = submission.send(prepared).await? {
+                return Ok(Merged::new(receipt, ending(summary.outcome), summary.types));
+            }
+        }
+    }
+
+    async fn source(&self) -> Result<Snapshot> {
+        let (store, name) = (self.target.store(), &self.source);
+        if self.delete_source && (name == MAIN || name == self.target.name()) {
+            return Err(
+                Error::invalid(format!("this merge cannot delete {}", quoted(name))).with_hint(
+                    "main and the target always stay; merge without deleting the source",
+                ),
+            );
+        }
+        let source = match self.delete_source || self.only_a_branch {
+            true => store.branch(name).read(Duration::ZERO).await?,
+            false => store.resolve(name, Duration::ZERO).await?,
+        };
+        match self
+            .expected_source_head
+            .filter(|head| *head != source.projection().head())
+        {
+            None => Ok(source),
+            Some(expected) => Err(Error::new(
+                ErrorCode::HeadMoved,
+                format!("the head of {} is not {expected}", quoted(name)),
+            )
+            .with_hint("review the source again, and merge with its new head")
+            .with("expected_source_head", expected.to_string())),
+        }
+    }
+
+    /// The merge is committed by now, so no failure here may pass for its own.
+    async fn delete(&self, head: CommitId) -> bool {
+        let delete = self
+            .target
+            .store()
+            .branch(&self.source)
+            .delete()
+            .expected_head(head);
+        match self
+            .terms
+            .author
+            .iter()
+            .fold(delete, super::DeleteBranch::author)
+            .await
+        {
+            Err(error) if error.code() != ErrorCode::NotFound => {
+                tracing::warn!(source = ?self.source, %error, "a merged branch is not deleted");
+                false
+            }
+            _ => true,
+        }
+    }
+}
+
+impl Merged {
+    fn new(
+        receipt: Receipt,
+        Ending {
+            outcome,
+            source_head,
+        }: Ending,
+        types: Vec<String>,
+    ) -> Self {
+        Self {
+            commit: receipt.commit,
+            outcome,
+            source_head,
+            types,
+            replayed: receipt.replayed,
+            source_deleted: false,
+        }
+    }
+}
+
+impl IntoFuture for Merge {
+    type Output = Result<Merged>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move {
+            let mut merged = self.target.counted(self.merge().boxed(), |_| "ok").await?;
+            if self.delete_source && !self.dry_run {
+                merged.source_deleted = self.delete(merged.source_head).await;
+            }
+            Ok(merged)
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,66 @@
+//! Giving a branch the content of another commit.
+
+use std::fmt;
+use std::time::Duration;
+
+use ferryline_protocol::{CommitId, Result, Terms};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Branch;
+use super::options::terms_options;
+use super::submission::Submission;
+
+/// Options for a restore. Await it for the new commit.
+#[must_use = "await it"]
+pub struct Restore {
+    branch: Branch,
+    to: String,
+    terms: Terms,
+}
+
+impl Branch {
+    /// Makes a new commit with the schema and the rows of a branch, a tag or a commit id. No row is
+    /// copied, and the commits in between stay in the log.
+    pub fn restore(&self, to: impl fmt::Display) -> Restore {
+        Restore {
+            branch: self.clone(),
+            to: to.to_string(),
+            terms: Terms::default(),
+        }
+    }
+}
+
+impl Restore {
+    terms_options!();
+
+    #[tracing::instrument(name = "restore", level = "debug", skip_all, fields(branch = ?self.branch.name()))]
+    async fn run(&self) -> Result<CommitId> {
+        self.terms.check()?;
+        let to = self
+            .branch
+            .store()
+            .resolve(&self.to, Duration::ZERO)
+            .await?;
+        let mut submission = Submission::new(&self.branch, None);
+        loop {
+            let prepared = submission
+                .capture()
+                .await?
+                .prepare_restore(&to, self.terms.clone())
+                .await?;
+            if let Some(receipt) = submission.send(prepared).await? {
+                return Ok(receipt.commit);
+            }
+        }
+    }
+}
+
+impl IntoFuture for Restore {
+    type Output = Result<CommitId>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move { self.branch.counted(self.run().boxed(), |_| "ok").await }.boxed()
+    }
+}

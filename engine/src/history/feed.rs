@@ -1,0 +1,168 @@
+//! The change feed: a life's commits in order, each as its difference from its first parent.
+
+use bytes::Bytes;
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{
+    ChangePage, ChangedCommit, CommitId, Error, ErrorCode, FeedCursor, Position, Result, Scope,
+    View, type_changes,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::page::Page;
+use crate::{Snapshot, catalog};
+
+/// The most versions that one page passes, however few of them it shows.
+const MAX_VERSIONS: u64 = 4096;
+const READAHEAD: usize = 32;
+
+/// Where a feed starts.
+#[derive(Debug, Clone, Copy)]
+pub enum FeedStart {
+    /// After the head.
+    Now,
+    /// After one of the branch's commits, or the one that it starts at.
+    After(CommitId),
+    /// Where an earlier page ended.
+    Cursor(FeedCursor),
+}
+
+/// What a page of the feed is to hold.
+#[derive(Debug, Clone)]
+pub struct Feed {
+    /// Types, or rows too.
+    pub view: View,
+    /// A commit that changes nothing in it is left out, if it filters types.
+    pub scope: Scope,
+    /// The most commits, and the most rows.
+    pub limit: usize,
+}
+
+/// A version on its way to being a state.
+enum Fetched {
+    Known(Snapshot),
+    Stored(Bytes),
+}
+
+impl Feed {
+    /// The cursor for `start`. `head` is the current state of `branch`.
+    pub async fn cursor(
+        &self,
+        head: &Snapshot,
+        branch: &str,
+        start: FeedStart,
+    ) -> Result<FeedCursor> {
+        let (engine, now) = (head.engine(), head.projection());
+        let fork_point = engine.registry.known().refs.fork_point(branch, now.life());
+        let version = match start {
+            FeedStart::Cursor(cursor) if cursor.life != now.life() => return Err(replaced(branch)),
+            FeedStart::Cursor(cursor) if cursor.version <= now.version() => return Ok(cursor),
+            FeedStart::Cursor(_) => return Err(not_on(branch, "the cursor's commit")),
+            FeedStart::Now => now.version(),
+            FeedStart::After(commit) if Some(commit) == fork_point => 1,
+            FeedStart::After(commit) if commit.life() != now.life() => {
+                let name = catalog::name_of(&engine.storage, commit.life()).await?;
+                return Err(match name.as_deref() == Some(branch) {
+                    true => replaced(branch),
+                    false => not_on(branch, &format!("commit {commit}")),
+                });
+            }
+            FeedStart::After(commit) if commit.version() > now.version() => {
+                return Err(not_on(branch, &format!("commit {commit}")));
+            }
+            FeedStart::After(commit) => head.at(commit).await.map(|_| commit.version())?,
+        };
+        // Only here, since a follower must not fail once a type that it watches is dropped.
+        self.scope.check(
+            head.earlier(version).await?.projection().tables(),
+            now.tables(),
+        )?;
+        let (life, position) = (now.life(), Position::default());
+        Ok(FeedCursor {
+            life,
+            version,
+            position,
+        })
+    }
+
+    /// The commits from a [`cursor`](Self::cursor) on, up to `head`.
+    #[tracing::instrument(name = "changes", level = "debug", skip_all)]
+    pub async fn page(&self, head: &Snapshot, cursor: FeedCursor) -> Result<ChangePage> {
+        let mut room = Page::new(self.limit, &head.engine().settings)?;
+        let (mut page, newest) = (ChangePage::new(cursor), head.projection().version());
+        let versions = cursor.version + 1..=newest.min(cursor.version + MAX_VERSIONS);
+        let fetches: Vec<_> = versions.map(|version| fetch(head, version)).collect();
+        let mut fetches = stream::iter(fetches).buffered(READAHEAD.min(self.limit));
+        let mut before = head.earlier(cursor.version).await?;
+        while page.commits.len() < self.limit
+            && !room.is_full()
+            && let Some(fetched) = fetches.try_next().await?
+        {
+            let after = match fetched {
+                Fetched::Known(state) => state,
+                Fetched::Stored(bytes) => before.successor(bytes).await?,
+            };
+            let (commit, rest) = self
+                .commit([&before, &after], page.next.position, &mut room)
+                .await?;
+            page.commits.extend(commit);
+            page.next.position = rest.unwrap_or_default();
+            page.next.version += u64::from(rest.is_none());
+            before = after;
+        }
+        page.caught_up = page.next.version == newest;
+        Ok(page)
+    }
+
+    /// One commit from `start` on, unless it is left out, and the place of what did not fit.
+    async fn commit(
+        &self,
+        states @ [before, after]: [&Snapshot; 2],
+        start: Position,
+        room: &mut Page,
+    ) -> Result<(Option<ChangedCommit>, Option<Position>)> {
+        let (row, types) = (
+            after.projection().commit(),
+            type_changes(before.projection(), after.projection()),
+        );
+        let is_wanted =
+            !self.scope.filters_types() || types.iter().any(|change| self.scope.has(change));
+        if !row.kind.moves_the_head() || !is_wanted {
+            return Ok((None, None));
+        }
+        let (mut commit, mut rest) = (ChangedCommit::new(row, types), None);
+        match self.view {
+            View::Types => commit.types.retain(|change| self.scope.has(change)),
+            _ => {
+                (commit.changes, rest) =
+                    room.fill(states, &commit.types, &self.scope, start).await?
+            }
+        }
+        commit.complete = rest.is_none();
+        Ok((Some(commit), rest))
+    }
+}
+
+async fn fetch(head: &Snapshot, version: u64) -> Result<Fetched> {
+    let slots = catalog::slots(&head.engine().storage, head.projection().life());
+    match head.known_earlier(version) {
+        Some(state) => Ok(Fetched::Known(state)),
+        None => slots.read(version).await.map(Fetched::Stored),
+    }
+}
+
+fn replaced(branch: &str) -> Error {
+    let message = format!(
+        "the feed was of another branch than the {} of today",
+        quoted(branch)
+    );
+    Error::new(ErrorCode::BranchReplaced, message)
+        .with_hint("read the branch afresh, and follow it from the commit of that read")
+}
+
+fn not_on(branch: &str, what: &str) -> Error {
+    Error::new(
+        ErrorCode::NotFound,
+        format!("{what} is not on the branch {}", quoted(branch)),
+    )
+    .with_hint("give one of the branch's own commits, or the one that it starts at")
+}

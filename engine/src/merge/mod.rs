@@ -1,0 +1,233 @@
+//! A three-way merge, prepared and admitted like a write.
+
+mod adopted;
+mod conflicts;
+mod decide;
+mod restore;
+mod rows;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ferryline_protocol::{
+    CommitKind, Conflict, Counts, MergeOutcome, OnConflict, Pairing, Result, SchemaId, TableId,
+    Take, Terms, TypePair, type_changes,
+};
+
+use conflicts::Conflicts;
+use rows::{MergedRows, Sides};
+
+use crate::table::Stamp;
+use crate::write::{Draft, Overlay};
+use crate::{Memo, Prepared, Snapshot, migration};
+
+/// A merge that can be prepared at one state of its target after another.
+pub struct MergePlan {
+    source: Snapshot,
+    terms: Terms,
+    on_conflict: OnConflict,
+    dry_run: bool,
+    /// What the last preparation made of each table. A busy target seldom changes the same keys,
+    /// and the next one is then quick enough to get through.
+    merged: HashMap<TableId, MergedRows>,
+}
+
+/// What one preparation of a merge comes to.
+#[derive(Clone)]
+pub struct MergeSummary {
+    /// How it ends.
+    pub outcome: MergeOutcome,
+    /// The types that it changes in the target.
+    pub types: Vec<String>,
+}
+
+/// The commits that one preparation works with.
+struct Commits<'a> {
+    bases: Vec<Snapshot>,
+    source: &'a Snapshot,
+    target: &'a Snapshot,
+}
+
+impl MergePlan {
+    /// A merge of exactly this state of the source.
+    pub fn new(source: Snapshot, terms: Terms, on_conflict: OnConflict, dry_run: bool) -> Self {
+        let merged = HashMap::new();
+        Self {
+            source,
+            terms,
+            on_conflict,
+            dry_run,
+            merged,
+        }
+    }
+
+    /// `memo` makes what is kept under the idempotency key.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub async fn prepare(
+        &mut self,
+        target: &Snapshot,
+        memo: impl FnOnce(MergeOutcome) -> Result<Memo>,
+    ) -> Result<(Prepared, MergeSummary)> {
+        let mut draft = Draft::new(target.clone(), self.terms.clone());
+        draft.read_ancestry();
+        let (ours, theirs) = (target.projection(), self.source.projection());
+        let outcome = match (
+            ours.descends_from(theirs.head()),
+            theirs.descends_from(ours.head()),
+        ) {
+            (true, _) => MergeOutcome::UpToDate,
+            (_, true) => MergeOutcome::FastForward,
+            _ => MergeOutcome::Merged,
+        };
+        let mut summary = MergeSummary {
+            outcome,
+            types: Vec::new(),
+        };
+        if let Err(error) = self.play(outcome, target, &mut draft).await {
+            return Ok((draft.fail(error)?, summary));
+        }
+        let overlaid = type_changes(ours, draft.state().projection()).into_iter();
+        summary.types = overlaid
+            .map(|change| change.name)
+            .chain(draft.changed_types())
+            .collect();
+        summary.types.sort_unstable();
+        summary.types.dedup();
+        Ok(match self.dry_run {
+            true => (
+                Prepared::Answer(draft.into_claim(), Ok(Counts::default())),
+                summary,
+            ),
+            false => (draft.into_prepared(Some(memo(outcome)?))?, summary),
+        })
+    }
+
+    async fn play(
+        &mut self,
+        outcome: MergeOutcome,
+        target: &Snapshot,
+        draft: &mut Draft,
+    ) -> Result<()> {
+        draft.check_head()?;
+        if outcome == MergeOutcome::UpToDate {
+            return Ok(());
+        }
+        // Only the source's newest version has a copy of what its publisher did not get to.
+        self.source.complete().await?;
+        if outcome == MergeOutcome::Merged {
+            return self.three_way(target, draft).await;
+        }
+        target
+            .projection()
+            .tables()
+            .iter()
+            .for_each(|def| draft.read_table(def.id));
+        let overlay = Overlay {
+            merged: Some(self.source.projection().clone()),
+            ..Overlay::of_all(CommitKind::Merge, self.source.projection())
+        };
+        draft.lay(overlay, Stamp::next(target)).await
+    }
+
+    async fn three_way(&mut self, target: &Snapshot, draft: &mut Draft) -> Result<()> {
+        let source = self.source.clone();
+        let commits = Commits {
+            bases: target.merge_bases(&source).await?,
+            source: &source,
+            target,
+        };
+        let pairing = commits.pair(draft)?;
+        draft
+            .lay(commits.overlay(&pairing), Stamp::next(target))
+            .await?;
+        let mut conflicts = Conflicts::new(&commits, &pairing);
+        for pair in pairing.types.iter().filter(|pair| pair.take == Take::Both) {
+            let rows = self.merge_rows(&commits, pair, draft.state()).await?;
+            conflicts.extend(rows.conflicts.iter().cloned());
+            rows.play(draft).await?;
+        }
+        // A row that is left undecided could break a constraint that no resolution of it would.
+        if conflicts.is_empty() {
+            draft.collect_violations(conflicts.limit() + 1);
+            let checked = commits.check_constraints(&pairing, draft).await;
+            let found = draft
+                .take_violations()
+                .into_iter()
+                .map(|violation| violation.error);
+            let found: Result<Vec<_>> = found
+                .chain(checked.err())
+                .map(Conflict::of_violation)
+                .collect();
+            conflicts.extend(found?);
+        }
+        conflicts.require_none().await
+    }
+
+    async fn merge_rows(
+        &mut self,
+        commits: &Commits<'_>,
+        pair: &TypePair,
+        laid: &Snapshot,
+    ) -> Result<&MergedRows> {
+        let sides = Sides::open(commits, pair, laid).await?;
+        let rows = match self.merged.remove(&pair.id) {
+            Some(earlier) if earlier.holds_for(&sides).await? => earlier.moved_to(sides),
+            _ => MergedRows::of(sides, self.on_conflict, self.dry_run).await?,
+        };
+        Ok(self.merged.entry(pair.id).or_insert(rows))
+    }
+}
+
+impl Commits<'_> {
+    /// Decides type by type, which rests on the target's content but where only it has changed.
+    fn pair(&self, draft: &mut Draft) -> Result<Pairing> {
+        let bases: Vec<_> = self.bases.iter().map(|base| &**base.projection()).collect();
+        let (source, target) = (self.source.projection(), self.target.projection());
+        let revision = SchemaId(self.target.engine().ambient.random());
+        let pairing = Pairing::of(&bases, source, target, revision);
+        for old in target.tables().iter() {
+            let goes_by_key = |pairing: &Pairing| {
+                let is_kept = |pair: &TypePair| {
+                    pair.id == old.id && matches!(pair.take, Take::Target | Take::Both)
+                };
+                // A footprint counts a table's groups by position, which another definition moves.
+                (pairing.tables.get(old.id)).is_some_and(|new| new.groups == old.groups)
+                    && pairing.types.iter().any(is_kept)
+            };
+            if !pairing.as_ref().is_ok_and(goes_by_key) {
+                draft.read_table(old.id);
+            }
+        }
+        pairing.map_err(|conflicts| Conflict::error(&conflicts, false))
+    }
+
+    fn overlay(&self, pairing: &Pairing) -> Overlay {
+        let adopted = pairing
+            .types
+            .iter()
+            .filter(|pair| pair.take == Take::Source);
+        let source = self.source.projection();
+        Overlay {
+            kind: CommitKind::Merge,
+            tables: pairing.tables.clone(),
+            adopted: adopted
+                .filter_map(|pair| source.pin(pair.id))
+                .copied()
+                .collect(),
+            merged: Some(Arc::clone(source)),
+        }
+    }
+
+    async fn check_constraints(&self, pairing: &Pairing, draft: &mut Draft) -> Result<()> {
+        draft.check_constraints().await?;
+        adopted::check_endpoints(self, pairing, draft).await?;
+        for pair in pairing
+            .types
+            .iter()
+            .filter(|pair| pair.take != Take::Source)
+        {
+            migration::check_new_constraints(self.target, pair.id, draft).await?;
+        }
+        Ok(())
+    }
+}

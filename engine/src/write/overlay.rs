@@ -1,0 +1,111 @@
+//! A change to what a branch's tables are: another schema, and pins from another commit. Schema
+//! changes, merges and restores are made of one, and rewrite no row for it.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{
+    CatalogRow, CommitKind, Pin, Projection, Result, TableDef, TableId, Tables,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::Snapshot;
+use crate::storage::{Object, PARALLEL_REQUESTS};
+use crate::table::{Stamp, Table, empty_table};
+
+pub struct Overlay {
+    pub kind: CommitKind,
+    pub tables: Arc<Tables>,
+    /// Their files must be in place already.
+    pub adopted: Vec<Pin>,
+    /// The second parent of a merge.
+    pub merged: Option<Arc<Projection>>,
+}
+
+/// A head with an overlay on it.
+pub struct Laid {
+    pub state: Snapshot,
+    /// What the overlay adds to its commit.
+    pub rows: Vec<CatalogRow>,
+    pub tables: Vec<Arc<Table>>,
+    pub objects: Vec<Object>,
+}
+
+impl Overlay {
+    /// Gives a branch exactly the content of `state`.
+    pub fn of_all(kind: CommitKind, state: &Projection) -> Self {
+        Self {
+            kind,
+            tables: state.tables().clone(),
+            adopted: state
+                .pins()
+                .filter(|pin| pin.table != TableId::KEYS)
+                .copied()
+                .collect(),
+            merged: None,
+        }
+    }
+
+    /// Nothing is stored.
+    pub async fn lay_over(&self, head: &Snapshot, stamp: Stamp) -> Result<Laid> {
+        let now = head.projection();
+        let same_schema = now.tables().same_as(&self.tables);
+        // Equal rows keep their own version, which may be the better compacted.
+        let is_news = |pin: &&Pin| !same_schema || now.content(pin.table) != Some(pin.content);
+        let mut pins: Vec<Pin> = self.adopted.iter().filter(is_news).copied().collect();
+        let (mut rows, mut tables, mut objects) = (Vec::new(), Vec::new(), Vec::new());
+        if !same_schema {
+            rows.push(CatalogRow::Schema(self.tables.clone()));
+            for (table, manifest) in self.redefined_tables(head, stamp).await? {
+                pins.push(table.pin);
+                tables.push(Arc::new(table));
+                objects.extend(manifest);
+            }
+        }
+        rows.extend(pins.iter().copied().map(CatalogRow::Pin));
+        if let Some(source) = &self.merged {
+            let joined = now.ancestry().joined(&source.lineage(), now.life());
+            rows.push(CatalogRow::Ancestry(Arc::new(joined)));
+        }
+        let state = head.overlaid(now.overlaid(self.tables.clone(), pins), &tables);
+        Ok(Laid {
+            state,
+            rows,
+            tables,
+            objects,
+        })
+    }
+
+    /// The tables that are new or get another definition, each with its manifest if that is new.
+    async fn redefined_tables(
+        &self,
+        head: &Snapshot,
+        stamp: Stamp,
+    ) -> Result<Vec<(Table, Option<Object>)>> {
+        let needs_a_pin = |def: &&Arc<TableDef>| {
+            self.adopted.iter().all(|pin| pin.table != def.id)
+                && (head.projection().pin(def.id))
+                    .is_none_or(|pin| pin.schema != def.def.fingerprint())
+        };
+        let version = async |def: &Arc<TableDef>| {
+            if head.projection().pin(def.id).is_some() {
+                return head
+                    .table(def.id)
+                    .await?
+                    .altered(head.engine(), def.clone(), stamp)
+                    .await;
+            }
+            let (table, manifest) = empty_table(head.engine(), def.clone(), stamp).await?;
+            Ok((table, Some(manifest)))
+        };
+        let versions: Vec<_> = self
+            .tables
+            .iter()
+            .filter(needs_a_pin)
+            .map(version)
+            .collect();
+        stream::iter(versions)
+            .buffered(PARALLEL_REQUESTS)
+            .try_collect()
+            .await
+    }
+}

@@ -1,0 +1,14 @@
+//! Comparing commits: what a diff, a change feed and a merge say, and what they decide from the
+//! pins alone.
+
+mod changes;
+mod conflict;
+mod cursor;
+mod pairing;
+mod types;
+
+pub use changes::{ChangePage, ChangedCommit, RowChange, RowDiff, RowOp, TypeDiff, View};
+pub use conflict::{Conflict, ConflictReason, MergeOutcome, OnConflict};
+pub use cursor::{DiffCursor, FeedCursor, Position};
+pub use pairing::{Pairing, Take, TypePair};
+pub use types::{Change, Scope, TypeChange, type_changes};

@@ -1,0 +1,295 @@
+//! The part of a merge that the catalogs decide: which types there will be, with what definitions,
+//! and where the rows of each come from.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Conflict, ConflictReason};
+use crate::{Projection, Schema, SchemaId, TableDef, TableId, Tables, TypeDef};
+
+/// Where a merged type's rows come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Take {
+    /// The source left them alone.
+    Target,
+    /// The sides have the same rows.
+    Either,
+    /// The target left them alone, so it adopts the source's pin.
+    Source,
+    /// They are merged key by key.
+    Both,
+}
+
+/// One type of the merged schema, with its table on each side.
+#[derive(Debug, Clone)]
+pub struct TypePair {
+    /// Its table afterwards.
+    pub id: TableId,
+    /// Where its rows come from.
+    pub take: Take,
+    /// Its table in the source.
+    pub source: Option<TableId>,
+    /// Its table in the target.
+    pub target: Option<TableId>,
+    /// Its table in each merge base.
+    pub bases: Vec<Option<TableId>>,
+}
+
+/// The merged schema, and its types.
+#[derive(Debug)]
+pub struct Pairing {
+    /// The target's own, unless that cannot stay.
+    pub tables: Arc<Tables>,
+    /// In no particular order.
+    pub types: Vec<TypePair>,
+}
+
+/// One type at one commit.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    at: &'a Projection,
+    table: &'a TableDef,
+}
+
+/// One type wherever it exists.
+struct Sides<'a> {
+    source: Option<Side<'a>>,
+    target: Option<Side<'a>>,
+    bases: Vec<Option<Side<'a>>>,
+}
+
+/// A type that the merge keeps.
+struct Kept<'a> {
+    pair: TypePair,
+    name: &'a str,
+    /// The side whose definition it gets.
+    shaped_by: Side<'a>,
+}
+
+impl Pairing {
+    /// `revision` is for a schema that is neither side's.
+    pub fn of(
+        bases: &[&Projection],
+        source: &Projection,
+        target: &Projection,
+        revision: SchemaId,
+    ) -> Result<Self, Vec<Conflict>> {
+        let (mut kept, mut conflicts) = (Vec::new(), Vec::new());
+        for sides in pair_up(bases, source, target) {
+            match sides.decide() {
+                Ok(decided) => kept.extend(decided),
+                Err(conflict) => conflicts.push(*conflict),
+            }
+        }
+        if !conflicts.is_empty() {
+            return Err(conflicts);
+        }
+        let tables = bind(&kept, revision).map_err(|conflict| vec![*conflict])?;
+        // An adopted table may number its columns otherwise, which files that are staged for the
+        // target must not meet. Only one revision promises that it does not.
+        let adopts = kept.iter().any(|kept| kept.pair.take == Take::Source);
+        let stays = tables.iter().eq(target.tables().iter())
+            && (!adopts || source.tables().same_as(target.tables()));
+        Ok(Self {
+            tables: if stays {
+                target.tables().clone()
+            } else {
+                Arc::new(tables)
+            },
+            types: kept.into_iter().map(|kept| kept.pair).collect(),
+        })
+    }
+}
+
+/// Types are matched by table, and failing that by name: both sides may have added the same one.
+fn pair_up<'a>(
+    bases: &[&'a Projection],
+    source: &'a Projection,
+    target: &'a Projection,
+) -> Vec<Sides<'a>> {
+    let side = |at: &'a Projection, id| at.tables().get(id).map(|table| Side { at, table });
+    let partner = |of: &TableDef, own: &Projection, other: &'a Projection| {
+        let namesake = other.tables().named(of.name()).ok();
+        let namesake = namesake.filter(|other| {
+            own.tables().get(other.id).is_none() && other.def.is_keyed_like(&of.def)
+        });
+        side(other, of.id).or_else(|| side(other, namesake?.id))
+    };
+    let sides = |source: Option<Side<'a>>, target: Option<Side<'a>>| {
+        let in_base = |base: &&'a Projection| {
+            let mut known = source.iter().chain(&target);
+            known.find_map(|known| side(base, known.table.id))
+        };
+        let bases = bases.iter().map(in_base).collect();
+        Sides {
+            source,
+            target,
+            bases,
+        }
+    };
+    let of_target = (target.tables().iter())
+        .map(|table| sides(partner(table, target, source), side(target, table.id)));
+    let only_in_source = (source.tables().iter())
+        .filter(|table| partner(table, source, target).is_none())
+        .map(|table| sides(side(source, table.id), None));
+    of_target.chain(only_in_source).collect()
+}
+
+impl<'a> Sides<'a> {
+    /// Whether every base has the type, and agrees with `side` on this aspect of it.
+    fn is_unchanged<T: PartialEq>(&self, side: Side<'a>, aspect: impl Fn(Side<'a>) -> T) -> bool {
+        (self.bases.iter()).all(|base| base.is_some_and(|base| aspect(base) == aspect(side)))
+    }
+
+    /// The side that has its way in one aspect.
+    fn winner<T: PartialEq>(
+        &self,
+        [source, target]: [Side<'a>; 2],
+        aspect: fn(Side<'a>) -> T,
+    ) -> Option<Side<'a>> {
+        match aspect(source) == aspect(target) || self.is_unchanged(source, aspect) {
+            true => Some(target),
+            false => self.is_unchanged(target, aspect).then_some(source),
+        }
+    }
+
+    /// `None` if the type is dropped.
+    fn decide(&self) -> Result<Option<Kept<'a>>, Box<Conflict>> {
+        let (only, take, dropper) = match (self.source, self.target) {
+            (Some(source), Some(target)) => return self.combine(source, target).map(Some),
+            (Some(source), None) => (source, Take::Source, "target"),
+            (None, Some(target)) => (target, Take::Target, "source"),
+            (None, None) => return Ok(None),
+        };
+        if self.bases.iter().all(Option::is_none) {
+            return Ok(Some(self.keep(only, take, only, only)));
+        }
+        match self.is_unchanged(only, |side| (side.name(), side.shape(), side.content())) {
+            true => Ok(None),
+            false => Err(conflict(
+                only.name(),
+                &format!("is dropped in the {dropper} and changed on the other side"),
+            )),
+        }
+    }
+
+    fn combine(&self, source: Side<'a>, target: Side<'a>) -> Result<Kept<'a>, Box<Conflict>> {
+        let differs = |what| conflict(target.name(), &format!("has another {what} on each side"));
+        let named_by = self
+            .winner([source, target], Side::name)
+            .ok_or_else(|| differs("name"))?;
+        let shaped_by = self
+            .winner([source, target], Side::shape)
+            .ok_or_else(|| differs("definition"))?;
+        let (same_rows, same_shape) = (
+            source.content() == target.content(),
+            source.shape() == target.shape(),
+        );
+        let can_adopt = shaped_by.shape() == source.shape()
+            && (same_rows || self.is_unchanged(target, Side::content));
+        let take = if can_adopt && !(same_rows && same_shape) {
+            Take::Source
+        } else if self.is_unchanged(source, Side::content) {
+            Take::Target
+        } else if same_rows {
+            Take::Either
+        } else {
+            Take::Both
+        };
+        let holder = if take == Take::Source { source } else { target };
+        Ok(self.keep(holder, take, named_by, shaped_by))
+    }
+
+    fn keep(
+        &self,
+        holder: Side<'a>,
+        take: Take,
+        named_by: Side<'a>,
+        shaped_by: Side<'a>,
+    ) -> Kept<'a> {
+        let id = |side: &Option<Side<'_>>| side.map(|side| side.table.id);
+        let pair = TypePair {
+            id: holder.table.id,
+            take,
+            source: id(&self.source),
+            target: id(&self.target),
+            bases: self.bases.iter().map(id).collect(),
+        };
+        Kept {
+            pair,
+            name: named_by.name(),
+            shaped_by,
+        }
+    }
+}
+
+impl<'a> Side<'a> {
+    fn name(self) -> &'a str {
+        self.table.name()
+    }
+
+    fn shape(self) -> (Option<crate::Checksum>, bool) {
+        self.at.shape(self.table)
+    }
+
+    fn content(self) -> Option<crate::ContentId> {
+        self.at.content(self.table.id)
+    }
+}
+
+/// Points each edge at its nodes' merged names, and checks the whole as any schema is checked.
+fn bind(kept: &[Kept<'_>], revision: SchemaId) -> Result<Tables, Box<Conflict>> {
+    let mut names = HashMap::new();
+    for Kept { pair, name, .. } in kept {
+        names.extend(
+            pair.source
+                .iter()
+                .chain(&pair.target)
+                .map(|id| (*id, *name)),
+        );
+    }
+    let define = |kept: &Kept<'_>| -> Result<TypeDef, Box<Conflict>> {
+        let ends = kept
+            .shaped_by
+            .table
+            .endpoints()
+            .map(|(_, node)| names.get(&node).copied());
+        let ends: Option<Vec<&str>> = ends.collect();
+        let ends =
+            ends.ok_or_else(|| conflict(kept.name, "connects a type that the other side dropped"))?;
+        Ok(kept.shaped_by.table.def.renamed(kept.name, &ends))
+    };
+    let refused = |error: crate::Error| {
+        let name = error
+            .detail("type")
+            .and_then(Value::as_str)
+            .unwrap_or_default();
+        let message = format!("the two schemas do not add up to one: {}", error.message());
+        Box::new(Conflict::new(
+            name,
+            Value::Null,
+            ConflictReason::Schema,
+            message,
+        ))
+    };
+    let schema =
+        Schema::of_types(kept.iter().map(define).collect::<Result<_, _>>()?).map_err(refused)?;
+    let ids: HashMap<&str, TableId> = kept.iter().map(|kept| (kept.name, kept.pair.id)).collect();
+    let ids: Vec<TableId> = schema
+        .types()
+        .filter_map(|def| ids.get(def.name()).copied())
+        .collect();
+    Tables::new(schema, &ids, revision).map_err(refused)
+}
+
+fn conflict(name: &str, fault: &str) -> Box<Conflict> {
+    let message = format!("type {name} {fault}");
+    Box::new(Conflict::new(
+        name,
+        Value::Null,
+        ConflictReason::Schema,
+        message,
+    ))
+}

@@ -1,0 +1,96 @@
+use std::process::ExitCode;
+use std::time::Duration;
+
+use ferryline::{ChangePage, CommitId, FeedCursor, Result};
+
+use super::diff::Filters;
+use crate::cli::context::Context;
+use crate::cli::output::{print_lines, to_json};
+use crate::cli::patch;
+use crate::cli::style::{COMMIT, Painter};
+
+/// List a branch's commits, oldest first, each with what it changed
+///
+/// With neither --after nor --cursor, the feed starts now.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferryline changes --type Person --follow --json")]
+pub struct Changes {
+    /// Start after this commit
+    #[arg(long, value_name = "COMMIT", conflicts_with = "cursor")]
+    after: Option<CommitId>,
+    /// Go on where a page ended
+    #[arg(long)]
+    cursor: Option<FeedCursor>,
+    /// Keep waiting for commits; with --json, each page is one line
+    #[arg(long)]
+    follow: bool,
+    /// Wait this long for a commit before giving an empty page
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, conflicts_with = "follow")]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Changes {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let mut feed = self.feed(context).await?;
+        loop {
+            let page = feed.clone().await?;
+            let is_last =
+                !self.follow && (page.caught_up || context.json || self.filters.limit.is_some());
+            let mut lines = match context.json {
+                true => vec![to_json(&page)?],
+                false => describe(&page),
+            };
+            lines.extend(
+                (is_last && !context.json).then(|| format!("go on with --cursor {}", page.next)),
+            );
+            if !print_lines(lines)? || is_last {
+                return Ok(ExitCode::SUCCESS);
+            }
+            feed = feed.cursor(page.next).wait(if self.follow {
+                Duration::MAX
+            } else {
+                Duration::ZERO
+            });
+        }
+    }
+
+    async fn feed(&self, context: &Context) -> Result<ferryline::Changes> {
+        use ferryline::Changes as Feed;
+        let Filters {
+            view,
+            types,
+            kind,
+            columns,
+            limit,
+        } = &self.filters;
+        let mut feed = context
+            .open()
+            .await?
+            .branch(&context.branch)
+            .changes()
+            .view(*view);
+        feed = types.iter().fold(feed, Feed::type_name);
+        feed = columns.iter().fold(feed, Feed::column);
+        feed = kind.iter().copied().fold(feed, Feed::kind);
+        feed = limit.iter().copied().fold(feed, Feed::limit);
+        feed = self.after.into_iter().fold(feed, Feed::after);
+        feed = self.cursor.into_iter().fold(feed, Feed::cursor);
+        Ok(self.wait.into_iter().fold(feed, Feed::wait))
+    }
+}
+
+fn describe(page: &ChangePage) -> Vec<String> {
+    let (painter, mut lines) = (Painter::of(&std::io::stdout()), Vec::new());
+    for commit in &page.commits {
+        let (kind, time) = (
+            commit.kind.as_str(),
+            commit.time.format("%Y-%m-%d %H:%M:%SZ"),
+        );
+        lines.push(painter.paint(COMMIT, format!("commit {} ({kind}, {time})", commit.id)));
+        lines.extend(patch::types(painter, &commit.types));
+        lines.extend(patch::rows(painter, &commit.changes));
+    }
+    lines
+}

@@ -1,0 +1,40 @@
+use std::process::ExitCode;
+
+use ferryline::{CommitId, Result};
+use serde_json::json;
+
+use crate::cli::context::{Context, closing};
+use crate::cli::output::{print, printable};
+
+/// Make a new commit with the schema and the rows of another
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferryline restore --to v1.0")]
+pub struct Restore {
+    /// A branch, a tag or a commit id
+    #[arg(long, value_name = "REF")]
+    to: String,
+    /// A note for the log
+    #[arg(long, value_name = "TEXT")]
+    message: Option<String>,
+    /// Commit only if this is still the branch's head
+    #[arg(long, value_name = "COMMIT")]
+    expected_head: Option<CommitId>,
+}
+
+impl Restore {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        use ferryline::Restore;
+        let store = context.open().await?;
+        let mut restore = store.branch(&context.branch).restore(&self.to);
+        restore = context.author.iter().fold(restore, Restore::author);
+        restore = self.message.iter().fold(restore, Restore::message);
+        restore = self
+            .expected_head
+            .into_iter()
+            .fold(restore, Restore::expected_head);
+        let commit = closing(&store, restore).await?;
+        print(context, &json!({ "commit": commit }), |_| {
+            Ok(format!("restored {} at {commit}", printable(&self.to)))
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Merges and restores.
+
+use actix_web::web;
+use ferryline_protocol::{CommitId, OnConflict};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::ErrorBody;
+use super::write::{Options, one_key};
+use crate::http::call::Call;
+use crate::http::reply::{Encoded, Reply};
+use crate::http::tokens::Action;
+use crate::{Merge, Merged, Restore};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct MergeRequest {
+    /// A branch, a tag or a commit id.
+    source: String,
+    #[serde(default)]
+    dry_run: bool,
+    #[serde(default)]
+    on_conflict: OnConflict,
+    expected_source_head: Option<CommitId>,
+    /// It needs the action `branch` too.
+    #[serde(default)]
+    delete_source: bool,
+    message: Option<String>,
+    idempotency_key: Option<String>,
+    expected_head: Option<CommitId>,
+}
+
+/// Takes a source's changes into a branch. A `merge_conflict` lists its `conflicts`.
+#[utoipa::path(
+    post,
+    path = "/v1/merge",
+    params(Options, ("Idempotency-Key" = Option<String>, Header, description = "Makes it safe to send again")),
+    request_body = MergeRequest,
+    responses(
+        (status = 200, description = "The outcome", body = Merged),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn merge(call: Call, payload: web::Payload) -> Reply {
+    let (access, options) = (call.may(Action::Merge)?, call.options::<Options>()?);
+    let (target, author) = options.branch_and_author(&access)?;
+    let request: MergeRequest = call.body(payload).await?.json()?;
+    let key = one_key(call.header("idempotency-key")?, request.idempotency_key)?;
+    if request.delete_source {
+        call.may(Action::Branch)?;
+    }
+    let shows_rows = call.may(Action::Read).is_ok();
+    call.change(async move {
+        let mut merge =
+            match request.delete_source || access.names_own_branch(&request.source).await? {
+                true => target
+                    .merge(access.branch(Some(&request.source))?.name())
+                    .only_a_branch(),
+                false => target.merge(access.checked(&request.source).await?),
+            };
+        merge = merge
+            .dry_run(request.dry_run)
+            .on_conflict(request.on_conflict)
+            .delete_source(request.delete_source);
+        merge = request
+            .expected_source_head
+            .into_iter()
+            .fold(merge, Merge::expected_source_head);
+        merge = request
+            .expected_head
+            .into_iter()
+            .fold(merge, Merge::expected_head);
+        merge = request.message.into_iter().fold(merge, Merge::message);
+        merge = key.into_iter().fold(merge, Merge::idempotency_key);
+        let merged = author.into_iter().fold(merge, Merge::author).await;
+        Encoded::json(&merged.map_err(|error| {
+            if shows_rows {
+                error
+            } else {
+                error.without("conflicts")
+            }
+        })?)
+    })
+    .await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RestoreRequest {
+    /// A branch, a tag or a commit id.
+    to: String,
+    message: Option<String>,
+    expected_head: Option<CommitId>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Restored {
+    commit: CommitId,
+}
+
+/// Makes a new commit with the schema and the rows of another.
+#[utoipa::path(
+    post,
+    path = "/v1/restore",
+    params(Options),
+    request_body = RestoreRequest,
+    responses(
+        (status = 200, description = "The new commit", body = Restored),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn restore(call: Call, payload: web::Payload) -> Reply {
+    let (access, options) = (call.may(Action::Admin)?, call.options::<Options>()?);
+    let (branch, author) = options.branch_and_author(&access)?;
+    let request: RestoreRequest = call.body(payload).await?.json()?;
+    call.change(async move {
+        let mut restore = branch.restore(access.checked(&request.to).await?);
+        restore = request
+            .expected_head
+            .into_iter()
+            .fold(restore, Restore::expected_head);
+        restore = request.message.into_iter().fold(restore, Restore::message);
+        let commit = author.into_iter().fold(restore, Restore::author).await?;
+        Encoded::json(&Restored { commit })
+    })
+    .await
+}
