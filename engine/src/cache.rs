@@ -5,7 +5,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use ferryline_protocol::{Checksum, CommitKind, LifeId, Pin, Projection, Result, SchemaId, Settings, TableId};
+use ferryline_protocol::{
+    Checksum, CommitKind, LifeId, Pin, Projection, Result, SchemaId, Settings, TableId,
+};
 use parking_lot::Mutex;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
@@ -55,7 +57,11 @@ impl KnownCommit {
             .iter()
             .chain(state.commit().authors.keys());
         // The commits that follow share the schema of one that was read, or that changed it.
-        let shares_schema = self.carried.is_none() && matches!(state.commit().kind, CommitKind::Write | CommitKind::Maintenance);
+        let shares_schema = self.carried.is_none()
+            && matches!(
+                state.commit().kind,
+                CommitKind::Write | CommitKind::Maintenance
+            );
         (2 * size_of::<Pin>() + if shares_schema { 0 } else { TYPE_BYTES }) * state.pins().count()
             + ANCESTOR_BYTES * state.ancestry().lives()
             + texts

@@ -44,10 +44,14 @@ impl Access {
     /// The named branch, or `main`. A token learns nothing about one that it does not cover.
     pub fn branch(&self, name: Option<&str>) -> Result<Branch> {
         let name = name.unwrap_or(MAIN);
-        match self.covers(name) {
-            true => Ok(self.store.branch(name)),
-            false => Err(not_covered(name)),
-        }
+        self.require_name(name).map(|()| self.store.branch(name))
+    }
+
+    /// Branches and tags share their names, so the globs bound which of either a token may take.
+    pub fn require_name(&self, name: &str) -> Result<()> {
+        self.covers(name)
+            .then_some(())
+            .ok_or_else(|| not_covered(name))
     }
 
     /// Those of `commits` that belong to the token's branches.

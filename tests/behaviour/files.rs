@@ -153,3 +153,38 @@ fn arrow_that_is_cut_or_has_any_byte_changed_is_refused_or_loads_and_never_ends_
         assert!(refused > whole.len(), "{refused}");
     });
 }
+
+#[test]
+fn parquet_that_is_cut_or_has_any_byte_changed_is_refused_or_loads_and_never_ends_the_process() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle.add_people(&["ada", "bo"]).await;
+        let export = handle
+            .snapshot()
+            .await
+            .export("Person", Format::Parquet)
+            .await
+            .unwrap();
+        let whole = export.try_collect::<Vec<_>>().await.unwrap().concat();
+        let as_parquet = |load: Load| load.format(Format::Parquet).mode(Mode::Overwrite);
+        let two_billion_columns = b"PAR1\x15\x02\x19\xfc\xff\xff\xff\xff\x07\0\x0a\0\0\0PAR1";
+        for bytes in [&two_billion_columns[..], &whole[..whole.len() - 1], b""] {
+            assert_eq!(
+                code(&load(&handle, bytes, as_parquet).await),
+                Some(ErrorCode::Invalid)
+            );
+        }
+        for position in 0..whole.len() {
+            let mut changed = whole.clone();
+            changed[position] ^= 0xff;
+            let found = code(&load(&handle, &changed, as_parquet).await);
+            assert!(
+                matches!(
+                    found,
+                    None | Some(ErrorCode::Invalid | ErrorCode::Constraint)
+                ),
+                "{position}: {found:?}"
+            );
+        }
+    });
+}

@@ -58,6 +58,39 @@ fn equal_select_lists_in_nested_subqueries_are_each_computed() {
 }
 
 #[test]
+fn what_would_swell_while_it_is_planned_or_be_copied_to_every_row_is_refused() {
+    run(async {
+        let snapshot = Site::memory().create().await.snapshot().await;
+        let columns = Vec::from_iter((0..30).map(|n| format!("age + {n}"))).join(", ");
+        let doublings =
+            (1..15).map(|n| format!(", t{n} AS (SELECT a.id FROM t{0} a, t{0} b)", n - 1));
+        for query in [
+            format!("SELECT count(*) FROM Person GROUP BY CUBE({columns})"),
+            format!(
+                "WITH t0 AS (SELECT id FROM Person){} SELECT * FROM t14",
+                String::from_iter(doublings)
+            ),
+            format!("SELECT 'a' IN ({}'b')", "$1, ".repeat(6000)),
+            "SELECT repeat('x', 1000000) FROM range(8192)".to_owned(),
+            "SELECT $1 FROM range(8192)".to_owned(),
+        ] {
+            let answer = snapshot
+                .sql(Sql::new(&query).bind("x".repeat(1 << 20)))
+                .await;
+            assert_eq!(code(&answer), Some(ErrorCode::TooLarge), "{query:.60}");
+        }
+        let negated = snapshot
+            .sql(Sql::new("SELECT -$1 AS n").bind(-5))
+            .await
+            .unwrap();
+        assert_eq!(
+            negated.rows::<serde_json::Value>().unwrap(),
+            [json!({"n": 5})]
+        );
+    });
+}
+
+#[test]
 fn the_guarded_functions_still_work_and_keep_their_names() {
     run(async {
         let handle = Site::memory().create().await;
@@ -72,14 +105,16 @@ fn the_guarded_functions_still_work_and_keep_their_names() {
 #[test]
 fn a_query_has_a_budget_of_memory_of_time_and_for_its_result() {
     run(async {
-        let site =
-            Site::memory().with(|s| (s.sql_memory_bytes, s.max_result_bytes) = (1 << 20, 1000));
-        let handle = site
-            .with(|s| s.sql_timeout = Duration::from_secs(3))
-            .create()
+        let site = Site::memory()
+            .with(|s| (s.sql_timeout, s.max_result_bytes) = (Duration::from_secs(3), 1000));
+        site.create().await.write(insert("x".repeat(400))).await;
+        let snapshot = site.open().await.snapshot().await;
+        let cramped = site
+            .with(|s| s.sql_memory_bytes = 1 << 20)
+            .open()
+            .await
+            .snapshot()
             .await;
-        handle.write(insert("x".repeat(400))).await;
-        let snapshot = handle.main.snapshot().await.unwrap();
         let endless = "generate_series(1, 1000000000000000)";
         for (query, setting) in [
             (format!("SELECT count(DISTINCT value) FROM {endless}"), "sql_memory_bytes"),
@@ -87,6 +122,7 @@ fn a_query_has_a_budget_of_memory_of_time_and_for_its_result() {
             (format!("SELECT max(value) FROM {endless}"), "sql_timeout"),
             ("WITH RECURSIVE t AS (SELECT 1 AS n UNION ALL SELECT n FROM t) SELECT max(n) FROM t".into(), "sql_timeout"),
         ] {
+            let snapshot = if setting == "sql_memory_bytes" { &cramped } else { &snapshot };
             let error = snapshot.sql(&query).await.unwrap_err();
             assert!(error.code() == ErrorCode::TooLarge && error.hint().contains(setting), "{query}: {error}");
         }

@@ -18,6 +18,7 @@ use crate::values::array_bytes;
 
 /// The most that one call may make, for one batch of rows.
 const MAX_BYTES: usize = 256 << 20;
+const LARGE_LITERAL_BYTES: usize = 8 << 10;
 
 /// How a function's result follows from its arguments, at worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,7 +47,20 @@ fn growth_of(function: &str) -> Option<Growth> {
 }
 
 pub fn bound_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let bound = |node: LogicalPlan| node.map_expressions(|expr| expr.transform_up(bound_call));
+    let bound = |node: LogicalPlan| {
+        // A filter compares with a literal as it is. Elsewhere every row may get a copy.
+        let copies = !matches!(
+            node,
+            LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Values(_)
+        );
+        let bound = |expr| match &expr {
+            Expr::Literal(value, _) if copies && value.size() > LARGE_LITERAL_BYTES => {
+                Ok(measured(expr))
+            }
+            _ => bound_call(expr),
+        };
+        node.map_expressions(|expr| expr.transform_up(bound))
+    };
     plan.transform_up_with_subqueries(bound).data()
 }
 
@@ -54,13 +68,16 @@ pub fn bound_expression(expr: Expr) -> Result<Expr> {
     expr.transform_up(bound_call).data()
 }
 
+/// It is volatile, or a constant would be folded, pass as one row, and then be copied to each.
+fn measured(expr: Expr) -> Transformed<Expr> {
+    let signature = Signature::any(1, Volatility::Volatile);
+    Transformed::yes(ScalarUDF::from(Measured(signature)).call(vec![expr]))
+}
+
 fn bound_call(expr: Expr) -> Result<Transformed<Expr>> {
     let is_literal = |argument: &Expr| matches!(argument, Expr::Literal(..));
     Ok(match expr {
-        Expr::BinaryExpr(ref binary) if binary.op == Operator::StringConcat => {
-            let signature = Signature::any(1, Volatility::Immutable);
-            Transformed::yes(ScalarUDF::from(Concatenated(signature)).call(vec![expr]))
-        }
+        Expr::BinaryExpr(ref binary) if binary.op == Operator::StringConcat => measured(expr),
         Expr::ScalarFunction(call) if matches!(call.name(), "range" | "generate_series") => {
             return plan_err!("{} is allowed only after FROM", call.name());
         }
@@ -71,7 +88,11 @@ fn bound_call(expr: Expr) -> Result<Transformed<Expr>> {
             if let Some(growth) = growth {
                 call.func = Arc::new(Bounded(call.func.clone(), growth).into());
             }
-            Transformed::new_transformed(Expr::ScalarFunction(call), growth.is_some())
+            let is_constant = call.args.iter().all(|argument| !argument.any_column_refs());
+            match (growth, Expr::ScalarFunction(call)) {
+                (Some(_), call) if is_constant => measured(call),
+                (_, call) => Transformed::new_transformed(call, growth.is_some()),
+            }
         }
         other => Transformed::no(other),
     })
@@ -147,11 +168,11 @@ impl ScalarUDFImpl for Bounded {
     }
 }
 
-/// Passes on the result of a `||`, unless it is too large to be doubled again.
+/// Passes on its argument, unless that is too large for a batch of rows.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Concatenated(Signature);
+struct Measured(Signature);
 
-impl ScalarUDFImpl for Concatenated {
+impl ScalarUDFImpl for Measured {
     fn name(&self) -> &str {
         "bounded"
     }
@@ -172,9 +193,9 @@ impl ScalarUDFImpl for Concatenated {
     }
 
     fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        Growth::Sum.check("||", &call)?;
+        Growth::Sum.check("an expression", &call)?;
         call.args
             .pop()
-            .map_or_else(|| plan_err!("|| has no result"), Ok)
+            .map_or_else(|| plan_err!("an expression has no result"), Ok)
     }
 }

@@ -54,7 +54,7 @@ fn timed_out(limit: Duration) -> Error {
 
 /// DataFusion recurses, with frames of up to 100 KiB in a debug build, on whatever thread the
 /// caller has. This much is enough for any tree that [`parse`] lets through.
-fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
     const STACK_BYTES: usize = 32 << 20;
     stacker::maybe_grow(STACK_BYTES, STACK_BYTES, work)
 }

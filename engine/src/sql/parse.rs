@@ -2,6 +2,7 @@
 //!
 //! DataFusion walks trees recursively, and a stack overflow ends the process. Hence the limits.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::common::DataFusionError;
@@ -22,6 +23,9 @@ use serde_json::Value;
 const MAX_TOKENS: usize = 4096;
 const MAX_EXPRESSION_DEPTH: usize = 100;
 const MAX_RELATIONS: usize = 32;
+const MAX_GROUPING_SETS: usize = 256;
+/// A parameter counts each time that it is used.
+const MAX_BOUND_BYTES: usize = 64 << 20;
 
 /// One query. `explain` words DataFusion's complaints.
 pub fn statement(
@@ -67,6 +71,13 @@ struct Binder<'a> {
     params: &'a [Value],
     depth: usize,
     relations: usize,
+    grouping_sets: usize,
+    bound_bytes: usize,
+    /// Each `WITH` query that is being visited: its name, and the relations before it.
+    open_queries: Vec<Option<(String, usize)>>,
+    names: HashMap<*const ast::Query, String>,
+    /// How many relations each stands for. Planning copies them wherever it is named.
+    expansions: HashMap<String, usize>,
 }
 
 impl<'a> Binder<'a> {
@@ -85,6 +96,11 @@ impl<'a> Binder<'a> {
             params,
             depth: 0,
             relations,
+            grouping_sets: 1,
+            bound_bytes: 0,
+            open_queries: Vec::new(),
+            names: HashMap::new(),
+            expansions: HashMap::new(),
         })
     }
 
@@ -92,7 +108,7 @@ impl<'a> Binder<'a> {
         tree.visit(self).break_value().map_or(Ok(()), Err)
     }
 
-    fn parameter(&self, placeholder: &str) -> Result<Expr> {
+    fn parameter(&mut self, placeholder: &str) -> Result<Expr> {
         let number = placeholder.strip_prefix('$').and_then(|n| n.parse().ok());
         let value = number.and_then(|number: usize| self.params.get(number.checked_sub(1)?));
         let missing = || {
@@ -101,7 +117,15 @@ impl<'a> Binder<'a> {
                 "placeholders count from $1, and {given} params are given"
             ))
         };
-        match value.ok_or_else(missing)? {
+        let value = value.ok_or_else(missing)?;
+        self.bound_bytes += bytes_of(value);
+        if self.bound_bytes > MAX_BOUND_BYTES {
+            return Err(too_complex(format!(
+                "{} MiB of parameters in it",
+                MAX_BOUND_BYTES >> 20
+            )));
+        }
+        match value {
             Value::Array(items) => Ok(Expr::Array(ast::Array {
                 elem: items.iter().map(literal).collect::<Result<_>>()?,
                 named: false,
@@ -114,7 +138,35 @@ impl<'a> Binder<'a> {
 impl VisitorMut for Binder<'_> {
     type Break = Error;
 
-    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let name = self.names.remove(&std::ptr::from_ref(query));
+        self.open_queries
+            .push(name.map(|name| (name, self.relations)));
+        for named in query.with.iter().flat_map(|with| &with.cte_tables) {
+            self.names
+                .insert(&raw const *named.query, named.alias.name.value.clone());
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
+        if let Some((name, before)) = self.open_queries.pop().flatten() {
+            let known = self.expansions.entry(name).or_default();
+            *known = (self.relations - before).max(*known);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.grouping_sets = self.grouping_sets.saturating_mul(match expr {
+            Expr::Cube(columns) => 1 << columns.len().min(16),
+            Expr::Rollup(columns) => columns.len() + 1,
+            Expr::GroupingSets(sets) => sets.len().max(1),
+            _ => 1,
+        });
+        if self.grouping_sets > MAX_GROUPING_SETS {
+            return ControlFlow::Break(too_complex(format!("{MAX_GROUPING_SETS} grouping sets")));
+        }
         self.depth += 1;
         match self.depth > MAX_EXPRESSION_DEPTH {
             true => ControlFlow::Break(too_complex(format!(
@@ -139,6 +191,14 @@ impl VisitorMut for Binder<'_> {
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
         self.relations += 1;
+        if let TableFactor::Table { name, .. } = table
+            && let Some(name) = name.0.last().and_then(ast::ObjectNamePart::as_ident)
+        {
+            self.relations += self
+                .expansions
+                .get(&name.value)
+                .map_or(0, |count| count.saturating_sub(1));
+        }
         // With no name between them, DataFusion takes two equal SELECT lists for one, and so
         // computes `n + 1` over `n + 1` only once.
         if let TableFactor::Derived { alias, .. } = table {
@@ -156,8 +216,16 @@ impl VisitorMut for Binder<'_> {
     }
 }
 
+/// About what a value takes in the tree.
+fn bytes_of(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(bytes_of).sum(),
+        other => 32 + other.as_str().map_or(0, str::len),
+    }
+}
+
 fn literal(value: &Value) -> Result<Expr> {
-    Ok(Expr::value(match value {
+    let literal = Expr::value(match value {
         Value::Null => ast::Value::Null,
         Value::Bool(flag) => ast::Value::Boolean(*flag),
         Value::Number(number) => ast::Value::Number(number.to_string(), false),
@@ -167,7 +235,12 @@ fn literal(value: &Value) -> Result<Expr> {
             return Err(Error::invalid(message)
                 .with_hint("give a string, a number, a boolean, null, or an array of those"));
         }
-    }))
+    });
+    // A minus ahead of it would otherwise join its digits.
+    Ok(match value.as_f64().is_some_and(f64::is_sign_negative) {
+        true => Expr::Nested(Box::new(literal)),
+        false => literal,
+    })
 }
 
 fn is_flat(token: &Token) -> bool {

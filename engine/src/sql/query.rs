@@ -80,7 +80,7 @@ impl Query {
         let running = Box::pin(execute(context, self.clone(), statement));
         let (schema, batches) = match AssertUnwindSafe(running).catch_unwind().await {
             Ok(result) => result.map_err(|fault| self.explain(&fault))?,
-            Err(_) => return Err(self.reader.failure().unwrap_or_else(undecodable)),
+            Err(_) => return Err(self.reader.failure().unwrap_or_else(panicked)),
         };
         Ok(Answer {
             commit: self.snapshot.projection().head(),
@@ -225,6 +225,6 @@ fn renamed(schema: &Schema, names: &[String]) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-fn undecodable() -> Error {
-    Error::corrupt("a file of the queried tables", "Lance cannot decode it")
+fn panicked() -> Error {
+    Error::internal("the query made DataFusion or Lance panic")
 }

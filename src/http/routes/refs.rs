@@ -50,7 +50,7 @@ struct Prefix {
 pub async fn create_branch(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Branch)?, call.options::<CreateOptions>()?);
     let NewRef { name, from } = call.body(payload).await?.json()?;
-    access.branch(Some(&name))?;
+    access.require_name(&name)?;
     call.change(async move {
         let source = access
             .source(from.as_deref(), options.branch.as_deref())
@@ -135,6 +135,7 @@ pub async fn list_branches(call: Call) -> Reply {
 pub async fn create_tag(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Branch)?, call.options::<CreateOptions>()?);
     let NewRef { name, from } = call.body(payload).await?.json()?;
+    access.require_name(&name)?;
     call.change(async move {
         let source = access
             .source(from.as_deref(), options.branch.as_deref())
@@ -163,6 +164,7 @@ struct TagName {
 )]
 pub async fn delete_tag(call: Call) -> Reply {
     let (access, tag) = (call.may(Action::Branch)?, call.options::<TagName>()?);
+    access.require_name(&tag.name)?;
     call.change(async move {
         let absent = || Refs::default().no_tag(&tag.name);
         let commit = access.store.tag(&tag.name).await?.ok_or_else(absent)?;

@@ -258,10 +258,17 @@ pub fn numbered(ids: std::ops::Range<u64>, age: i64) -> Write {
 fn bytes_read(site: &Site, handle: &Handle, prefix: &str) -> u64 {
     let size = |request: Request| match request.range {
         Some(range) => range.end - range.start,
-        None => site.scratch("store").join(request.path.as_ref()).metadata().map_or(0, |file| file.len()),
+        None => site
+            .scratch("store")
+            .join(request.path.as_ref())
+            .metadata()
+            .map_or(0, |file| file.len()),
     };
     let requests = handle.tap.take().into_iter();
-    requests.filter(|r| gets(r) && r.path.as_ref().starts_with(prefix)).map(size).sum()
+    requests
+        .filter(|r| gets(r) && r.path.as_ref().starts_with(prefix))
+        .map(size)
+        .sum()
 }
 
 #[test]
@@ -327,14 +334,20 @@ fn pages_are_pinned_to_their_commits_and_a_late_one_reads_no_more_than_the_first
 #[test]
 fn a_cursor_holds_when_the_branch_was_compacted_after_its_head() {
     run(async {
-        let handle = Site::memory().with(|s| s.compaction_fragments = 2).create().await;
+        let handle = Site::memory()
+            .with(|s| s.compaction_fragments = 2)
+            .create()
+            .await;
         let start = handle.head().await;
         handle.add_people(&["a", "b"]).await;
         handle.add_people(&["c", "d", "e"]).await;
         while handle.fragments("Person").await > 1 {}
         let diff = handle.store.diff(start, "main").limit(3);
         let next = diff.rows().await.unwrap().next.unwrap();
-        assert_eq!(ops(&diff.cursor(next).rows().await.unwrap().changes), ["Person d insert", "Person e insert"]);
+        assert_eq!(
+            ops(&diff.cursor(next).rows().await.unwrap().changes),
+            ["Person d insert", "Person e insert"]
+        );
     });
 }
 

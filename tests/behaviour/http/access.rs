@@ -145,7 +145,7 @@ async fn team(site: &Site) -> Team {
         root.add("main", "after").await,
         root.add("team/a", "own").await,
     );
-    for (name, from) in [("team/secret", &after), ("of-team", &own)] {
+    for (name, from) in [("team/secret", &after), ("team/tag", &own)] {
         root.send("POST /v1/tags", json!({"name": name, "from": from}))
             .await
             .ok();
@@ -183,6 +183,8 @@ fn a_token_reaches_only_its_branches_and_learns_nothing_of_the_others() {
                 ("DELETE /v1/branches?name=", Value::Null),
                 ("POST /v1/branches?branch=", json!({"name": "team/b"})),
                 ("POST /v1/branches?branch=team/a&", json!({"name": branch})),
+                ("POST /v1/tags?branch=team/a&", json!({"name": branch})),
+                ("DELETE /v1/tags?name=", Value::Null),
             ] {
                 let line = if line.ends_with('=') {
                     format!("{line}{branch}")
@@ -210,7 +212,7 @@ fn a_token_reaches_only_its_branches_and_learns_nothing_of_the_others() {
         );
         assert_eq!(
             listed("tags").await,
-            json!([{"name": "of-team", "head": own}])
+            json!([{"name": "team/tag", "head": own}])
         );
         let log = team.call("GET /v1/log?branch=team/a").await.ok()["commits"].take();
         assert_eq!(
@@ -236,7 +238,7 @@ fn a_commit_id_or_a_tag_gives_no_access_that_the_branches_do_not() {
         let references = [
             (&*own, "200"),
             (&forked, "200"),
-            ("of-team", "200"),
+            ("team/tag", "200"),
             ("team/a", "200"),
             (&before, denied),
             (&after, denied),
@@ -260,7 +262,7 @@ fn a_commit_id_or_a_tag_gives_no_access_that_the_branches_do_not() {
                 ),
                 (
                     "POST /v1/tags".to_owned(),
-                    json!({"name": format!("t{number}"), "from": at}),
+                    json!({"name": format!("team/t{number}"), "from": at}),
                 ),
             ];
             let reads = ["tables?", "schema?", "log?", "export?type=Person&"];
@@ -288,10 +290,10 @@ fn a_commit_id_or_a_tag_gives_no_access_that_the_branches_do_not() {
         );
         team.call("DELETE /v1/branches?name=team/a").await.ok();
         assert_eq!(
-            team.ids("of-team").await,
+            team.ids("team/tag").await,
             json!(["before", "forked", "own"])
         );
-        team.call("DELETE /v1/tags?name=of-team").await.ok();
+        team.call("DELETE /v1/tags?name=team/tag").await.ok();
     });
 }
 

@@ -112,7 +112,8 @@ fn connections() {
                 return answer;
             }
         };
-        let idle = futures::future::join_all([""; 8].map(|text| Raw::send(server.address(), text))).await;
+        let idle =
+            futures::future::join_all([""; 8].map(|text| Raw::send(server.address(), text))).await;
         assert_refused(&answer_with("429").await, 429, "max_connections");
         drop(idle);
         assert_refused(&answer_with("200").await, 200, "commits");

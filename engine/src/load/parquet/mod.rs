@@ -1,5 +1,8 @@
 //! Parquet. A row's number, from 1, stands in for its line.
 
+mod footer;
+
+use std::fs::File;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -9,6 +12,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::ipc::add;
 use super::parse::Rows;
+use crate::sql::with_deep_stack;
 
 pub fn parse(input: &mut impl Read, rows: &mut Rows<'_>) -> Result<()> {
     let mut copy = tempfile::tempfile().map_err(|fault| {
@@ -16,6 +20,11 @@ pub fn parse(input: &mut impl Read, rows: &mut Rows<'_>) -> Result<()> {
             .with_hint("set TMPDIR to a folder with room")
     })?;
     std::io::copy(input, &mut copy).map_err(|fault| rows.job.options.unreadable(&fault))?;
+    guarded(|| footer::check(&mut copy))?;
+    with_deep_stack(|| read(copy, rows))
+}
+
+fn read(copy: File, rows: &mut Rows<'_>) -> Result<()> {
     let mut batches = guarded(|| ParquetRecordBatchReaderBuilder::try_new(copy)?.build())?;
     let mut line = 1;
     add(rows, &RecordBatch::new_empty(batches.schema()), line)?;
