@@ -13,9 +13,11 @@ mod supervisor;
 mod ticket;
 
 pub use ferryline_engine::{
-    Answer, Export, Format, Found, Load, Loaded, Reject, TableInfo, Transaction,
+    Answer, BackedUp, Cleaned, Damage, Export, Format, Found, Holder, HolderKind, Load, Loaded,
+    Progress, Reject, TableInfo, Transaction, Usage, Verified,
 };
 pub use handles::{
-    Applied, ApplySchema, Branch, Changes, DeleteBranch, DeleteTag, Diff, Log, Merge, Merged,
-    Restore, Snapshot, Store, StoreBuilder, Transacted, TransactionBuilder,
+    Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, Log, Merge,
+    Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
+    TransactionBuilder,
 };

@@ -63,7 +63,7 @@ impl KnownCommit {
                 CommitKind::Write | CommitKind::Maintenance
             );
         (2 * size_of::<Pin>() + if shares_schema { 0 } else { TYPE_BYTES }) * state.pins().count()
-            + ANCESTOR_BYTES * state.ancestry().lives()
+            + ANCESTOR_BYTES * state.ancestry().commits().len()
             + texts
                 .map(|text| size_of::<String>() + text.len())
                 .sum::<usize>()
@@ -120,7 +120,7 @@ pub struct ByteCache<K, V> {
 }
 
 impl<K: Clone + Eq + Hash, V: Clone> ByteCache<K, V> {
-    fn new(name: &'static str, budget: usize, weigh: fn(&V) -> usize) -> Result<Self> {
+    pub fn new(name: &'static str, budget: usize, weigh: fn(&V) -> usize) -> Result<Self> {
         // An entry must fit in its shard, and one large fragment's index may need most of the budget.
         let options = OptionsBuilder::new()
             .shards(1)

@@ -1,6 +1,7 @@
 //! One handle's connection to a store, and what all its branches share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::execution::runtime_env::RuntimeEnv;
 use ferryline_protocol::text::quoted;
@@ -10,12 +11,12 @@ use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::ambient::Ambient;
+use crate::ambient::{Ambient, Clock, Moment};
 use crate::cache::Caches;
 use crate::compaction::Lanes;
 use crate::registry::{self, Registry, RegistryVersion};
 use crate::storage::{Location, Outcome, Storage};
-use crate::{catalog, commit, table};
+use crate::{catalog, commit, maintenance, table};
 
 /// An open store.
 pub struct Engine {
@@ -27,13 +28,21 @@ pub struct Engine {
     pub(crate) sql_runtime: Arc<RuntimeEnv>,
     pub(crate) compaction_lanes: Lanes,
     pub(crate) registry: Registry,
+    pub(crate) safety_window: Duration,
     pub(crate) io: Handle,
 }
 
 impl Engine {
     /// Opens an existing store. Connections to it run on `io`.
-    pub async fn open(location: Location, settings: Settings, io: &Handle) -> Result<Arc<Self>> {
+    pub async fn open(
+        location: Location,
+        settings: Settings,
+        clock: Clock,
+        io: &Handle,
+    ) -> Result<Arc<Self>> {
         settings.check()?;
+        let ambient = Ambient::new(clock);
+        let asked = ambient.moment();
         let storage = location.connect(&settings, io, false)?;
         let Some(registry) = RegistryVersion::newest(&storage).await? else {
             let message = format!("{} is not a Ferryline store", storage.uri());
@@ -41,13 +50,14 @@ impl Engine {
                 "check the location, or create a store with `ferryline init --schema FILE`",
             ));
         };
-        Self::assemble(storage, settings, Ambient::from_system(), registry, io)
+        Self::assemble(storage, settings, ambient, (registry, asked), io)
     }
 
     /// Creates a store in an empty location. It exists once its registry does, which comes last.
     pub async fn create(
         location: Location,
         settings: Settings,
+        clock: Clock,
         io: &Handle,
         schema: Schema,
         terms: Terms,
@@ -56,12 +66,13 @@ impl Engine {
         terms.check()?;
         let storage = location.connect(&settings, io, true)?;
         require_vacant(&storage).await?;
-        let ambient = Ambient::from_system();
+        let ambient = Ambient::new(clock);
         let life = LifeId(ambient.random());
-        let refs = Refs::first(life);
+        let refs = Refs::first(life, settings.safety_window);
         let registry = RegistryVersion { number: 1, refs };
         let bytes = registry.encode(ambient.random())?;
-        let engine = Self::assemble(storage, settings, ambient, registry, io)?;
+        let known = (registry, ambient.moment());
+        let engine = Self::assemble(storage, settings, ambient, known, io)?;
         let first = commit::first_life(&engine, life, schema, &terms).await?;
         let slots = registry::slots(&engine.storage);
         match slots.claim(1, bytes, engine.settings.publish_timeout).await {
@@ -76,7 +87,7 @@ impl Engine {
         storage: Storage,
         settings: Settings,
         ambient: Ambient,
-        registry: RegistryVersion,
+        (registry, confirmed): (RegistryVersion, Moment),
         io: &Handle,
     ) -> Result<Arc<Self>> {
         crate::telemetry::describe();
@@ -85,7 +96,8 @@ impl Engine {
             session: Arc::new(Session::new(0, settings.lance_cache_bytes, Arc::default())),
             sql_runtime: crate::sql::runtime(&settings)?,
             compaction_lanes: Lanes::default(),
-            registry: Registry::new(registry),
+            safety_window: registry.refs.safety_window,
+            registry: Registry::new(registry, confirmed),
             io: io.clone(),
             storage,
             settings,
@@ -124,13 +136,18 @@ impl Engine {
 }
 
 /// Allows what an interrupted creation leaves behind, and what file systems add by themselves.
-async fn require_vacant(storage: &Storage) -> Result<()> {
+pub(crate) async fn require_vacant(storage: &Storage) -> Result<()> {
     if RegistryVersion::newest(storage).await?.is_some() {
         return Err(already_a_store(storage));
     }
-    let names = storage.top_level_names().await?;
+    let names = storage.names_in(None).await?;
     let begun = names.iter().any(|name| name == registry::FOLDER);
-    let ours = [registry::FOLDER, catalog::FOLDER, table::FOLDER];
+    let ours = [
+        registry::FOLDER,
+        catalog::FOLDER,
+        table::FOLDER,
+        maintenance::FOLDER,
+    ];
     let harmless = |name: &str| {
         name.starts_with('.') || name == "lost+found" || (begun && ours.contains(&name))
     };

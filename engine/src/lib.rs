@@ -11,9 +11,11 @@ mod commit;
 mod compaction;
 mod engine;
 mod format;
+mod guard;
 mod history;
 mod idempotency;
 mod load;
+mod maintenance;
 mod merge;
 mod migration;
 mod read;
@@ -28,12 +30,17 @@ mod turns;
 mod values;
 mod write;
 
+pub use ambient::Clock;
 pub use commit::{Batch, Published, publish};
-pub use compaction::{Compacted, Compaction};
+pub use compaction::{Compacted, Compaction, Effort};
 pub use engine::Engine;
+pub use guard::MAX_CLEANUPS;
 pub use history::{Feed, FeedStart};
 pub use idempotency::{Digest, Memo, Record};
 pub use load::{Format, Load, LoadPlan, Loaded, Reject};
+pub use maintenance::{
+    BackedUp, Cleaned, CleanupRun, Damage, Holder, HolderKind, Meter, Progress, Usage, Verified,
+};
 pub use merge::{MergePlan, MergeSummary};
 pub use migration::SchemaPlan;
 pub use read::{Answer, Export, Found, TableInfo};

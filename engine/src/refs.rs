@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
-    CommitId, CommitKind, Error, Life, LifeId, Ref, RefEdit, Result, check_ref_name,
+    Commit, CommitId, CommitKind, Error, Life, LifeId, Ref, RefEdit, Refs, Result, check_ref_name,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::guard::floor_of;
 use crate::storage::missing;
 use crate::{Engine, Snapshot, catalog, commit, registry};
 
@@ -19,11 +20,17 @@ impl Engine {
     /// Reads a branch's newest state from storage.
     #[tracing::instrument(level = "debug", skip(self))]
     pub async fn open_branch(self: &Arc<Self>, name: &str) -> Result<Snapshot> {
-        let registry = self.registry.current(&self.storage).await?;
-        let absent = || registry.refs.no_branch(name);
-        let life = registry.refs.life(name).ok_or_else(absent)?;
-        let newest = catalog::newest_version(&self.storage, life).await?;
-        let snapshot = Snapshot::load(self, life, newest, None).await?;
+        let absent = || self.registry.known().refs.no_branch(name);
+        let basis = |refs: &Refs| {
+            refs.life(name)
+                .and_then(|life| Some((life, floor_of(refs, life)?)))
+        };
+        let read = async |named: Option<_>| {
+            let (life, floor) = named.ok_or_else(absent)?;
+            self.search_newest(life, floor, None).await
+        };
+        let (snapshot, asked) = self.undisturbed(basis, read).await?;
+        snapshot.confirm(asked);
         match snapshot.projection().is_deleted() {
             true => Err(absent()),
             false => Ok(snapshot),
@@ -34,24 +41,34 @@ impl Engine {
     #[tracing::instrument(level = "debug", skip(self, source))]
     pub async fn create_branch(self: &Arc<Self>, name: &str, source: &Snapshot) -> Result<LifeId> {
         self.require_vacant_name(name).await?;
-        let life = Life {
-            id: commit::fork_life(source, name).await?,
-            from: Some(source.projection().head()),
-        };
-        let edit = RefEdit::AddBranch(name.to_owned(), life);
-        self.edit_refs(edit).await.map(|()| life.id)
+        let (registry, footing) = (self.registry.known(), source.projection().footing());
+        registry.refs.require_retained(footing)?;
+        let life = commit::fork_life(source, name).await?;
+        let edit = RefEdit::AddBranch(
+            name.to_owned(),
+            life,
+            footing,
+            registry.refs.floors.cleanups,
+        );
+        self.edit_refs(edit).await.map(|()| life)
     }
 
     /// Frees a branch's name if its life has a tombstone, whoever published that.
     pub async fn finish_delete(self: &Arc<Self>, name: &str) -> Result<()> {
-        let registry = self.registry.current(&self.storage).await?;
+        let registry = self.current_registry().await?;
         let Some(life) = registry.refs.life(name) else {
             return Ok(());
         };
-        let newest = catalog::newest_commit(&self.storage, life).await?;
-        if newest.kind != CommitKind::Tombstone {
+        let newest = self.undisturbed(
+            |refs| floor_of(refs, life),
+            |floor| self.newest_commit(life, floor),
+        );
+        let Some(newest) = newest
+            .await?
+            .filter(|newest| newest.kind == CommitKind::Tombstone)
+        else {
             return Ok(());
-        }
+        };
         // Or a power loss could leave the life open to stale writers, under no name.
         catalog::make_durable(&self.storage, newest.id).await?;
         (self.edit_refs(RefEdit::DropBranch(name.to_owned(), life))).await
@@ -59,22 +76,41 @@ impl Engine {
 
     /// The branches whose names start with `prefix`. It starts no actor and scans no catalog.
     pub async fn branches(&self, prefix: &str) -> Result<Vec<Ref>> {
-        let registry = self.registry.current(&self.storage).await?;
-        let head = async |(name, life): (&str, Life)| {
-            let newest = catalog::newest_commit(&self.storage, life.id).await;
-            let newest = newest.map_err(|error| in_branch(name, &error))?;
-            let is_live = newest.kind != CommitKind::Tombstone;
-            (newest.head()).map(|head| is_live.then(|| Ref::new(name, head)))
+        let registry = self.current_registry().await?;
+        let branches = registry.refs.branches(prefix);
+        let head = async |((name, life), floor): (&(&str, Life), Option<u64>)| {
+            let newest = self
+                .newest_commit(life.id, floor)
+                .await
+                .map_err(|error| in_branch(name, &error))?;
+            let live = newest.filter(|newest| newest.kind != CommitKind::Tombstone);
+            live.map(|newest| Ok(Ref::new(*name, newest.head()?)))
+                .transpose()
         };
-        let reads: Vec<_> = registry
-            .refs
-            .branches(prefix)
+        let heads = |floors: Vec<Option<u64>>| {
+            let reads: Vec<_> = branches.iter().zip(floors).map(&head).collect();
+            stream::iter(reads)
+                .buffered(PARALLEL_HEADS)
+                .try_collect::<Vec<_>>()
+        };
+        let floors =
+            |refs: &Refs| Vec::from_iter(branches.iter().map(|(_, life)| floor_of(refs, life.id)));
+        Ok(self
+            .undisturbed(floors, heads)
+            .await?
             .into_iter()
-            .map(head)
-            .collect();
-        let heads = stream::iter(reads).buffered(PARALLEL_HEADS);
-        let heads: Vec<Option<Ref>> = heads.try_collect().await?;
-        Ok(heads.into_iter().flatten().collect())
+            .flatten()
+            .collect())
+    }
+
+    /// `None` if the life has no floor, and so is gone.
+    async fn newest_commit(&self, life: LifeId, floor: Option<u64>) -> Result<Option<Commit>> {
+        match floor {
+            Some(floor) => catalog::newest_commit(&self.storage, life, floor)
+                .await
+                .map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Those of `commits` that are a `wanted` branch's own: made on a branch of such a name, even a
@@ -84,7 +120,7 @@ impl Engine {
         wanted: impl Fn(&str) -> bool,
         commits: &[CommitId],
     ) -> Result<HashSet<CommitId>> {
-        let registry = self.registry.current(&self.storage).await?;
+        let registry = self.current_registry().await?;
         let (mut lives, mut own) = (HashMap::new(), HashSet::new());
         for (name, life) in registry.refs.branches("") {
             lives.insert(life.id, wanted(name));
@@ -102,7 +138,7 @@ impl Engine {
 
     /// Whether the store answers, and is still there.
     pub async fn check(&self) -> Result<()> {
-        let known = self.registry.known().number;
+        let known = self.current_registry().await?.number;
         let slots = registry::slots(&self.storage);
         match self.storage.exists(&slots.path(known)).await? {
             true => Ok(()),
@@ -131,17 +167,12 @@ impl Engine {
 
     /// The tags whose names start with `prefix`.
     pub async fn tags(&self, prefix: &str) -> Result<Vec<Ref>> {
-        Ok(self
-            .registry
-            .current(&self.storage)
-            .await?
-            .refs
-            .tags(prefix))
+        Ok(self.current_registry().await?.refs.tags(prefix))
     }
 
     /// The commit that a tag names, if there is such a tag.
     pub async fn tag(&self, name: &str) -> Result<Option<CommitId>> {
-        Ok(self.registry.current(&self.storage).await?.refs.tag(name))
+        Ok(self.current_registry().await?.refs.tag(name))
     }
 
     /// Whether the name was a tag's when this handle last looked. It only says where to look first.

@@ -7,8 +7,10 @@ use bytes::Bytes;
 use ferryline_protocol::{CommitId, Error, LifeId, Pin, Projection, Result, SchemaId, TableId};
 use futures::FutureExt;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use crate::ambient::Moment;
 use crate::cache::KnownCommit;
 use crate::catalog::{self, Catalog};
 use crate::storage::Object;
@@ -28,6 +30,7 @@ struct State {
     tables: HashMap<TableId, Arc<OnceCell<Arc<Table>>>>,
     /// Set once the commit's objects are known to be in place.
     complete: OnceCell<()>,
+    confirmed: Mutex<Option<Moment>>,
 }
 
 impl State {
@@ -58,6 +61,7 @@ impl State {
             catalog: None,
             tables,
             complete: OnceCell::new(),
+            confirmed: Mutex::default(),
         }
     }
 
@@ -150,9 +154,34 @@ impl Snapshot {
         )))
     }
 
-    /// Probes for a newer version. The result was the branch's state at some moment of this call.
-    #[tracing::instrument(level = "debug", skip_all)]
-    pub async fn refresh(&self) -> Result<Self> {
+    /// The state at a version that is retained.
+    pub(crate) async fn of_version(
+        engine: &Arc<Engine>,
+        life: LifeId,
+        version: u64,
+    ) -> Result<Self> {
+        if let Some(known) = Self::cached(engine, life, version) {
+            return Ok(known);
+        }
+        let bytes = catalog::slots(&engine.storage, life).read(version).await?;
+        Self::load(engine, life, (version, bytes), None).await
+    }
+
+    /// Notes that this version had no successor `at` that time, or later.
+    pub(crate) fn confirm(&self, at: Moment) {
+        *self.0.confirmed.lock() = Some(at);
+    }
+
+    /// Whether its successor's slot, if that is empty, has never been filled.
+    pub(crate) fn is_recent(&self) -> bool {
+        self.0
+            .confirmed
+            .lock()
+            .is_some_and(|at| self.engine().is_recent(at))
+    }
+
+    /// Looks for a newer version. Only [`refresh`](Self::refresh) knows when to trust the result.
+    pub(crate) async fn probe(&self) -> Result<Self> {
         let (life, version) = (self.projection().life(), self.projection().version());
         let slots = catalog::slots(&self.engine().storage, life);
         match slots.newer_than(version).await? {

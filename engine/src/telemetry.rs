@@ -42,9 +42,10 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         TURNS => ("event", "asked waited expired"),
         REFRESHES => ("path", "incremental full"),
         EVICTIONS => ("reason", "idle capacity failed_refresh in_doubt panic"),
+        CLEANUPS => ("outcome", "ok failed"),
         COMPACTIONS => ("outcome", "landed failed"),
         STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
-        CACHE_BYTES => ("cache", "index rows commits tables"),
+        CACHE_BYTES => ("cache", "index rows commits tables sums"),
         HTTP_REQUESTS | HTTP_REQUEST_DURATION => return Vec::new(),
         _ => return vec![Vec::new()],
     };
@@ -68,6 +69,9 @@ metrics! {
     describe_counter TABLE_OPENS "table_opens_total" "Table manifests decoded.";
     describe_counter INDEX_LOADS "index_loads_total" "Per-fragment indexes built from stored files.";
     describe_counter COMPACTIONS "compactions_total" "Background compactions, by outcome.";
+    describe_counter CLEANUPS "cleanups_total" "Cleanups that ended, by outcome.";
+    describe_counter CLEANED_OBJECTS "cleaned_objects_total" "Objects that cleanups removed.";
+    describe_counter CLEANED_BYTES "cleaned_bytes_total" "Bytes that cleanups removed.";
     describe_counter STORE_REQUESTS "store_requests_total" "Requests to the object store, by operation.";
     describe_counter HTTP_REQUESTS "http_requests_total" "HTTP requests answered, by route and status.";
     describe_gauge HTTP_CONNECTIONS "http_connections" "Open HTTP connections.";

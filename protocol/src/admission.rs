@@ -17,6 +17,8 @@ pub struct Claim {
     pub expected_head: Option<CommitId>,
     /// Its result also depends on what the branch has merged.
     pub reads_ancestry: bool,
+    /// It rests on files that the captured state does not name, which a cleanup may remove.
+    pub minds_fences: bool,
 }
 
 impl Claim {
@@ -28,6 +30,7 @@ impl Claim {
             writes: Marks::default(),
             expected_head: None,
             reads_ancestry: false,
+            minds_fences: false,
         }
     }
 }
@@ -39,6 +42,8 @@ pub enum Refusal {
     Life,
     /// The schema has changed.
     Schema,
+    /// A cleanup has fenced the branch, and may remove what this one staged or adopts.
+    Fence,
     /// An entry ahead in the batch wrote what this one read.
     Batch,
     /// A commit since its capture wrote what it read.
@@ -58,6 +63,7 @@ impl Refusal {
         match self {
             Self::Life => "life",
             Self::Schema => "schema",
+            Self::Fence => "fence",
             Self::Batch => "batch",
             Self::Commit => "commit",
             Self::Horizon => "horizon",
@@ -80,6 +86,9 @@ pub fn admit(
     }
     if !captured.tables().same_as(head.tables()) {
         return Err(Refusal::Schema);
+    }
+    if claim.minds_fences && captured.fence() != head.fence() {
+        return Err(Refusal::Fence);
     }
     let flipped = |expected| (captured.head() == expected) != (head.head() == expected);
     if claim.expected_head.is_some_and(flipped) {

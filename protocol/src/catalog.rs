@@ -65,6 +65,8 @@ pub struct Commit {
     pub id: CommitId,
     /// What it did.
     pub kind: CommitKind,
+    /// Its place among its branch's own commits, from 1. Maintenance repeats the number before it.
+    pub number: u64,
     /// The head that it was made on, and for a merge the source's. Empty for a store's first commit.
     pub parents: Vec<CommitId>,
     /// Each author, with the number of their writes in it.
@@ -91,6 +93,7 @@ impl Commit {
         Self {
             id,
             kind,
+            number: u64::from(kind.moves_the_head()),
             parents: parent.into_iter().collect(),
             authors: BTreeMap::new(),
             writes: 0,
@@ -143,6 +146,8 @@ pub enum CatalogRow {
     Pin(Pin),
     /// What the life descends from.
     Ancestry(Arc<Ancestry>),
+    /// The version at which a cleanup last fenced the life.
+    Fence(u64),
     /// In a fork alone: the branch's name, which is still known here once it has been freed.
     Name(String),
 }
@@ -155,6 +160,7 @@ pub struct Projection {
     tables: Arc<Tables>,
     pins: BTreeMap<TableId, Pin>,
     ancestry: Arc<Ancestry>,
+    fence: u64,
 }
 
 impl Projection {
@@ -164,12 +170,14 @@ impl Projection {
         let mut tables = base.map(|base| &base.tables);
         let mut pins = base.map(|base| base.pins.clone()).unwrap_or_default();
         let mut ancestry = base.map(|base| &base.ancestry);
+        let mut fence = base.map_or(0, |base| base.fence);
         for row in rows {
             match row {
                 CatalogRow::Commit(commit) => commits.push(commit),
                 CatalogRow::Schema(schema) => tables = Some(schema),
                 CatalogRow::Pin(pin) => drop(pins.insert(pin.table, *pin)),
                 CatalogRow::Ancestry(newer) => ancestry = Some(newer),
+                CatalogRow::Fence(version) => fence = *version,
                 CatalogRow::Name(_) => {}
             }
         }
@@ -186,6 +194,7 @@ impl Projection {
             commit: commit.clone(),
             tables: tables.clone(),
             pins,
+            fence,
         };
         reduced.check(base)?;
         Ok(reduced)
@@ -215,6 +224,7 @@ impl Projection {
             CatalogRow::Commit(self.commit.clone()),
             CatalogRow::Schema(self.tables.clone()),
             CatalogRow::Ancestry(self.ancestry.clone()),
+            CatalogRow::Fence(self.fence),
         ];
         rows.extend(self.pins.values().copied().map(CatalogRow::Pin));
         rows
@@ -224,7 +234,7 @@ impl Projection {
     pub fn fork_rows(&self, id: CommitId, time: DateTime<Utc>, keys: Pin) -> Vec<CatalogRow> {
         let commit = Commit::new(id, CommitKind::Fork, Some(self.head), time);
         let mut fork = self.clone();
-        fork.commit = Arc::new(commit);
+        (fork.commit, fork.fence) = (Arc::new(commit), 0);
         fork.ancestry = Arc::new(self.lineage());
         fork.pins.insert(TableId::KEYS, keys);
         fork.live_rows()
@@ -241,6 +251,11 @@ impl Projection {
     /// The head, and its newest ancestor in each other life.
     pub fn lineage(&self) -> Ancestry {
         self.ancestry.with(self.head)
+    }
+
+    /// The version of the last fence, or 0. Files that were staged before it may be removed.
+    pub fn fence(&self) -> u64 {
+        self.fence
     }
 
     /// What it descends from in other lives.

@@ -22,6 +22,8 @@ pub enum ErrorCode {
     Forbidden,
     /// No such store, branch, tag, commit or type.
     NotFound,
+    /// Cleanup has removed it. The detail `oldest` names the branch's oldest commit, if it has one.
+    Expired,
     /// The thing to create is already there.
     AlreadyExists,
     /// The write would break a key, a unique group or an edge rule.
@@ -61,6 +63,7 @@ impl ErrorCode {
             Self::Unauthorized => "unauthorized",
             Self::Forbidden => "forbidden",
             Self::NotFound => "not_found",
+            Self::Expired => "expired",
             Self::AlreadyExists => "already_exists",
             Self::Constraint => "constraint",
             Self::Conflict => "conflict",
@@ -84,6 +87,7 @@ impl ErrorCode {
             Self::Unauthorized
             | Self::Forbidden
             | Self::NotFound
+            | Self::Expired
             | Self::Corrupt
             | Self::Unsupported
             | Self::Internal => 1,
@@ -113,6 +117,7 @@ impl ErrorCode {
             | Self::MergeConflict
             | Self::IdempotencyMismatch
             | Self::BranchReplaced => 409,
+            Self::Expired => 410,
             Self::HeadMoved => 412,
             Self::TooLarge => 413,
             Self::Overloaded => 429,
@@ -130,6 +135,7 @@ impl ErrorCode {
             Self::Unauthorized => "send the header `Authorization: Bearer TOKEN`",
             Self::Forbidden => "use a token whose actions and branches allow it",
             Self::NotFound => "check the name",
+            Self::Expired => "read a later commit; to keep one, tag it or retain more history",
             Self::AlreadyExists => "choose another name",
             Self::Conflict | Self::Overloaded | Self::Unavailable => {
                 "nothing was committed; try again"
@@ -141,7 +147,9 @@ impl ErrorCode {
             Self::InDoubt => {
                 "look it up with `ferryline commit ID`, or send the write again with the same idempotency key"
             }
-            Self::Corrupt => "restore the named object from a copy of the store",
+            Self::Corrupt => {
+                "`ferryline verify` lists the damage; restore those objects from a backup"
+            }
             Self::Unsupported => "upgrade Ferryline",
             Self::Internal => "this is a bug in Ferryline; please report it",
         }

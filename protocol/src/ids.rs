@@ -108,7 +108,7 @@ impl Checksum {
 }
 
 /// Names one commit. Treat its text as opaque.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CommitId {
     life: LifeId,
     version: u64,

@@ -8,6 +8,7 @@ mod ancestry;
 mod catalog;
 mod effect_log;
 mod error;
+mod floors;
 mod footprint;
 mod history;
 mod ids;
@@ -24,10 +25,11 @@ mod testing;
 pub mod text;
 
 pub use admission::{Claim, Refusal, admit};
-pub use ancestry::Ancestry;
+pub use ancestry::{Ancestry, Settled};
 pub use catalog::{CatalogRow, Commit, CommitKind, Pin, Projection};
 pub use effect_log::EffectLog;
 pub use error::{Error, ErrorCode, Result};
+pub use floors::{CleanupPlan, Floor, Floors, Footing};
 pub use footprint::{Facet, Marks};
 pub use history::*;
 pub use ids::{Checksum, CommitId, ContentId, LifeId, SchemaId, TableId};
@@ -43,5 +45,5 @@ pub use schema::{
     TypeKind,
 };
 pub use serialized::{to_value, to_values};
-pub use settings::{HttpSettings, Settings};
+pub use settings::{HttpSettings, Retention, Settings};
 pub use tables::{Group, GroupId, Role, TableDef, Tables};

@@ -1,11 +1,13 @@
 //! Branch and tag names, which follow git's rules, and what each name stands for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::text::{quoted, suggest};
-use crate::{CommitId, Error, ErrorCode, LifeId, Result};
+use crate::{CleanupPlan, CommitId, Error, ErrorCode, Floor, Floors, Footing, LifeId, Result};
 
 /// The branch that every store starts with. It cannot be deleted.
 pub const MAIN: &str = "main";
@@ -63,7 +65,14 @@ pub fn check_ref_name(name: &str) -> Result<()> {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Refs {
     branches: BTreeMap<String, Life>,
-    tags: BTreeMap<String, CommitId>,
+    pub(crate) tags: BTreeMap<String, CommitId>,
+    /// No catalog or registry version that is younger than this is ever deleted.
+    #[serde(with = "humantime_serde")]
+    pub safety_window: Duration,
+    /// What cleanups retain.
+    pub floors: Floors,
+    /// Whether a backup wrote this version.
+    pub is_backup: bool,
 }
 
 /// What a branch name stands for.
@@ -79,19 +88,25 @@ pub struct Life {
 /// One change to a store's names.
 #[derive(Debug, Clone)]
 pub enum RefEdit {
-    /// Gives a vacant name to a life.
-    AddBranch(String, Life),
+    /// Gives a vacant name to a life, whose files were written after this many cleanups had begun.
+    AddBranch(String, LifeId, Footing, u64),
     /// Frees a name, unless it has passed to another life.
     DropBranch(String, LifeId),
     /// Gives a vacant name to a commit.
     AddTag(String, CommitId),
+    /// From now on every life gets a floor, so that a first cleanup misses none that ends meanwhile.
+    TrackLives,
+    /// Records a cleanup's floors.
+    BeginCleanup(Arc<CleanupPlan>),
+    /// Forgets at which versions these commits were read, unless they are still named.
+    ForgetMoved(BTreeSet<CommitId>),
     /// Frees a tag's name, if it names the commit or none is given.
     DropTag(String, Option<CommitId>),
 }
 
 impl Refs {
     /// The names of a new store.
-    pub fn first(main: LifeId) -> Self {
+    pub fn first(main: LifeId, safety_window: Duration) -> Self {
         Self {
             branches: BTreeMap::from([(
                 MAIN.to_owned(),
@@ -100,21 +115,60 @@ impl Refs {
                     from: None,
                 },
             )]),
+            safety_window,
             ..Self::default()
         }
+    }
+
+    /// The same names and floors for a backup, whose registry has its own versions.
+    pub fn into_backup(mut self) -> Self {
+        (self.is_backup, self.floors.oldest_registry) = (true, 0);
+        self
     }
 
     /// Makes one change, or none on an error. Returns whether anything differs.
     pub fn apply(&mut self, edit: &RefEdit) -> Result<bool> {
         match edit {
-            RefEdit::AddBranch(name, life) => {
+            RefEdit::AddBranch(name, life, footing, cleanups) => {
                 self.require_vacant(name)?;
-                self.branches.insert(name.clone(), *life);
+                self.require_retained(*footing)?;
+                if *cleanups != self.floors.cleanups {
+                    return Err(self.floors.expired(*life, "the new branch"));
+                }
+                let from = Some(footing.head);
+                self.branches.insert(name.clone(), Life { id: *life, from });
+                if !self.floors.lives.is_empty() {
+                    self.floors.lives.insert(*life, Floor::at_start(from));
+                }
+            }
+            RefEdit::TrackLives if !self.floors.lives.is_empty() => return Ok(false),
+            RefEdit::TrackLives => {
+                let floors = self
+                    .branches
+                    .values()
+                    .map(|life| (life.id, Floor::at_start(life.from)));
+                self.floors.lives = floors.collect();
+            }
+            RefEdit::BeginCleanup(plan) => {
+                self.floors.begin(plan);
+                // Only a life that has a tombstone ever goes.
+                self.branches
+                    .retain(|_, life| self.floors.lives.contains_key(&life.id));
+            }
+            RefEdit::ForgetMoved(commits) => {
+                let named = self.named_commits();
+                (self.floors.moved)
+                    .retain(|commit, _| named.contains(commit) || !commits.contains(commit));
             }
             RefEdit::DropBranch(name, life) if self.life(name) != Some(*life) => return Ok(false),
             RefEdit::DropBranch(name, _) => drop(self.branches.remove(name)),
             RefEdit::AddTag(name, commit) => {
                 self.require_vacant(name)?;
+                let expired = || {
+                    self.floors
+                        .expired(commit.life(), format_args!("commit {commit}"))
+                };
+                self.locate(*commit).ok_or_else(expired)?;
                 self.tags.insert(name.clone(), *commit);
             }
             RefEdit::DropTag(name, expected) => {
@@ -128,6 +182,7 @@ impl Refs {
                 self.tags.remove(name);
             }
         }
+        self.is_backup = false;
         Ok(true)
     }
 

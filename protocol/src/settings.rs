@@ -8,6 +8,7 @@ use crate::text::parse_toml;
 use crate::{Error, Result};
 
 const MIB: usize = 1 << 20;
+const HOUR: Duration = Duration::from_secs(60 * 60);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Limits and timeouts of one store handle. Handles on the same store may differ.
@@ -118,8 +119,47 @@ pub struct Settings {
     /// Most bytes, as Arrow, in the result of one query or one lookup.
     pub max_result_bytes: usize,
 
+    /// How long the versions of the catalogs and the registry outlive their commits, so that a
+    /// writer which is paused for less need not ask. It is fixed when a store is created.
+    #[serde(with = "humantime_serde")]
+    pub safety_window: Duration,
+    /// The history to keep when cleaning up by itself.
+    pub retention: Retention,
     /// The limits of the HTTP front.
     pub http: HttpSettings,
+}
+
+/// The `[retention]` table of a settings file. A commit stays if either rule keeps it. With
+/// neither, a store never cleans up by itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Retention {
+    /// Keeps this many of each branch's newest commits, not counting maintenance.
+    pub keep: Option<u64>,
+    /// Keeps the commits that are younger than this.
+    #[serde(with = "humantime_serde")]
+    pub older_than: Option<Duration>,
+    /// The time from one cleanup, of any process, to the next.
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            keep: None,
+            older_than: None,
+            interval: HOUR,
+        }
+    }
+}
+
+impl Retention {
+    #[doc(hidden)]
+    pub fn keeps_everything(&self) -> bool {
+        self.keep.is_none() && self.older_than.is_none()
+    }
 }
 
 /// What the HTTP front takes from its clients: the `[http]` table of a settings file.
@@ -231,6 +271,8 @@ impl Default for Settings {
             sql_memory_bytes: 1024 * MIB,
             sql_timeout: Duration::from_secs(120),
             max_result_bytes: 256 * MIB,
+            safety_window: HOUR,
+            retention: Retention::default(),
             http: HttpSettings::default(),
         }
     }
@@ -297,6 +339,16 @@ impl Settings {
             require(name, &value, &(Duration::ZERO..=DAY))?;
         }
         self.http.check()?;
+        require(
+            "safety_window",
+            &self.safety_window,
+            &(Duration::from_secs(1)..=365 * DAY),
+        )?;
+        require(
+            "retention.interval",
+            &self.retention.interval,
+            &(Duration::from_millis(1)..=365 * DAY),
+        )?;
         let refusals = &self.refusals_before_reservation;
         require("refusals_before_reservation", refusals, &(1..=1000))?;
         let ttls = Duration::from_millis(1)..=3650 * DAY;

@@ -1,6 +1,6 @@
 //! A schema bound to table ids, with the column groups that its constraints look up.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
@@ -72,12 +72,19 @@ pub struct TableDef {
     pub groups: Vec<Group>,
     /// The edge tables, and the group in each, that point at this table's rows.
     pub incident: Vec<(TableId, GroupId)>,
+    /// The tables that other branches made for this same type, and that a merge has joined with it.
+    pub aliases: BTreeSet<TableId>,
 }
 
 impl TableDef {
     /// The type's name.
     pub fn name(&self) -> &str {
         self.def.name()
+    }
+
+    /// Its own table and its aliases.
+    pub(crate) fn identities(&self) -> impl Iterator<Item = TableId> + use<'_> {
+        std::iter::once(self.id).chain(self.aliases.iter().copied())
     }
 
     /// An edge's two ends, each with the table of its nodes.
@@ -100,6 +107,7 @@ static KEYS: LazyLock<Arc<TableDef>> = LazyLock::new(|| {
         id: TableId::KEYS,
         groups: groups_of(&def, &HashMap::new()).unwrap_or_default(),
         incident: Vec::new(),
+        aliases: BTreeSet::new(),
         def,
     })
 });
@@ -125,6 +133,7 @@ impl Tables {
                 def: def.clone(),
                 groups: groups_of(def, &by_name).ok_or_else(unbound)?,
                 incident: Vec::new(),
+                aliases: BTreeSet::new(),
             };
             tables.insert(id, table);
         }
@@ -138,6 +147,14 @@ impl Tables {
             ids: by_name,
             revision,
         })
+    }
+
+    /// Gives each table of a schema that was just made its aliases.
+    pub(crate) fn with_aliases(mut self, of: impl Fn(TableId) -> BTreeSet<TableId>) -> Self {
+        for table in self.tables.values_mut().filter_map(Arc::get_mut) {
+            table.aliases = of(table.id);
+        }
+        self
     }
 
     /// The schema alone.
@@ -219,12 +236,18 @@ struct Stored<S> {
     schema: S,
     tables: IndexMap<String, TableId>,
     revision: SchemaId,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    aliases: BTreeMap<TableId, BTreeSet<TableId>>,
 }
 
 impl Serialize for Tables {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let ids = self.iter().map(|table| (table.name().to_owned(), table.id));
+        let aliased = self.iter().filter(|table| !table.aliases.is_empty());
         let stored = Stored {
+            aliases: aliased
+                .map(|table| (table.id, table.aliases.clone()))
+                .collect(),
             schema: &self.schema,
             tables: ids.collect(),
             revision: self.revision,
@@ -239,9 +262,11 @@ impl<'de> Deserialize<'de> for Tables {
             schema,
             tables,
             revision,
+            aliases,
         } = Stored::deserialize(deserializer)?;
         let id_of = |def: &TypeDef| tables.get(def.name()).copied();
         let ids: Vec<TableId> = schema.types().filter_map(id_of).collect();
-        Self::new(schema, &ids, revision).map_err(serde::de::Error::custom)
+        let tables = Self::new(schema, &ids, revision).map_err(serde::de::Error::custom)?;
+        Ok(tables.with_aliases(|id| aliases.get(&id).cloned().unwrap_or_default()))
     }
 }

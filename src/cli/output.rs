@@ -4,8 +4,8 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, Table, presets};
-use ferryline::{Error, Receipt, Result};
-use indicatif::{ProgressBar, ProgressStyle};
+use ferryline::{Error, Progress, Receipt, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -161,4 +161,13 @@ pub fn progress_bar(context: &Context, length: Option<u64>, template: &str) -> P
         Ok(style) => bar.with_style(style),
         Err(_) => bar,
     }
+}
+
+/// A spinner for a pass over the store, and what to tell it. `verb` is what happens to objects.
+pub fn pass_progress(context: &Context, verb: &'static str) -> impl Fn(Progress) + use<> {
+    let bar = progress_bar(context, None, "{spinner} {elapsed} {msg}")
+        .with_finish(ProgressFinish::AndClear);
+    move |Progress {
+              commits, objects, ..
+          }| bar.set_message(format!("{commits} commits read, {objects} objects {verb}"))
 }

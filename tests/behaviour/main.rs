@@ -19,6 +19,7 @@ mod idempotency;
 mod in_doubt;
 mod lives;
 mod loads;
+mod maintenance;
 mod opening;
 mod overwrites;
 mod preconditions;

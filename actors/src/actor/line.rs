@@ -148,8 +148,9 @@ impl Line {
     fn holds_back(&self, ticket: &Ticket) -> bool {
         let writes = &ticket.entry.claim.writes;
         // With group commit off, any write invalidates every other.
-        let invalidates =
-            |held: &Reservation| self.settings.horizon == 0 || held.reads.overlaps(writes);
+        let invalidates = |held: &Reservation| {
+            self.settings.horizon == 0 || ticket.entry.is_a_fence() || held.reads.overlaps(writes)
+        };
         let mut older = self.reservations.range(..ticket.attempt.place.number);
         older.any(|(_, held)| invalidates(held))
     }

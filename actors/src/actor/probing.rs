@@ -84,6 +84,9 @@ impl BranchActor {
             actor.probes.in_flight = false;
             match found {
                 Some(Ok(snapshot)) => actor.probe_succeeded(askers, snapshot, sent),
+                Some(Err(error)) if error.code() == ErrorCode::BranchReplaced => {
+                    actor.evict(Eviction::Tombstone)
+                }
                 Some(Err(error)) if error.code() == ErrorCode::NotFound => {
                     actor.probe_failed(askers, &error, Eviction::NotFound);
                 }

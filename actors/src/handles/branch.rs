@@ -73,9 +73,9 @@ impl Branch {
             let mut submission = Submission::new(self, plan.request_key().cloned());
             loop {
                 let snapshot = submission.capture().await?;
-                let prepared = plan.prepare(&snapshot).boxed().await?;
+                let prepared = plan.prepare(&snapshot).boxed().await;
                 drop(snapshot);
-                if let Some(receipt) = submission.send(prepared).await? {
+                if let Some(receipt) = submission.try_send(prepared).await? {
                     return Ok(receipt);
                 }
             }
@@ -92,8 +92,8 @@ impl Branch {
             self.read(Duration::ZERO).await?;
             let mut submission = Submission::new(self, plan.request_key().cloned());
             loop {
-                let prepared = plan.prepare(&submission.capture().await?).await?;
-                if let Some(receipt) = submission.send(prepared).await? {
+                let prepared = plan.prepare(&submission.capture().await?).await;
+                if let Some(receipt) = submission.try_send(prepared).await? {
                     return Ok(plan.finish(receipt));
                 }
             }
@@ -123,7 +123,7 @@ impl Branch {
         ApplySchema::new(self.clone(), schema)
     }
 
-    /// Deletes the branch. Its commits stay readable, by id and through tags and other branches.
+    /// Deletes the branch. Its commits stay readable until a cleanup removes them.
     pub fn delete(&self) -> DeleteBranch {
         DeleteBranch::new(self.clone())
     }

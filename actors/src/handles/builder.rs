@@ -1,8 +1,9 @@
 //! Opening and creating a store.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use ferryline_engine::{Engine, Location};
+use ferryline_engine::{Clock, Engine, Location};
 use ferryline_protocol::{Result, Schema, Settings, Terms};
 use futures::FutureExt;
 use object_store::ObjectStore;
@@ -16,6 +17,13 @@ pub struct StoreBuilder {
     location: Location,
     settings: Settings,
     terms: Terms,
+    clock: Clock,
+}
+
+impl<T: Into<String>> From<T> for StoreBuilder {
+    fn from(location: T) -> Self {
+        Self::new(location.into())
+    }
 }
 
 impl StoreBuilder {
@@ -24,6 +32,7 @@ impl StoreBuilder {
             location: Location::new(uri),
             settings: Settings::default(),
             terms: Terms::default(),
+            clock: Arc::new(SystemTime::now),
         }
     }
 
@@ -57,6 +66,17 @@ impl StoreBuilder {
         self
     }
 
+    /// Replaces the clock that stamps commits, expires idempotency keys and tells how long the
+    /// process was suspended.
+    pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.clock = Arc::new(clock);
+        self
+    }
+
+    pub(super) fn into_location(self) -> Location {
+        self.location
+    }
+
     /// Names the author of the commit that [`create`](Self::create) makes.
     pub fn author(mut self, author: impl Into<String>) -> Self {
         self.terms.author = Some(author.into());
@@ -78,9 +98,13 @@ impl StoreBuilder {
         let guard = StopOnDrop::new(&threads);
         let (location, settings, io) = (self.location, self.settings, &threads.io);
         let engine = match schema {
-            None => Engine::open(location, settings, io).boxed().await?,
+            None => {
+                Engine::open(location, settings, self.clock, io)
+                    .boxed()
+                    .await?
+            }
             Some(schema) => {
-                Engine::create(location, settings, io, schema, self.terms)
+                Engine::create(location, settings, self.clock, io, schema, self.terms)
                     .boxed()
                     .await?
             }

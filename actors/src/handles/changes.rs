@@ -81,10 +81,12 @@ impl Changes {
         let (feed, began) = (Feed { view, scope, limit }, Instant::now());
         loop {
             let _call = branch.store().begin_call()?;
-            let head = branch.read(Duration::ZERO).await?;
-            let page = feed
-                .page(&head, feed.cursor(&head, branch.name(), start).await?)
-                .await?;
+            let read = async || {
+                let head = branch.read(Duration::ZERO).await?;
+                feed.page(&head, feed.cursor(&head, branch.name(), start).await?)
+                    .await
+            };
+            let page = branch.store().outlast_cleanups(|| read().boxed()).await?;
             let left = wait.saturating_sub(began.elapsed());
             if !page.commits.is_empty() || left.is_zero() {
                 return Ok(page);

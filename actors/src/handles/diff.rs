@@ -88,8 +88,8 @@ impl Diff {
         }) = self.cursor
         {
             return try_join!(
-                store.0.engine.open_commit(from),
-                store.0.engine.open_commit(to)
+                store.0.engine.open_if_present(from, true),
+                store.0.engine.open_if_present(to, true)
             );
         }
         let (from, to) = try_join!(

@@ -137,7 +137,13 @@ impl Merge {
         let mut submission = Submission::new(&self.target, key.clone());
         loop {
             let target = submission.capture().await?;
-            if let Some(record) = target.recall(key.as_ref()).await? {
+            let Some(record) = submission
+                .survive(target.recall(key.as_ref()).await)
+                .await?
+            else {
+                continue;
+            };
+            if let Some(record) = record {
                 match submission.send(record.answer(&target, digest)).await? {
                     Some(receipt) => return Ok(Merged::new(receipt, record.value()?, Vec::new())),
                     None => continue,
@@ -158,7 +164,12 @@ impl Merge {
                 source_head,
             };
             let memo = |outcome| Memo::with_value(digest, &json!(ending(outcome)));
-            let (prepared, summary) = plan.prepare(&target, memo).await?;
+            let Some((prepared, summary)) = submission
+                .survive(plan.prepare(&target, memo).await)
+                .await?
+            else {
+                continue;
+            };
             if let Some(receipt) = submission.send(prepared).await? {
                 return Ok(Merged::new(receipt, ending(summary.outcome), summary.types));
             }
@@ -242,7 +253,11 @@ impl IntoFuture for Merge {
 
     fn into_future(self) -> Self::IntoFuture {
         async move {
-            let mut merged = self.target.counted(self.merge().boxed(), |_| "ok").await?;
+            let merging = self
+                .target
+                .store()
+                .outlast_cleanups(|| self.merge().boxed());
+            let mut merged = self.target.counted(merging, |_| "ok").await?;
             if self.delete_source && !self.dry_run {
                 merged.source_deleted = self.delete(merged.source_head).await;
             }

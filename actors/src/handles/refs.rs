@@ -22,8 +22,11 @@ impl Store {
         from: impl fmt::Display,
     ) -> Result<Ref> {
         let (_call, name, from) = (self.begin_call()?, name.as_ref(), from.to_string());
-        let source = self.source_for(name, &from).boxed().await?;
-        let life = self.0.engine.create_branch(name, &source).boxed().await?;
+        let create = async || {
+            let source = self.source_for(name, &from).await?;
+            Ok((self.0.engine.create_branch(name, &source).await?, source))
+        };
+        let (life, source) = self.outlast_cleanups(|| create().boxed()).await?;
         // A supervisor that is gone has no actor to evict.
         self.0
             .supervisor
@@ -42,9 +45,12 @@ impl Store {
     /// Names the commit that a branch, a tag or a commit id stands for now. A tag never moves.
     pub async fn create_tag(&self, name: impl AsRef<str>, from: impl fmt::Display) -> Result<Ref> {
         let (_call, name, from) = (self.begin_call()?, name.as_ref(), from.to_string());
-        let source = self.source_for(name, &from).boxed().await?;
-        self.0.engine.create_tag(name, &source).boxed().await?;
-        Ok(Ref::new(name, source.projection().head()))
+        let create = async || {
+            let source = self.source_for(name, &from).await?;
+            self.0.engine.create_tag(name, &source).await?;
+            Ok(Ref::new(name, source.projection().head()))
+        };
+        self.outlast_cleanups(|| create().boxed()).await
     }
 
     /// Frees a tag's name.
@@ -90,7 +96,7 @@ impl Store {
             return self.resolve_name(reference, max_age).await;
         };
         match self.0.engine.open_commit(commit).await {
-            Err(error) if error.code() == ErrorCode::NotFound => {
+            Err(error) if matches!(error.code(), ErrorCode::NotFound | ErrorCode::Expired) => {
                 (self.resolve_name(reference, max_age).await).map_err(|_| error)
             }
             found => found,

@@ -61,6 +61,10 @@ impl IntoFuture for Restore {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        async move { self.branch.counted(self.run().boxed(), |_| "ok").await }.boxed()
+        async move {
+            let restoring = self.branch.store().outlast_cleanups(|| self.run().boxed());
+            self.branch.counted(restoring, |_| "ok").await
+        }
+        .boxed()
     }
 }

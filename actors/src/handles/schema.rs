@@ -65,10 +65,13 @@ impl ApplySchema {
         self.terms.check()?;
         let mut submission = Submission::new(&self.branch, None);
         loop {
-            let (prepared, changes) = self
+            let prepared = self
                 .plan
                 .prepare(&submission.capture().await?, &self.terms)
-                .await?;
+                .await;
+            let Some((prepared, changes)) = submission.survive(prepared).await? else {
+                continue;
+            };
             if let Some(receipt) = submission.send(prepared).await? {
                 return Ok(Applied {
                     commit: receipt.commit,

@@ -5,11 +5,13 @@ use std::fmt;
 use ferryline_engine::{Answer, Export, Format, Found, TableInfo, key_from_text};
 use ferryline_protocol::{CommitId, Result, Schema, Sql, to_values};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use serde::Serialize;
 
 use super::{Log, Store};
 
-/// Every table at one commit. Later writes never show in it.
+/// Every table at one commit. Later writes never show in it. It does not hold back a cleanup, after
+/// which a read gives the right rows or `expired`.
 #[derive(Clone)]
 pub struct Snapshot {
     pub(super) state: ferryline_engine::Snapshot,
@@ -40,7 +42,7 @@ impl Snapshot {
     /// `keys` is a sequence. A key of several columns is a tuple or an array, in key order.
     pub async fn get(&self, type_name: &str, keys: impl Serialize) -> Result<Found> {
         let keys = to_values(&keys)?;
-        self.state.get(type_name, &keys).boxed().await
+        self.read(self.state.get(type_name, &keys).boxed()).await
     }
 
     /// A key for [`get`](Self::get), from the text of each of its columns.
@@ -54,18 +56,24 @@ impl Snapshot {
     /// Runs one read-only SQL query. Types and columns are spelled as in the schema.
     pub async fn sql(&self, query: impl Into<Sql>) -> Result<Answer> {
         let query = query.into();
-        self.state.sql(&query).boxed().await
+        self.read(self.state.sql(&query).boxed()).await
     }
 
     /// Every row of a type as a file that loads to the same rows, streamed in bounded memory.
     pub async fn export(&self, type_name: &str, format: Format) -> Result<Export> {
-        let export = self.state.export(type_name, format).boxed().await?;
+        let export = self
+            .read(self.state.export(type_name, format).boxed())
+            .await?;
         Ok(export.holding(self.clone()))
     }
 
     /// Each table's size, and the URI and version at which stock Lance opens it.
     pub async fn tables(&self) -> Result<Vec<TableInfo>> {
         self.state.tables().boxed().await
+    }
+
+    async fn read<T: Send>(&self, reading: BoxFuture<'_, Result<T>>) -> Result<T> {
+        self.state.explain(reading.await).boxed().await
     }
 
     /// The commits that led here, including those of the branches that this one came from.

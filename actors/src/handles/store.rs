@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use actix::Addr;
-use ferryline_engine::Engine;
-use ferryline_protocol::{Commit, CommitId, Error, Result, Settings};
+use ferryline_engine::{Engine, MAX_CLEANUPS};
+use ferryline_protocol::{Commit, CommitId, Error, ErrorCode, Result, Settings};
 use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -26,6 +28,8 @@ pub(super) struct Shared {
     /// Numbers the places in line.
     pub arrivals: AtomicU64,
     calls: TaskTracker,
+    /// Stops what the store does by itself.
+    pub closing: CancellationToken,
 }
 
 impl Store {
@@ -40,12 +44,16 @@ impl Store {
     }
 
     pub(super) fn new(engine: Arc<Engine>, threads: Threads) -> Self {
-        Self(Arc::new(Shared {
+        let io = threads.io.clone();
+        let store = Self(Arc::new(Shared {
             supervisor: Supervisor::launch(engine.clone(), threads),
             engine,
             arrivals: AtomicU64::new(0),
             calls: TaskTracker::new(),
-        }))
+            closing: CancellationToken::new(),
+        }));
+        store.start_retention(&io);
+        store
     }
 
     /// The store's root.
@@ -74,8 +82,7 @@ impl Store {
     /// that the commit was not made and never will be.
     pub async fn commit(&self, id: CommitId) -> Result<Commit> {
         let _call = self.begin_call()?;
-        let state = self.0.engine.open_commit(id).boxed().await?;
-        Ok(state.projection().commit().clone())
+        self.0.engine.find_commit(id).boxed().await
     }
 
     /// Succeeds if this handle is open, and the store answers a request and is still there.
@@ -90,6 +97,7 @@ impl Store {
     /// A write is durable once it has its receipt, whether or not the store is ever closed.
     pub async fn close(&self) -> Result<()> {
         self.0.calls.close();
+        self.0.closing.cancel();
         // A call that its owner has stopped polling must not hold this up for ever.
         let patience = self.settings().write_timeout;
         if tokio::time::timeout(patience, self.0.calls.wait())
@@ -99,6 +107,26 @@ impl Store {
             tracing::warn!("closing without the calls that are not queued yet");
         }
         self.0.supervisor.send(Drain).await.map_err(Error::internal)
+    }
+
+    /// Starts a call again if a cleanup that began meanwhile has expired what its names led to.
+    pub(super) async fn outlast_cleanups<'a, T>(
+        &self,
+        call: impl Fn() -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let mut attempts = 0..MAX_CLEANUPS;
+        loop {
+            let (cleanups, result) = (self.0.engine.known_cleanups(), call().await);
+            let has_expired = result
+                .as_ref()
+                .is_err_and(|error| error.code() == ErrorCode::Expired);
+            if !has_expired
+                || self.0.engine.known_cleanups() == cleanups
+                || attempts.next().is_none()
+            {
+                return result;
+            }
+        }
     }
 
     /// [`close`](Self::close) waits while the token lives.

@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ferryline_engine::telemetry::PREPARES;
-use ferryline_engine::{Entry, Prepared, Snapshot};
-use ferryline_protocol::{Claim, Error, ErrorCode, LifeId, Receipt, Refusal, RequestKey, Result};
+use ferryline_engine::{Entry, MAX_CLEANUPS, Prepared, Snapshot};
+use ferryline_protocol::{
+    Claim, Error, ErrorCode, LifeId, Projection, Receipt, Refusal, RequestKey, Result,
+};
 use futures::FutureExt;
 use tokio::sync::oneshot::error::RecvError;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -32,11 +34,14 @@ pub struct Submission<'a> {
     has_probed: bool,
     /// The latest such state.
     current: Option<Snapshot>,
+    captured: Option<Arc<Projection>>,
+    fences: usize,
     refusals: u32,
     evictions: usize,
     deadline: Instant,
     captured_at: Instant,
     was_prepared: bool,
+    is_restaging: bool,
 }
 
 impl<'a> Submission<'a> {
@@ -50,11 +55,14 @@ impl<'a> Submission<'a> {
             life: None,
             has_probed: false,
             current: None,
+            captured: None,
+            fences: 0,
             refusals: 0,
             evictions: 0,
             deadline: now + store.settings().write_timeout,
             captured_at: now,
             was_prepared: false,
+            is_restaging: false,
         }
     }
 
@@ -68,10 +76,39 @@ impl<'a> Submission<'a> {
                 self.stay_in_life(&snapshot)?;
                 metrics::counter!(PREPARES).increment(1);
                 self.current = self.has_probed.then(|| snapshot.clone());
-                self.captured_at = Instant::now();
+                (self.captured, self.captured_at) =
+                    (Some(snapshot.projection().clone()), Instant::now());
                 return Ok(snapshot);
             }
             self.outlast_actor()?;
+        }
+    }
+
+    /// What was prepared, or `None` if that must be done again: it missed a file that a cleanup may
+    /// have removed since its snapshot.
+    pub async fn survive<T>(&mut self, prepared: Result<T>) -> Result<Option<T>> {
+        let is_missing =
+            |error: &Error| matches!(error.code(), ErrorCode::Corrupt | ErrorCode::Expired);
+        if let Some(captured) = self
+            .captured
+            .take_if(|_| prepared.as_ref().is_err_and(is_missing))
+        {
+            let claim = Claim {
+                minds_fences: true,
+                ..Claim::new(captured)
+            };
+            if self.confirm(claim).boxed().await?.is_none() {
+                return Ok(None);
+            }
+        }
+        prepared.map(Some)
+    }
+
+    /// [`survive`](Self::survive), and then [`send`](Self::send).
+    pub async fn try_send(&mut self, prepared: Result<Prepared>) -> Result<Option<Receipt>> {
+        match self.survive(prepared).await? {
+            Some(prepared) => self.send(prepared).await,
+            None => Ok(None),
         }
     }
 
@@ -149,7 +186,7 @@ impl<'a> Submission<'a> {
     }
 
     async fn confirm(&mut self, claim: Claim) -> Result<Option<Snapshot>> {
-        if let Some(current) = self.current.take() {
+        if let Some(current) = self.current.take().filter(|_| !claim.minds_fences) {
             return Ok(Some(current));
         }
         let (place, (caller, reply)) = (self.attempt()?.place, oneshot::channel());
@@ -169,6 +206,9 @@ impl<'a> Submission<'a> {
             // Converting and staging a large input is work, not waiting, and is done only once.
             self.deadline += std::mem::replace(&mut preparation, Duration::ZERO);
         }
+        if std::mem::take(&mut self.is_restaging) {
+            self.deadline += preparation;
+        }
         let place = self.place.clone();
         Ok(Attempt {
             place: place.ok_or_else(|| Error::internal("a write was sent with no snapshot"))?,
@@ -182,7 +222,12 @@ impl<'a> Submission<'a> {
     fn hear(&mut self, reply: Result<Reply, RecvError>) -> Result<Option<Reply>> {
         match reply {
             Ok(Reply::Refused(Refusal::Life)) => return Err(branch_replaced()),
-            Ok(Reply::Refused(_)) => self.refusals += 1,
+            Ok(Reply::Refused(why)) => {
+                self.refusals += 1;
+                self.fences += usize::from(why == Refusal::Fence);
+                // Staging again is work too, and takes as long as it did at first.
+                self.is_restaging = why == Refusal::Fence && self.fences < MAX_CLEANUPS;
+            }
             Ok(Reply::Expired) => return Err(self.timed_out()),
             Ok(reply) => return Ok(Some(reply)),
             Err(_) => self.outlast_actor()?,

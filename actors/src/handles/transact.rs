@@ -106,7 +106,11 @@ impl<T> Runs<'_, T> {
         body: impl AsyncFnOnce(&mut Transaction) -> Result<T, E>,
     ) -> Result<Option<Ending<T, E>>> {
         let (snapshot, key) = (self.submission.capture().await?, self.terms.request_key());
-        if let Some(record) = snapshot.recall(key.as_ref()).boxed().await? {
+        let record = snapshot.recall(key.as_ref()).boxed().await;
+        let Some(record) = self.submission.survive(record).await? else {
+            return Ok(None);
+        };
+        if let Some(record) = record {
             return Ok(self.replay(&record, &snapshot).await?.map(Ok));
         }
         let mut transaction = match Transaction::begin(snapshot, self.terms.clone()) {
@@ -132,10 +136,10 @@ impl<T> Runs<'_, T> {
             .as_ref()
             .map(|keyed| (keyed.store)(keyed.digest, &value));
         let prepared = match memo.transpose() {
-            Ok(memo) => transaction.finish(memo).boxed().await?,
-            Err(error) => Prepared::Answer(transaction.abandon(), Err(error)),
+            Ok(memo) => transaction.finish(memo).boxed().await,
+            Err(error) => Ok(Prepared::Answer(transaction.abandon(), Err(error))),
         };
-        let receipt = self.submission.send(prepared).await?;
+        let receipt = self.submission.try_send(prepared).await?;
         Ok(receipt.map(|receipt| Transacted { value, receipt }))
     }
 

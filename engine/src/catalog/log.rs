@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
-use ferryline_protocol::{Commit, CommitId, Error, ErrorCode, Result};
+use ferryline_protocol::{Commit, CommitId, Error, ErrorCode, Refs, Result};
 
 use super::{StoredVersion, slots};
 use crate::Snapshot;
 
 impl Snapshot {
-    /// Up to `limit` commits that led to this state, or that came `before` one of those.
+    /// Up to `limit` commits that led to this state, or that came `before` one of those. It ends
+    /// where cleanup has removed the history.
     pub async fn log(&self, before: Option<CommitId>, limit: usize) -> Result<Vec<Commit>> {
         let mut next = match before {
             None => Some(self.projection().head()),
@@ -17,13 +18,25 @@ impl Snapshot {
         let (mut log, mut visited) = (Vec::new(), HashSet::new());
         // One version lists the commits back to its checkpoint, so they are read together.
         while let Some(newest) = next.filter(|_| log.len() < limit) {
-            let stored = self.version_of(newest).await?;
-            let commits = stored.newest_commits(limit - log.len()).await?;
+            let commits = self.commits_up_to(newest, limit - log.len()).await;
+            let commits = match commits {
+                Err(error)
+                    if error.code() == ErrorCode::Expired
+                        && (before.is_some() || !log.is_empty()) =>
+                {
+                    break;
+                }
+                commits => commits?,
+            };
             if commits[0].id != newest || !visited.insert(newest) {
-                return Err(stored.misplaced());
+                let slot = slots(&self.engine().storage, newest.life()).path(newest.version());
+                return Err(Error::corrupt(slot, "it holds another commit"));
             }
+            let registry = self.engine().registry.known();
             for commit in commits {
-                if Some(commit.id) == next {
+                if Some(commit.id) == next
+                    && (commit.id == newest || registry.refs.locate(commit.id).is_some())
+                {
                     next = commit.parents.first().copied();
                     log.push(commit);
                 }
@@ -32,10 +45,34 @@ impl Snapshot {
         Ok(log)
     }
 
+    /// A commit that has not expired, and some of the versions before it.
+    async fn commits_up_to(&self, id: CommitId, limit: usize) -> Result<Vec<Commit>> {
+        let (engine, storage) = (self.engine(), &self.engine().storage);
+        let require = |refs: &Refs| {
+            let expired = || refs.floors.expired(id.life(), format_args!("commit {id}"));
+            refs.locate(id).ok_or_else(expired)
+        };
+        require(&engine.registry.known().refs)?;
+        let read = async {
+            let bytes = slots(storage, id.life()).read(id.version()).await?;
+            StoredVersion::decode(storage, id.life(), &(id.version(), bytes))?
+                .newest_commits(limit)
+                .await
+        };
+        let commits = read.await;
+        if commits
+            .as_ref()
+            .is_err_and(|error| error.code() == ErrorCode::Corrupt)
+        {
+            require(&engine.current_registry().await?.refs)?;
+        }
+        commits
+    }
+
     async fn ancestor(&self, id: CommitId) -> Result<Commit> {
         let mut found = None;
         if self.projection().descends_from(id) {
-            found = self.version_of(id).await?.newest_commits(1).await?.pop();
+            found = self.commits_up_to(id, 1).await?.pop();
         }
         found.filter(|commit| commit.id == id).ok_or_else(|| {
             Error::new(
@@ -44,11 +81,5 @@ impl Snapshot {
             )
             .with_hint("give the last commit of the previous page, on the same branch")
         })
-    }
-
-    async fn version_of(&self, id: CommitId) -> Result<StoredVersion> {
-        let storage = &self.engine().storage;
-        let bytes = slots(storage, id.life()).read(id.version()).await?;
-        StoredVersion::decode(storage, id.life(), &(id.version(), bytes))
     }
 }

@@ -4,6 +4,7 @@ mod load;
 mod log;
 mod rows;
 mod stored;
+mod walk;
 
 use std::sync::Arc;
 
@@ -13,10 +14,11 @@ use lance_table::format::Manifest;
 use object_store::path::Path;
 
 use stored::StoredVersion;
+pub use walk::{Step, Walk, objects_of};
 
 use crate::Engine;
 use crate::format::{FragmentEdits, Shape, first_manifest, next_manifest};
-use crate::storage::{Object, Slots, Storage, missing};
+use crate::storage::{Object, Slots, Storage};
 
 pub const FOLDER: &str = "__manifest";
 
@@ -32,15 +34,34 @@ pub fn slots(storage: &Storage, life: LifeId) -> Slots<'_> {
     }
 }
 
-pub async fn newest_version(storage: &Storage, life: LifeId) -> Result<(u64, Bytes)> {
-    let slots = slots(storage, life);
-    let newest = slots.newest().await?;
-    newest.ok_or_else(|| missing(&slots.path(1)))
+/// Every life that has a folder.
+pub async fn stored_lives(storage: &Storage) -> Result<Vec<LifeId>> {
+    let names = storage.names_in(Some(&FOLDER.into())).await?;
+    Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
 }
 
 /// A life's newest commit, without the state that it leads to.
-pub async fn newest_commit(storage: &Storage, life: LifeId) -> Result<Commit> {
-    let stored = StoredVersion::decode(storage, life, &newest_version(storage, life).await?)?;
+pub async fn newest_commit(storage: &Storage, life: LifeId, floor: u64) -> Result<Commit> {
+    commit_in(
+        storage,
+        life,
+        slots(storage, life).newest_since(floor).await?,
+    )
+    .await
+}
+
+/// The commit of a version that exists.
+pub async fn commit_at(storage: &Storage, life: LifeId, version: u64) -> Result<Commit> {
+    commit_in(
+        storage,
+        life,
+        (version, slots(storage, life).read(version).await?),
+    )
+    .await
+}
+
+async fn commit_in(storage: &Storage, life: LifeId, slot: (u64, Bytes)) -> Result<Commit> {
+    let stored = StoredVersion::decode(storage, life, &slot)?;
     Ok(stored.newest_commits(1).await?.swap_remove(0))
 }
 

@@ -24,6 +24,7 @@ fn to_text(row: &CatalogRow) -> serde_json::Result<(&'static str, String)> {
         CatalogRow::Schema(tables) => ("schema", serde_json::to_string(tables)?),
         CatalogRow::Pin(pin) => ("pin", serde_json::to_string(pin)?),
         CatalogRow::Ancestry(ancestry) => ("ancestry", serde_json::to_string(ancestry)?),
+        CatalogRow::Fence(version) => ("fence", version.to_string()),
         CatalogRow::Name(name) => ("name", serde_json::to_string(name)?),
     })
 }
@@ -34,6 +35,7 @@ fn from_text(kind: &str, body: &str) -> serde_json::Result<CatalogRow> {
         "schema" => serde_json::from_str(body).map(CatalogRow::Schema),
         "pin" => serde_json::from_str(body).map(CatalogRow::Pin),
         "ancestry" => serde_json::from_str(body).map(CatalogRow::Ancestry),
+        "fence" => serde_json::from_str(body).map(CatalogRow::Fence),
         "name" => serde_json::from_str(body).map(CatalogRow::Name),
         _ => Err(serde_json::Error::custom("a row is of an unknown kind")),
     }

@@ -10,7 +10,7 @@ use object_store::path::Path;
 
 use super::{Catalog, folder, rows, slots};
 use crate::cache::Caches;
-use crate::format::{CatalogObject, Shape};
+use crate::format::{CatalogObject, DataFile, Shape};
 use crate::storage::{Object, PARALLEL_REQUESTS, Reader, Storage};
 
 /// A version's state, and those that were passed on the way to it.
@@ -122,6 +122,20 @@ impl StoredVersion {
             shape: self.shape,
         };
         (catalog, self.object.carried)
+    }
+
+    /// Its own path, and then those of its fragments.
+    pub fn objects(&self) -> Result<Vec<Path>> {
+        let fragments = self.object.manifest.fragments.iter();
+        let files =
+            fragments.map(|fragment| Ok(DataFile::of(fragment, &self.path)?.path(&self.shape)));
+        std::iter::once(Ok(self.path.clone()))
+            .chain(files)
+            .collect()
+    }
+
+    pub fn carried(&self) -> Arc<[Object]> {
+        self.object.carried.clone()
     }
 
     pub fn misplaced(&self) -> Error {

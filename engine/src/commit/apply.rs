@@ -151,7 +151,7 @@ fn add_staged(change: &TableChange, dropped: &RoaringBitmap, edit: &mut TableEdi
         for file in &run.staged {
             let offsets = (0..file.rows).zip(&mut survives);
             let dead = offsets.filter_map(|(offset, survives)| (!survives).then_some(offset));
-            edit.add(file.clone(), dead.collect(), None);
+            edit.add(file.clone(), dead.collect(), Vec::new());
         }
     }
 }

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CatalogRow, Commit, CommitKind, Counts, Error, Receipt, Result, TableId, type_changes,
+    CatalogRow, Commit, CommitKind, Counts, Error, Receipt, Result, Settled, TableId, type_changes,
 };
 use futures::FutureExt;
 use indexmap::IndexMap;
@@ -74,6 +74,7 @@ impl Composer<'_> {
         match self.batch.entries.first().map(|entry| &entry.intent) {
             Some(Intent::Overlay(overlay)) => self.lay(overlay, &mut commit).await?,
             Some(Intent::Delete) => commit.kind = CommitKind::Tombstone,
+            Some(Intent::Fence(settled)) => self.fence(settled),
             _ => {}
         }
         commit.types.extend(self.write_rows(&mut counts).await?);
@@ -84,6 +85,8 @@ impl Composer<'_> {
         {
             commit.kind = CommitKind::Maintenance;
         }
+        commit.number =
+            self.head.projection().commit().number + u64::from(commit.kind.moves_the_head());
         self.credit(&mut commit);
         let head = commit.head()?;
         self.composed.receipts = counts.into_iter().map(|c| c.receipt(head)).collect();
@@ -129,6 +132,14 @@ impl Composer<'_> {
         Ok(())
     }
 
+    fn fence(&mut self, settled: &Settled) {
+        let pruned = self.head.projection().ancestry().forgetting(settled);
+        self.composed
+            .rows
+            .push(CatalogRow::Fence(self.batch.id.version()));
+        (self.composed.rows).extend(pruned.map(Arc::new).map(CatalogRow::Ancestry));
+    }
+
     fn add_version(&mut self, table: Table, objects: Vec<Object>) {
         self.composed.rows.push(CatalogRow::Pin(table.pin));
         self.composed.tables.push(Arc::new(table));
@@ -157,8 +168,8 @@ impl Composer<'_> {
     /// Lands the table's compactions, and makes its next version.
     async fn finish(&mut self, mut edit: TableEdit) -> Result<()> {
         let id = edit.base().pin.table;
-        for compacted in self.batch.compactions.iter().filter(|c| c.table() == id) {
-            compacted.land(self.head.files(), &mut edit).await;
+        for compacted in self.batch.landings().filter(|c| c.table() == id) {
+            compacted.land(&self.head, &mut edit).await;
         }
         if !edit.is_empty() {
             let (table, objects) = edit.finish(self.head.engine(), self.stamp).await?;
@@ -190,7 +201,7 @@ fn parts_by_table<'a>(head: &Snapshot, batch: &'a Batch) -> IndexMap<TableId, Ve
             of_table.push(Part { entry, change });
         }
     }
-    let compacted = batch.compactions.iter().map(|done| done.table());
+    let compacted = batch.landings().map(|done| done.table());
     let is_a_type = |id: &TableId| *id != TableId::KEYS && head.projection().pin(*id).is_some();
     for table in compacted.filter(is_a_type) {
         parts.entry(table).or_default();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferryline_protocol::{CommitId, Error, ErrorCode, Result};
+use ferryline_protocol::{Commit, CommitId, Error, ErrorCode, LifeId, Refs, Result};
 
 use super::{Batch, publish};
 use crate::{Engine, Snapshot, catalog};
@@ -10,35 +10,76 @@ use crate::{Engine, Snapshot, catalog};
 impl Engine {
     /// Reads the state at one commit. `not_found` means that it does not exist and never will.
     pub async fn open_commit(self: &Arc<Self>, id: CommitId) -> Result<Snapshot> {
-        let mut owner = Snapshot::cached(self, id.life(), id.version());
-        if owner.is_none() {
-            owner = self.open_slot(id, id.version()).await?;
-        }
-        if owner.is_none() && self.fill_slot(id).await? {
-            owner = self.open_slot(id, id.version()).await?;
-        }
-        let found = owner.filter(|owner| owner.projection().commit().id == id);
-        let found = found.ok_or_else(|| {
-            Error::new(ErrorCode::NotFound, format!("there is no commit {id}"))
-                .with_hint("if it was in doubt, it was not made; the log lists a branch's commits")
-        })?;
+        let version = self.registry.known().refs.locate(id);
+        let found = match version.and_then(|version| Snapshot::cached(self, id.life(), version)) {
+            Some(known) => holding(Some(known), id)?,
+            None => {
+                Box::pin(self.undisturbed(
+                    |refs| refs.locate(id),
+                    |version| self.read_commit(id, version),
+                ))
+                .await?
+            }
+        };
         found.make_durable().await.map(|()| found)
     }
 
-    async fn open_slot(self: &Arc<Self>, near: CommitId, version: u64) -> Result<Option<Snapshot>> {
-        let Some(bytes) = catalog::slots(&self.storage, near.life())
-            .get(version)
-            .await?
-        else {
+    /// The commit's own row, and never from a cache.
+    pub async fn find_commit(self: &Arc<Self>, id: CommitId) -> Result<Commit> {
+        let read = |version: Option<u64>| self.read_commit(id, version.map(|_| id.version()));
+        let found = self.undisturbed(|refs| refs.locate(id), read).await?;
+        found.make_durable().await?;
+        Ok(found.projection().commit().clone())
+    }
+
+    /// A state that nothing is to be built on, for as long as its files are there: a merge base, or
+    /// what a cursor pins. With `exact`, no later version stands in for it.
+    pub async fn open_if_present(self: &Arc<Self>, id: CommitId, exact: bool) -> Result<Snapshot> {
+        let version = |refs: &Refs| {
+            if exact {
+                id.version()
+            } else {
+                refs.floors.version_of(id)
+            }
+        };
+        let read = async |version| holding(self.open_slot(id.life(), version).await?, id);
+        let found = match Snapshot::cached(self, id.life(), version(&self.registry.known().refs)) {
+            Some(known) => holding(Some(known), id),
+            None => Box::pin(self.undisturbed(version, read)).await,
+        };
+        let registry = self.registry.known();
+        found.map_err(|error| match error.code() {
+            ErrorCode::NotFound | ErrorCode::Corrupt
+                if registry.refs.locate(id) != Some(id.version()) =>
+            {
+                expired(&registry.refs, id)
+            }
+            _ => error,
+        })
+    }
+
+    async fn read_commit(self: &Arc<Self>, id: CommitId, version: Option<u64>) -> Result<Snapshot> {
+        let version = version.ok_or_else(|| expired(&self.registry.known().refs, id))?;
+        let mut owner = self.open_slot(id.life(), version).await?;
+        if owner.is_none() && self.fill_slot(id).await? {
+            owner = self.open_slot(id.life(), version).await?;
+        }
+        holding(owner, id)
+    }
+
+    async fn open_slot(self: &Arc<Self>, life: LifeId, version: u64) -> Result<Option<Snapshot>> {
+        let Some(bytes) = catalog::slots(&self.storage, life).get(version).await? else {
             return Ok(None);
         };
-        (Snapshot::load(self, near.life(), (version, bytes), None).await).map(Some)
+        Snapshot::load(self, life, (version, bytes), None)
+            .await
+            .map(Some)
     }
 
     /// A PUT that timed out can still land in an empty slot, so this races it with an empty commit.
     /// Returns false if no PUT can have been sent, because the slot before is empty or a tombstone.
     async fn fill_slot(self: &Arc<Self>, id: CommitId) -> Result<bool> {
-        let before = self.open_slot(id, id.version() - 1).await?;
+        let before = self.open_slot(id.life(), id.version() - 1).await?;
         let Some(before) = before.filter(|before| !before.projection().is_deleted()) else {
             return Ok(false);
         };
@@ -60,15 +101,29 @@ impl Engine {
     }
 }
 
+/// The state, if it is the commit's own or a later one with that head.
+fn holding(state: Option<Snapshot>, id: CommitId) -> Result<Snapshot> {
+    let holds = |state: &Snapshot| {
+        [state.projection().commit().id, state.projection().head()].contains(&id)
+    };
+    state.filter(holds).ok_or_else(|| {
+        Error::new(ErrorCode::NotFound, format!("there is no commit {id}"))
+            .with_hint("if it was in doubt, it was not made; the log lists a branch's commits")
+    })
+}
+
+fn expired(refs: &Refs, id: CommitId) -> Error {
+    refs.floors
+        .expired(id.life(), format_args!("the history at commit {id}"))
+}
+
 impl Snapshot {
-    /// The state at a version of this life up to its own.
+    /// The state at a version of this life, from its floor up to this one's.
     pub(crate) async fn earlier(&self, version: u64) -> Result<Self> {
-        if let Some(known) = self.known_earlier(version) {
-            return Ok(known);
+        match self.projection().version() == version {
+            true => Ok(self.clone()),
+            false => Self::of_version(self.engine(), self.projection().life(), version).await,
         }
-        let (engine, life) = (self.engine(), self.projection().life());
-        let bytes = catalog::slots(&engine.storage, life).read(version).await?;
-        Self::load(engine, life, (version, bytes), None).await
     }
 
     /// The same, if it costs no request.

@@ -9,13 +9,14 @@ mod wave;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CommitId, Error, Receipt, Result, TableId};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Receipt, Result, TableId};
 
 pub use apply::preview;
 use compose::Fault;
 pub use first::{first_life, fork_life};
 use wave::{Sent, Wave};
 
+use crate::write::Intent;
 use crate::{Compacted, Entry, Snapshot, catalog, idempotency};
 
 /// What one commit is to hold.
@@ -27,6 +28,17 @@ pub struct Batch {
     pub entries: Vec<Arc<Entry>>,
     /// Finished compactions that come along.
     pub compactions: Vec<Arc<Compacted>>,
+}
+
+impl Batch {
+    /// The compactions that come along, or the one that its entry is.
+    fn landings(&self) -> impl Iterator<Item = &Arc<Compacted>> {
+        let requested = match self.entries.first().map(|entry| &entry.intent) {
+            Some(Intent::Land(done)) => Some(done),
+            _ => None,
+        };
+        self.compactions.iter().chain(requested)
+    }
 }
 
 /// How a publication ended.
@@ -46,9 +58,38 @@ pub enum Published {
 /// Publishes `batch` as the commit after `head`. After any error but `in_doubt`, it never exists.
 #[tracing::instrument(level = "debug", skip_all, fields(commit = %batch.id, writes = batch.entries.len()))]
 pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
+    // The next slot of a head that is not recent may have been filled and freed again.
+    if !head.is_recent()
+        && let Some(lost) = overtaken(head).await?
+    {
+        return Ok(lost);
+    }
+    let published = attempt(head, batch).await;
+    // So may a file that only a stale head names.
+    if let Err(error) | Ok(Published::Faulty(_, error)) = &published
+        && error.code() == ErrorCode::Corrupt
+        && let Ok(Some(lost)) = overtaken(head).await
+    {
+        return Ok(lost);
+    }
+    published
+}
+
+async fn overtaken(head: &Snapshot) -> Result<Option<Published>> {
+    match head.refresh().await {
+        Ok(found) if found.projection().version() == head.projection().version() => Ok(None),
+        Err(error) if error.code() != ErrorCode::BranchReplaced => Err(error),
+        moved => Ok(Some(Published::LostRace(moved))),
+    }
+}
+
+async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let engine = head.engine();
     futures::try_join!(engine.require_writable(), head.complete())?;
-    let repeats = idempotency::repeats(head, &batch.entries).await?;
+    let repeats = match idempotency::repeats(head, &batch.entries).await {
+        Ok(repeats) => repeats,
+        Err(error) => return Ok(Published::Faulty(TableId::KEYS, error)),
+    };
     if !repeats.is_empty() {
         return Ok(Published::Repeats(repeats));
     }
@@ -62,9 +103,15 @@ pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let mut objects = composed.objects;
     objects.push(fragment);
     let wave = Wave::encode(engine, &catalog, objects).await?;
-    match wave.send(engine, batch.id).await? {
+    let sent_at = engine.ambient.moment();
+    let sent = wave.send(engine, batch.id).await?;
+    if !head.is_recent() && !matches!(sent, Sent::Unknown(_)) {
+        engine.require_above_floor(batch.id).await?;
+    }
+    match sent {
         Sent::Won { complete } => {
             let snapshot = head.after_commit(catalog, wave.carried, &composed.tables, complete);
+            snapshot.confirm(sent_at);
             Ok(Published::Committed(snapshot, composed.receipts))
         }
         Sent::Lost(theirs) => Ok(Published::LostRace(catch_up(head, batch.id, theirs).await)),
@@ -74,7 +121,14 @@ pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
 
 /// The newest state, given the version that took the slot of the `lost` commit.
 async fn catch_up(head: &Snapshot, lost: CommitId, theirs: Bytes) -> Result<Snapshot> {
-    let slots = catalog::slots(&head.engine().storage, lost.life());
-    let newest = slots.newest_from(lost.version(), theirs).await?;
-    Snapshot::load(head.engine(), lost.life(), newest, Some(head)).await
+    let (engine, life) = (head.engine(), lost.life());
+    let asked = engine.ambient.moment();
+    let newest = catalog::slots(&engine.storage, life)
+        .newest_from(lost.version(), theirs)
+        .await?;
+    let found = Snapshot::load(engine, life, newest, Some(head)).await;
+    match head.vouches_for(found, asked)? {
+        Some(found) => Ok(found),
+        None => engine.newest_state(life, Some(head)).await,
+    }
 }

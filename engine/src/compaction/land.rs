@@ -6,6 +6,7 @@ use ferryline_protocol::{Result, TableId};
 use roaring::RoaringBitmap;
 
 use super::Compaction;
+use crate::Snapshot;
 use crate::format::{DataFile, Origin};
 use crate::table::{Files, TableEdit};
 
@@ -36,11 +37,13 @@ impl Compacted {
 
     /// Swaps the inputs for the output, leaving the table's rows exactly as they are. It cannot
     /// fail the commit: on any trouble it does nothing.
-    pub(crate) async fn land(&self, files: &Files, edit: &mut TableEdit) {
-        if !edit.base().layout.has_the_columns_of(&self.job.layout) {
+    pub(crate) async fn land(&self, head: &Snapshot, edit: &mut TableEdit) {
+        if head.projection().fence() != self.job.fence
+            || !edit.base().layout.has_the_columns_of(&self.job.layout)
+        {
             return;
         }
-        match self.reconcile(files, edit).await {
+        match self.reconcile(head.files(), edit).await {
             Ok((replaced, _)) if replaced.is_empty() => {}
             Ok((replaced, dead)) => edit.replace(&replaced, self.output.clone(), dead),
             Err(error) => tracing::warn!(%error, "a compaction is abandoned"),

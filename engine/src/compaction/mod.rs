@@ -1,6 +1,7 @@
 //! Compaction: copying the live rows of small fragments into one larger file, beside the writers.
 
 mod land;
+mod optimize;
 mod plan;
 
 use std::collections::HashSet;
@@ -15,9 +16,11 @@ use roaring::RoaringBitmap;
 use tokio::sync::Semaphore;
 
 pub use land::Compacted;
+pub use optimize::Effort;
 
+use crate::Snapshot;
 use crate::format::{FileId, Origin, encode_origins};
-use crate::table::{Files, Fragment, FragmentWriter, Layout};
+use crate::table::{Files, Fragment, FragmentWriter, Layout, Table};
 
 /// Tiers below this one are cheap enough to run several at a time.
 const FIRST_LARGE_TIER: u32 = 2;
@@ -62,9 +65,21 @@ pub struct Compaction {
     layout: Arc<Layout>,
     tier: u32,
     inputs: Vec<Arc<Fragment>>,
+    /// After another fence, its output may be removed.
+    fence: u64,
 }
 
 impl Compaction {
+    fn new(at: &Snapshot, table: &Table, tier: u32, inputs: Vec<Arc<Fragment>>) -> Self {
+        Self {
+            files: at.files().clone(),
+            layout: table.layout.clone(),
+            tier,
+            inputs,
+            fence: at.projection().fence(),
+        }
+    }
+
     /// The table.
     pub fn table(&self) -> TableId {
         self.layout.def.id
@@ -94,11 +109,10 @@ impl Compaction {
                 .fold(1, u8::max))
             .saturating_add(1),
         };
-        let (output, object) = writer.finish_at_level(engine, level).await?;
+        let (output, mut objects) = writer.finish_at_level(engine, level).await?;
         if output.rows != inputs.iter().map(Origin::copied_rows).sum::<u32>() {
             return Err(Error::internal("a compaction lost or invented rows"));
         }
-        let mut objects = vec![object];
         if output.id.has_origins() {
             objects.push(encode_origins(
                 &self.layout.shape.folder,

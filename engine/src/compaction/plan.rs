@@ -14,7 +14,7 @@ use crate::table::{Fragment, ROW_WEIGHT};
 const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// Each tier holds fragments this many times heavier, and is merged once it has this many.
 const FAN_IN: usize = 8;
-const MAX_INPUTS: usize = 512;
+pub(super) const MAX_INPUTS: usize = 512;
 
 impl Snapshot {
     /// The compactions that a table needs now, at most one for each tier, apart from those that
@@ -39,24 +39,19 @@ impl Snapshot {
             members.len() >= FAN_IN.min(settings.compaction_fragments)
                 && underway().all(|job| job.tier != *tier)
         });
-        let job = |(tier, members)| Compaction {
-            files: self.files().clone(),
-            layout: table.layout.clone(),
-            tier,
-            inputs: up_to(2 * full, members),
-        };
+        let job = |(tier, members)| Compaction::new(self, table, tier, up_to(2 * full, members));
         tiers.into_iter().map(job).collect()
     }
 }
 
 /// The size of the live rows. A fragment whose rows die sinks to a lower tier and is merged there.
-fn weight(fragment: &Fragment) -> u64 {
+pub(super) fn weight(fragment: &Fragment) -> u64 {
     let live = u64::from(fragment.live_rows);
     let bytes = fragment.file.size * live / u64::from(fragment.file.rows.max(1));
     bytes.max(live * ROW_WEIGHT as u64)
 }
 
-fn tier(fragment: &Fragment) -> u32 {
+pub(super) fn tier(fragment: &Fragment) -> u32 {
     let multiple = weight(fragment) / SMALLEST_TIER_BYTES;
     multiple
         .checked_ilog(FAN_IN as u64)

@@ -21,7 +21,7 @@ use lance_table::format::Fragment;
 use object_store::path::Path;
 
 use super::sink::Sink;
-use super::{FILE_VERSION, Shape};
+use super::{BlockSums, FILE_VERSION, Shape, origins_path, sums_path};
 use crate::storage::{Object, Reader};
 
 /// Rows that are converted, decoded or indexed between two chances to yield.
@@ -119,6 +119,43 @@ impl DataFile {
 
     pub fn path(&self, shape: &Shape) -> Path {
         shape.folder.clone().join("data").join(self.id.to_string())
+    }
+
+    /// Where it and the objects that go with it are.
+    pub fn paths(&self, shape: &Shape) -> impl Iterator<Item = Path> + use<> {
+        let path = self.path(shape);
+        let sums = sums_path(&path).filter(|_| self.size > WHOLE_FILE_BYTES as u64);
+        let origins = self
+            .id
+            .has_origins()
+            .then(|| origins_path(&shape.folder, self.id));
+        [Some(path), sums, origins].into_iter().flatten()
+    }
+
+    /// What to store for a table's file with these bytes.
+    pub fn objects(&self, shape: &Shape, bytes: bytes::Bytes) -> Vec<Object> {
+        let file = Object {
+            path: self.path(shape),
+            bytes,
+        };
+        let sums = (file.bytes.len() > WHOLE_FILE_BYTES).then(|| BlockSums::encode(&file));
+        [Some(file), sums.flatten()].into_iter().flatten().collect()
+    }
+
+    /// A write's file under a fresh name.
+    pub fn renamed(&self, random: u64) -> Self {
+        let mut renamed = self.clone();
+        renamed.id.nonce = random << u8::BITS;
+        renamed.lance.path = renamed.id.to_string();
+        renamed
+    }
+
+    /// Whether it has a column that was dropped.
+    pub fn stores_more_than(&self, shape: &Shape) -> bool {
+        self.lance
+            .fields
+            .iter()
+            .any(|id| shape.lance.field_by_id(*id).is_none())
     }
 
     /// Whether it is fetched whole, whatever is wanted of it, and is worth keeping decoded.

@@ -1,5 +1,6 @@
 //! Lance's files, encoded into memory and decoded again, without Lance's commit path.
 
+mod block_sums;
 mod carried;
 mod data_file;
 mod deletions;
@@ -14,6 +15,7 @@ use ferryline_protocol::{Checksum, Error, Result};
 use lance_file::version::ConcreteFileVersion;
 use object_store::path::Path;
 
+pub use block_sums::{BlockSums, sums_path};
 pub use carried::CatalogObject;
 pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection, WHOLE_FILE_BYTES};
 pub use deletions::{decode_deletions, deletions_path, encode_deletions};
@@ -62,4 +64,16 @@ pub fn checksum_in_name(path: &Path) -> Option<Checksum> {
         return stem.rsplit('-').next()?.parse().ok().map(Checksum);
     }
     FileId::parse(name).map(|id| id.checksum)
+}
+
+/// Checks an object that holds its own checksum. Any other passes.
+pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
+    match path.extension() {
+        Some("sums") => BlockSums::decode(path, bytes).map(drop),
+        Some("origins") => origins::decode_origins(path, bytes).map(drop),
+        Some("manifest") if path.as_ref().starts_with(crate::catalog::FOLDER) => {
+            CatalogObject::decode(path, bytes).map(drop)
+        }
+        _ => Ok(()),
+    }
 }

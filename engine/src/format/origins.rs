@@ -56,18 +56,21 @@ pub fn encode_origins(folder: &Path, output: FileId, origins: &[Origin]) -> Resu
     })
 }
 
-/// `None` once cleanup has removed them.
+/// `None` once cleanup has removed them, with the file.
 pub async fn read_origins(
     storage: &Storage,
     folder: &Path,
     output: FileId,
 ) -> Result<Option<Vec<Origin>>> {
     let path = origins_path(folder, output);
-    let damaged = || Error::corrupt(&path, "its checksum does not match");
     let stored = storage.get(&path).await?;
     stored
-        .map(|bytes| decode(&bytes).ok_or_else(damaged))
+        .map(|bytes| decode_origins(&path, &bytes))
         .transpose()
+}
+
+pub(super) fn decode_origins(path: &Path, bytes: &[u8]) -> Result<Vec<Origin>> {
+    decode(bytes).ok_or_else(|| Error::corrupt(path, "its checksum does not match"))
 }
 
 fn decode(mut bytes: &[u8]) -> Option<Vec<Origin>> {

@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
-    ChangePage, ChangedCommit, CommitId, Error, ErrorCode, FeedCursor, Position, Result, Scope,
-    View, type_changes,
+    ChangePage, ChangedCommit, CommitId, Error, ErrorCode, FeedCursor, Floor, Position, Result,
+    Scope, View, type_changes,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::page::Page;
+use crate::guard::floor_of;
 use crate::{Snapshot, catalog};
 
 /// The most versions that one page passes, however few of them it shows.
@@ -55,7 +56,9 @@ impl Feed {
         let fork_point = engine.registry.known().refs.fork_point(branch, now.life());
         let version = match start {
             FeedStart::Cursor(cursor) if cursor.life != now.life() => return Err(replaced(branch)),
-            FeedStart::Cursor(cursor) if cursor.version <= now.version() => return Ok(cursor),
+            FeedStart::Cursor(cursor) if cursor.version <= now.version() => {
+                return above_floor(head, cursor);
+            }
             FeedStart::Cursor(_) => return Err(not_on(branch, "the cursor's commit")),
             FeedStart::Now => now.version(),
             FeedStart::After(commit) if Some(commit) == fork_point => 1,
@@ -69,24 +72,36 @@ impl Feed {
             FeedStart::After(commit) if commit.version() > now.version() => {
                 return Err(not_on(branch, &format!("commit {commit}")));
             }
-            FeedStart::After(commit) => head.at(commit).await.map(|_| commit.version())?,
+            FeedStart::After(commit) => commit.version(),
         };
-        // Only here, since a follower must not fail once a type that it watches is dropped.
-        self.scope.check(
-            head.earlier(version).await?.projection().tables(),
-            now.tables(),
-        )?;
         let (life, position) = (now.life(), Position::default());
-        Ok(FeedCursor {
-            life,
-            version,
-            position,
-        })
+        let cursor = above_floor(
+            head,
+            FeedCursor {
+                life,
+                version,
+                position,
+            },
+        )?;
+        if let FeedStart::After(commit) = start
+            && commit.life() == life
+        {
+            head.at(commit).await?;
+        }
+        // Only here, since a follower must not fail once a type that it watches is dropped.
+        let first = expired_unless_read(head, cursor, head.earlier(cursor.version).await).await?;
+        self.scope
+            .check(first.projection().tables(), now.tables())
+            .map(|()| cursor)
     }
 
     /// The commits from a [`cursor`](Self::cursor) on, up to `head`.
     #[tracing::instrument(name = "changes", level = "debug", skip_all)]
     pub async fn page(&self, head: &Snapshot, cursor: FeedCursor) -> Result<ChangePage> {
+        expired_unless_read(head, cursor, self.read(head, cursor).await).await
+    }
+
+    async fn read(&self, head: &Snapshot, cursor: FeedCursor) -> Result<ChangePage> {
         let mut room = Page::new(self.limit, &head.engine().settings)?;
         let (mut page, newest) = (ChangePage::new(cursor), head.projection().version());
         let versions = cursor.version + 1..=newest.min(cursor.version + MAX_VERSIONS);
@@ -148,6 +163,44 @@ async fn fetch(head: &Snapshot, version: u64) -> Result<Fetched> {
         Some(state) => Ok(Fetched::Known(state)),
         None => slots.read(version).await.map(Fetched::Stored),
     }
+}
+
+/// Only maintenance lies between a life's oldest commit and its floor, so a cursor there moves up.
+fn above_floor(head: &Snapshot, cursor: FeedCursor) -> Result<FeedCursor> {
+    let registry = head.engine().registry.known();
+    let misses_nothing = |floor: &Floor| {
+        let oldest = floor.head.filter(|oldest| oldest.life() == cursor.life);
+        oldest.is_none_or(|oldest| oldest.version() <= cursor.version)
+    };
+    let floor = registry.refs.floors.of(cursor.life).filter(misses_nothing);
+    let version = floor
+        .ok_or_else(|| expired(head))?
+        .version
+        .max(cursor.version);
+    Ok(FeedCursor { version, ..cursor })
+}
+
+async fn expired_unless_read<T>(
+    head: &Snapshot,
+    cursor: FeedCursor,
+    result: Result<T>,
+) -> Result<T> {
+    if result
+        .as_ref()
+        .is_err_and(|error| error.code() == ErrorCode::Corrupt)
+    {
+        let floor = floor_of(&head.engine().current_registry().await?.refs, cursor.life);
+        if floor.is_none_or(|floor| floor > cursor.version) {
+            return Err(expired(head));
+        }
+    }
+    result
+}
+
+fn expired(head: &Snapshot) -> Error {
+    let floors = &head.engine().registry.known().refs.floors;
+    (floors.expired(head.projection().life(), "that place in the feed"))
+        .with_hint("export the types at one commit, such as `oldest` or the head, and follow the feed after that commit")
 }
 
 fn replaced(branch: &str) -> Error {

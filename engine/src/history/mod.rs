@@ -36,9 +36,8 @@ impl Snapshot {
     ) -> Result<RowDiff> {
         let footprint = self.footprint(to, scope)?;
         let mut page = Page::new(limit, &self.engine().settings)?;
-        let (changes, next) = page
-            .fill([self, to], &footprint.types, scope, start)
-            .await?;
+        let filled = page.fill([self, to], &footprint.types, scope, start).await;
+        let (changes, next) = to.explain(self.explain(filled).await).await?;
         // Not the heads: a compaction since then has put the same rows in other places.
         let commits = [self, to].map(|state| state.projection().commit().id);
         Ok(footprint.with_rows(

@@ -66,6 +66,8 @@ pub struct LoadPlan {
 struct Parsed {
     run: Arc<Run>,
     malformed: Arc<[Reject]>,
+    /// The fence that the run was staged after.
+    fence: u64,
 }
 
 impl LoadPlan {
@@ -146,6 +148,13 @@ impl LoadPlan {
         let Some((parsed_for, parsed)) = &mut self.parsed else {
             return Err(Error::internal("a load's source is gone"));
         };
+        let fence = snapshot.projection().fence();
+        if let Some(parsed) = parsed.as_mut().ok().filter(|parsed| parsed.fence != fence) {
+            (parsed.run, parsed.fence) = (
+                Arc::new(parsed.run.restaged(snapshot.engine()).await?),
+                fence,
+            );
+        }
         if !parsed_for.same_as(tables) {
             // The source cannot be read again, so which rows are malformed cannot be decided anew.
             let parsed = parsed.as_mut().map_err(|_| schema_changed())?;
@@ -178,7 +187,7 @@ impl LoadPlan {
             chunks: sender,
         };
         let parsing = tokio::task::spawn_blocking(move || (job.run(&mut source), source));
-        let (mut run, mut lines) = (RunBuilder::new(engine, layout), Vec::new());
+        let (mut run, mut lines) = (RunBuilder::new(engine, layout).spooled(), Vec::new());
         while let Some(chunk) = chunks.recv().await {
             lines.extend(chunk.lines);
             run.push(chunk.rows).await?;
@@ -188,8 +197,15 @@ impl LoadPlan {
         let malformed = malformed?;
         let name = self.options.name.clone();
         Ok(Parsed {
-            run: Arc::new(run.finish(Origin::File { name, lines }).await?),
+            run: Arc::new(
+                run.finish(Origin::File {
+                    name,
+                    lines: lines.into(),
+                })
+                .await?,
+            ),
             malformed: malformed.into(),
+            fence: snapshot.projection().fence(),
         })
     }
 

@@ -31,7 +31,7 @@ pub async fn refit(
     let in_memory = stream::iter(run.in_memory.clone().map(Ok));
     let mut batches = in_memory.chain(staged.try_flatten()).boxed();
     let (engine, mut first_row) = (snapshot.engine(), 0);
-    let mut refitted = RunBuilder::new(engine, layout);
+    let mut refitted = RunBuilder::new(engine, layout).spooled();
     while let Some(batch) = batches.try_next().await? {
         let batch = without_unused(&batch, layout)?;
         for piece in conform(&batch, layout, &engine.ambient, first_row)? {

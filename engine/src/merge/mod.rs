@@ -30,6 +30,8 @@ pub struct MergePlan {
     /// What the last preparation made of each table. A busy target seldom changes the same keys,
     /// and the next one is then quick enough to get through.
     merged: HashMap<TableId, MergedRows>,
+    /// The fence that those rows were staged after.
+    fence: u64,
 }
 
 /// What one preparation of a merge comes to.
@@ -58,6 +60,7 @@ impl MergePlan {
             on_conflict,
             dry_run,
             merged,
+            fence: 0,
         }
     }
 
@@ -112,10 +115,22 @@ impl MergePlan {
         if outcome == MergeOutcome::UpToDate {
             return Ok(());
         }
-        // Only the source's newest version has a copy of what its publisher did not get to.
-        self.source.complete().await?;
+        self.source.make_adoptable().await?;
+        if std::mem::replace(&mut self.fence, target.projection().fence()) != self.fence {
+            self.merged.clear();
+        }
         if outcome == MergeOutcome::Merged {
-            return self.three_way(target, draft).await;
+            let source = self.source.clone();
+            let commits = Commits {
+                bases: target.merge_bases(&source).await?,
+                source: &source,
+                target,
+            };
+            let mut merged = self.three_way(&commits, draft).await;
+            for state in commits.bases.iter().chain([&source]) {
+                merged = state.explain(merged).await;
+            }
+            return merged;
         }
         target
             .projection()
@@ -129,20 +144,14 @@ impl MergePlan {
         draft.lay(overlay, Stamp::next(target)).await
     }
 
-    async fn three_way(&mut self, target: &Snapshot, draft: &mut Draft) -> Result<()> {
-        let source = self.source.clone();
-        let commits = Commits {
-            bases: target.merge_bases(&source).await?,
-            source: &source,
-            target,
-        };
+    async fn three_way(&mut self, commits: &Commits<'_>, draft: &mut Draft) -> Result<()> {
         let pairing = commits.pair(draft)?;
         draft
-            .lay(commits.overlay(&pairing), Stamp::next(target))
+            .lay(commits.overlay(&pairing), Stamp::next(commits.target))
             .await?;
-        let mut conflicts = Conflicts::new(&commits, &pairing);
+        let mut conflicts = Conflicts::new(commits, &pairing);
         for pair in pairing.types.iter().filter(|pair| pair.take == Take::Both) {
-            let rows = self.merge_rows(&commits, pair, draft.state()).await?;
+            let rows = self.merge_rows(commits, pair, draft.state()).await?;
             conflicts.extend(rows.conflicts.iter().cloned());
             rows.play(draft).await?;
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferryline_protocol::text::excerpt;
-use ferryline_protocol::{Error, ErrorCode, Group, GroupId, Key, Result, TableDef, TableId};
+use ferryline_protocol::{Error, ErrorCode, Group, GroupId, Key, Result, TableDef, TableId, Terms};
 use futures::TryStreamExt;
 
 use crate::Snapshot;
@@ -43,6 +43,53 @@ pub async fn check_new_constraints(
     }
     for column in columns {
         rows.check_required(column).await?;
+    }
+    Ok(())
+}
+
+/// Checks a stored table against its row count, its key and all its constraints.
+pub async fn check_all_constraints(at: &Snapshot, id: TableId) -> Result<()> {
+    let (table, files, mut draft) = (
+        at.table(id).await?,
+        at.files(),
+        Draft::new(at.clone(), Terms::default()),
+    );
+    let (def, by_key) = (&table.layout.def, table.lookup(files, GroupId::KEY).await?);
+    if by_key.live_rows().count() as u64 != table.pin.rows {
+        return Err(Error::corrupt(
+            Table::manifest_path(&table.pin),
+            "its row count is wrong",
+        ));
+    }
+    for (end, nodes) in def.endpoints() {
+        draft
+            .check_stored_edges(id, end, nodes, by_key.live_rows())
+            .await?;
+    }
+    let rows = StoredRows {
+        table,
+        files,
+        by_key,
+        draft: &draft,
+    };
+    rows.check_limit(GroupId::KEY, 1).await?;
+    for (group, limit) in def
+        .groups
+        .iter()
+        .filter_map(|group| Some((group.id, group.role.limit()?)))
+    {
+        rows.check_limit(group, limit).await?;
+    }
+    let columns = def
+        .def
+        .columns()
+        .iter()
+        .zip(table.layout.shape.arrow.fields());
+    for (position, _) in columns
+        .enumerate()
+        .filter(|(_, (column, field))| !column.nullable && field.is_nullable())
+    {
+        rows.check_required(position).await?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ mod check;
 
 use ferryline_protocol::{CommitKind, Counts, Migration, Result, Schema, SchemaChange, Terms};
 
-pub use check::check_new_constraints;
+pub use check::{check_all_constraints, check_new_constraints};
 
 use crate::table::Stamp;
 use crate::write::{Draft, Overlay};

@@ -68,7 +68,13 @@ impl Snapshot {
             let piece = encoder.encode(batch.as_ref())?;
             Ok(Some((piece, batch.map(|_| (encoder, batches)))))
         });
+        let state = self.clone();
+        let explain = move |error| {
+            let state = state.clone();
+            async move { state.explain(Err(error)).await }
+        };
         let pieces = pieces
+            .or_else(explain)
             .try_filter(|piece| std::future::ready(!piece.is_empty()))
             .boxed();
         Ok(Export {

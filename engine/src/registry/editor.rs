@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{RegistryVersion, slots};
+use crate::ambient::Moment;
 use crate::storage::Outcome;
 use crate::telemetry::{LOST_RACES, QUEUE_ENTRIES, Share};
 use crate::{Engine, Turns};
@@ -99,19 +100,25 @@ impl Engine {
 
     /// Each edit's answer, or `None` after a lost race.
     async fn try_edits(&self, edits: &[RefEdit]) -> Result<Option<Vec<Result<()>>>> {
-        let current = self.registry.current(&self.storage).await?;
+        let asked = self.ambient.moment();
+        let current = self.current_registry().await?;
         let mut next = RegistryVersion {
             number: current.number + 1,
             refs: current.refs.clone(),
         };
         let changed: Vec<_> = edits.iter().map(|edit| next.refs.apply(edit)).collect();
-        if changed.contains(&Ok(true)) && !self.claim_registry(next, edits).await? {
+        if changed.contains(&Ok(true)) && !self.claim_registry(next, edits, asked).await? {
             return Ok(None);
         }
         Ok(Some(changed.into_iter().map(|c| c.map(drop)).collect()))
     }
 
-    async fn claim_registry(&self, next: RegistryVersion, edits: &[RefEdit]) -> Result<bool> {
+    async fn claim_registry(
+        &self,
+        next: RegistryVersion,
+        edits: &[RefEdit],
+        was_empty: Moment,
+    ) -> Result<bool> {
         let bytes = next.encode(self.ambient.random())?;
         let adds = |edit: &RefEdit| matches!(edit, RefEdit::AddBranch(..) | RefEdit::AddTag(..));
         if bytes.len() > MAX_BYTES && edits.iter().any(adds) {
@@ -123,10 +130,21 @@ impl Engine {
         }
         let (slots, patience) = (slots(&self.storage), self.settings.publish_timeout);
         match slots.claim(next.number, bytes, patience).await {
-            Outcome::Won => self.registry.learn(next),
+            Outcome::Won => {}
             Outcome::Lost(_) => return Ok(false),
             Outcome::Unknown(cause) => return Err(in_doubt(cause)),
         }
+        if !self.is_recent(was_empty) {
+            let newest = RegistryVersion::newest(&self.storage)
+                .await
+                .map_err(in_doubt)?;
+            if newest.is_none_or(|newest| newest.refs.floors.oldest_registry > next.number) {
+                return Err(in_doubt(
+                    "this process was paused while cleanup passed its place",
+                ));
+            }
+        }
+        self.registry.learn(Arc::new(next), was_empty);
         Ok(true)
     }
 }

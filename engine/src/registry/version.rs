@@ -43,7 +43,7 @@ pub fn slots(storage: &Storage) -> Slots<'_> {
 impl RegistryVersion {
     /// The newest version, or `None` if the location is not a store.
     pub async fn newest(storage: &Storage) -> Result<Option<Self>> {
-        let newest = slots(storage).newest().await?;
+        let newest = slots(storage).highest_above(0).await?;
         newest.map(|slot| Self::decode(storage, slot)).transpose()
     }
 

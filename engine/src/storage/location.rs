@@ -17,6 +17,8 @@ use url::Url;
 
 use super::metered::Metered;
 use super::{Storage, sync_folder};
+use crate::cache::ByteCache;
+use crate::format::BlockSums;
 
 const S3_RETRIES: usize = 4;
 
@@ -54,7 +56,7 @@ impl Location {
     /// `create` makes a missing local folder. S3's connections live on the `io` runtime.
     pub(crate) fn connect(self, settings: &Settings, io: &Handle, create: bool) -> Result<Storage> {
         let mut uri = self.uri.trim_end_matches('/').to_owned();
-        let mut synced_root = None;
+        let mut local_root = None;
         let store: Arc<dyn ObjectStore> = match &self.object_store {
             Some(store) => store.clone(),
             None => match self.place()? {
@@ -64,7 +66,7 @@ impl Location {
                     let local = LocalFileSystem::new_with_prefix(&root)
                         .map_err(|fault| Error::invalid(fault.to_string()))?;
                     uri = root.display().to_string();
-                    synced_root = settings.fsync.then_some(root);
+                    local_root = Some(root);
                     Arc::new(local.with_fsync(settings.fsync))
                 }
             },
@@ -73,7 +75,13 @@ impl Location {
         Ok(Storage {
             store: Arc::new(Metered::new(store, settings.request_timeout)),
             uri,
-            synced_root,
+            local_root,
+            fsync: settings.fsync,
+            sums: Arc::new(ByteCache::new(
+                "sums",
+                settings.index_cache_bytes / 16,
+                BlockSums::bytes,
+            )?),
             enforces_create: OnceCell::new(),
         })
     }

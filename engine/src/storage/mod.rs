@@ -11,10 +11,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chrono::{DateTime, TimeDelta, Utc};
 use ferryline_protocol::{Error, ErrorCode, Result};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::sync::OnceCell;
 
 pub use backoff::Backoff;
@@ -22,6 +24,8 @@ pub use location::{Location, StoreWrapper};
 pub use reader::Reader;
 pub use slots::{Outcome, Slots};
 
+use crate::cache::ByteCache;
+use crate::format::BlockSums;
 use crate::telemetry::STORE_REQUESTS;
 
 /// Requests that one operation keeps in flight.
@@ -43,8 +47,10 @@ pub struct Object {
 pub struct Storage {
     store: Arc<dyn ObjectStore>,
     uri: String,
-    /// The root folder, if the store is local and fsync is on.
-    synced_root: Option<PathBuf>,
+    /// The root folder, if the store is local.
+    local_root: Option<PathBuf>,
+    fsync: bool,
+    sums: Arc<ByteCache<Path, BlockSums>>,
     enforces_create: OnceCell<()>,
 }
 
@@ -63,20 +69,70 @@ impl Storage {
         Ok(absent_as_none(path, self.store.head(path).await)?.is_some())
     }
 
-    /// The names of the objects and folders directly under the root.
-    pub async fn top_level_names(&self) -> Result<Vec<String>> {
-        let listed = self.store.list_with_delimiter(None).await;
+    /// A time that the object was written before, by the store's clock, if it is there.
+    pub async fn written_before(&self, path: &Path) -> Result<Option<DateTime<Utc>>> {
+        let time =
+            absent_as_none(path, self.store.head(path).await)?.map(|meta| meta.last_modified);
+        // S3 cuts the time to whole seconds.
+        Ok(time.map(|time| time + TimeDelta::seconds((time.timestamp_subsec_nanos() == 0).into())))
+    }
+
+    /// The names of the objects and folders directly under a folder, or under the root.
+    pub async fn names_in(&self, folder: Option<&Path>) -> Result<Vec<String>> {
+        let listed = self.store.list_with_delimiter(folder).await;
         let listed = listed.map_err(|fault| unreachable_store(&self.uri, &fault))?;
         let objects = listed.objects.iter().map(|object| &object.location);
         let paths = objects.chain(&listed.common_prefixes);
-        Ok(paths.map(Path::to_string).collect())
+        Ok(paths
+            .filter_map(Path::filename)
+            .map(str::to_owned)
+            .collect())
     }
 
-    /// Up to a page of the objects under a folder. A local folder's come in no order.
+    /// Every object under a folder. A local folder's come in no order.
+    pub fn list(&self, folder: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (listing, folder) = (self.store.list(Some(folder)), folder.clone());
+        listing
+            .map_err(move |fault| unreachable_store(&folder, &fault))
+            .boxed()
+    }
+
+    /// Up to a page of them.
     pub async fn first_page(&self, folder: &Path) -> Result<Vec<Path>> {
-        let page = self.store.list(Some(folder)).take(LISTED);
-        let page = page.map_ok(|object| object.location).try_collect().await;
-        page.map_err(|fault| unreachable_store(folder, &fault))
+        self.list(folder)
+            .take(LISTED)
+            .map_ok(|object| object.location)
+            .try_collect()
+            .await
+    }
+
+    /// Removes those of the objects that are there, in as few requests as the store can.
+    pub async fn delete_all(&self, paths: Vec<Path>) -> Result<()> {
+        let Some(first) = paths.first().cloned() else {
+            return Ok(());
+        };
+        let deleted = self
+            .store
+            .delete_stream(stream::iter(paths).map(Ok).boxed());
+        deleted
+            .map(|result| absent_as_none(&first, result).map(drop))
+            .try_collect()
+            .await
+    }
+
+    /// Removes each of these folders of a local store that holds no file. Failing costs nothing.
+    pub async fn remove_empty_folders(&self, folders: Vec<Path>) {
+        let Some(root) = self.local_root.clone() else {
+            return;
+        };
+        let remove = move || {
+            for folder in folders.iter().map(|folder| root.join(folder.as_ref())) {
+                let inner = std::fs::read_dir(&folder).into_iter().flatten().flatten();
+                inner.for_each(|entry| drop(std::fs::remove_dir(entry.path())));
+                std::fs::remove_dir(folder).ok();
+            }
+        };
+        tokio::task::spawn_blocking(remove).await.ok();
     }
 
     /// Removes an object, if it is there.
@@ -112,7 +168,7 @@ impl Storage {
     /// Makes the names of these objects durable. A local file is visible before that, so one that
     /// another process wrote could still vanish with the power.
     pub async fn sync_folders(&self, objects: impl IntoIterator<Item = &Path>) -> Result<()> {
-        let Some(root) = &self.synced_root else {
+        let Some(root) = self.local_root.as_ref().filter(|_| self.fsync) else {
             return Ok(());
         };
         metrics::counter!(STORE_REQUESTS, "op" => "sync").increment(1);

@@ -1,9 +1,9 @@
 //! The read-only view of the store that Lance is given.
 //!
-//! It serves a commit's carried copy, checks every file that is read whole against the checksum
-//! in its name, and remembers why a request failed, which Lance's errors do not always say.
+//! It serves a commit's carried copy, checks every byte against a checksum, and remembers why a request failed, which Lance's errors do not always say.
 
 use std::fmt;
+use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -21,12 +21,13 @@ use object_store::{
 use parking_lot::Mutex;
 
 use super::{Object, Storage, missing, unreachable_store};
-use crate::format::checksum_in_name;
+use crate::cache::ByteCache;
+use crate::format::{BlockSums, checksum_in_name, sums_path};
 
 const LANCE_PARALLELISM: usize = 64;
 
-#[derive(Debug)]
 pub struct Reader {
+    sums: Arc<ByteCache<Path, BlockSums>>,
     store: Arc<dyn ObjectStore>,
     in_hand: Arc<[Object]>,
     failure: Mutex<Option<Error>>,
@@ -36,6 +37,7 @@ impl Reader {
     /// A view for one operation, in which the objects `in_hand` cost no request.
     pub fn new(storage: &Storage, in_hand: Arc<[Object]>) -> Arc<Self> {
         Arc::new(Self {
+            sums: storage.sums.clone(),
             store: storage.store.clone(),
             in_hand,
             failure: Mutex::default(),
@@ -61,6 +63,7 @@ impl Reader {
     pub async fn holding(&self, path: Path) -> Result<Arc<Self>> {
         let bytes = self.whole(&path).await?;
         Ok(Arc::new(Self {
+            sums: self.sums.clone(),
             store: self.store.clone(),
             in_hand: Arc::new([Object { path, bytes }]),
             failure: Mutex::default(),
@@ -122,19 +125,42 @@ impl Reader {
             let bytes = bytes.slice(range.start as usize..range.end as usize);
             return Ok(in_memory(path, size, range, bytes));
         }
-        let needed = match &options.range {
-            Some(GetRange::Bounded(range)) => range.end,
-            _ => 0,
+        let (Some(GetRange::Bounded(range)), Some(sums)) = (&options.range, sums_path(path)) else {
+            return self
+                .store
+                .get_opts(path, options)
+                .await
+                .map_err(|fault| classify(path, &fault));
         };
-        let truncated = || Error::corrupt(path, "it is shorter than it should be");
+        let read_sums = async { BlockSums::decode(&sums, &self.whole(&sums).await?) };
+        let blocks = BlockSums::blocks_of(range);
+        let (read, sums) = futures::join!(
+            self.range(path, blocks.clone(), range.end),
+            self.sums.get_or_load(&sums, read_sums)
+        );
+        let (size, bytes) = read?;
+        if !sums?.matches(size, blocks.start, &bytes) {
+            return Err(Error::corrupt(path, "its checksum does not match"));
+        }
+        let wanted = (range.start - blocks.start) as usize..(range.end - blocks.start) as usize;
+        Ok(in_memory(path, size, range.clone(), bytes.slice(wanted)))
+    }
+
+    /// The object's size, and a range of it that must reach to `needed` at least.
+    async fn range(&self, path: &Path, range: Range<u64>, needed: u64) -> Result<(u64, Bytes)> {
+        let (start, truncated) = (range.start, || {
+            Error::corrupt(path, "it is shorter than it should be")
+        });
         let fetched = async {
-            let result = self.store.get_opts(path, options).await?;
-            let (size, range) = (result.meta.size, result.range.clone());
-            Ok((size, range, result.bytes().await?))
+            let result = self
+                .store
+                .get_opts(path, GetOptions::new().with_range(Some(range)))
+                .await?;
+            Ok((result.meta.size, result.bytes().await?))
         };
         match fetched.await {
-            Ok((size, ..)) if size < needed => Err(truncated()),
-            Ok((size, range, bytes)) => Ok(in_memory(path, size, range, bytes)),
+            Ok((_, bytes)) if start + (bytes.len() as u64) < needed => Err(truncated()),
+            Ok(found) => Ok(found),
             // A range past the end is reported like any other failure, so ask for the size.
             Err(fault) => match self.store.head(path).await {
                 Ok(meta) if meta.size < needed => Err(truncated()),
@@ -151,7 +177,7 @@ fn classify(path: &Path, fault: &object_store::Error) -> Error {
     }
 }
 
-fn in_memory(path: &Path, size: u64, range: std::ops::Range<u64>, bytes: Bytes) -> GetResult {
+fn in_memory(path: &Path, size: u64, range: Range<u64>, bytes: Bytes) -> GetResult {
     GetResult {
         payload: GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed()),
         meta: ObjectMeta {
@@ -172,9 +198,15 @@ fn read_only<T>() -> object_store::Result<T> {
     Err(object_store::Error::NotSupported { source })
 }
 
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.store, f)
+    }
+}
+
 impl fmt::Display for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.store.fmt(f)
+        fmt::Display::fmt(&self.store, f)
     }
 }
 

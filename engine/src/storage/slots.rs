@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferryline_protocol::{Error, Result};
-use futures::try_join;
+use futures::{TryStreamExt, try_join};
 use object_store::path::Path;
 use tokio::time::Instant;
 
-use super::{Backoff, Storage, missing, unreachable_store};
+use super::{Backoff, LISTED, Storage, missing, unreachable_store};
 use crate::telemetry::PUBLISH_RETRIES;
 
 /// Who got a slot.
@@ -20,7 +20,7 @@ pub enum Outcome {
     Unknown(Error),
 }
 
-/// Versions count from 1 and have no gaps.
+/// Versions count from 1, and have no gaps from their floor on.
 pub struct Slots<'a> {
     pub storage: &'a Storage,
     pub folder: Path,
@@ -34,7 +34,7 @@ impl Slots<'_> {
         self.folder.clone().join(name)
     }
 
-    fn version_of(&self, path: &Path) -> Option<u64> {
+    pub fn version_of(&self, path: &Path) -> Option<u64> {
         let (number, _) = path.filename()?.split_once('.')?;
         let version = u64::MAX - number.parse::<u64>().ok()?;
         (version < 1 << 62 && self.path(version) == *path).then_some(version)
@@ -54,12 +54,33 @@ impl Slots<'_> {
         self.storage.exists(&self.path(version)).await
     }
 
-    /// The newest version, if there is any.
-    pub async fn newest(&self) -> Result<Option<(u64, Bytes)>> {
-        match self.newest_listed().await? {
-            0 => Ok(None),
-            listed => self.climb(listed).await.map(Some),
+    /// The newest version, given the floor.
+    pub async fn newest_since(&self, floor: u64) -> Result<(u64, Bytes)> {
+        self.climb(self.newest_listed().await?.max(floor)).await
+    }
+
+    /// The newest version if it is not the `known` one, found with no need of a floor.
+    pub async fn highest_above(&self, known: u64) -> Result<Option<(u64, Bytes)>> {
+        match self.highest_listed().await? {
+            highest if highest == known => Ok(None),
+            highest => self.climb(highest.max(known)).await.map(Some),
         }
+    }
+
+    /// The highest version that a whole listing has, or 0. An ordered one has it first.
+    pub async fn highest_listed(&self) -> Result<u64> {
+        let (mut listing, mut highest) = (self.storage.list(&self.folder), 0);
+        let (mut last, mut in_order) = (Path::default(), Some(0));
+        while in_order < Some(LISTED - 1)
+            && let Some(object) = listing.try_next().await?
+        {
+            highest = highest.max(self.version_of(&object.location).unwrap_or(0));
+            in_order = in_order
+                .filter(|_| last < object.location)
+                .map(|count| count + 1);
+            last = object.location;
+        }
+        Ok(highest)
     }
 
     /// The probe: one request when `known` is still the newest version.

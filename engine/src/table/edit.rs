@@ -115,16 +115,16 @@ impl TableEdit {
     pub async fn append(&mut self, engine: &Engine, rows: RecordBatch) -> Result<()> {
         let mut writer = FragmentWriter::new(&self.base.layout)?;
         writer.push(rows).await?;
-        let (file, object) = writer.finish(engine).await?;
-        self.add(file, RoaringBitmap::new(), Some(object));
+        let (file, objects) = writer.finish(engine).await?;
+        self.add(file, RoaringBitmap::new(), objects);
         Ok(())
     }
 
-    /// Adds a file's rows, but for the `dead` ones. `object` is the file, unless it is stored.
-    pub fn add(&mut self, file: DataFile, dead: RoaringBitmap, object: Option<Object>) {
+    /// Adds a file's rows, but for the `dead` ones. `objects` are what is not stored yet.
+    pub fn add(&mut self, file: DataFile, dead: RoaringBitmap, objects: Vec<Object>) {
         if dead.len() < u64::from(file.rows) {
             self.added.push((file, dead));
-            self.objects.extend(object);
+            self.objects.extend(objects);
             self.rows_changed = true;
         }
     }

@@ -34,10 +34,6 @@ pub fn folder(table: TableId) -> Path {
     Path::from(FOLDER).join(table.to_string())
 }
 
-fn manifest_path(table: TableId, version: u64) -> Path {
-    ManifestNamingScheme::V2.manifest_path(&folder(table), version)
-}
-
 pub struct Table {
     pub pin: Pin,
     pub layout: Arc<Layout>,
@@ -47,6 +43,24 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn manifest_path(pin: &Pin) -> Path {
+        ManifestNamingScheme::V2.manifest_path(&folder(pin.table), pin.version)
+    }
+
+    /// Every object that this version needs.
+    pub fn objects(&self) -> Vec<Path> {
+        let of_fragment = |f: &Arc<Fragment>| {
+            f.file
+                .paths(&self.layout.shape)
+                .chain(f.deletions_path.clone())
+        };
+        self.fragments
+            .iter()
+            .flat_map(of_fragment)
+            .chain([Self::manifest_path(&self.pin)])
+            .collect()
+    }
+
     /// About what it holds in memory, once its deletions are read.
     pub fn bytes(&self) -> usize {
         const FRAGMENT_BYTES: usize = 512;
@@ -58,7 +72,7 @@ impl Table {
 
     pub async fn open(files: &Files, def: &Arc<TableDef>, pin: Pin) -> Result<Self> {
         metrics::counter!(TABLE_OPENS).increment(1);
-        let path = manifest_path(pin.table, pin.version);
+        let path = Self::manifest_path(&pin);
         let bytes = files.reader().whole(&path).await?;
         if (bytes.len() as u64, Checksum::of(&bytes)) != (pin.manifest_size, pin.manifest_checksum)
         {

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use ferryline_protocol::{Checksum, CommitId, ContentId, Pin, Result, TableDef};
 use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
 
-use super::{Fragment, Layout, Table, manifest_path};
+use super::{Fragment, Layout, Table};
 use crate::format::{encode_manifest, first_manifest, reshaped_manifest};
 use crate::storage::Object;
 use crate::{Engine, Snapshot};
@@ -115,7 +115,7 @@ pub(super) async fn seal(
         schema: layout.def.def.fingerprint(),
         content,
     };
-    let path = manifest_path(pin.table, pin.version);
+    let path = Table::manifest_path(&pin);
     let table = Table {
         pin,
         layout,

@@ -69,12 +69,16 @@ impl FragmentWriter {
     }
 
     /// The encoded file, which the caller still has to store.
-    pub async fn finish(self, engine: &Engine) -> Result<(DataFile, Object)> {
+    pub async fn finish(self, engine: &Engine) -> Result<(DataFile, Vec<Object>)> {
         self.finish_at_level(engine, 0).await
     }
 
     /// The same, at a [`level`](crate::format::FileId::level).
-    pub async fn finish_at_level(self, engine: &Engine, level: u8) -> Result<(DataFile, Object)> {
+    pub async fn finish_at_level(
+        self,
+        engine: &Engine,
+        level: u8,
+    ) -> Result<(DataFile, Vec<Object>)> {
         let (layout, caches) = (&self.layout, &engine.caches);
         let nonce = engine.ambient.random() << u8::BITS | u64::from(level);
         let encoded = self.encoder.finish(&layout.shape, nonce);
@@ -87,6 +91,7 @@ impl FragmentWriter {
             let rows = rows.map_err(ferryline_protocol::Error::internal)?;
             caches.rows.insert(layout.rows_key(file.id), rows);
         }
-        Ok((file, object))
+        let objects = file.objects(&layout.shape, object.bytes);
+        Ok((file, objects))
     }
 }

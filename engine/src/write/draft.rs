@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    Claim, Counts, Error, ErrorCode, Facet, GroupId, Key, Marks, Result, TableDef, TableId, Terms,
+    Claim, CommitKind, Counts, Error, ErrorCode, Facet, GroupId, Key, Marks, Result, TableDef,
+    TableId, Terms,
 };
 
 use super::violations::Violations;
@@ -183,9 +184,17 @@ impl Draft {
         Ok(())
     }
 
-    /// Makes it the tombstone of its life.
-    pub fn end_life(&mut self) {
-        self.intent = Intent::Delete;
+    /// For a commit that changes no row.
+    pub fn with_intent(self, intent: Intent) -> Self {
+        Self { intent, ..self }
+    }
+
+    /// A file that is missing may be one that a cleanup has removed since the snapshot.
+    pub fn note<T>(&mut self, result: Result<T>) -> Result<T> {
+        self.claim.minds_fences |= result
+            .as_ref()
+            .is_err_and(|error| error.code() == ErrorCode::Corrupt);
+        result
     }
 
     /// Whether it puts or deletes this key.
@@ -227,6 +236,7 @@ impl Draft {
         let mut writes = Marks::capped(self.snapshot.engine().settings.max_footprint_keys);
         (self.tables.iter()).for_each(|table| table.mark(&mut writes, true));
         if let Intent::Overlay(overlay) = &self.intent {
+            self.claim.minds_fences |= overlay.kind != CommitKind::Schema;
             overlay
                 .adopted
                 .iter()
@@ -234,6 +244,7 @@ impl Draft {
         }
         let changes: Vec<_> = self.tables.drain(..).map(|table| table.change).collect();
         let runs = changes.iter().flat_map(|change| &change.runs);
+        self.claim.minds_fences |= runs.clone().any(|run| !run.staged.is_empty());
         if runs.map(|run| run.bytes()).sum::<usize>() > MAX_UNSTAGED_BYTES {
             let message = "the write's many small operations add up to over 1 GiB";
             return self.fail(Error::new(ErrorCode::TooLarge, message).with_hint(

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    Claim, Counts, GroupId, Key, Receipt, RequestKey, Result, TableId, Terms,
+    Claim, Counts, GroupId, Key, Receipt, RequestKey, Result, Settled, TableId, Terms,
 };
 
 use super::{Overlay, Run};
-use crate::Memo;
 use crate::table::KeyIndex;
+use crate::{Compacted, Memo};
 
 /// The outcome of preparing at one snapshot. No kind stands until its claim is admitted.
 pub enum Prepared {
@@ -40,6 +40,10 @@ pub enum Intent {
     Rows,
     /// Lays this over the head, and changes rows on top of it.
     Overlay(Overlay),
+    /// Lands one compaction.
+    Land(Arc<Compacted>),
+    /// Fences the life for a cleanup.
+    Fence(Arc<Settled>),
     /// Ends the life with a tombstone.
     Delete,
 }
@@ -74,7 +78,13 @@ impl Entry {
     /// Whether committing it takes this table, which may be the hidden one.
     pub fn needs(&self, table: TableId) -> bool {
         (table == TableId::KEYS && self.keyed.is_some())
+            || matches!(&self.intent, Intent::Land(done) if done.table() == table)
             || self.changes.iter().any(|change| change.table == table)
+    }
+
+    /// Whether it is a fence, which refuses every entry that has staged or adopts files.
+    pub fn is_a_fence(&self) -> bool {
+        matches!(self.intent, Intent::Fence(_))
     }
 
     /// Whether it needs a commit of its own.

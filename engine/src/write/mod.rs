@@ -11,6 +11,7 @@ mod precondition;
 mod put;
 mod rows;
 mod run;
+mod spool;
 mod step;
 mod transaction;
 mod update;

@@ -1,20 +1,18 @@
 //! A [`Write`] on its way to being an entry.
 
-use std::sync::Arc;
-
-use ferryline_protocol::{Request, RequestKey, Result, Tables, Terms, Write};
+use ferryline_protocol::{Request, RequestKey, Result, SchemaId, Terms, Write};
 
 use super::step::Step;
-use super::{Draft, Prepared};
+use super::{Draft, Intent, Prepared};
 use crate::{Digest, Memo, Snapshot};
 
 /// A write that can be prepared at one snapshot after another. Its rows are converted and staged
-/// once for each schema.
+/// again only after a schema change or a fence.
 pub struct Plan {
     request: Request,
     key: Option<RequestKey>,
     digest: Option<Digest>,
-    converted: Option<(Arc<Tables>, Vec<Step>)>,
+    converted: Option<((SchemaId, u64), Vec<Step>)>,
     /// The state that the request's earlier reads were made at.
     earlier: Option<Snapshot>,
 }
@@ -60,7 +58,8 @@ impl Plan {
                 Some(earlier) => earlier,
                 None => self.earlier.insert(Box::pin(snapshot.at(read.at)).await?),
             };
-            Box::pin(draft.check_reads(read, earlier)).await?;
+            let checked = Box::pin(draft.check_reads(read, earlier)).await;
+            earlier.explain(checked).await?;
         }
         for step in self.steps(snapshot).await? {
             step.play(draft).await?;
@@ -69,15 +68,18 @@ impl Plan {
     }
 
     async fn steps(&mut self, snapshot: &Snapshot) -> Result<&[Step]> {
-        let tables = snapshot.projection().tables();
-        let converted = match self.converted.take().filter(|(of, _)| of.same_as(tables)) {
+        let now = (
+            snapshot.projection().tables().revision(),
+            snapshot.projection().fence(),
+        );
+        let converted = match self.converted.take().filter(|(of, _)| *of == now) {
             Some(converted) => converted,
             None => {
                 let mut steps = Vec::with_capacity(self.request.operations.len());
                 for (number, operation) in (1..).zip(&self.request.operations) {
                     steps.push(Step::new(operation, number, snapshot).await?);
                 }
-                (tables.clone(), steps)
+                (now, steps)
             }
         };
         Ok(&self.converted.insert(converted).1)
@@ -87,8 +89,7 @@ impl Plan {
 impl Snapshot {
     /// Prepares the tombstone that deletes this branch.
     pub fn prepare_delete(&self, terms: Terms) -> Result<Prepared> {
-        let mut draft = Draft::new(self.clone(), terms);
-        draft.end_life();
+        let draft = Draft::new(self.clone(), terms).with_intent(Intent::Delete);
         match draft.check_head() {
             Ok(()) => draft.into_prepared(None),
             Err(error) => draft.fail(error),

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use ferryline_protocol::{Error, GroupId, Key, Result, Rows};
+use futures::future::OptionFuture;
 
+use super::spool::Spool;
 use crate::Engine;
 use crate::format::DataFile;
 use crate::table::{Files, FragmentWriter, Layout};
@@ -22,11 +24,12 @@ pub enum Origin {
     File {
         name: Option<String>,
         /// The line on which each row starts.
-        lines: Vec<u64>,
+        lines: Arc<[u64]>,
     },
 }
 
 /// Rows in the table's schema. They are all in `in_memory`, or all in `staged`.
+#[derive(Clone)]
 pub struct Run {
     pub layout: Arc<Layout>,
     pub origin: Origin,
@@ -34,7 +37,8 @@ pub struct Run {
     /// Stored data files that no manifest names yet.
     pub staged: Vec<DataFile>,
     /// Each group's values, which is all that preparing needs of the rows.
-    values: Vec<KeyList>,
+    values: Arc<[KeyList]>,
+    spool: Option<Spool>,
 }
 
 impl Run {
@@ -51,6 +55,24 @@ impl Run {
             Rows::Arrow(batches) => run.push_arrow(batches).await?,
         }
         run.finish(Origin::Operation(operation)).await
+    }
+
+    /// The same rows in new files, from the spool.
+    pub async fn restaged(&self, engine: &Engine) -> Result<Self> {
+        let (mut run, mut start) = (self.clone(), 0);
+        for file in &mut run.staged {
+            let spool = self
+                .spool
+                .as_ref()
+                .ok_or_else(|| Error::internal("staged rows have no copy"))?;
+            let bytes = spool.read(start, file.size).await?;
+            (*file, start) = (file.renamed(engine.ambient.random()), start + file.size);
+            engine
+                .storage
+                .put_all(&file.objects(&self.layout.shape, bytes))
+                .await?;
+        }
+        Ok(run)
     }
 
     pub fn len(&self) -> u32 {
@@ -112,6 +134,7 @@ pub struct RunBuilder<'a> {
     held: Vec<RecordBatch>,
     bytes: usize,
     keeps_rows: bool,
+    spool: Option<Spool>,
     writer: Option<Box<FragmentWriter>>,
     staged: Vec<DataFile>,
 }
@@ -125,8 +148,17 @@ impl<'a> RunBuilder<'a> {
             held: Vec::new(),
             bytes: 0,
             keeps_rows: true,
+            spool: None,
             writer: None,
             staged: Vec::new(),
+        }
+    }
+
+    /// For rows that cannot be had again, so that they can be [`restaged`](Run::restaged).
+    pub fn spooled(self) -> Self {
+        Self {
+            spool: Some(Spool::default()),
+            ..self
         }
     }
 
@@ -192,8 +224,13 @@ impl<'a> RunBuilder<'a> {
     #[tracing::instrument(name = "stage", level = "debug", skip_all)]
     async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
         self.engine.require_writable().await?;
-        let (file, object) = writer.finish(self.engine).await?;
-        self.engine.storage.put(&object).await?;
+        let (file, objects) = writer.finish(self.engine).await?;
+        let copy = OptionFuture::from(
+            self.spool
+                .as_ref()
+                .map(|spool| spool.append(objects[0].bytes.clone())),
+        );
+        futures::join!(self.engine.storage.put_all(&objects), copy).0?;
         self.staged.push(file);
         Ok(())
     }
@@ -213,7 +250,8 @@ impl<'a> RunBuilder<'a> {
             origin,
             in_memory,
             staged: self.staged,
-            values: self.values,
+            values: self.values.into(),
+            spool: self.spool,
         })
     }
 }

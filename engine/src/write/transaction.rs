@@ -40,18 +40,20 @@ impl Transaction {
         type_name: &str,
         key: impl Serialize,
     ) -> Result<Option<T>> {
-        let found = self.look_up(type_name, vec![to_value(&key)?]).boxed();
-        Ok(found.await?.rows()?.pop().flatten())
+        let found = self.look_up(type_name, vec![to_value(&key)?]).boxed().await;
+        Ok(self.draft.note(found)?.rows()?.pop().flatten())
     }
 
     /// The rows that have these keys.
     pub async fn find(&mut self, type_name: &str, keys: impl Serialize) -> Result<Found> {
-        self.look_up(type_name, to_values(&keys)?).boxed().await
+        let found = self.look_up(type_name, to_values(&keys)?).boxed().await;
+        self.draft.note(found)
     }
 
     /// Runs one read-only query. The transaction then depends on all of each type that it names.
     pub async fn sql(&mut self, query: impl Into<Sql>) -> Result<Answer> {
-        self.query(query.into()).boxed().await
+        let answer = self.query(query.into()).boxed().await;
+        self.draft.note(answer)
     }
 
     /// Adds rows whose keys must be absent.

@@ -1,7 +1,7 @@
 //! The part of a merge that the catalogs decide: which types there will be, with what definitions,
 //! and where the rows of each come from.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -66,6 +66,7 @@ struct Kept<'a> {
     name: &'a str,
     /// The side whose definition it gets.
     shaped_by: Side<'a>,
+    aliases: BTreeSet<TableId>,
 }
 
 impl Pairing {
@@ -103,38 +104,82 @@ impl Pairing {
     }
 }
 
-/// Types are matched by table, and failing that by name: both sides may have added the same one.
+/// A commit's types by each table that they are known as.
+struct Known<'a>(HashMap<TableId, Side<'a>>);
+
+impl<'a> Known<'a> {
+    fn at(at: &'a Projection) -> Self {
+        let sides = at.tables().iter().map(|table| Side { at, table });
+        Self(
+            sides
+                .flat_map(|side| side.table.identities().map(move |id| (id, side)))
+                .collect(),
+        )
+    }
+
+    fn find(&self, table: &TableDef) -> Option<Side<'a>> {
+        table.identities().find_map(|id| self.0.get(&id).copied())
+    }
+}
+
+/// Types are matched by table. Two that the sides have each added are matched by name.
 fn pair_up<'a>(
     bases: &[&'a Projection],
     source: &'a Projection,
     target: &'a Projection,
 ) -> Vec<Sides<'a>> {
-    let side = |at: &'a Projection, id| at.tables().get(id).map(|table| Side { at, table });
-    let partner = |of: &TableDef, own: &Projection, other: &'a Projection| {
-        let namesake = other.tables().named(of.name()).ok();
-        let namesake = namesake.filter(|other| {
-            own.tables().get(other.id).is_none() && other.def.is_keyed_like(&of.def)
-        });
-        side(other, of.id).or_else(|| side(other, namesake?.id))
+    let (bases, in_source, in_target) = (
+        Vec::from_iter(bases.iter().map(|base| Known::at(base))),
+        Known::at(source),
+        Known::at(target),
+    );
+    let is_new = |table: &TableDef, other: &Known<'_>| {
+        bases
+            .iter()
+            .chain([other])
+            .all(|known| known.find(table).is_none())
     };
-    let sides = |source: Option<Side<'a>>, target: Option<Side<'a>>| {
-        let in_base = |base: &&'a Projection| {
-            let mut known = source.iter().chain(&target);
-            known.find_map(|known| side(base, known.table.id))
+    // By the source's table. Nodes come before edges, so an edge finds its ends paired.
+    let (mut partners, mut pairs) = (HashMap::new(), Vec::new());
+    for ours in target.tables().iter() {
+        let is_twin = |theirs: &&Arc<TableDef>| {
+            let ends = theirs
+                .endpoints()
+                .map(|(_, node)| partners.get(&node).copied());
+            is_new(ours, &in_source)
+                && is_new(theirs, &in_target)
+                && theirs.def.key().eq(ours.def.key())
+                && ends.eq(ours.endpoints().map(|(_, node)| Some(node)))
         };
-        let bases = bases.iter().map(in_base).collect();
+        let twin = source.tables().named(ours.name()).ok().filter(is_twin);
+        let theirs = in_source
+            .find(ours)
+            .or(twin.map(|table| Side { at: source, table }));
+        let theirs = theirs.filter(|theirs| !partners.contains_key(&theirs.table.id));
+        partners.extend(theirs.map(|theirs| (theirs.table.id, ours.id)));
+        pairs.push([
+            theirs,
+            Some(Side {
+                at: target,
+                table: ours,
+            }),
+        ]);
+    }
+    let unpaired = source
+        .tables()
+        .iter()
+        .filter(|table| !partners.contains_key(&table.id));
+    pairs.extend(unpaired.map(|table| [Some(Side { at: source, table }), None]));
+    let with_bases = |pair @ [source, target]: [Option<Side<'a>>; 2]| {
+        let in_base =
+            |base: &Known<'a>| pair.iter().flatten().find_map(|side| base.find(side.table));
         Sides {
             source,
             target,
-            bases,
+            bases: bases.iter().map(in_base).collect(),
         }
     };
-    let of_target = (target.tables().iter())
-        .map(|table| sides(partner(table, target, source), side(target, table.id)));
-    let only_in_source = (source.tables().iter())
-        .filter(|table| partner(table, source, target).is_none())
-        .map(|table| sides(side(source, table.id), None));
-    of_target.chain(only_in_source).collect()
+    pairs.into_iter().map(with_bases).collect()
 }
 
 impl<'a> Sides<'a> {
@@ -217,7 +262,13 @@ impl<'a> Sides<'a> {
             target: id(&self.target),
             bases: self.bases.iter().map(id).collect(),
         };
+        let known_as = self
+            .source
+            .iter()
+            .chain(&self.target)
+            .flat_map(|side| side.table.identities());
         Kept {
+            aliases: known_as.filter(|id| *id != pair.id).collect(),
             pair,
             name: named_by.name(),
             shaped_by,
@@ -241,8 +292,11 @@ impl<'a> Side<'a> {
 
 /// Points each edge at its nodes' merged names, and checks the whole as any schema is checked.
 fn bind(kept: &[Kept<'_>], revision: SchemaId) -> Result<Tables, Box<Conflict>> {
-    let mut names = HashMap::new();
+    let (mut names, mut taken) = (HashMap::new(), HashSet::new());
     for Kept { pair, name, .. } in kept {
+        if !taken.insert(name) {
+            return Err(conflict(name, "is another type on each side"));
+        }
         names.extend(
             pair.source
                 .iter()
@@ -281,7 +335,13 @@ fn bind(kept: &[Kept<'_>], revision: SchemaId) -> Result<Tables, Box<Conflict>> 
         .types()
         .filter_map(|def| ids.get(def.name()).copied())
         .collect();
-    Tables::new(schema, &ids, revision).map_err(refused)
+    let aliases: HashMap<_, _> = kept
+        .iter()
+        .map(|kept| (kept.pair.id, &kept.aliases))
+        .collect();
+    Ok(Tables::new(schema, &ids, revision)
+        .map_err(refused)?
+        .with_aliases(|id| aliases[&id].clone()))
 }
 
 fn conflict(name: &str, fault: &str) -> Box<Conflict> {

@@ -51,7 +51,8 @@ impl TypeChange {
     }
 }
 
-/// In the later schema's order, with the removed types last.
+/// The removed types come first, since another may have the name now. The rest are in the later
+/// schema's order.
 pub fn type_changes(from: &Projection, to: &Projection) -> Vec<TypeChange> {
     let same_schema = from.tables().same_as(to.tables());
     let compare = |new: &TableDef| {
@@ -66,8 +67,8 @@ pub fn type_changes(from: &Projection, to: &Projection) -> Vec<TypeChange> {
         })
     };
     let removed = (from.tables().iter()).filter(|old| to.tables().get(old.id).is_none());
-    (to.tables().iter().filter_map(|new| compare(new)))
-        .chain(removed.map(|old| TypeChange::new(old, Change::Removed, true)))
+    (removed.map(|old| TypeChange::new(old, Change::Removed, true)))
+        .chain(to.tables().iter().filter_map(|new| compare(new)))
         .collect()
 }
 

@@ -24,6 +24,11 @@ impl Migration {
         let id = |def: &TypeDef| kept.get(def.name()).copied().unwrap_or(TableId(random()));
         let ids: Vec<TableId> = to.types().map(id).collect();
         let tables = Tables::new(to.clone(), &ids, SchemaId(random()))?;
+        let tables = tables.with_aliases(|id| {
+            from.get(id)
+                .map(|old| old.aliases.clone())
+                .unwrap_or_default()
+        });
         let mut changes = Vec::new();
         for new in tables.iter() {
             let steps = match from.get(new.id) {

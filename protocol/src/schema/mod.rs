@@ -138,12 +138,6 @@ impl TypeDef {
         def
     }
 
-    /// Whether a key means the same in both.
-    pub(crate) fn is_keyed_like(&self, other: &Self) -> bool {
-        let ends = |def: &Self| def.edge().map(|edge| [edge.from.clone(), edge.to.clone()]);
-        self.key().eq(other.key()) && ends(self) == ends(other)
-    }
-
     /// The type's name.
     pub fn name(&self) -> &str {
         &self.name

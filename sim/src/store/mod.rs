@@ -5,17 +5,21 @@ mod latency;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetRange, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
-    Result,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
 pub use latency::Latency;
+
+/// What S3 removes in one request.
+const BULK_DELETE: usize = 1000;
 
 /// What a request asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +35,7 @@ pub enum Verb {
     Put,
     /// A write that succeeds only if the object is absent.
     Create,
-    /// An object's removal.
+    /// The removal of an object, or of several, which the request names the first of.
     Delete,
 }
 
@@ -62,6 +66,11 @@ pub trait Interceptor: fmt::Debug + Send + Sync + 'static {
 
     /// Runs after the store has acted. An error takes the place of its answer.
     async fn after(&self, request: &Request) -> Result<()>;
+
+    /// The time that the store gives for an object which was written at this one.
+    fn written_at(&self, time: SystemTime) -> SystemTime {
+        time
+    }
 }
 
 /// Puts `interceptor` around `store`.
@@ -79,6 +88,13 @@ struct Intercepted {
 }
 
 impl Intercepted {
+    fn retime(&self, object: &mut ObjectMeta) {
+        object.last_modified = self
+            .interceptor
+            .written_at(object.last_modified.into())
+            .into();
+    }
+
     async fn pass<T>(
         &self,
         request: Request,
@@ -129,7 +145,11 @@ impl ObjectStore for Intercepted {
         if let Some(GetRange::Bounded(range)) = &options.range {
             request.range = Some(range.clone());
         }
-        (self.pass(request, self.store.get_opts(path, options))).await
+        let mut result = self
+            .pass(request, self.store.get_opts(path, options))
+            .await?;
+        self.retime(&mut result.meta);
+        Ok(result)
     }
 
     fn delete_stream(
@@ -137,14 +157,20 @@ impl ObjectStore for Intercepted {
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
         let this = self.clone();
-        let delete = move |path: Path| {
+        let delete = move |paths: Vec<Path>| {
             let this = this.clone();
             async move {
-                (this.pass(Request::new(Verb::Delete, &path), this.store.delete(&path))).await?;
-                Ok(path)
+                let request = Request::new(Verb::Delete, &paths[0]);
+                let deleted = this
+                    .store
+                    .delete_stream(stream::iter(paths).map(Ok).boxed());
+                this.pass(request, deleted.collect::<Vec<_>>().map(Ok))
+                    .await
+                    .map(stream::iter)
             }
         };
-        paths.and_then(delete).boxed()
+        let bulks = paths.try_chunks(BULK_DELETE).map_err(|failed| failed.1);
+        bulks.and_then(delete).try_flatten().boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
@@ -161,7 +187,12 @@ impl ObjectStore for Intercepted {
             this.pass(Request::new(Verb::List, &prefix), first_page)
                 .await
         };
-        stream::once(listing).try_flatten().boxed()
+        let this = self.clone();
+        let retime = move |mut object| {
+            this.retime(&mut object);
+            object
+        };
+        stream::once(listing).try_flatten().map_ok(retime).boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

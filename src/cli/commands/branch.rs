@@ -13,7 +13,7 @@ pub enum Branch {
     /// Start a branch at a commit, without copying a row
     #[command(after_help = "Example:\n  ferryline branch create team/fix --from main")]
     Create(NewRef),
-    /// Delete a branch; its commits stay readable
+    /// Delete a branch; its commits stay readable until a cleanup
     #[command(after_help = "Example:\n  ferryline branch delete team/fix")]
     Delete {
         /// The branch

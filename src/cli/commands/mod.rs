@@ -1,8 +1,14 @@
 //! One file for each command.
 
+mod backup;
 mod branch;
 mod changes;
+mod cleanup;
 mod commit;
+mod optimize;
+mod usage;
+mod verify;
+
 mod diff;
 mod export;
 mod get;
@@ -46,6 +52,11 @@ pub enum Command {
     Tag(tag::Tag),
     #[command(subcommand)]
     Schema(schema::Schema),
+    Cleanup(cleanup::Cleanup),
+    Optimize(optimize::Optimize),
+    Usage(usage::Usage),
+    Verify(verify::Verify),
+    Backup(backup::Backup),
     Serve(serve::Serve),
     Sim(sim::Sim),
 }
@@ -73,6 +84,11 @@ impl Command {
             Self::Changes(command) => command.run(context).await,
             Self::Merge(command) => command.run(context).await,
             Self::Restore(command) => command.run(context).await,
+            Self::Cleanup(command) => command.run(context).await,
+            Self::Optimize(command) => command.run(context).await,
+            Self::Usage(command) => command.run(context).await,
+            Self::Verify(command) => command.run(context).await,
+            Self::Backup(command) => command.run(context).await,
             Self::Branch(command) => command.run(context).await,
             Self::Tag(command) => command.run(context).await,
             Self::Schema(command) => command.run(context).await,

@@ -71,7 +71,7 @@ struct DeleteOptions {
     author: Option<String>,
 }
 
-/// Deletes a branch. Its commits stay readable.
+/// Deletes a branch. Its commits stay readable until a cleanup.
 #[utoipa::path(
     delete,
     path = "/v1/branches",

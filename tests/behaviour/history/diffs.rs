@@ -142,10 +142,10 @@ fn a_filtered_diff_touches_its_own_table_alone_and_still_reports_the_others() {
                 (ops(&page.changes), names(&page.types)),
                 (
                     vec!["Knows [ada,bo] insert".into()],
-                    vec!["Person", "Knows", "Note"]
+                    vec!["Note", "Person", "Knows"]
                 )
             );
-            assert_eq!(page.types[2].change, Change::Removed);
+            assert_eq!(page.types[0].change, Change::Removed);
             let paths: Vec<_> = cold
                 .tap
                 .take()
@@ -246,12 +246,6 @@ fn fragments_and_fields_whose_ids_collide_between_branches_are_not_taken_for_the
         assert_eq!(ops(&changes), ["Person di update"]);
         assert_eq!(changes[0].after.as_ref().unwrap()["town"], "Oslo");
     });
-}
-
-pub fn numbered(ids: std::ops::Range<u64>, age: i64) -> Write {
-    let email = |n: u64| format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let rows = ids.map(|n| json!({"id": format!("p{n}"), "email": email(n), "age": age}));
-    Write::new().upsert("Person", Vec::from_iter(rows))
 }
 
 /// The bytes that a handle has read from a folder, under a prefix.

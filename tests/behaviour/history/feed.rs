@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use ferryline::{ChangePage, CommitKind, View};
 
-use super::diffs::numbered;
 use super::*;
 
 const FOR_EVER: Duration = Duration::from_secs(3600);

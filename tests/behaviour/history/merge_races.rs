@@ -3,7 +3,6 @@
 use ferryline::MergeOutcome;
 use futures::future::join_all;
 
-use super::diffs::numbered;
 use super::*;
 
 on_disk_and_s3!(m1_the_same_merge_twice_at_once_makes_one_commit);

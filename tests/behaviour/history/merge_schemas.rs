@@ -50,6 +50,32 @@ fn a_type_that_both_sides_added_alike_is_one_type_from_then_on() {
             main.column("SELECT id FROM Pet ORDER BY id").await,
             ["kit", "rex"]
         );
+
+        // The other way, the fork takes main's table in the place of its own.
+        let (before, copy) = (side.head().await, side.fork("copy").await);
+        copy.merge(&main).await;
+        let mut replayed =
+            ops(&copy.main.changes().after(before).await.unwrap().commits[0].changes);
+        replayed[1..].sort();
+        assert_eq!(
+            replayed,
+            ["Pet kit delete", "Pet kit insert", "Pet rex insert"]
+        );
+
+        let dropper = side.fork("dropper").await;
+        dropper.alter(&[ADD_CITY]).allow_drop(true).await.unwrap();
+        assert_eq!(main.reasons(&dropper).await, [ConflictReason::Schema]);
+        side.alter(&[
+            ADD_CITY,
+            (
+                "[edge.Knows]",
+                "[node.Dog]\nrenamed_from = 'Pet'\n[edge.Knows]",
+            ),
+        ])
+        .await
+        .unwrap();
+        main.merge(&side).await;
+        assert_eq!(main.table("Dog").await.rows, 2);
     });
 }
 
@@ -174,5 +200,47 @@ fn a_write_that_was_staged_for_other_field_ids_is_prepared_again_after_an_adopti
                 .await,
             ["AB"]
         );
+    });
+}
+
+#[test]
+fn a_type_that_was_dropped_and_added_again_is_not_the_one_that_the_other_side_knows() {
+    run(async {
+        let schema = |text: &str| ferryline::Schema::from_toml(text).unwrap();
+        let (nodes, edge) = ("[node.A]\n[node.B]\n", "[edge.E]\nfrom = 'A'\nto = 'B'");
+        let main = Site::memory().create_with(&format!("{nodes}{edge}")).await;
+        let (side, writer) = (main.fork("side").await, main.fork("writer").await);
+        side.main
+            .apply_schema(schema("[node.A]\n[node.Old]\nrenamed_from = 'B'"))
+            .allow_drop(true)
+            .await
+            .unwrap();
+        side.main
+            .apply_schema(schema(&format!("{nodes}[node.Old]\n{edge}")))
+            .await
+            .unwrap();
+        let row = |name| Write::new().insert(name, json!({"id": "x"}));
+        main.write(row("A")).await;
+        main.merge(&side).await;
+        assert_eq!(
+            main.snapshot()
+                .await
+                .schema()
+                .get("E")
+                .unwrap()
+                .edge()
+                .unwrap()
+                .to,
+            "B"
+        );
+
+        writer
+            .write(
+                row("A")
+                    .insert("B", json!({"id": "x"}))
+                    .insert("E", crate::support::edge("x", "x")),
+            )
+            .await;
+        assert_eq!(writer.reasons(&side).await, [ConflictReason::Schema]);
     });
 }

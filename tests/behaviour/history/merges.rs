@@ -2,7 +2,6 @@
 
 use ferryline::{CommitKind, MergeOutcome, OnConflict};
 
-use super::diffs::numbered;
 use super::*;
 
 on_disk_and_s3!(m3_a_change_that_came_through_a_deleted_branch_is_common_history);

@@ -51,6 +51,13 @@ pub fn set_age(id: impl AsRef<str>, age: i64) -> Write {
     Write::new().upsert("Person", json!({"id": id.as_ref(), "age": age}))
 }
 
+/// Upserts the people `p0`, `p1` and so on, with emails that do not compress.
+pub fn numbered(ids: std::ops::Range<u64>, age: i64) -> Write {
+    let email = |n: u64| format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let rows = ids.map(|n| json!({"id": format!("p{n}"), "email": email(n), "age": age}));
+    Write::new().upsert("Person", Vec::from_iter(rows))
+}
+
 pub fn older() -> Set {
     Set::new().expr("age", "coalesce(age, 0) + 1")
 }

@@ -6,6 +6,7 @@ mod graph;
 mod recorder;
 mod site;
 mod tap;
+mod timeline;
 mod writes;
 
 use std::io::Write;
@@ -17,6 +18,7 @@ pub use graph::*;
 pub use recorder::*;
 pub use site::*;
 pub use tap::*;
+pub use timeline::*;
 pub use writes::*;
 
 /// Only turns a hang into a failure. No test waits this long when it passes.

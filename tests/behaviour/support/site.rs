@@ -1,15 +1,19 @@
 //! A place for one store, which any number of independent handles can open.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use ferryline::object_store::ObjectStore;
 use ferryline::object_store::memory::InMemory;
 use ferryline::sim::store::intercept;
 use ferryline::{Branch, Schema, Settings, Store, StoreBuilder};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::{GRAPH, Tap, optional};
+use super::{GRAPH, Tap, Timeline, optional};
 
 #[derive(Clone)]
 pub struct Site {
@@ -18,6 +22,8 @@ pub struct Site {
     /// `AWS_*` variables: dummy credentials and a loopback endpoint.
     pub variables: Vec<(&'static str, String)>,
     pub settings: Settings,
+    pub time: Arc<Timeline>,
+    kept_open: Arc<Mutex<Vec<Store>>>,
     scratch: Arc<TempDir>,
 }
 
@@ -60,6 +66,8 @@ impl Site {
             memory: None,
             variables: Vec::new(),
             settings: Settings::default(),
+            time: Arc::default(),
+            kept_open: Arc::default(),
             scratch,
         }
     }
@@ -113,7 +121,10 @@ impl Site {
     }
 
     pub fn builder(&self) -> StoreBuilder {
-        let mut builder = Store::builder(&self.uri).settings(self.settings.clone());
+        let time = self.time.clone();
+        let mut builder = Store::builder(&self.uri)
+            .settings(self.settings.clone())
+            .clock(move || time.shows(SystemTime::now()));
         for (name, value) in &self.variables {
             builder = builder.storage_option(*name, value);
         }
@@ -136,12 +147,33 @@ impl Site {
 
     /// A handle that shares nothing with any other.
     pub async fn open(&self) -> Handle {
-        let tap = Arc::new(Tap::default());
+        let tap = Arc::new(Tap::new(self.time.clone()));
         let interceptor = tap.clone();
         let builder = self.builder().wrap(|store| intercept(store, interceptor));
         let store = builder.open().await.unwrap();
         let main = store.branch("main");
         Handle { store, main, tap }
+    }
+
+    /// The object store under it, rooted at the store.
+    pub async fn raw(&self) -> Arc<dyn ObjectStore> {
+        let (sender, raw) = std::sync::mpsc::channel();
+        let keep =
+            move |store: Arc<dyn ObjectStore>| sender.send(store.clone()).map(|()| store).unwrap();
+        // S3's connections live on the handle's threads.
+        let store = self.builder().wrap(keep).open().await.unwrap();
+        self.kept_open.lock().push(store);
+        raw.recv().unwrap()
+    }
+
+    /// Each object under a folder of the store, with its size.
+    pub async fn objects(&self, folder: &str) -> BTreeMap<String, u64> {
+        let listing = self.raw().await.list(Some(&folder.into()));
+        listing
+            .map_ok(|object| (object.location.to_string(), object.size))
+            .try_collect()
+            .await
+            .unwrap()
     }
 
     /// Every file of a store in a folder, sorted.

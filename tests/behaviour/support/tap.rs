@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use ferryline::object_store::{Error, Result};
@@ -10,6 +11,8 @@ use ferryline::sim::store::Interceptor;
 pub use ferryline::sim::store::{Request, Verb};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+
+use super::Timeline;
 
 /// Whether the store has acted on the request yet.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -57,12 +60,20 @@ impl Gate {
 pub struct Tap {
     requests: Mutex<Vec<Request>>,
     rules: Mutex<Vec<Arc<Rule>>>,
+    time: Arc<Timeline>,
 }
 
 pub trait Picks: Fn(&Request) -> bool + Send + Sync + 'static {}
 impl<F: Fn(&Request) -> bool + Send + Sync + 'static> Picks for F {}
 
 impl Tap {
+    pub fn new(time: Arc<Timeline>) -> Self {
+        Self {
+            time,
+            ..Self::default()
+        }
+    }
+
     /// The requests since the last call.
     pub fn take(&self) -> Vec<Request> {
         std::mem::take(&mut self.requests.lock())
@@ -136,6 +147,10 @@ impl Interceptor for Tap {
 
     async fn after(&self, request: &Request) -> Result<()> {
         self.apply(When::After, request).await
+    }
+
+    fn written_at(&self, time: SystemTime) -> SystemTime {
+        self.time.shows(time)
     }
 }
 

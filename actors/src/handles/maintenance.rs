@@ -1,0 +1,215 @@
+//! Looking after a store: cleanup, optimize, usage, verify and backup.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferryline_engine::telemetry::CLEANUPS;
+use ferryline_engine::{
+    BackedUp, Cleaned, CleanupRun, Effort, MAX_CLEANUPS, Meter, Progress, Usage, Verified,
+};
+use ferryline_protocol::{ErrorCode, LifeId, MAIN, Result, Retention, Settled};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use super::submission::Submission;
+use super::{Store, StoreBuilder};
+
+const PARALLEL_FENCES: usize = 16;
+
+/// Options for a cleanup. Await it to do so.
+///
+/// A commit stays if either option keeps it. With neither, all history stays, and only what no
+/// commit names is removed.
+#[must_use = "await it"]
+pub struct Cleanup {
+    store: Store,
+    retention: Retention,
+    dry_run: bool,
+    meter: Meter,
+}
+
+type Start<T> = Box<dyn FnOnce(Meter) -> BoxFuture<'static, Result<T>> + Send>;
+
+/// A pass over a whole store. Await it for its report.
+#[must_use = "await it"]
+pub struct Pass<T> {
+    start: Start<T>,
+    meter: Meter,
+}
+
+impl Store {
+    /// Starts on a cleanup, which is safe beside writers in any process, and safe to kill.
+    pub fn cleanup(&self) -> Cleanup {
+        Cleanup {
+            store: self.clone(),
+            retention: Retention::default(),
+            dry_run: false,
+            meter: Meter::default(),
+        }
+    }
+
+    /// Measures the live, the history and the reclaimable bytes, and what holds them.
+    pub fn usage(&self) -> Pass<Usage> {
+        self.pass(|store, meter| async move { store.0.engine.usage(&meter).await }.boxed())
+    }
+
+    /// Reads every object that is retained, and names each that is damaged.
+    pub fn verify(&self) -> Pass<Verified> {
+        self.pass(|store, meter| async move { store.0.engine.verify(&meter).await }.boxed())
+    }
+
+    /// Copies the store to an empty location, or brings its backup there up to date. Only where
+    /// the builder leads counts, and none of its other options.
+    pub fn backup(&self, to: impl Into<StoreBuilder>) -> Pass<BackedUp> {
+        let to = to.into().into_location();
+        self.pass(|store, meter| async move { store.0.engine.backup(to, &meter).await }.boxed())
+    }
+
+    fn pass<T: 'static>(
+        &self,
+        run: impl FnOnce(Self, Meter) -> BoxFuture<'static, Result<T>> + Send + 'static,
+    ) -> Pass<T> {
+        let store = self.clone();
+        let start = move |meter| {
+            async move {
+                let _call = store.begin_call()?;
+                run(store, meter).await
+            }
+            .boxed()
+        };
+        Pass {
+            start: Box::new(start),
+            meter: Meter::default(),
+        }
+    }
+}
+
+impl<T> Pass<T> {
+    /// Calls `listener` as the work goes on.
+    pub fn on_progress(self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self {
+            meter: Meter::new(listener),
+            ..self
+        }
+    }
+}
+
+impl<T> IntoFuture for Pass<T> {
+    type Output = Result<T>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        (self.start)(self.meter)
+    }
+}
+
+impl Cleanup {
+    /// Keeps this many of each branch's newest commits, not counting maintenance. Its head always stays.
+    pub fn keep(mut self, commits: u64) -> Self {
+        self.retention.keep = Some(commits);
+        self
+    }
+
+    /// Keeps the commits that are younger than this, by the store's clock, even of deleted branches.
+    pub fn older_than(mut self, age: Duration) -> Self {
+        self.retention.older_than = Some(age);
+        self
+    }
+
+    /// Only reports, and writes nothing.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// Calls `listener` as the work goes on.
+    pub fn on_progress(self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self {
+            meter: Meter::new(listener),
+            ..self
+        }
+    }
+
+    /// What another cleanup has removed meanwhile looks like damage, so then it starts over.
+    #[tracing::instrument(name = "cleanup", level = "debug", skip_all)]
+    async fn run(&self) -> Result<Cleaned> {
+        let (_call, engine) = (self.store.begin_call()?, &self.store.0.engine);
+        let mut attempts = 0..MAX_CLEANUPS;
+        loop {
+            let mut own_count = engine.current_cleanups().await?;
+            let result = self.attempt(&mut own_count).await;
+            let may_be_cleanup = result.as_ref().is_err_and(|error| {
+                matches!(error.code(), ErrorCode::Corrupt | ErrorCode::Expired)
+            });
+            if !may_be_cleanup
+                || engine.current_cleanups().await? == own_count
+                || attempts.next().is_none()
+            {
+                return result;
+            }
+        }
+    }
+
+    /// `cleanups` counts this one too, once it has begun.
+    async fn attempt(&self, cleanups: &mut u64) -> Result<Cleaned> {
+        let engine = &self.store.0.engine;
+        if !self.dry_run && engine.keeps_only_the_head(&self.retention).await? {
+            self.store.branch(MAIN).compact(Effort::Tidy).await?;
+        }
+        let run = CleanupRun::begin(engine, &self.retention, self.dry_run).await?;
+        *cleanups += u64::from(!self.dry_run);
+        let fences: Vec<_> = run
+            .branches()
+            .into_iter()
+            .map(|(name, life)| self.fence(name, life, &run.settled))
+            .collect();
+        stream::iter(fences)
+            .buffer_unordered(PARALLEL_FENCES)
+            .try_collect::<()>()
+            .await?;
+        run.finish(&self.meter).await
+    }
+
+    /// A life that has ended needs none: its tombstone refuses everything.
+    async fn fence(&self, name: String, life: LifeId, settled: &Arc<Settled>) -> Result<()> {
+        let branch = self.store.branch(&name);
+        let fencing = async {
+            // An actor of an earlier life of the name would pass for this one's having ended.
+            if branch.read(Duration::ZERO).await?.projection().life() != life {
+                return Ok(());
+            }
+            let mut submission = Submission::new(&branch, None);
+            loop {
+                let prepared = submission.capture().await?.prepare_fence(settled.clone())?;
+                if submission.send(prepared).await?.is_some() {
+                    return Ok(());
+                }
+            }
+        };
+        match fencing.await as Result<()> {
+            Err(error)
+                if matches!(
+                    error.code(),
+                    ErrorCode::NotFound | ErrorCode::BranchReplaced
+                ) =>
+            {
+                self.store.0.engine.finish_delete(&name).await
+            }
+            fenced => fenced,
+        }
+    }
+}
+
+impl IntoFuture for Cleanup {
+    type Output = Result<Cleaned>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        async move {
+            let cleaned = self.run().await;
+            let outcome = if cleaned.is_ok() { "ok" } else { "failed" };
+            metrics::counter!(CLEANUPS, "outcome" => outcome).increment((!self.dry_run).into());
+            cleaned
+        }
+        .boxed()
+    }
+}

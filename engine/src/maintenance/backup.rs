@@ -1,0 +1,268 @@
+//! Copies what a store retains to another location, which then opens as a store.
+//!
+//! Files go first, then catalog versions, then the registry, so nothing there ever names what is
+//! not. Nothing is removed from the copy.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Ref, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+
+use super::survey::{Reason, Survey, states};
+use super::sweep::{self, Kind};
+use super::trace::Tracer;
+use super::{Mark, Meter, mark};
+use crate::format::check_sealed;
+use crate::guard::MAX_CLEANUPS;
+use crate::registry::{self, RegistryVersion};
+use crate::storage::{Location, Object, Outcome, Reader, Storage};
+use crate::{Engine, Snapshot, catalog};
+
+const PARALLEL_COPIES: usize = 32;
+const BYTES_IN_FLIGHT: u64 = 256 << 20;
+
+/// What a backup holds, and what it had to copy for that.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct BackedUp {
+    /// Where it is.
+    pub store: String,
+    /// The head of its `main`.
+    pub commit: CommitId,
+    /// The head of each of its branches.
+    pub branches: Vec<Ref>,
+    /// Objects copied.
+    pub objects: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+struct Backup<'a> {
+    engine: &'a Arc<Engine>,
+    copy: Storage,
+    meter: &'a Meter,
+    room: Semaphore,
+}
+
+impl Engine {
+    /// Makes a backup in an empty location, or brings one of this store up to date.
+    pub async fn backup(self: &Arc<Self>, to: Location, meter: &Meter) -> Result<BackedUp> {
+        let copy = to.connect(&self.settings, &self.io, true)?;
+        let backup = Backup {
+            engine: self,
+            copy,
+            meter,
+            room: Semaphore::new(BYTES_IN_FLIGHT as usize),
+        };
+        let mut attempts = 0..MAX_CLEANUPS;
+        loop {
+            let cleanups = self.current_registry().await?.refs.floors.cleanups;
+            let result = backup.run().await;
+            let may_be_cleanup = result.as_ref().is_err_and(|error| {
+                matches!(error.code(), ErrorCode::Corrupt | ErrorCode::Expired)
+            });
+            if !may_be_cleanup
+                || self.current_registry().await?.refs.floors.cleanups == cleanups
+                || attempts.next().is_none()
+            {
+                return result;
+            }
+        }
+    }
+}
+
+impl Backup<'_> {
+    async fn run(&self) -> Result<BackedUp> {
+        let mut survey = Survey::take(
+            self.engine,
+            self.engine.current_registry().await?.refs.clone(),
+        )
+        .await?;
+        self.close_over_merges(&mut survey).await?;
+        let last_registry = self.require_own_copy(&survey).await?;
+        let (objects, bytes) = self.copy_objects(&survey).await?;
+        let heads = survey.live().map(|span| {
+            Ok(Ref::new(
+                span.name.clone().unwrap_or_default(),
+                span.newest.head()?,
+            ))
+        });
+        let mut branches: Vec<Ref> = heads.collect::<Result<_>>()?;
+        branches.sort_by(|one, other| one.name.cmp(&other.name));
+        let main = branches.iter().find(|branch| branch.name == MAIN);
+        let commit = main.ok_or_else(|| survey.refs.no_branch(MAIN))?.head;
+        let registry = RegistryVersion {
+            number: last_registry + 1,
+            refs: survey.refs.into_backup(),
+        };
+        let (slots, encoded) = (
+            registry::slots(&self.copy),
+            registry.encode(self.engine.ambient.random())?,
+        );
+        match slots
+            .claim(
+                registry.number,
+                encoded,
+                self.engine.settings.publish_timeout,
+            )
+            .await
+        {
+            Outcome::Won => Ok(BackedUp {
+                store: self.copy.uri().to_owned(),
+                commit,
+                branches,
+                objects,
+                bytes,
+            }),
+            Outcome::Lost(_) => Err(Error::new(
+                ErrorCode::Conflict,
+                "another process wrote to the backup meanwhile",
+            )),
+            Outcome::Unknown(cause) => Err(cause),
+        }
+    }
+
+    /// The heads were read one by one, so one may have merged a commit past another's. Every head is
+    /// completed too, since only its own store serves it from its carried copy.
+    async fn close_over_merges(&self, survey: &mut Survey) -> Result<()> {
+        let ends = survey
+            .lives
+            .iter()
+            .map(|span| (span.life, span.newest.id.version()))
+            .collect();
+        let mut merged = HashMap::new();
+        for state in states(self.engine, ends).await? {
+            for commit in state.ancestry().commits() {
+                let newest: &mut u64 = merged.entry(commit.life()).or_default();
+                *newest = commit.version().max(*newest);
+            }
+        }
+        for span in &mut survey.lives {
+            let version = merged
+                .get(&span.life)
+                .copied()
+                .unwrap_or(0)
+                .max(span.newest.id.version());
+            let head = Snapshot::of_version(self.engine, span.life, version).await?;
+            head.complete().await?;
+            span.newest = head.projection().commit().clone();
+        }
+        Ok(())
+    }
+
+    /// Returns the copy's newest registry version, or 0.
+    async fn require_own_copy(&self, survey: &Survey) -> Result<u64> {
+        let Some(registry) = RegistryVersion::newest(&self.copy).await? else {
+            return crate::engine::require_vacant(&self.copy).await.map(|()| 0);
+        };
+        if registry.refs.life(MAIN) != survey.refs.life(MAIN) {
+            return Err(self.refusal("is another store"));
+        }
+        if !registry.refs.is_backup {
+            return Err(self.refusal("is not a backup, or has been changed since"));
+        }
+        for (_, life) in registry.refs.branches("") {
+            let floor = crate::guard::floor_of(&registry.refs, life.id).unwrap_or(1);
+            let theirs = catalog::newest_commit(&self.copy, life.id, floor).await?.id;
+            let is_ours = match survey.spans(theirs) {
+                true => {
+                    catalog::slots(&self.engine.storage, life.id)
+                        .get(theirs.version())
+                        .await?
+                        == catalog::slots(&self.copy, life.id)
+                            .get(theirs.version())
+                            .await?
+                }
+                false => true,
+            };
+            if !is_ours {
+                return Err(self.refusal("has been written to"));
+            }
+        }
+        Ok(registry.number)
+    }
+
+    fn refusal(&self, fault: &str) -> Error {
+        Error::new(
+            ErrorCode::AlreadyExists,
+            format!("{} {fault}", self.copy.uri()),
+        )
+        .with_hint("back up to an empty location")
+    }
+
+    async fn copy_objects(&self, survey: &Survey) -> Result<(u64, u64)> {
+        let tracer = Tracer::new(self.engine, self.meter, &self.copy, true).await?;
+        let (bases, others): (Vec<_>, Vec<_>) = (survey.reasons(self.engine).await?.into_iter())
+            .partition(|reason| matches!(reason, Reason::MergeBase(_)));
+        let (mut required, optional) = (
+            survey.marks(&tracer, &others).await?,
+            survey.marks(&tracer, &bases).await?,
+        );
+        let mut present: HashSet<Mark> = HashSet::new();
+        let mut listing = sweep::list(&self.copy);
+        while let Some((_, object)) = listing.try_next().await? {
+            present.insert(mark(&object.location) ^ object.size);
+        }
+        let (mut files, mut versions, mut listing) =
+            (Vec::new(), Vec::new(), sweep::list(&self.engine.storage));
+        while let Some((kind, object)) = listing.try_next().await? {
+            let mark = mark(&object.location);
+            match kind {
+                _ if !(required.remove(&mark) || optional.contains(&mark))
+                    || present.contains(&(mark ^ object.size)) => {}
+                Kind::CatalogVersion(_, version) => versions.push((version, object)),
+                _ => files.push(object),
+            }
+        }
+        if !required.is_empty() {
+            let error = Error::corrupt(
+                self.engine.uri(),
+                format_args!("{} objects are missing", required.len()),
+            );
+            return Err(error.with_hint("`ferryline verify` names them"));
+        }
+        versions.sort_by_key(|(version, _)| *version);
+        let waves = [
+            files,
+            versions.into_iter().map(|(_, object)| object).collect(),
+        ];
+        let totals = (
+            waves.iter().flatten().count() as u64,
+            waves.iter().flatten().map(|object| object.size).sum(),
+        );
+        for wave in waves {
+            stream::iter(wave)
+                .map(Ok)
+                .try_for_each_concurrent(PARALLEL_COPIES, |object| self.copy_one(object))
+                .await?;
+        }
+        Ok(totals)
+    }
+
+    /// Damage is not copied.
+    async fn copy_one(
+        &self,
+        ObjectMeta {
+            location: path,
+            size,
+            ..
+        }: ObjectMeta,
+    ) -> Result<()> {
+        let _room = self
+            .room
+            .acquire_many(size.min(BYTES_IN_FLIGHT) as u32)
+            .await
+            .map_err(Error::internal)?;
+        let bytes = Reader::new(&self.engine.storage, Arc::default())
+            .whole(&path)
+            .await?;
+        check_sealed(&path, &bytes)?;
+        self.copy.put(&Object { path, bytes }).await?;
+        self.meter.add(0, 1);
+        Ok(())
+    }
+}

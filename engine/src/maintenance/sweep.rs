@@ -1,0 +1,114 @@
+//! Lists a store's objects, and tells which of them nothing needs.
+
+use std::collections::HashSet;
+
+use chrono::{DateTime, Utc};
+use ferryline_protocol::{LifeId, Refs, Result, TableId};
+use futures::stream::{self, BoxStream, StreamExt};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::{Mark, mark, trace};
+use crate::guard::floor_of;
+use crate::storage::Storage;
+use crate::{catalog, registry, table};
+
+/// What an object is, by its name. Whatever Ferryline would not have named so is left alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A table's file or a catalog fragment.
+    File,
+    CatalogVersion(LifeId, u64),
+    RegistryVersion(u64),
+    /// A trace, a reading of the clock or a marker for a turn.
+    Aid,
+}
+
+impl Kind {
+    pub fn of(storage: &Storage, path: &Path) -> Option<Self> {
+        let parts: Vec<&str> = path.as_ref().split('/').collect();
+        let is_ours = |folder, extension| {
+            let pairs = [
+                ("data", "lance"),
+                ("_versions", "manifest"),
+                ("_deletions", "bin"),
+                ("_origins", "origins"),
+                ("_sums", "sums"),
+            ];
+            pairs.contains(&(folder, extension))
+        };
+        match parts[..] {
+            [table::FOLDER, id, folder, _] if is_ours(folder, path.extension()?) => {
+                id.parse::<TableId>().ok().map(|_| Self::File)
+            }
+            [catalog::FOLDER, life, "data", _] => life.parse::<LifeId>().ok().map(|_| Self::File),
+            [catalog::FOLDER, life, "_versions", _] => {
+                let life = life.parse().ok()?;
+                Some(Self::CatalogVersion(
+                    life,
+                    catalog::slots(storage, life).version_of(path)?,
+                ))
+            }
+            [catalog::FOLDER, _, "_turns", _]
+            | [registry::FOLDER, "_turns", _]
+            | [trace::FOLDER, ..] => Some(Self::Aid),
+            [registry::FOLDER, _] => registry::slots(storage)
+                .version_of(path)
+                .map(Self::RegistryVersion),
+            _ => None,
+        }
+    }
+}
+
+/// Every object of the store.
+pub fn list(storage: &Storage) -> BoxStream<'_, Result<(Kind, ObjectMeta)>> {
+    let folders = [
+        table::FOLDER,
+        catalog::FOLDER,
+        trace::FOLDER,
+        registry::FOLDER,
+    ];
+    let objects = stream::iter(folders).flat_map(|folder| storage.list(&folder.into()));
+    let known = |object: ObjectMeta| Some((Kind::of(storage, &object.location)?, object));
+    objects
+        .filter_map(move |object| std::future::ready(object.map(known).transpose()))
+        .boxed()
+}
+
+pub struct Judge<'a> {
+    pub refs: &'a Refs,
+    pub marks: HashSet<Mark>,
+    pub cutoff: DateTime<Utc>,
+    /// The cutoff, less the safety window.
+    pub safe: DateTime<Utc>,
+}
+
+#[derive(PartialEq)]
+pub enum Verdict {
+    Keep,
+    /// Nothing needs it, but a paused writer might take its name.
+    Wait,
+    Remove,
+}
+
+impl Judge<'_> {
+    pub fn judge(&self, kind: Kind, object: &ObjectMeta) -> Verdict {
+        let is_retained = match kind {
+            Kind::CatalogVersion(life, version) => {
+                floor_of(self.refs, life).is_some_and(|floor| version >= floor)
+            }
+            Kind::RegistryVersion(version) => version >= self.refs.floors.oldest_registry,
+            Kind::File | Kind::Aid => false,
+        };
+        if is_retained
+            || object.last_modified >= self.cutoff
+            || self.marks.contains(&mark(&object.location))
+        {
+            Verdict::Keep
+        } else if kind == Kind::File || object.last_modified < self.safe {
+            Verdict::Remove
+        } else {
+            Verdict::Wait
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Reads everything that is retained, past every cache, and names what is damaged.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferryline_protocol::{Error, ErrorCode, LifeId, Pin, Refs, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::survey::retained_lives;
+use super::{Mark, Meter, PARALLEL_LIVES, mark};
+use crate::catalog::{self, Step, Walk};
+use crate::format::check_sealed;
+use crate::guard::floor_of;
+use crate::registry::{self, RegistryVersion};
+use crate::storage::{Object, Reader};
+use crate::table::{Files, Table};
+use crate::{Engine, Snapshot, migration};
+
+/// Each may be a whole data file in memory.
+const PARALLEL_FILES: usize = 4;
+
+/// What a check of a store found.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Verified {
+    /// Catalog versions checked.
+    pub commits: u64,
+    /// Other objects checked.
+    pub objects: u64,
+    /// Empty if the store is whole.
+    pub damaged: Vec<Damage>,
+}
+
+/// One object that is missing, or not what it should be.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Damage {
+    /// Its path, from the store's root.
+    pub object: String,
+    /// What is wrong with it.
+    pub message: String,
+}
+
+struct Check<'a> {
+    engine: &'a Arc<Engine>,
+    meter: &'a Meter,
+    seen: Mutex<HashSet<Mark>>,
+    /// The table versions whose rows are checked, each with the nodes that it was checked against.
+    checked_rows: Mutex<HashSet<String>>,
+    commits: Mutex<u64>,
+    damaged: Mutex<BTreeMap<String, String>>,
+}
+
+impl Engine {
+    /// It writes nothing. A store that cannot be reached is an error, and no damage.
+    pub async fn verify(self: &Arc<Self>, meter: &Meter) -> Result<Verified> {
+        let check = async || {
+            let check = Check {
+                engine: self,
+                meter,
+                seen: Mutex::default(),
+                checked_rows: Mutex::default(),
+                commits: Mutex::default(),
+                damaged: Mutex::default(),
+            };
+            if let Some(registry) = check.note(self.current_registry().await)? {
+                check.store(&registry).await?;
+            }
+            Ok::<_, Error>(check.into_report())
+        };
+        // What a cleanup removes meanwhile looks like damage.
+        for _ in 0..crate::guard::MAX_CLEANUPS {
+            let (cleanups, report) = (self.known_cleanups(), check().await?);
+            if report.damaged.is_empty()
+                || self.current_registry().await.is_err()
+                || self.known_cleanups() == cleanups
+            {
+                return Ok(report);
+            }
+        }
+        Err(Error::unavailable(
+            "cleanups kept beginning during the check",
+        ))
+    }
+}
+
+impl Check<'_> {
+    fn into_report(self) -> Verified {
+        let damaged = self.damaged.into_inner().into_iter();
+        Verified {
+            commits: self.commits.into_inner(),
+            objects: self.seen.into_inner().len() as u64,
+            damaged: damaged
+                .map(|(object, message)| Damage { object, message })
+                .collect(),
+        }
+    }
+
+    /// Records damage, and passes any other error on.
+    fn note<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.code() == ErrorCode::Corrupt => {
+                let object = error
+                    .detail("object")
+                    .and_then(|object| object.as_str())
+                    .unwrap_or_default();
+                self.damaged
+                    .lock()
+                    .entry(object.to_owned())
+                    .or_insert(error.message().to_owned());
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    fn is_new(&self, path: &Path) -> bool {
+        let is_new = self.seen.lock().insert(mark(path));
+        self.meter.add(0, is_new.into());
+        is_new
+    }
+
+    async fn store(&self, RegistryVersion { number, refs }: &RegistryVersion) -> Result<()> {
+        let (storage, slots) = (&self.engine.storage, registry::slots(&self.engine.storage));
+        let read = async |version| {
+            let decoded = slots
+                .read(version)
+                .await
+                .and_then(|bytes| RegistryVersion::decode(storage, (version, bytes)));
+            self.is_new(&slots.path(version));
+            self.note(decoded).map(drop)
+        };
+        let versions = stream::iter(refs.floors.oldest_registry.max(1)..=*number);
+        versions
+            .map(Ok)
+            .try_for_each_concurrent(8 * PARALLEL_LIVES, read)
+            .await?;
+        let lives = retained_lives(self.engine, refs).await?.into_iter();
+        let lives: Vec<_> = lives
+            .map(|(life, name)| self.life(refs, life, name.is_some()))
+            .collect();
+        stream::iter(lives)
+            .buffer_unordered(PARALLEL_LIVES)
+            .try_collect::<()>()
+            .await?;
+        for id in refs.named_commits() {
+            let version = refs.floors.version_of(id);
+            self.versions(id.life(), version..=version, false).await?;
+            self.note(catalog::commit_at(storage, id.life(), id.version()).await)?;
+            self.rows(id.life(), version).await?;
+        }
+        Ok(())
+    }
+
+    async fn life(&self, refs: &Refs, life: LifeId, is_named: bool) -> Result<()> {
+        // Not a search for the newest, which would stop at a gap.
+        let last = catalog::slots(&self.engine.storage, life)
+            .highest_listed()
+            .await?;
+        if is_named || refs.floors.cleanups > 0 || last > 1 {
+            let floor = floor_of(refs, life).unwrap_or(1);
+            self.versions(life, floor..=last.max(floor), true).await?;
+            if is_named {
+                self.rows(life, last.max(floor)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a life's newest version may lack objects that it carries.
+    async fn versions(
+        &self,
+        life: LifeId,
+        versions: RangeInclusive<u64>,
+        ends_the_life: bool,
+    ) -> Result<()> {
+        let last = *versions.end();
+        let mut walk = Walk::new(&self.engine.storage, life, versions);
+        while let Some(step) = walk.next().await {
+            *self.commits.lock() += u64::from(ends_the_life);
+            self.meter.add(1, 0);
+            let Some(mut step) = self.note(step)? else {
+                continue;
+            };
+            let carried = std::mem::take(&mut step.carried);
+            if step.state.version() == last {
+                step.carried = self.absent(&carried).await?;
+            }
+            let files = Files::new(self.engine.clone(), step.carried.clone());
+            self.objects(&files.reader(), step.objects[1..].to_vec())
+                .await?;
+            for pin in &step.new_pins {
+                self.table(&files, &step, *pin).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn absent(&self, carried: &[Object]) -> Result<Arc<[Object]>> {
+        let mut absent = Vec::new();
+        for object in carried {
+            absent
+                .extend((!self.engine.storage.exists(&object.path).await?).then(|| object.clone()));
+        }
+        Ok(absent.into())
+    }
+
+    async fn objects(&self, reader: &Reader, mut paths: Vec<Path>) -> Result<()> {
+        paths.retain(|path| self.is_new(path));
+        let check = async |path: Path| {
+            let read: Result<Bytes> = reader.whole(&path).await;
+            self.note(read.and_then(|bytes| check_sealed(&path, &bytes)))
+                .map(drop)
+        };
+        stream::iter(paths)
+            .map(Ok)
+            .try_for_each_concurrent(PARALLEL_FILES, check)
+            .await
+    }
+
+    async fn table(&self, files: &Files, step: &Step, pin: Pin) -> Result<()> {
+        let path = Table::manifest_path(&pin);
+        let Some(def) = step
+            .state
+            .tables()
+            .get(pin.table)
+            .filter(|_| self.is_new(&path))
+        else {
+            return Ok(());
+        };
+        let Some(table) = self.note(Table::open(files, def, pin).await)? else {
+            return Ok(());
+        };
+        self.objects(&files.reader(), table.objects()).await?;
+        if table
+            .fragments
+            .iter()
+            .map(|fragment| u64::from(fragment.live_rows))
+            .sum::<u64>()
+            != pin.rows
+        {
+            self.note::<()>(Err(Error::corrupt(path, "its row count is not its pin's")))?;
+        }
+        Ok(())
+    }
+
+    /// Counts the rows of one state, and holds them against its keys and constraints.
+    async fn rows(&self, life: LifeId, version: u64) -> Result<()> {
+        let Some(state) = self.note(Snapshot::of_version(self.engine, life, version).await)? else {
+            return Ok(());
+        };
+        let projection = state.projection();
+        for (def, pin) in projection
+            .pins()
+            .filter_map(|pin| Some((projection.tables().get(pin.table)?, pin)))
+        {
+            let nodes: Vec<_> = def
+                .endpoints()
+                .map(|(_, nodes)| projection.content(nodes))
+                .collect();
+            if self
+                .checked_rows
+                .lock()
+                .insert(format!("{} {} {nodes:?}", pin.version, pin.schema))
+            {
+                let as_damage = |error: Error| match error.code() {
+                    ErrorCode::Constraint => {
+                        Error::corrupt(Table::manifest_path(pin), error.message())
+                    }
+                    _ => error,
+                };
+                self.note(
+                    migration::check_all_constraints(&state, pin.table)
+                        .await
+                        .map_err(as_damage),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

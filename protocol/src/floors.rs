@@ -1,0 +1,173 @@
+//! How far back each life's history goes, as cleanups have decided.
+//!
+//! The floors are recorded before anything is deleted, so whatever they retain is whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{CommitId, Error, ErrorCode, LifeId, Projection, Refs};
+
+/// Where one life's retained history starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Floor {
+    /// The oldest catalog version. No slot from here on has ever been freed.
+    pub version: u64,
+    /// The effective head at that version, which is the life's oldest commit. Absent only for a
+    /// life that starts at nothing that must be kept for it.
+    pub head: Option<CommitId>,
+}
+
+impl Floor {
+    /// The floor of a life that has all its history.
+    pub fn at_start(head: Option<CommitId>) -> Self {
+        Self { version: 1, head }
+    }
+}
+
+/// The part of the registry that cleanups write.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Floors {
+    /// How many cleanups have begun.
+    pub cleanups: u64,
+    /// When the last one did, by the store's clock.
+    pub began: Option<DateTime<Utc>>,
+    /// Slots of the registry below this may have been freed.
+    pub oldest_registry: u64,
+    /// Empty until a cleanup is planned. Once one has begun, a life that is not here is gone.
+    pub(crate) lives: BTreeMap<LifeId, Floor>,
+    /// Commits that are read at a later version, which has the same rows in compacted files.
+    pub(crate) moved: BTreeMap<CommitId, u64>,
+}
+
+/// What one cleanup is about to retain.
+#[derive(Debug, Clone)]
+pub struct CleanupPlan {
+    /// The new floor of each life that it looked at, or none for a life that goes.
+    pub lives: BTreeMap<LifeId, Option<Floor>>,
+    /// See [`Floors::oldest_registry`].
+    pub oldest_registry: u64,
+    /// It deletes nothing that was written from then on.
+    pub cutoff: DateTime<Utc>,
+}
+
+/// The state that a new branch or tag is to rest on.
+#[derive(Debug, Clone, Copy)]
+pub struct Footing {
+    /// Its own commit, which may be maintenance.
+    pub state: CommitId,
+    /// Its effective head.
+    pub head: CommitId,
+}
+
+impl Projection {
+    /// This state, as the registry checks it.
+    pub fn footing(&self) -> Footing {
+        Footing {
+            state: self.commit().id,
+            head: self.head(),
+        }
+    }
+}
+
+impl Floors {
+    /// Floors only rise and a life that is gone stays gone, whatever order cleanups begin in.
+    pub(crate) fn begin(&mut self, plan: &CleanupPlan) {
+        for (life, floor) in &plan.lives {
+            let Some(floor) = floor else {
+                self.lives.remove(life);
+                continue;
+            };
+            if self
+                .lives
+                .get(life)
+                .map_or(self.cleanups == 0, |old| old.version < floor.version)
+            {
+                self.lives.insert(*life, *floor);
+                let moved = floor
+                    .head
+                    .filter(|head| head.life() == *life && head.version() < floor.version);
+                self.moved.extend(moved.map(|head| (head, floor.version)));
+            }
+        }
+        self.cleanups += 1;
+        self.began = self.began.max(Some(plan.cutoff));
+        self.oldest_registry = self.oldest_registry.max(plan.oldest_registry);
+    }
+
+    /// A life's floor, unless it is gone.
+    pub fn of(&self, life: LifeId) -> Option<Floor> {
+        let untouched = (self.cleanups == 0).then(|| Floor::at_start(None));
+        self.lives.get(&life).copied().or(untouched)
+    }
+
+    /// Every life that is retained, once a cleanup has begun.
+    pub fn lives(&self) -> impl Iterator<Item = LifeId> + use<'_> {
+        self.lives.keys().copied()
+    }
+
+    /// The version at which a commit is read, if it is still there.
+    pub fn version_of(&self, commit: CommitId) -> u64 {
+        self.moved.get(&commit).copied().unwrap_or(commit.version())
+    }
+
+    /// The commits that are read at a later version.
+    pub fn moved(&self) -> impl Iterator<Item = CommitId> + use<'_> {
+        self.moved.keys().copied()
+    }
+
+    fn spans(&self, commit: CommitId) -> bool {
+        self.of(commit.life())
+            .is_some_and(|floor| floor.version <= commit.version())
+    }
+
+    /// The error for something of this life that is not retained.
+    pub fn expired(&self, life: LifeId, what: impl std::fmt::Display) -> Error {
+        let error = Error::new(
+            ErrorCode::Expired,
+            format!("{what} has been removed by cleanup"),
+        );
+        error.with(
+            "oldest",
+            self.of(life)
+                .and_then(|floor| floor.head)
+                .map(|head| head.to_string()),
+        )
+    }
+}
+
+impl Refs {
+    /// The commits that are retained by name: tags, and the oldest commit of each life.
+    pub fn named_commits(&self) -> BTreeSet<CommitId> {
+        self.names().collect()
+    }
+
+    fn names(&self) -> impl Iterator<Item = CommitId> + use<'_> {
+        let oldest = self.floors.lives.values().filter_map(|floor| floor.head);
+        self.tags.values().copied().chain(oldest)
+    }
+
+    /// The version at which a commit is read, unless it has expired.
+    pub fn locate(&self, commit: CommitId) -> Option<u64> {
+        let is_retained = self.floors.spans(commit) || self.names().any(|named| named == commit);
+        is_retained.then(|| self.floors.version_of(commit))
+    }
+
+    /// Whether every file of exactly this state is retained.
+    pub fn retains(&self, Footing { state, head }: Footing) -> bool {
+        self.floors.spans(state)
+            || (state.life() == head.life() && self.locate(head) == Some(state.version()))
+    }
+
+    /// Refuses a state that cleanup may remove.
+    pub fn require_retained(&self, footing: Footing) -> crate::Result<()> {
+        match self.retains(footing) {
+            true => Ok(()),
+            false => Err(self.floors.expired(
+                footing.state.life(),
+                format_args!("the state at commit {}", footing.head),
+            )),
+        }
+    }
+}

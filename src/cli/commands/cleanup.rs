@@ -1,0 +1,74 @@
+use std::process::ExitCode;
+use std::time::Duration;
+
+use ferryline::{Cleaned, Result};
+use indicatif::HumanBytes;
+
+use crate::cli::context::{Context, closing};
+use crate::cli::output::{pass_progress, print};
+
+/// Remove old commits, deleted branches, and files that no commit names
+///
+/// A commit stays if either option keeps it. With neither, all history stays. It is safe beside
+/// writers, and safe to interrupt.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferryline cleanup --keep 100 --older-than 7d --dry-run")]
+pub struct Cleanup {
+    /// Keep this many of each branch's newest commits
+    #[arg(long, value_name = "N")]
+    keep: Option<u64>,
+    /// Remove only commits that are older than this
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    older_than: Option<Duration>,
+    /// Show what would go, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Cleanup {
+    pub async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let store = context.open().await?;
+        let mut cleanup = store
+            .cleanup()
+            .dry_run(self.dry_run)
+            .on_progress(pass_progress(context, "removed"));
+        cleanup = self
+            .keep
+            .into_iter()
+            .fold(cleanup, ferryline::Cleanup::keep);
+        cleanup = self
+            .older_than
+            .into_iter()
+            .fold(cleanup, ferryline::Cleanup::older_than);
+        print(context, &closing(&store, cleanup).await?, |cleaned| {
+            Ok(describe(cleaned))
+        })
+    }
+}
+
+fn describe(
+    Cleaned {
+        dry_run,
+        commits,
+        branches,
+        objects,
+        bytes,
+        deferred_bytes,
+        ..
+    }: &Cleaned,
+) -> String {
+    let (verb, size) = (
+        if *dry_run { "would remove" } else { "removed" },
+        HumanBytes(*bytes),
+    );
+    let text = format!(
+        "{verb} {commits} commits, {branches} deleted branches and {objects} objects ({size})"
+    );
+    match deferred_bytes {
+        0 => text,
+        bytes => format!(
+            "{text}\n{} more can go once the store's safety window has passed",
+            HumanBytes(*bytes)
+        ),
+    }
+}

@@ -1,0 +1,165 @@
+//! Backups, and stores that move.
+
+use super::*;
+
+on_disk_and_s3!(a_backup_under_load_is_whole_and_equals_the_source_at_its_commit);
+
+async fn a_backup_under_load_is_whole_and_equals_the_source_at_its_commit(site: Site) {
+    let main = site.create().await;
+    main.store
+        .create_tag("v1", main.write(insert("tagged")).await.commit)
+        .await
+        .unwrap();
+    main.fork("side").await.write(insert("bo")).await;
+    let mut crowd = Crowd::start(&main).await;
+    let (elsewhere, other) = (Site::folder(), site.open().await);
+    for _ in 0..2 {
+        let backed_up = other.store.backup(elsewhere.builder()).await.unwrap();
+        let copy = elsewhere.whole().await;
+        let (source, query) = (
+            main.store.snapshot(backed_up.commit).await.unwrap(),
+            "SELECT * FROM Person ORDER BY id",
+        );
+        assert_eq!(
+            copy.sql(query).await,
+            source
+                .sql(query)
+                .await
+                .unwrap()
+                .rows::<serde_json::Value>()
+                .unwrap()
+        );
+        assert_eq!(copy.store.branches("").await.unwrap(), backed_up.branches);
+        assert_eq!(copy.store.tags("").await.unwrap().len(), 1);
+        crowd.write_on(2).await;
+        other.store.cleanup().keep(2).await.unwrap();
+    }
+    crowd.stop().await;
+
+    let back = site.another();
+    elsewhere
+        .open()
+        .await
+        .store
+        .backup(back.builder())
+        .await
+        .unwrap();
+    back.whole().await.main.merge("side").await.unwrap();
+}
+
+#[test]
+fn a_second_backup_reads_and_copies_only_what_is_new() {
+    run(async {
+        let site =
+            Site::memory().with(|s| (s.checkpoint_interval, s.compaction_fragments) = (4, 1000));
+        let (main, copy) = (site.create().await, site.another());
+        for age in 0..200 {
+            main.write(set_age("ada", age)).await;
+        }
+        assert!(main.store.backup(copy.builder()).await.unwrap().objects > 800);
+        main.write(insert("bo")).await;
+        main.tap.take();
+        assert_eq!(main.store.backup(copy.builder()).await.unwrap().objects, 4);
+        assert!(main.tap.take().len() < 40);
+        assert_eq!(copy.whole().await.graph().await, "ada:199 bo");
+    });
+}
+
+#[test]
+fn a_backup_that_a_cleanup_or_a_merge_overtakes_at_any_read_is_whole_all_the_same() {
+    run(async {
+        for position in (0..).step_by(2) {
+            let site = Site::memory().with(countable);
+            let (main, copy) = (site.create().await, site.another());
+            main.write(insert("ada")).await;
+            main.fork("side").await.write(insert("bo")).await;
+            let source = site.open().await;
+            let mut paused = source
+                .tap
+                .hold(When::Before, nth(move |n| n == position, everything));
+            let mut backup = source.store.backup(copy.builder()).into_future();
+            tokio::select! {
+                done = &mut backup => return assert!(done.is_ok() && position > 20),
+                () = paused.reached(1) => {}
+            }
+            main.on("side").write(only(&["cy"])).await;
+            main.main.merge("side").await.unwrap();
+            if position % 4 == 0 {
+                site.clean_up_for_good().await;
+            }
+            paused.open();
+            backup.await.unwrap();
+            let copy = copy.whole().await;
+            copy.on("side").write(insert("di")).await;
+            copy.main.merge("side").await.unwrap();
+            assert!(copy.graph().await.ends_with(" di"), "{position}");
+        }
+    });
+}
+
+#[test]
+fn a_backup_that_is_cut_short_is_finished_by_the_next() {
+    run(async {
+        let site = Site::memory();
+        let (main, copy) = (site.create().await, site.another());
+        main.write(insert("ada")).await;
+        let outage = main
+            .tap
+            .fail(When::Before, Fault::TimeOut, |request: &Request| {
+                table_gets(request) && request.path.extension() == Some("lance")
+            });
+        assert_eq!(
+            code(&main.store.backup(copy.builder()).await),
+            Some(ErrorCode::Unavailable)
+        );
+        assert_eq!(
+            code(&copy.builder().open().await),
+            Some(ErrorCode::NotFound)
+        );
+        outage.open();
+        main.store.backup(copy.builder()).await.unwrap();
+        assert_eq!(copy.whole().await.ids().await, ["ada"]);
+    });
+}
+
+#[test]
+fn it_never_writes_over_a_store_that_is_not_its_own_untouched_backup() {
+    run(async {
+        let site = Site::memory();
+        let [stranger, written, tagged] = [0; 3].map(|_| site.another());
+        let main = site.create().await;
+        stranger.create().await;
+        for copy in [&written, &tagged] {
+            main.store.backup(copy.builder()).await.unwrap();
+        }
+        written.open().await.write(insert("theirs")).await;
+        tagged
+            .open()
+            .await
+            .store
+            .create_tag("theirs", "main")
+            .await
+            .unwrap();
+        main.write(insert("ours")).await;
+        for other in [&site, &stranger, &written, &tagged] {
+            let before = other.objects("").await;
+            assert_eq!(
+                code(&main.store.backup(other.builder()).await),
+                Some(ErrorCode::AlreadyExists)
+            );
+            assert_eq!(other.objects("").await, before);
+        }
+    });
+}
+
+#[test]
+fn a_store_opens_after_it_is_moved() {
+    run(async {
+        let (site, moved) = (Site::folder(), Site::folder());
+        site.create().await.write(insert("ada")).await;
+        site.clean_up().await;
+        std::fs::rename(&site.uri, &moved.uri).unwrap();
+        moved.whole().await.write(insert("bo")).await;
+        assert_eq!(moved.open().await.graph().await, "ada bo");
+    });
+}
