@@ -127,6 +127,15 @@ impl Engine {
 
     /// [`Storage::require_create_if_absent`], for a caller's task.
     pub(crate) async fn require_writable(self: &Arc<Self>) -> Result<()> {
+        if self.registry.known().refs.backup.is_some() {
+            // It is no part of the write, which has not been sent.
+            Box::pin(self.adopt_if_backup())
+                .await
+                .map_err(|error| match error.code() {
+                    ErrorCode::InDoubt => Error::unavailable(error.message()),
+                    _ => error,
+                })?;
+        }
         if self.storage.is_known_to_enforce_create() {
             return Ok(());
         }

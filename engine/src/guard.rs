@@ -92,6 +92,16 @@ impl Engine {
         }
     }
 
+    /// If such a file is at fault though it is there, cleanup is not to blame.
+    pub(crate) async fn has_table_file(&self, object: Option<&str>) -> Result<bool> {
+        match object
+            .filter(|object| object.starts_with(crate::table::FOLDER) && object.contains('.'))
+        {
+            Some(object) => self.storage.exists(&object.into()).await,
+            None => Ok(false),
+        }
+    }
+
     /// How many cleanups have begun.
     pub async fn current_cleanups(&self) -> Result<u64> {
         Ok(self.current_registry().await?.refs.floors.cleanups)
@@ -147,11 +157,15 @@ impl Snapshot {
 
     /// A file that this state lacks is no damage if the state has expired.
     pub async fn explain<T>(&self, result: Result<T>) -> Result<T> {
-        if result
-            .as_ref()
-            .is_err_and(|error| error.code() == ErrorCode::Corrupt)
+        if let Err(error) = &result
+            && error.code() == ErrorCode::Corrupt
             && let Err(expired) = Box::pin(self.require_retained()).await
             && expired.code() == ErrorCode::Expired
+            && !Box::pin(
+                self.engine()
+                    .has_table_file(error.detail("object").and_then(|object| object.as_str())),
+            )
+            .await?
         {
             return Err(expired);
         }

@@ -148,7 +148,7 @@ impl ErrorCode {
                 "look it up with `ferryline commit ID`, or send the write again with the same idempotency key"
             }
             Self::Corrupt => {
-                "`ferryline verify` lists the damage; restore those objects from a backup"
+                "`ferryline verify` lists the damage; take table and catalog objects from a backup"
             }
             Self::Unsupported => "upgrade Ferryline",
             Self::Internal => "this is a bug in Ferryline; please report it",

@@ -35,7 +35,7 @@ pub use history::*;
 pub use ids::{Checksum, CommitId, ContentId, LifeId, SchemaId, TableId};
 pub use key::Key;
 pub use receipt::{Counts, Receipt};
-pub use refs::{Life, MAIN, Ref, RefEdit, Refs, check_ref_name};
+pub use refs::{BackupState, Life, MAIN, Ref, RefEdit, Refs, check_ref_name};
 pub use request::{
     Action, Assignment, EarlierReads, IntoRows, IntoTarget, Mode, Operation, ReadSet, Request,
     RequestKey, Rows, Set, Sql, Target, Terms, Write, WriteRequest,

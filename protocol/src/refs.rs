@@ -71,8 +71,18 @@ pub struct Refs {
     pub safety_window: Duration,
     /// What cleanups retain.
     pub floors: Floors,
-    /// Whether a backup wrote this version.
-    pub is_backup: bool,
+    /// Set while the store is a backup to which nothing else has written.
+    pub backup: Option<BackupState>,
+}
+
+/// How far the last backup to a store has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BackupState {
+    /// Its catalog versions are arriving, in no order.
+    Copying,
+    /// It has ended.
+    Whole,
 }
 
 /// What a branch name stands for.
@@ -94,6 +104,8 @@ pub enum RefEdit {
     DropBranch(String, LifeId),
     /// Gives a vacant name to a commit.
     AddTag(String, CommitId),
+    /// Makes a backup a store of its own.
+    Adopt,
     /// From now on every life gets a floor, so that a first cleanup misses none that ends meanwhile.
     TrackLives,
     /// Records a cleanup's floors.
@@ -121,8 +133,8 @@ impl Refs {
     }
 
     /// The same names and floors for a backup, whose registry has its own versions.
-    pub fn into_backup(mut self) -> Self {
-        (self.is_backup, self.floors.oldest_registry) = (true, 0);
+    pub fn into_backup(mut self, oldest_registry: u64) -> Self {
+        (self.backup, self.floors.oldest_registry) = (Some(BackupState::Whole), oldest_registry);
         self
     }
 
@@ -141,6 +153,7 @@ impl Refs {
                     self.floors.lives.insert(*life, Floor::at_start(from));
                 }
             }
+            RefEdit::Adopt => return Ok(self.backup.take().is_some()),
             RefEdit::TrackLives if !self.floors.lives.is_empty() => return Ok(false),
             RefEdit::TrackLives => {
                 let floors = self
@@ -182,7 +195,6 @@ impl Refs {
                 self.tags.remove(name);
             }
         }
-        self.is_backup = false;
         Ok(true)
     }
 

@@ -48,7 +48,10 @@ impl Context {
         let location = self.store.as_ref().ok_or_else(|| {
             Error::invalid("no store is given").with_hint("pass --store, or set FERRYLINE_STORE")
         })?;
-        Ok(Store::builder(location).settings(self.settings()?))
+        // Only `serve` cleans up by itself.
+        let mut settings = self.settings()?;
+        settings.retention = Default::default();
+        Ok(Store::builder(location).settings(settings))
     }
 
     pub async fn open(&self) -> Result<Store> {

@@ -76,8 +76,9 @@ fn forge(version: &PathBuf, change: impl FnOnce(&mut pb::Manifest)) {
     std::fs::write(version, forged).unwrap();
 }
 
+/// The second scan follows a look at the floors, which rules out a cleanup as the cause.
 const CORRUPT_BY_A_SCAN: (Result<CommitId, ErrorCode>, [u64; 2]) =
-    (Err(ErrorCode::Corrupt), [0, 1]);
+    (Err(ErrorCode::Corrupt), [0, 2]);
 
 #[test]
 fn appended_fragments_are_folded_and_a_checkpoint_is_scanned() {

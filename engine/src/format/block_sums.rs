@@ -14,7 +14,7 @@ use object_store::path::Path;
 use super::FileId;
 use crate::storage::Object;
 
-const BLOCK_BYTES: usize = 4096;
+const BLOCK_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct BlockSums {

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Ref, Result};
+use ferryline_protocol::{BackupState, CommitId, Error, ErrorCode, MAIN, Ref, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use serde::Serialize;
@@ -20,7 +20,7 @@ use crate::format::check_sealed;
 use crate::guard::MAX_CLEANUPS;
 use crate::registry::{self, RegistryVersion};
 use crate::storage::{Location, Object, Outcome, Reader, Storage};
-use crate::{Engine, Snapshot, catalog};
+use crate::{Engine, Snapshot};
 
 const PARALLEL_COPIES: usize = 32;
 const BYTES_IN_FLIGHT: u64 = 256 << 20;
@@ -83,8 +83,20 @@ impl Backup<'_> {
         )
         .await?;
         self.close_over_merges(&mut survey).await?;
-        let last_registry = self.require_own_copy(&survey).await?;
-        let (objects, bytes) = self.copy_objects(&survey).await?;
+        let mut registry = self.require_own_copy(&survey).await?;
+        let waves = self.missing_objects(&survey).await?;
+        let (objects, bytes) = (
+            waves.iter().flatten().count() as u64,
+            waves.iter().flatten().map(|object| object.size).sum(),
+        );
+        let [files, versions] = waves;
+        self.copy_all(files).await?;
+        if let Some(registry) = registry.as_mut().filter(|_| !versions.is_empty()) {
+            (registry.number, registry.refs.backup) =
+                (registry.number + 1, Some(BackupState::Copying));
+            self.publish(registry).await?;
+        }
+        self.copy_all(versions).await?;
         let heads = survey.live().map(|span| {
             Ok(Ref::new(
                 span.name.clone().unwrap_or_default(),
@@ -95,29 +107,32 @@ impl Backup<'_> {
         branches.sort_by(|one, other| one.name.cmp(&other.name));
         let main = branches.iter().find(|branch| branch.name == MAIN);
         let commit = main.ok_or_else(|| survey.refs.no_branch(MAIN))?.head;
-        let registry = RegistryVersion {
-            number: last_registry + 1,
-            refs: survey.refs.into_backup(),
-        };
-        let (slots, encoded) = (
-            registry::slots(&self.copy),
+        let first = self.first_registry();
+        let number = registry.map_or(first, |last| last.number + 1);
+        self.publish(&RegistryVersion {
+            number,
+            refs: survey.refs.into_backup(first),
+        })
+        .await?;
+        Ok(BackedUp {
+            store: self.copy.uri().to_owned(),
+            commit,
+            branches,
+            objects,
+            bytes,
+        })
+    }
+
+    async fn publish(&self, registry: &RegistryVersion) -> Result<()> {
+        let (encoded, patience) = (
             registry.encode(self.engine.ambient.random())?,
+            self.engine.settings.publish_timeout,
         );
-        match slots
-            .claim(
-                registry.number,
-                encoded,
-                self.engine.settings.publish_timeout,
-            )
+        match registry::slots(&self.copy)
+            .claim(registry.number, encoded, patience)
             .await
         {
-            Outcome::Won => Ok(BackedUp {
-                store: self.copy.uri().to_owned(),
-                commit,
-                branches,
-                objects,
-                bytes,
-            }),
+            Outcome::Won => Ok(()),
             Outcome::Lost(_) => Err(Error::new(
                 ErrorCode::Conflict,
                 "another process wrote to the backup meanwhile",
@@ -154,36 +169,29 @@ impl Backup<'_> {
         Ok(())
     }
 
-    /// Returns the copy's newest registry version, or 0.
-    async fn require_own_copy(&self, survey: &Survey) -> Result<u64> {
+    /// Returns the copy's registry, if it has one.
+    async fn require_own_copy(&self, survey: &Survey) -> Result<Option<RegistryVersion>> {
         let Some(registry) = RegistryVersion::newest(&self.copy).await? else {
-            return crate::engine::require_vacant(&self.copy).await.map(|()| 0);
+            return crate::engine::require_vacant(&self.copy)
+                .await
+                .map(|()| None);
         };
         if registry.refs.life(MAIN) != survey.refs.life(MAIN) {
             return Err(self.refusal("is another store"));
         }
-        if !registry.refs.is_backup {
+        if registry.refs.backup.is_none() {
             return Err(self.refusal("is not a backup, or has been changed since"));
         }
-        for (_, life) in registry.refs.branches("") {
-            let floor = crate::guard::floor_of(&registry.refs, life.id).unwrap_or(1);
-            let theirs = catalog::newest_commit(&self.copy, life.id, floor).await?.id;
-            let is_ours = match survey.spans(theirs) {
-                true => {
-                    catalog::slots(&self.engine.storage, life.id)
-                        .get(theirs.version())
-                        .await?
-                        == catalog::slots(&self.copy, life.id)
-                            .get(theirs.version())
-                            .await?
-                }
-                false => true,
-            };
-            if !is_ours {
-                return Err(self.refusal("has been written to"));
-            }
+        // A backup that was adopted has the same `main`, and its own commits in the same slots.
+        if registry.refs.floors.oldest_registry != self.first_registry() {
+            return Err(self.refusal("is a backup of another store"));
         }
-        Ok(registry.number)
+        Ok(Some(registry))
+    }
+
+    /// Above the source's numbers, so that no version can be mistaken for one of its own.
+    fn first_registry(&self) -> u64 {
+        (self.engine.registry.known().number | u64::from(u32::MAX)) + 1
     }
 
     fn refusal(&self, fault: &str) -> Error {
@@ -194,7 +202,8 @@ impl Backup<'_> {
         .with_hint("back up to an empty location")
     }
 
-    async fn copy_objects(&self, survey: &Survey) -> Result<(u64, u64)> {
+    /// The files that the copy lacks, and the catalog versions, oldest first.
+    async fn missing_objects(&self, survey: &Survey) -> Result<[Vec<ObjectMeta>; 2]> {
         let tracer = Tracer::new(self.engine, self.meter, &self.copy, true).await?;
         let (bases, others): (Vec<_>, Vec<_>) = (survey.reasons(self.engine).await?.into_iter())
             .partition(|reason| matches!(reason, Reason::MergeBase(_)));
@@ -226,21 +235,17 @@ impl Backup<'_> {
             return Err(error.with_hint("`ferryline verify` names them"));
         }
         versions.sort_by_key(|(version, _)| *version);
-        let waves = [
+        Ok([
             files,
             versions.into_iter().map(|(_, object)| object).collect(),
-        ];
-        let totals = (
-            waves.iter().flatten().count() as u64,
-            waves.iter().flatten().map(|object| object.size).sum(),
-        );
-        for wave in waves {
-            stream::iter(wave)
-                .map(Ok)
-                .try_for_each_concurrent(PARALLEL_COPIES, |object| self.copy_one(object))
-                .await?;
-        }
-        Ok(totals)
+        ])
+    }
+
+    async fn copy_all(&self, objects: Vec<ObjectMeta>) -> Result<()> {
+        let objects = stream::iter(objects).map(Ok);
+        objects
+            .try_for_each_concurrent(PARALLEL_COPIES, |object| self.copy_one(object))
+            .await
     }
 
     /// Damage is not copied.

@@ -2,6 +2,7 @@
 //!
 //! Each starts from a [`Survey`](survey::Survey) of what is retained, and names objects by [`Mark`].
 
+mod adopt;
 mod backup;
 mod bases;
 mod cleanup;

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use super::{Mark, Meter, mark};
 use crate::Engine;
-use crate::catalog::{Step, Walk, objects_of};
+use crate::catalog::{self, Step, Walk, objects_of};
 use crate::storage::{Object, PARALLEL_REQUESTS, Storage};
 use crate::table::{Files, Table};
 
@@ -158,6 +158,9 @@ impl<'a> Tracer<'a> {
         if self.saves && end + 1 - first >= SHORTEST_TRACE {
             self.save(
                 path_of(life, &(first..=end)),
+                catalog::commit_at(&self.engine.storage, life, end)
+                    .await?
+                    .id,
                 &uses,
                 best.map(|old| path_of(life, old)),
             )
@@ -169,6 +172,10 @@ impl<'a> Tracer<'a> {
     /// `None` if it is gone or damaged.
     async fn read(&self, life: LifeId, versions: &RangeInclusive<u64>) -> Result<Option<Uses>> {
         let path = path_of(life, versions);
+        let last = match catalog::commit_at(&self.engine.storage, life, *versions.end()).await {
+            Err(error) if error.code() == ErrorCode::Corrupt => return Ok(None),
+            last => last?.id,
+        };
         let decode = |bytes: &[u8]| {
             let (body, checksum) = bytes.split_last_chunk()?;
             let numbers = body
@@ -178,7 +185,7 @@ impl<'a> Tracer<'a> {
                 .0
                 .iter()
                 .map(|pair| pair.map(u64::from_le_bytes).into());
-            (seal(&path, body) == *checksum)
+            (seal(&path, last, body) == *checksum)
                 .then(|| numbers.collect::<Vec<(u64, u64)>>().into_iter().collect())
         };
         Ok(self
@@ -188,13 +195,19 @@ impl<'a> Tracer<'a> {
             .and_then(|bytes| decode(&bytes)))
     }
 
-    async fn save(&self, path: Path, uses: &Uses, replaced: Option<Path>) -> Result<()> {
+    async fn save(
+        &self,
+        path: Path,
+        last: CommitId,
+        uses: &Uses,
+        replaced: Option<Path>,
+    ) -> Result<()> {
         let mut bytes = Vec::with_capacity(16 * uses.len() + 8);
         for (mark, version) in uses {
             bytes.put_u64_le(*mark);
             bytes.put_u64_le(*version);
         }
-        bytes.extend(seal(&path, &bytes));
+        bytes.extend(seal(&path, last, &bytes));
         self.used.lock().push(mark(&path));
         self.shelf
             .put(&Object {
@@ -267,7 +280,7 @@ impl<'a> Tracer<'a> {
     }
 }
 
-/// It covers the name too, which says what the trace is of.
-fn seal(path: &Path, body: &[u8]) -> [u8; 8] {
-    (Checksum::of(body).0 ^ mark(path)).to_le_bytes()
+/// It covers what the trace is of too: in a restored backup, other commits may have those versions.
+fn seal(path: &Path, last: CommitId, body: &[u8]) -> [u8; 8] {
+    (Checksum::of(body).0 ^ Checksum::of(format!("{path}{last}").as_bytes()).0).to_le_bytes()
 }

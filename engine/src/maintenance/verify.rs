@@ -11,7 +11,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::survey::retained_lives;
+use super::survey::{Reason, Survey, retained_lives};
 use super::{Mark, Meter, PARALLEL_LIVES, mark};
 use crate::catalog::{self, Step, Walk};
 use crate::format::check_sealed;
@@ -153,6 +153,27 @@ impl Check<'_> {
             self.versions(id.life(), version..=version, false).await?;
             self.note(catalog::commit_at(storage, id.life(), id.version()).await)?;
             self.rows(id.life(), version).await?;
+        }
+        self.note(self.merge_bases(refs).await).map(drop)
+    }
+
+    /// One may have been removed before anything needed it, so only what is there can be damaged.
+    async fn merge_bases(&self, refs: &Refs) -> Result<()> {
+        if refs.floors.cleanups == 0 || !self.damaged.lock().is_empty() {
+            return Ok(());
+        }
+        let survey = Survey::take(self.engine, refs.clone()).await?;
+        for reason in survey.reasons(self.engine).await? {
+            if let Reason::MergeBase(id) = reason {
+                let version = refs.floors.version_of(id);
+                self.versions(id.life(), version..=version, false).await?;
+            }
+        }
+        let suspects = std::mem::take(&mut *self.damaged.lock());
+        for (object, message) in suspects {
+            if self.engine.has_table_file(Some(&object)).await? {
+                self.damaged.lock().insert(object, message);
+            }
         }
         Ok(())
     }

@@ -48,6 +48,11 @@ impl Editor {
 impl Engine {
     /// Makes one change to the names. Once its publication has begun, it goes on without this future.
     pub(crate) async fn edit_refs(self: &Arc<Self>, edit: RefEdit) -> Result<()> {
+        Box::pin(self.adopt_if_backup()).await?;
+        self.submit_edit(edit).await
+    }
+
+    pub(crate) async fn submit_edit(self: &Arc<Self>, edit: RefEdit) -> Result<()> {
         let (caller, answer) = oneshot::channel();
         let _counted = Share::of(metrics::gauge!(QUEUE_ENTRIES), 1);
         if self

@@ -9,8 +9,8 @@ use crate::cli::output::{pass_progress, print};
 
 /// Remove old commits, deleted branches, and files that no commit names
 ///
-/// A commit stays if either option keeps it. With neither, all history stays. It is safe beside
-/// writers, and safe to interrupt.
+/// A commit stays if either option keeps it. With neither, the [retention] of --config applies, and
+/// without that all history stays. It is safe beside writers, and safe to interrupt.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline cleanup --keep 100 --older-than 7d --dry-run")]
 pub struct Cleanup {
@@ -32,12 +32,12 @@ impl Cleanup {
             .cleanup()
             .dry_run(self.dry_run)
             .on_progress(pass_progress(context, "removed"));
-        cleanup = self
-            .keep
-            .into_iter()
-            .fold(cleanup, ferryline::Cleanup::keep);
-        cleanup = self
-            .older_than
+        let (keep, older_than) = match (self.keep, self.older_than, context.settings()?.retention) {
+            (None, None, retention) => (retention.keep, retention.older_than),
+            (keep, older_than, _) => (keep, older_than),
+        };
+        cleanup = keep.into_iter().fold(cleanup, ferryline::Cleanup::keep);
+        cleanup = older_than
             .into_iter()
             .fold(cleanup, ferryline::Cleanup::older_than);
         print(context, &closing(&store, cleanup).await?, |cleaned| {

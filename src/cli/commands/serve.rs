@@ -29,7 +29,11 @@ impl Serve {
             .as_ref()
             .map(|file| parse_file(file, Tokens::from_toml));
         let (tokens, metrics) = (tokens.transpose()?, Prometheus::install()?);
-        let store = context.open().await?;
+        let store = context
+            .builder()?
+            .settings(context.settings()?)
+            .open()
+            .await?;
         let builder = Server::builder(store.clone()).metrics(metrics);
         let server = tokens
             .into_iter()

@@ -361,9 +361,10 @@ fn repeated_merges_cost_the_same_few_requests_whatever_the_history_and_the_table
         }
         costs
     };
-    // The source's probe; a data file, a deletion file, a manifest, a catalog fragment and a version.
-    assert_eq!(run(costs(1000))[1..], [6; 19]);
-    assert_eq!(run(costs(40_000))[1..], [6; 19]);
+    // Probes of the source and the floors; a data file, a deletion file, a manifest, a catalog
+    // fragment and a version.
+    assert_eq!(run(costs(1000))[1..], [7; 19]);
+    assert_eq!(run(costs(40_000))[1..], [7; 19]);
 }
 
 #[test]

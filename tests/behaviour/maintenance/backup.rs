@@ -163,3 +163,61 @@ fn a_store_opens_after_it_is_moved() {
         assert_eq!(moved.open().await.graph().await, "ada bo");
     });
 }
+
+#[test]
+fn a_written_copy_is_refused_even_once_the_source_has_expired_its_head() {
+    run(async {
+        let site = Site::memory();
+        let (main, copy) = (site.create().await, site.another());
+        main.store.backup(copy.builder()).await.unwrap();
+        copy.open().await.write(insert("precious")).await;
+        main.add_people(&["ada"]).await;
+        main.add_people(&["bo"]).await;
+        site.clean_up().await;
+        assert_eq!(
+            code(&main.store.backup(copy.builder()).await),
+            Some(ErrorCode::AlreadyExists)
+        );
+        assert_eq!(copy.whole().await.ids().await, ["precious"]);
+        let theirs = copy.objects("_refs").await;
+        assert!(
+            site.objects("_refs")
+                .await
+                .keys()
+                .all(|name| !name.ends_with(".json") || !theirs.contains_key(name))
+        );
+    });
+}
+
+#[test]
+fn a_copy_whose_update_failed_among_files_or_versions_can_be_written_and_cleaned_up() {
+    run(async {
+        for lost_version in [None, Some(10)] {
+            let site = Site::memory();
+            let (main, copy) = (site.create().await, site.another());
+            main.store.backup(copy.builder()).await.unwrap();
+            for age in 0..20 {
+                main.write(set_age("ada", age)).await;
+            }
+            let name = lost_version.map_or(".lance".to_owned(), |version: u64| {
+                format!("{}.manifest", u64::MAX - version)
+            });
+            let tap = std::sync::Arc::new(Tap::new(site.time.clone()));
+            let _lost = tap.fail(When::Before, Fault::TimeOut, move |request: &Request| {
+                puts(request) && request.path.as_ref().ends_with(&name)
+            });
+            let to = copy
+                .builder()
+                .wrap(|store| ferryline::sim::store::intercept(store, tap));
+            assert_eq!(
+                code(&main.store.backup(to).await),
+                Some(ErrorCode::Unavailable)
+            );
+            let restored = copy.open().await;
+            restored.write(only(&["bo"])).await;
+            restored.write(insert("cy")).await;
+            restored.store.cleanup().await.unwrap();
+            assert_eq!(copy.whole().await.ids().await, ["bo", "cy"]);
+        }
+    });
+}

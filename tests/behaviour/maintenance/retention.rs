@@ -315,3 +315,24 @@ fn it_deletes_in_bulk_leaves_strangers_alone_and_deletes_nothing_from_a_damaged_
         assert!(strangers.iter().all(|file| std::fs::exists(file).unwrap()));
     });
 }
+
+#[test]
+fn of_the_commands_only_cleanup_applies_the_retention_and_its_dry_run_does_not() {
+    run(async {
+        let site = Site::folder();
+        let main = site.create().await;
+        for age in 0..20 {
+            main.write(set_age("ada", age)).await;
+        }
+        let config = site.file("config.toml", "retention = { keep = 1, interval = '1ms' }");
+        let before = site.objects("").await;
+        site.cli(&["verify", "--json", "--config", &config]).json();
+        let dry = site
+            .cli(&["cleanup", "--dry-run", "--json", "--config", &config])
+            .json();
+        assert_eq!(
+            (&dry["commits"], site.objects("").await),
+            (&json!(20), before)
+        );
+    });
+}

@@ -107,3 +107,32 @@ fn a_newest_commit_that_lives_only_in_its_copy_is_whole() {
         assert!(!site.whole().await.tap.take().iter().any(puts));
     });
 }
+
+#[test]
+fn damage_to_a_merge_base_is_named_and_does_not_pass_for_expiry() {
+    run(async {
+        let site = Site::folder();
+        let main = site.create().await;
+        main.write(only(&["ada", "bo"])).await;
+        let files = site.objects("tables").await;
+        let side = main.fork("side").await;
+        side.write(only(&["ada", "cy"])).await;
+        main.write(only(&["bo", "di"])).await;
+        site.clean_up_for_good().await;
+        let object = files
+            .keys()
+            .find(|object| object.ends_with(".lance"))
+            .unwrap();
+        std::fs::write(site.scratch("store").join(object), "cut").unwrap();
+        let fresh = site.open().await;
+        let damaged = fresh.store.verify().await.unwrap().damaged;
+        assert_eq!(
+            Vec::from_iter(damaged.iter().map(|damage| &damage.object)),
+            [object]
+        );
+        assert_eq!(
+            code(&fresh.main.merge("side").await),
+            Some(ErrorCode::Corrupt)
+        );
+    });
+}
