@@ -21,3 +21,5 @@ pub use handles::{
     Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
     TransactionBuilder,
 };
+#[doc(hidden)]
+pub use runtime::simulate;

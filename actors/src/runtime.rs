@@ -9,12 +9,16 @@ use tokio::sync::oneshot;
 
 /// A local store's requests block, each on a thread. Further ones wait for one of these.
 const MAX_FILE_THREADS: usize = 128;
+/// What a main thread has.
+const SIMULATION_STACK_BYTES: usize = 8 << 20;
 
 /// An actix system for the actors, and a tokio runtime for storage I/O and encoding.
 #[derive(Clone)]
 pub struct Threads {
-    pub system: System,
+    system: System,
     pub io: Handle,
+    /// Whether both are a simulation's, which has one thread for all its stores.
+    pub are_borrowed: bool,
 }
 
 pub fn cores() -> usize {
@@ -28,6 +32,21 @@ impl Threads {
         let thread = std::thread::Builder::new().name("ferryline-supervisor".to_owned());
         thread.spawn(move || run(sender)).map_err(no_threads)?;
         started.await.map_err(Error::internal)?
+    }
+
+    pub fn borrow() -> Result<Self> {
+        let system = System::try_current().ok_or_else(|| Error::internal("not in a simulation"))?;
+        Ok(Self {
+            system,
+            io: Handle::current(),
+            are_borrowed: true,
+        })
+    }
+
+    pub fn stop(&self) {
+        if !self.are_borrowed {
+            self.system.stop();
+        }
     }
 
     /// Where the supervisor runs.
@@ -48,6 +67,7 @@ fn run(started: oneshot::Sender<Result<Threads>>) {
     let threads = Threads {
         system: System::current(),
         io: io.handle().clone(),
+        are_borrowed: false,
     };
     if started.send(Ok(threads)).is_ok()
         && let Err(fault) = runner.run()
@@ -57,16 +77,49 @@ fn run(started: oneshot::Sender<Result<Threads>>) {
     io.shutdown_background();
 }
 
+/// Runs a simulation on a thread of its own, whose clock jumps whenever every task waits.
+pub async fn simulate<T: Send + 'static, F: Future<Output = Result<T>>>(
+    simulation: impl FnOnce() -> F + Send + 'static,
+) -> Result<T> {
+    let (mut sender, ended) = oneshot::channel();
+    let run = move || {
+        ferryline_engine::wait_for_encoding_on_this_thread();
+        let runner = System::with_tokio_rt(|| {
+            let mut builder = tokio::runtime::Builder::new_current_thread();
+            builder
+                .enable_time()
+                .start_paused(true)
+                .build()
+                .expect("it needs nothing of the system")
+        });
+        let ending = runner.block_on(async {
+            tokio::select! {
+                biased;
+                () = sender.closed() => None,
+                result = Box::pin(simulation()) => Some(result),
+            }
+        });
+        drop(runner);
+        ending.map(|result| sender.send(result))
+    };
+    let thread = std::thread::Builder::new().name("ferryline-sim".to_owned());
+    thread
+        .stack_size(SIMULATION_STACK_BYTES)
+        .spawn(run)
+        .map_err(no_threads)?;
+    ended.await.map_err(Error::internal)?
+}
+
 fn no_threads(fault: std::io::Error) -> Error {
     Error::unavailable(format!("cannot start threads: {fault}"))
 }
 
 /// Stops the threads unless it is disarmed, for an opening that fails or is cancelled.
-pub struct StopOnDrop(Option<System>);
+pub struct StopOnDrop(Option<Threads>);
 
 impl StopOnDrop {
     pub fn new(threads: &Threads) -> Self {
-        Self(Some(threads.system.clone()))
+        Self(Some(threads.clone()))
     }
 
     pub fn disarm(mut self) {
@@ -76,6 +129,6 @@ impl StopOnDrop {
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        self.0.iter().for_each(System::stop);
+        self.0.iter().for_each(Threads::stop);
     }
 }

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::ambient::{Ambient, Clock, Moment};
+use crate::ambient::{Ambient, Moment};
 use crate::cache::Caches;
 use crate::compaction::Lanes;
 use crate::registry::{self, Registry, RegistryVersion};
@@ -37,11 +37,10 @@ impl Engine {
     pub async fn open(
         location: Location,
         settings: Settings,
-        clock: Clock,
+        ambient: Ambient,
         io: &Handle,
     ) -> Result<Arc<Self>> {
         settings.check()?;
-        let ambient = Ambient::new(clock);
         let asked = ambient.moment();
         let storage = location.connect(&settings, io, false)?;
         let Some(registry) = RegistryVersion::newest(&storage).await? else {
@@ -57,7 +56,7 @@ impl Engine {
     pub async fn create(
         location: Location,
         settings: Settings,
-        clock: Clock,
+        ambient: Ambient,
         io: &Handle,
         schema: Schema,
         terms: Terms,
@@ -66,7 +65,6 @@ impl Engine {
         terms.check()?;
         let storage = location.connect(&settings, io, true)?;
         require_vacant(&storage).await?;
-        let ambient = Ambient::new(clock);
         let life = LifeId(ambient.random());
         let refs = Refs::first(life, settings.safety_window);
         let registry = RegistryVersion { number: 1, refs };

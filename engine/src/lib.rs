@@ -30,7 +30,7 @@ mod turns;
 mod values;
 mod write;
 
-pub use ambient::Clock;
+pub use ambient::{Ambient, Clock, wait_for_encoding_on_this_thread};
 pub use commit::{Batch, Published, publish};
 pub use compaction::{Compacted, Compaction, Effort};
 pub use engine::Engine;

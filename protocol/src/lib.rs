@@ -5,6 +5,7 @@
 
 mod admission;
 mod ancestry;
+pub mod carried;
 mod catalog;
 mod effect_log;
 mod error;

@@ -1,12 +1,23 @@
-//! Ferryline's load simulator, and the object store layers that make storage slow or faulty.
+//! Ferryline's simulator: workloads, a slow and faulty object store, and a checker.
 //!
 //! It drives the real actors, engine and Lance through the handles that any caller holds.
 
+mod call;
 mod check;
+mod cluster;
+mod faults;
+mod history;
+mod link;
+mod options;
 mod report;
+mod rows;
 mod run;
+mod settings;
 pub mod store;
 mod workload;
+mod world;
+mod writer;
 
-pub use report::{Progress, Report};
-pub use run::Simulation;
+pub use options::Simulation;
+pub use report::{Interval, Progress, Report};
+pub use workload::Workload;

@@ -1,131 +1,229 @@
-//! What the writers send: one new row at a time, each waiting for its receipt.
+//! What the writers ask for. It depends on the seed alone, never on an answer.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::str::FromStr;
 
-use ferryline_actors::Branch;
-use ferryline_protocol::{CommitId, Error, ErrorCode, Result, Write};
-use hdrhistogram::Histogram;
-use parking_lot::Mutex;
+use ferryline_protocol::Error;
+use rand::Rng;
 use rand::rngs::SmallRng;
-use rand::{RngCore, SeedableRng};
-use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
+use rand::seq::IndexedRandom;
+use serde::Serialize;
 
-pub const SCHEMA: &str = r#"
-[node.Event]
-key = ["id"]
-[node.Event.columns]
-id = "int64"
-payload = "string"
-"#;
+use crate::rows::ACCOUNTS;
 
-/// Keeps a writer whose writes fail at once from spinning.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
+const HOT_KEYS: i64 = 4;
+const NODES: i64 = 24;
+/// Few enough that writers delete and recreate each other's.
+const SIDE_BRANCHES: u32 = 3;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
-    pub id: i64,
-    pub payload: String,
+/// A kind of load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Workload {
+    /// One new row.
+    #[default]
+    Insert,
+    /// An upsert of a uniformly chosen key.
+    Upsert,
+    /// Upserts, increments and deletes, nine in ten of them on four keys.
+    UpsertHot,
+    /// Nodes with a unique column, edges under `max_out`, and cascading deletes.
+    Graph,
+    /// Transfers in transactions, some of which scan, and readers that audit.
+    Bank,
+    /// Forks, writes, merges and deletes, on names that are used again.
+    Branches,
+    /// All of those and large writes, beside cleanups, compactions and schema changes.
+    Mixed,
 }
 
-impl Event {
-    /// The row that a writer sends as its `sequence`th write. The seed fixes its content.
-    pub fn new(seed: u64, writer: u32, sequence: u32) -> Self {
-        let id = u64::from(writer) << 32 | u64::from(sequence);
-        let mut random = SmallRng::seed_from_u64(seed ^ id);
-        Self {
-            id: id as i64,
-            payload: format!("{:016x}{:016x}", random.next_u64(), random.next_u64()),
+/// One call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    Insert {
+        rows: u8,
+    },
+    Put {
+        key: i64,
+    },
+    Bump {
+        key: i64,
+    },
+    Remove {
+        key: i64,
+    },
+    AddNode {
+        key: i64,
+        value: i64,
+    },
+    DropNode {
+        key: i64,
+    },
+    Link {
+        from: i64,
+        to: i64,
+    },
+    OpenAccounts,
+    Transfer {
+        from: i64,
+        to: i64,
+        amount: i64,
+    },
+    /// Finds the richest account by a scan, and moves half of it.
+    Levy {
+        to: i64,
+    },
+    Audit,
+    Fork,
+    Merge,
+    DeleteBranch,
+    Cleanup {
+        keep: u64,
+    },
+    Optimize,
+    Reshape {
+        extra: bool,
+    },
+}
+
+/// A branch of the run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "String")]
+pub enum Place {
+    /// One that lasts the whole run. The first is `main`.
+    Home(u32),
+    /// One that comes and goes. It is forked from `main`, and merged into it.
+    Side(u32),
+}
+
+impl Place {
+    pub const MAIN: Self = Self::Home(0);
+}
+
+impl From<Place> for String {
+    fn from(place: Place) -> Self {
+        match place {
+            Place::MAIN => ferryline_protocol::MAIN.to_owned(),
+            Place::Home(number) => format!("load/{number}"),
+            Place::Side(number) => format!("side/{number}"),
         }
     }
-
-    pub fn writer_and_sequence(&self) -> (u32, u32) {
-        ((self.id >> 32) as u32, self.id as u32)
-    }
 }
 
-/// What a writer was told about one write.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Told {
-    Committed,
-    NotCommitted,
-    InDoubt,
-}
+impl Workload {
+    /// Every workload, with its name.
+    pub const ALL: [(&str, Self); 7] = [
+        ("insert", Self::Insert),
+        ("upsert", Self::Upsert),
+        ("upsert-hot", Self::UpsertHot),
+        ("graph", Self::Graph),
+        ("bank", Self::Bank),
+        ("branches", Self::Branches),
+        ("mixed", Self::Mixed),
+    ];
 
-/// What all the writers have seen so far.
-pub struct Tally {
-    pub acked: AtomicU64,
-    pub failed: AtomicU64,
-    pub receipts: Mutex<Receipts>,
-}
-
-pub struct Receipts {
-    pub micros: Histogram<u64>,
-    pub commits: HashSet<CommitId>,
-    pub first_error: Option<Error>,
-}
-
-impl Tally {
-    pub fn new() -> Result<Self> {
-        let receipts = Receipts {
-            micros: Histogram::new(3).map_err(Error::internal)?,
-            commits: HashSet::new(),
-            first_error: None,
+    pub(crate) fn next(self, random: &mut SmallRng, home: Place, keys: i64) -> (Place, Op) {
+        let (key, dice) = (random.random_range(0..keys), random.random_range(0..10));
+        let op = match self {
+            Self::Insert => Op::Insert { rows: 1 },
+            Self::Upsert => Op::Put { key },
+            Self::UpsertHot => item_op(
+                dice,
+                if random.random_bool(0.9) {
+                    key % HOT_KEYS
+                } else {
+                    key
+                },
+            ),
+            Self::Graph => graph_op(dice, random),
+            Self::Bank => bank_op(dice, random),
+            Self::Branches => return branch_op(dice, key % NODES, random),
+            Self::Mixed if dice == 0 => Op::Insert {
+                rows: random.random_range(2..=64),
+            },
+            Self::Mixed => {
+                let part = Self::ALL[..Self::ALL.len() - 1].choose(random);
+                return part
+                    .map_or(Self::Insert, |part| part.1)
+                    .next(random, home, keys);
+            }
         };
-        Ok(Self {
-            acked: AtomicU64::new(0),
-            failed: AtomicU64::new(0),
-            receipts: Mutex::new(receipts),
+        (home, op)
+    }
+
+    /// What runs beside the writers of `mixed`.
+    pub(crate) fn chore(random: &mut SmallRng) -> Op {
+        match random.random_range(0..5) {
+            0 => Op::Optimize,
+            1 => Op::Reshape {
+                extra: random.random(),
+            },
+            _ => Op::Cleanup {
+                keep: random.random_range(1..8),
+            },
+        }
+    }
+}
+
+fn item_op(dice: u8, key: i64) -> Op {
+    match dice {
+        0..6 => Op::Put { key },
+        6..9 => Op::Bump { key },
+        _ => Op::Remove { key },
+    }
+}
+
+fn graph_op(dice: u8, random: &mut SmallRng) -> Op {
+    let (key, other) = (random.random_range(0..NODES), random.random_range(0..NODES));
+    match dice {
+        0..4 => Op::AddNode {
+            key,
+            value: 2 * other + random.random_range(0..2),
+        },
+        4..9 => Op::Link {
+            from: key,
+            to: other,
+        },
+        _ => Op::DropNode { key },
+    }
+}
+
+fn bank_op(dice: u8, random: &mut SmallRng) -> Op {
+    let from = random.random_range(0..ACCOUNTS);
+    let to = (from + random.random_range(1..ACCOUNTS)) % ACCOUNTS;
+    match dice {
+        0..7 => Op::Transfer {
+            from,
+            to,
+            amount: random.random_range(1..60),
+        },
+        7 => Op::Levy { to },
+        _ => Op::Audit,
+    }
+}
+
+fn branch_op(dice: u8, key: i64, random: &mut SmallRng) -> (Place, Op) {
+    let side = Place::Side(random.random_range(0..SIDE_BRANCHES));
+    match dice {
+        0..2 => (side, Op::Fork),
+        2..6 => (side, Op::Put { key }),
+        6 => (side, Op::Remove { key }),
+        7 => (side, Op::Merge),
+        8 => (side, Op::DeleteBranch),
+        _ => (Place::MAIN, Op::Put { key }),
+    }
+}
+
+impl FromStr for Workload {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let found = Self::ALL.iter().find(|(known, _)| *known == name);
+        found.map(|(_, workload)| *workload).ok_or_else(|| {
+            let names = Self::ALL.map(|(name, _)| name).join(", ");
+            Error::invalid(format!("there is no workload {name:?}"))
+                .with_hint(format!("choose from {names}"))
         })
-    }
-
-    fn record(&self, outcome: Result<CommitId>, took: Duration) -> Told {
-        let mut receipts = self.receipts.lock();
-        match outcome {
-            Ok(commit) => {
-                self.acked.fetch_add(1, Ordering::Relaxed);
-                receipts.commits.insert(commit);
-                // The histogram grows to fit any value.
-                receipts.micros.record(took.as_micros() as u64).ok();
-                Told::Committed
-            }
-            Err(error) => {
-                self.failed.fetch_add(1, Ordering::Relaxed);
-                let code = error.code();
-                receipts.first_error.get_or_insert(error);
-                match code {
-                    ErrorCode::InDoubt => Told::InDoubt,
-                    _ => Told::NotCommitted,
-                }
-            }
-        }
-    }
-}
-
-pub struct Writer {
-    pub branch: Branch,
-    pub seed: u64,
-    pub number: u32,
-    pub tally: Arc<Tally>,
-}
-
-impl Writer {
-    /// Writes until `end`, and returns what it was told, in order.
-    pub async fn run(self, end: Instant) -> Vec<Told> {
-        let mut history = Vec::new();
-        while Instant::now() < end {
-            let event = Event::new(self.seed, self.number, history.len() as u32);
-            let sent = Instant::now();
-            let receipt = self.branch.write(Write::new().insert("Event", event)).await;
-            let told = self.tally.record(receipt.map(|r| r.commit), sent.elapsed());
-            history.push(told);
-            if told != Told::Committed {
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            }
-        }
-        history
     }
 }

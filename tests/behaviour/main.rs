@@ -29,6 +29,7 @@ mod requests;
 mod schema_changes;
 mod schema_races;
 mod serial_model;
+mod simulator;
 mod sql_limits;
 mod starvation;
 mod stock_lance;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ferryline_engine::{Clock, Engine, Location};
+use ferryline_engine::{Ambient, Clock, Engine, Location};
 use ferryline_protocol::{Result, Schema, Settings, Terms};
 use futures::FutureExt;
 use object_store::ObjectStore;
@@ -18,6 +18,7 @@ pub struct StoreBuilder {
     settings: Settings,
     terms: Terms,
     clock: Clock,
+    seed: Option<u64>,
 }
 
 impl<T: Into<String>> From<T> for StoreBuilder {
@@ -33,6 +34,7 @@ impl StoreBuilder {
             settings: Settings::default(),
             terms: Terms::default(),
             clock: Arc::new(SystemTime::now),
+            seed: None,
         }
     }
 
@@ -73,6 +75,13 @@ impl StoreBuilder {
         self
     }
 
+    /// For the simulator: runs on the thread of [`simulate`](crate::simulate), and draws ids from `seed`.
+    #[doc(hidden)]
+    pub fn simulated(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
     pub(super) fn into_location(self) -> Location {
         self.location
     }
@@ -94,17 +103,21 @@ impl StoreBuilder {
     }
 
     async fn start(self, schema: Option<Schema>) -> Result<Store> {
-        let threads = Threads::start().await?;
+        let threads = match self.seed {
+            Some(_) => Threads::borrow()?,
+            None => Threads::start().await?,
+        };
+        let ambient = Ambient::new(self.clock, self.seed);
         let guard = StopOnDrop::new(&threads);
         let (location, settings, io) = (self.location, self.settings, &threads.io);
         let engine = match schema {
             None => {
-                Engine::open(location, settings, self.clock, io)
+                Engine::open(location, settings, ambient, io)
                     .boxed()
                     .await?
             }
             Some(schema) => {
-                Engine::create(location, settings, self.clock, io, schema, self.terms)
+                Engine::create(location, settings, ambient, io, schema, self.terms)
                     .boxed()
                     .await?
             }

@@ -90,6 +90,6 @@ impl Handler<Shutdown> for Supervisor {
 
     fn handle(&mut self, _: Shutdown, ctx: &mut Context<Self>) {
         let drained = self.close(Close::Promptly).into_actor(self);
-        ctx.spawn(drained.map(|(), supervisor, _| supervisor.system.stop()));
+        ctx.spawn(drained.map(|(), supervisor, _| supervisor.threads.stop()));
     }
 }

@@ -6,7 +6,7 @@ mod backoff;
 mod messages;
 mod spawner;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ const PATIENCE: Duration = Duration::from_millis(100);
 type Caller = oneshot::Sender<Result<Lease>>;
 
 pub struct Supervisor {
-    system: System,
+    threads: Threads,
     spawner: Spawner,
     max_actors: usize,
     /// Each branch's newest actor.
@@ -41,7 +41,7 @@ pub struct Supervisor {
     live: Vec<Arc<Link>>,
     backoffs: Backoffs,
     /// The callers of each branch that has no actor yet.
-    waiting: HashMap<Arc<str>, Vec<Caller>>,
+    waiting: BTreeMap<Arc<str>, Vec<Caller>>,
     /// Those of the branches whose back-off is over, first come first.
     ready: VecDeque<Arc<str>>,
     alarm: Option<SpawnHandle>,
@@ -57,13 +57,13 @@ impl Supervisor {
         let settings = engine.settings();
         let (max_actors, longest) = (settings.max_actors, settings.max_restart_backoff);
         Self::start_in_arbiter(&threads.main_arbiter().clone(), move |_| Self {
-            system: threads.system,
-            spawner: Spawner::new(engine, threads.io),
+            spawner: Spawner::new(engine, threads.clone()),
+            threads,
             max_actors,
             links: HashMap::new(),
             live: Vec::new(),
             backoffs: Backoffs::new(longest, max_actors),
-            waiting: HashMap::new(),
+            waiting: BTreeMap::new(),
             ready: VecDeque::new(),
             alarm: None,
             counted: Share::of(metrics::gauge!(ACTORS_AWAITED), 0),
@@ -162,7 +162,7 @@ impl Supervisor {
     fn close(&mut self, close: Close) -> impl Future<Output = ()> + use<> {
         let running = self.spawner.running.clone();
         running.close();
-        for caller in self.waiting.drain().flat_map(|(_, callers)| callers) {
+        for caller in std::mem::take(&mut self.waiting).into_values().flatten() {
             drop(caller.send(Err(closed())));
         }
         self.live.iter().for_each(|link| link.actor.do_send(close));

@@ -5,7 +5,6 @@ use std::sync::{Arc, Once};
 use actix::prelude::*;
 use ferryline_engine::Engine;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
@@ -13,11 +12,11 @@ use super::Stopped;
 use crate::actor::{BranchActor, Surroundings};
 use crate::inbox::Inbox;
 use crate::link::Link;
-use crate::runtime::cores;
+use crate::runtime::{Threads, cores};
 
 pub struct Spawner {
     engine: Arc<Engine>,
-    io: Handle,
+    threads: Threads,
     /// Started as actors need them.
     arbiters: Vec<Arbiter>,
     started: usize,
@@ -28,10 +27,10 @@ pub struct Spawner {
 }
 
 impl Spawner {
-    pub fn new(engine: Arc<Engine>, io: Handle) -> Self {
+    pub fn new(engine: Arc<Engine>, threads: Threads) -> Self {
         Self {
             engine,
-            io,
+            threads,
             arbiters: Vec::new(),
             started: 0,
             author_advice: Arc::new(Once::new()),
@@ -48,7 +47,7 @@ impl Spawner {
         let surroundings = Surroundings {
             branch,
             engine: self.engine.clone(),
-            io: self.io.clone(),
+            io: self.threads.io.clone(),
             inbox: inbox.clone(),
             supervisor,
             author_advice: self.author_advice.clone(),
@@ -60,6 +59,9 @@ impl Spawner {
     }
 
     fn next_arbiter(&mut self) -> ArbiterHandle {
+        if self.threads.are_borrowed {
+            return self.threads.main_arbiter().clone();
+        }
         if self.started < cores() {
             self.arbiters.push(Arbiter::new());
         }

@@ -1,24 +1,14 @@
 //! A catalog version: a Lance manifest, preceded by a copy of the commit's other objects.
-//!
-//! ```text
-//! magic  checksum  count  (path length, path, size, bytes)*  Lance manifest
-//! ```
-//!
-//! Numbers are little-endian. The checksum has 8 bytes and covers everything after it; the other
-//! numbers have 4.
 
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes};
-use ferryline_protocol::{Checksum, Error, Result};
+use bytes::Bytes;
+use ferryline_protocol::{Error, Result, carried};
 use lance_table::format::Manifest;
 use object_store::path::Path;
 
 use super::{decode_manifest, encode_manifest};
 use crate::storage::Object;
-
-const MAGIC: &[u8; 8] = b"FERRYLN1";
-const CHECKED_FROM: usize = 16;
 
 pub struct CatalogObject {
     pub manifest: Manifest,
@@ -28,52 +18,31 @@ pub struct CatalogObject {
 
 impl CatalogObject {
     pub async fn encode(&mut self) -> Result<Bytes> {
-        let length = |length: usize| u32::try_from(length).map_err(Error::internal);
-        let mut prefix = MAGIC.to_vec();
-        prefix.resize(CHECKED_FROM, 0);
-        prefix.put_u32_le(length(self.carried.len())?);
-        for object in self.carried.iter() {
-            for part in [object.path.as_ref().as_bytes(), &object.bytes] {
-                prefix.put_u32_le(length(part.len())?);
-                prefix.put_slice(part);
-            }
-        }
+        let objects = self
+            .carried
+            .iter()
+            .map(|object| (object.path.as_ref(), &object.bytes[..]));
+        let prefix =
+            carried::prefix(objects).ok_or_else(|| Error::internal("too much to carry"))?;
         let mut bytes = encode_manifest(&mut self.manifest, prefix).await?;
-        let checksum = Checksum::of(&bytes[CHECKED_FROM..]);
-        bytes[MAGIC.len()..CHECKED_FROM].copy_from_slice(&checksum.0.to_le_bytes());
+        carried::seal(&mut bytes);
         Ok(bytes.into())
     }
 
     pub fn decode(path: &Path, bytes: &Bytes) -> Result<Self> {
-        let body = checked_body(bytes);
-        let body = body.ok_or_else(|| Error::corrupt(path, "its checksum does not match"))?;
-        let carried = carried_objects(body);
+        let objects = carried::parse(bytes).map_err(|fault| Error::corrupt(path, fault))?;
+        let object = |(name, part)| {
+            let path = Path::parse(name).map_err(|fault| Error::corrupt(path, fault))?;
+            Ok(Object {
+                path,
+                bytes: bytes.slice_ref(part),
+            })
+        };
         Ok(Self {
-            carried: carried.ok_or_else(|| Error::corrupt(path, "its copy is malformed"))?,
+            carried: objects.into_iter().map(object).collect::<Result<_>>()?,
             manifest: decode_manifest(path, bytes)?,
         })
     }
-}
-
-fn checked_body(bytes: &Bytes) -> Option<Bytes> {
-    let checksum = bytes.strip_prefix(MAGIC)?.try_get_u64_le().ok()?;
-    let body = bytes.slice(CHECKED_FROM..);
-    (Checksum::of(&body).0 == checksum).then_some(body)
-}
-
-fn carried_objects(mut body: Bytes) -> Option<Arc<[Object]>> {
-    let count = body.try_get_u32_le().ok()?;
-    let mut part = || {
-        let length = body.try_get_u32_le().ok()? as usize;
-        (length <= body.len()).then(|| body.split_to(length))
-    };
-    let mut objects = Vec::new();
-    for _ in 0..count {
-        let path = Path::parse(std::str::from_utf8(&part()?).ok()?).ok()?;
-        let bytes = part()?;
-        objects.push(Object { path, bytes });
-    }
-    Some(objects.into())
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ use object_store::path::Path;
 
 use super::sink::Sink;
 use super::{BlockSums, FILE_VERSION, Shape, origins_path, sums_path};
+use crate::ambient::encoding;
 use crate::storage::{Object, Reader};
 
 /// Rows that are converted, decoded or indexed between two chances to yield.
@@ -292,7 +293,7 @@ impl FileEncoder {
     }
 
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let written = Box::pin(self.writer.write_batch(batch)).await;
+        let written = encoding(Box::pin(self.writer.write_batch(batch))).await;
         written.map_err(Error::internal)
     }
 
@@ -302,7 +303,7 @@ impl FileEncoder {
     }
 
     pub async fn finish(mut self, shape: &Shape, nonce: u64) -> Result<(DataFile, Object)> {
-        let summary = Box::pin(self.writer.finish()).await;
+        let summary = encoding(Box::pin(self.writer.finish())).await;
         let rows = summary.map_err(Error::internal)?.num_rows;
         let bytes = bytes::Bytes::from(self.sink.take());
         let checksum = Checksum::of(&bytes);

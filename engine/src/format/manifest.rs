@@ -1,5 +1,7 @@
 //! Manifests, built by Lance's own builder so that ids and feature flags are what it expects.
 
+use std::collections::{BTreeMap, HashMap};
+
 use chrono::{DateTime, Utc};
 use ferryline_protocol::{Error, Result};
 use lance_file::format::{MAGIC, MAJOR_VERSION, MINOR_VERSION};
@@ -103,13 +105,38 @@ fn build(base: Option<&Manifest>, operation: Operation, time: DateTime<Utc>) -> 
 /// A manifest file that starts with `prefix`. Lance reads from the end and never sees it.
 pub async fn encode_manifest(manifest: &mut Manifest, prefix: Vec<u8>) -> Result<Vec<u8>> {
     let mut sink = Sink::after(prefix);
+    let metadata = std::mem::take(&mut manifest.table_metadata);
     let written = async {
         let offset = write_manifest(&mut sink, manifest, None, None).await?;
         let footer = sink.write_magics(offset, MAJOR_VERSION, MINOR_VERSION, MAGIC);
-        footer.await
+        footer.await.map(|()| offset)
     };
-    written.await.map_err(Error::internal)?;
-    Ok(sink.take())
+    let offset = written.await.map_err(Error::internal);
+    manifest.table_metadata = metadata;
+    with_metadata(sink.take(), offset?, &manifest.table_metadata)
+}
+
+/// Lance would write the entries in a hash map's order, and the same manifest must give the same
+/// bytes for a simulation to replay. Protobuf merges messages that follow each other.
+fn with_metadata(
+    mut bytes: Vec<u8>,
+    offset: usize,
+    metadata: &HashMap<String, String>,
+) -> Result<Vec<u8>> {
+    let footer = bytes.split_off(bytes.len() - FOOTER_BYTES);
+    for (key, value) in BTreeMap::from_iter(metadata) {
+        let table_metadata = [(key.clone(), value.clone())].into();
+        let entry = pb::Manifest {
+            table_metadata,
+            ..Default::default()
+        };
+        entry.encode(&mut bytes).map_err(Error::internal)?;
+    }
+    let length =
+        u32::try_from(bytes.len() - offset - LENGTH_PREFIX_BYTES).map_err(Error::internal)?;
+    bytes[offset..][..LENGTH_PREFIX_BYTES].copy_from_slice(&length.to_le_bytes());
+    bytes.extend(footer);
+    Ok(bytes)
 }
 
 pub fn decode_manifest(path: &Path, bytes: &[u8]) -> Result<Manifest> {

@@ -49,7 +49,7 @@ fn distinct_lineages(heads: &[Arc<Projection>]) -> Vec<(Ancestry, usize)> {
     {
         shared.extend((!seen.insert(life)).then_some(life));
     }
-    let mut copies: HashMap<Ancestry, usize> = HashMap::new();
+    let mut copies: indexmap::IndexMap<Ancestry, usize> = Default::default();
     for lineage in lineages {
         *copies
             .entry(lineage.only(|life| shared.contains(&life)))

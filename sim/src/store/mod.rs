@@ -5,7 +5,7 @@ mod latency;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -67,9 +67,17 @@ pub trait Interceptor: fmt::Debug + Send + Sync + 'static {
     /// Runs after the store has acted. An error takes the place of its answer.
     async fn after(&self, request: &Request) -> Result<()>;
 
-    /// The time that the store gives for an object which was written at this one.
-    fn written_at(&self, time: SystemTime) -> SystemTime {
-        time
+    /// Makes a PUT or a delete time out now, and take effect after this long.
+    fn postponement(&self, _request: &Request) -> Option<Duration> {
+        None
+    }
+
+    /// Runs when a PUT has taken effect.
+    fn stored(&self, _path: &Path, _body: PutPayload) {}
+
+    /// The time that the store gives for an object.
+    fn written_at(&self, object: &ObjectMeta) -> SystemTime {
+        object.last_modified.into()
     }
 }
 
@@ -89,10 +97,7 @@ struct Intercepted {
 
 impl Intercepted {
     fn retime(&self, object: &mut ObjectMeta) {
-        object.last_modified = self
-            .interceptor
-            .written_at(object.last_modified.into())
-            .into();
+        object.last_modified = self.interceptor.written_at(object).into();
     }
 
     async fn pass<T>(
@@ -104,6 +109,23 @@ impl Intercepted {
         let answer = effect.await;
         self.interceptor.after(&request).await?;
         answer
+    }
+
+    /// The same for a request that changes the store, and so matters even after it is given up.
+    async fn pass_change<T: Send + 'static>(
+        &self,
+        request: Request,
+        effect: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let Some(delay) = self.interceptor.postponement(&request) else {
+            return self.pass(request, effect).await;
+        };
+        self.interceptor.before(&request).await?;
+        tokio::spawn(tokio::time::sleep(delay).then(|()| effect));
+        Err(object_store::Error::Generic {
+            store: "simulated",
+            source: "the request timed out".into(),
+        })
     }
 }
 
@@ -120,11 +142,13 @@ impl ObjectStore for Intercepted {
             PutMode::Create => Verb::Create,
             _ => Verb::Put,
         };
-        (self.pass(
-            Request::new(verb, path),
-            self.store.put_opts(path, body, opts),
-        ))
-        .await
+        let (this, target) = (self.clone(), path.clone());
+        let put = async move {
+            let result = this.store.put_opts(&target, body.clone(), opts).await?;
+            this.interceptor.stored(&target, body);
+            Ok(result)
+        };
+        self.pass_change(Request::new(verb, path), put).await
     }
 
     async fn put_multipart_opts(
@@ -164,7 +188,7 @@ impl ObjectStore for Intercepted {
                 let deleted = this
                     .store
                     .delete_stream(stream::iter(paths).map(Ok).boxed());
-                this.pass(request, deleted.collect::<Vec<_>>().map(Ok))
+                this.pass_change(request, deleted.collect::<Vec<_>>().map(Ok))
                     .await
                     .map(stream::iter)
             }

@@ -149,8 +149,8 @@ impl Interceptor for Tap {
         self.apply(When::After, request).await
     }
 
-    fn written_at(&self, time: SystemTime) -> SystemTime {
-        self.time.shows(time)
+    fn written_at(&self, object: &ferryline::object_store::ObjectMeta) -> SystemTime {
+        self.time.shows(object.last_modified.into())
     }
 }
 

@@ -1,0 +1,4 @@
+//! Runs [`ferryline_fuzz::carried`] under libFuzzer.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = ferryline_fuzz::carried(input));

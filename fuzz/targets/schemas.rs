@@ -1,0 +1,4 @@
+//! Runs [`ferryline_fuzz::schemas`] under libFuzzer.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = ferryline_fuzz::schemas(input));

@@ -1,0 +1,203 @@
+//! Makes one operation's call to the public API.
+
+use ferryline_actors::{Branch, Store, Transaction};
+use ferryline_protocol::{Error, ErrorCode, MAIN, OnConflict, Receipt, Result, Set, Write};
+use futures::FutureExt;
+
+use crate::history::{Effect, Told};
+use crate::rows::{self, ACCOUNTS, OPENING_BALANCE, Payloads, Row, event_id};
+use crate::workload::{Op, Place};
+
+#[derive(Clone)]
+pub struct Call {
+    pub id: u64,
+    pub place: Place,
+    pub op: Op,
+    pub author: Option<String>,
+    /// Whether it has an idempotency key.
+    pub keyed: bool,
+    pub payloads: Payloads,
+}
+
+impl Call {
+    pub async fn make(&self, store: &Store) -> Told {
+        let branch = store.branch(String::from(self.place));
+        let answer = match self.write() {
+            Some(write) => branch
+                .write(self.with_terms(write))
+                .await
+                .map(|receipt| done(receipt, Vec::new())),
+            None => self.other(store, &branch).boxed().await,
+        };
+        answer.unwrap_or_else(|error| match error.code() {
+            ErrorCode::Constraint => Told::Declined,
+            ErrorCode::InDoubt => Told::InDoubt(Vec::from_iter(error.commit())),
+            _ => Told::Failed(error),
+        })
+    }
+
+    fn row(&self, id: Option<i64>, value: Option<i64>) -> Row {
+        Row {
+            id,
+            value,
+            payload: self.payloads.of(self.id),
+            ..Row::default()
+        }
+    }
+
+    fn write(&self) -> Option<Write> {
+        let write = Write::new();
+        Some(match self.op {
+            Op::Insert { rows } => {
+                let event = |nth| self.row(Some(event_id(self.id, nth)), None);
+                write.insert("Event", Vec::from_iter((0..rows).map(event)))
+            }
+            Op::Put { key } => write.upsert("Item", self.row(Some(key), Some(self.id as i64))),
+            Op::Bump { key } => write.update("Item", [key], Set::new().expr("value", "value + 1")),
+            Op::Remove { key } => write.delete("Item", [key]),
+            Op::AddNode { key, value } => write.insert("Node", self.row(Some(key), Some(value))),
+            Op::DropNode { key } => write.delete("Node", [key]),
+            Op::Link { from, to } => write.upsert(
+                "Edge",
+                Row {
+                    src: Some(from),
+                    dst: Some(to),
+                    ..self.row(None, None)
+                },
+            ),
+            Op::OpenAccounts => {
+                let account = |key| self.row(Some(key), Some(OPENING_BALANCE));
+                write.insert("Account", Vec::from_iter((0..ACCOUNTS).map(account)))
+            }
+            _ => return None,
+        })
+    }
+
+    /// The log lists messages in admission order. An insert needs none: its rows tell on it.
+    fn with_terms(&self, mut write: Write) -> Write {
+        if !matches!(self.op, Op::Insert { .. }) {
+            write = write.message(self.id.to_string());
+        }
+        if self.keyed {
+            write = write.idempotency_key(self.id.to_string());
+        }
+        self.author.iter().fold(write, Write::author)
+    }
+
+    async fn other(&self, store: &Store, branch: &Branch) -> Result<Told> {
+        let (message, at) = (self.id.to_string(), |commit| {
+            Told::Done(commit, Effect::default())
+        });
+        Ok(match self.op {
+            Op::Audit => {
+                let answer = branch
+                    .snapshot()
+                    .await?
+                    .sql("SELECT value FROM Account ORDER BY id")
+                    .await?;
+                let saw = answer
+                    .rows::<Row>()?
+                    .iter()
+                    .filter_map(|row| row.value)
+                    .collect();
+                Told::Done(
+                    answer.commit(),
+                    Effect {
+                        saw,
+                        ..Effect::default()
+                    },
+                )
+            }
+            Op::Fork => at(store.create_branch(branch.name(), MAIN).await?.head),
+            Op::DeleteBranch => at(branch.delete().await?),
+            Op::Merge => {
+                let merge = store
+                    .branch(MAIN)
+                    .merge(branch.name())
+                    .on_conflict(OnConflict::Source);
+                let merged = merge.message(message).await?;
+                Told::Merged(merged.commit, merged.source_head)
+            }
+            Op::Cleanup { keep } => store.cleanup().keep(keep).await.map(|_| Told::Tidied)?,
+            Op::Optimize => branch.optimize().await.map(|_| Told::Tidied)?,
+            Op::Reshape { extra } => at(branch
+                .apply_schema(rows::schema(extra)?)
+                .allow_drop(true)
+                .message(message)
+                .await?
+                .commit),
+            _ => self.transact(branch).await?,
+        })
+    }
+
+    async fn transact(&self, branch: &Branch) -> Result<Told> {
+        let mut builder = branch.transaction().message(self.id.to_string());
+        if self.keyed {
+            builder = builder.idempotency_key(self.id.to_string(), self.op);
+        }
+        if let Some(author) = &self.author {
+            builder = builder.author(author);
+        }
+        let op = self.op;
+        match builder
+            .run(async move |transaction| move_money(transaction, op).await)
+            .await
+        {
+            Ok(transacted) => Ok(done(transacted.receipt, transacted.value)),
+            Err(Abort::TooPoor) => Ok(Told::Declined),
+            Err(Abort::Error(error)) => Err(error),
+        }
+    }
+}
+
+fn done(receipt: Receipt, saw: Vec<i64>) -> Told {
+    let counts = [receipt.inserted, receipt.updated, receipt.deleted];
+    Told::Done(receipt.commit, Effect { counts, saw })
+}
+
+enum Abort {
+    TooPoor,
+    Error(Error),
+}
+
+impl From<Error> for Abort {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+/// Returns the two balances that it read.
+async fn move_money(transaction: &mut Transaction, op: Op) -> Result<Vec<i64>, Abort> {
+    let (from, to, amount) = match op {
+        Op::Transfer { from, to, amount } => (from, to, amount),
+        Op::Levy { to } => {
+            let query = format!(
+                "SELECT id, value FROM Account WHERE id <> {to} ORDER BY value DESC, id LIMIT 1"
+            );
+            let richest: Row = transaction
+                .sql(&query)
+                .await?
+                .rows()?
+                .pop()
+                .unwrap_or_default();
+            (richest.id.unwrap_or(0), to, richest.value.unwrap_or(0) / 2)
+        }
+        _ => return Err(Error::internal("not a transaction").into()),
+    };
+    let found = transaction
+        .find("Account", [from, to])
+        .await?
+        .rows::<Row>()?;
+    let saw = Vec::from_iter(
+        found
+            .into_iter()
+            .map(|row| row.and_then(|row| row.value).unwrap_or(0)),
+    );
+    if saw[0] < amount {
+        return Err(Abort::TooPoor);
+    }
+    for (account, balance) in [(from, saw[0] - amount), (to, saw[1] + amount)] {
+        transaction.update("Account", [account], Set::new().value("value", balance))?;
+    }
+    Ok(saw)
+}

@@ -1,0 +1,193 @@
+//! The coordinators of a run: handles that share nothing but the object store.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use ferryline_actors::{Store, StoreBuilder};
+use ferryline_protocol::{Error, Result, Settings};
+use object_store::memory::InMemory;
+use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
+use rand::RngCore;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+use crate::call::Call;
+use crate::history::Told;
+use crate::link::Link;
+use crate::rows;
+use crate::store::intercept;
+use crate::world::{Stream, World};
+
+pub struct Cluster {
+    pub world: Arc<World>,
+    site: Site,
+    coordinators: Vec<Mutex<Arc<Process>>>,
+    started: AtomicU64,
+    /// The first coordinator's slow object store.
+    pub raw: Arc<OnceLock<Arc<dyn ObjectStore>>>,
+}
+
+/// A coordinator from its start to its crash. Its first caller opens the store.
+#[derive(Default)]
+struct Process {
+    store: OnceCell<Store>,
+    crashed: CancellationToken,
+}
+
+/// Where a run keeps its store.
+enum Site {
+    Memory(Arc<InMemory>),
+    At(String),
+}
+
+impl Site {
+    fn builder(&self) -> StoreBuilder {
+        match self {
+            Self::Memory(memory) => Store::builder("memory://sim").object_store(memory.clone()),
+            Self::At(location) => Store::builder(location),
+        }
+    }
+}
+
+impl Cluster {
+    /// Creates a store, and opens every coordinator on it.
+    pub async fn create(world: World) -> Result<Self> {
+        let fresh = |root: &str| {
+            Site::At(format!(
+                "{}/sim-{:016x}",
+                root.trim_end_matches('/'),
+                rand::random::<u64>()
+            ))
+        };
+        let cluster = Self {
+            site: world
+                .options
+                .location
+                .as_deref()
+                .map_or_else(|| Site::Memory(Arc::default()), fresh),
+            coordinators: (0..world.options.coordinators)
+                .map(|_| Mutex::default())
+                .collect(),
+            world: Arc::new(world),
+            started: AtomicU64::new(0),
+            raw: Arc::default(),
+        };
+        for (number, process) in cluster.processes().iter().enumerate() {
+            let builder = cluster.builder(number, process);
+            let store = match number {
+                0 => builder.create(rows::schema(false)?).await?,
+                _ => builder.open().await?,
+            };
+            process.store.set(store).map_err(Error::internal)?;
+        }
+        Ok(cluster)
+    }
+
+    fn processes(&self) -> Vec<Arc<Process>> {
+        self.coordinators
+            .iter()
+            .map(|process| process.lock().clone())
+            .collect()
+    }
+
+    fn builder(&self, coordinator: usize, process: &Process) -> StoreBuilder {
+        let (world, raw) = (self.world.clone(), self.raw.clone());
+        let mut random = world.random(Stream::Link, self.started.fetch_add(1, Ordering::Relaxed));
+        let mut builder = self.site.builder().settings(world.settings.clone());
+        if world.options.virtual_time {
+            builder = builder.simulated(random.next_u64());
+        }
+        let link = Link {
+            world: world.clone(),
+            coordinator,
+            crashed: process.crashed.clone(),
+            random: Mutex::new(random),
+        };
+        builder
+            .clock(move || world.clock_of(coordinator))
+            .wrap(move |store| {
+                let linked = intercept(store, Arc::new(link));
+                raw.get_or_init(|| linked.clone());
+                linked
+            })
+    }
+
+    /// Makes a call at a coordinator, counted round the cluster.
+    pub async fn call(&self, coordinator: usize, call: &Call) -> Told {
+        let coordinator = coordinator % self.coordinators.len();
+        let process = self.coordinators[coordinator].lock().clone();
+        let calling = async {
+            match process
+                .store
+                .get_or_try_init(|| self.builder(coordinator, &process).open())
+                .await
+            {
+                Ok(store) => call.make(store).await,
+                Err(error) => Told::Failed(error),
+            }
+        };
+        // Without faults, the writers are spared a lock that they would all share.
+        if !self.world.options.faults {
+            return calling.await;
+        }
+        let told = process.crashed.run_until_cancelled(calling).await;
+        told.unwrap_or(Told::InDoubt(Vec::new()))
+    }
+
+    pub fn crash(&self, coordinator: usize) {
+        std::mem::take(&mut *self.coordinators[coordinator].lock())
+            .crashed
+            .cancel();
+    }
+
+    pub fn stores(&self) -> Vec<Store> {
+        self.processes()
+            .iter()
+            .filter_map(|process| process.store.get().cloned())
+            .collect()
+    }
+
+    /// A handle with no delay, no faults and none of the coordinators' caches.
+    pub async fn inspect(&self) -> Result<Store> {
+        self.inspector(&self.site).await
+    }
+
+    /// A store that has every commit of the run, though cleanup has removed them from the real one.
+    /// With only the registry's first version, it knows of no cleanup.
+    pub async fn archive(&self) -> Result<Option<Store>> {
+        let (mut objects, memory) = (
+            std::mem::take(&mut *self.world.archive.lock()),
+            InMemory::new(),
+        );
+        let in_registry = |path: &object_store::path::Path| {
+            path.as_ref().starts_with("_refs/") && path.extension() == Some("json")
+        };
+        // Its names count down.
+        let Some(first) = objects.keys().rfind(|path| in_registry(path)).cloned() else {
+            return Ok(None);
+        };
+        objects.retain(|path, _| !in_registry(path) || *path == first);
+        for (path, body) in objects {
+            memory.put(&path, body).await.map_err(Error::internal)?;
+        }
+        self.inspector(&Site::Memory(Arc::new(memory)))
+            .await
+            .map(Some)
+    }
+
+    async fn inspector(&self, site: &Site) -> Result<Store> {
+        let mut settings = Settings::default();
+        (
+            settings.max_result_bytes,
+            settings.sql_timeout,
+            settings.check_folds,
+        ) = (usize::MAX >> 1, Duration::from_secs(3600), false);
+        let builder = site.builder().settings(settings);
+        match self.world.options.virtual_time {
+            true => builder.simulated(!self.world.options.seed).open().await,
+            false => builder.open().await,
+        }
+    }
+}
