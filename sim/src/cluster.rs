@@ -43,9 +43,16 @@ enum Site {
 }
 
 impl Site {
+    fn uri(&self) -> &str {
+        match self {
+            Self::Memory(_) => "memory://sim",
+            Self::At(location) => location,
+        }
+    }
+
     fn builder(&self) -> StoreBuilder {
         match self {
-            Self::Memory(memory) => Store::builder("memory://sim").object_store(memory.clone()),
+            Self::Memory(memory) => Store::builder(self.uri()).object_store(memory.clone()),
             Self::At(location) => Store::builder(location),
         }
     }
@@ -140,6 +147,10 @@ impl Cluster {
         std::mem::take(&mut *self.coordinators[coordinator].lock())
             .crashed
             .cancel();
+    }
+
+    pub fn uri(&self) -> &str {
+        self.site.uri()
     }
 
     pub fn stores(&self) -> Vec<Store> {

@@ -65,7 +65,7 @@ impl Link {
     }
 
     async fn lag(&self) {
-        self.delay(self.up_to(self.world.options.latency * SLOWDOWN))
+        self.delay(self.up_to(self.world.options.round_trip() * SLOWDOWN))
             .await;
     }
 

@@ -117,6 +117,12 @@ impl Simulation {
         self
     }
 
+    /// About what a request takes, to which faults and varied timeouts are scaled.
+    pub(crate) fn round_trip(&self) -> Duration {
+        let own = Duration::from_millis(if self.location.is_some() { 30 } else { 0 });
+        (own + self.latency + self.jitter).max(Duration::from_millis(5))
+    }
+
     pub(crate) fn payloads(&self) -> Payloads {
         Payloads {
             seed: self.seed,

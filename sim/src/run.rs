@@ -61,17 +61,15 @@ impl Simulation {
         }
 
         let records = std::mem::take(&mut *history.records.lock());
-        let (store, archive) = (cluster.inspect().await?, cluster.archive().await?);
-        let mut findings =
-            check::check(&store, archive.as_ref(), &records, world.options.payloads()).await?;
+        let mut findings = check::check(&cluster, &records).await?;
         stuck
             .into_iter()
             .for_each(|fault| findings.verdict.add(fault));
         let location = world
             .options
             .location
-            .is_some()
-            .then(|| store.uri().to_owned());
+            .as_ref()
+            .map(|_| cluster.uri().to_owned());
         let run = Run {
             world: world.clone(),
             records,
@@ -113,23 +111,31 @@ async fn apply_load(
     let (start, options) = (*world.start.get_or_init(Instant::now), &world.options);
     let (end, mut tasks) = (start + options.duration, JoinSet::new());
     for number in 0..options.writers {
-        let (mut writer, rate, faults) = (
-            Writer::new(cluster, history, number),
-            options.rate,
-            options.faults,
-        );
+        let (mut writer, rate) = (Writer::new(cluster, history, number), options.rate);
         tasks.spawn(async move {
             match rate {
                 Some(rate) => writer.open_loop(start, end, rate).await,
                 None => writer.closed_loop(end).await,
             }
             sleep_until(end).await;
-            (faults && !writer.makes_progress().await)
+            (!writer.makes_progress().await)
                 .then(|| format!("writer {number} cannot write though the faults have stopped"))
         });
     }
     if options.workload == Workload::Mixed {
-        tasks.spawn(async move { janitor.do_chores(end).map(|()| None).await });
+        let mut collector = Writer::new(cluster, history, options.writers + 1);
+        tasks.spawn(async move {
+            janitor
+                .do_chores(end, Workload::reshaping)
+                .map(|()| None)
+                .await
+        });
+        tasks.spawn(async move {
+            collector
+                .do_chores(end, Workload::cleaning)
+                .map(|()| None)
+                .await
+        });
     }
     tasks.spawn(crash_on_time(cluster.clone(), start).map(|()| None));
 
@@ -139,7 +145,7 @@ async fn apply_load(
         tokio::select! {
             biased;
             ended = tasks.join_next() => match ended {
-                Some(complaint) => stuck.extend(complaint.map_err(Error::internal)?),
+                Some(complaint) => stuck.extend(complaint.unwrap_or_else(|panic| Some(panic.to_string()))),
                 None => return Ok(stuck),
             },
             _ = ticks.tick() => {

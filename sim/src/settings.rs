@@ -9,7 +9,7 @@ use rand::rngs::SmallRng;
 /// Draws small limits, and timeouts in proportion to a `round_trip`.
 pub fn vary(mut settings: Settings, mut random: SmallRng, round_trip: Duration) -> Settings {
     let mut pick = |choices: &[usize]| choices[random.random_range(0..choices.len())];
-    let trips = |count: usize| round_trip.max(Duration::from_millis(5)) * count as u32;
+    let trips = |count: usize| round_trip * count as u32;
     settings.max_batch_writes = pick(&[3, 1024, 1024]) as _;
     settings.horizon = pick(&[1, 4, 64]) as _;
     settings.max_footprint_keys = pick(&[2, 16_384, 16_384]) as _;

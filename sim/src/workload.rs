@@ -138,7 +138,7 @@ impl Workload {
             ),
             Self::Graph => graph_op(dice, random),
             Self::Bank => bank_op(dice, random),
-            Self::Branches => return branch_op(dice, key % NODES, random),
+            Self::Branches => return branch_op(dice, key % NODES, home, random),
             Self::Mixed if dice == 0 => Op::Insert {
                 rows: random.random_range(2..=64),
             },
@@ -152,15 +152,19 @@ impl Workload {
         (home, op)
     }
 
-    /// What runs beside the writers of `mixed`.
-    pub(crate) fn chore(random: &mut SmallRng) -> Op {
-        match random.random_range(0..5) {
-            0 => Op::Optimize,
-            1 => Op::Reshape {
+    /// One of the two chores that run beside the writers of `mixed`.
+    pub(crate) fn cleaning(random: &mut SmallRng) -> Op {
+        Op::Cleanup {
+            keep: random.random_range(1..8),
+        }
+    }
+
+    /// The other.
+    pub(crate) fn reshaping(random: &mut SmallRng) -> Op {
+        match random.random() {
+            true => Op::Optimize,
+            false => Op::Reshape {
                 extra: random.random(),
-            },
-            _ => Op::Cleanup {
-                keep: random.random_range(1..8),
             },
         }
     }
@@ -203,7 +207,7 @@ fn bank_op(dice: u8, random: &mut SmallRng) -> Op {
     }
 }
 
-fn branch_op(dice: u8, key: i64, random: &mut SmallRng) -> (Place, Op) {
+fn branch_op(dice: u8, key: i64, home: Place, random: &mut SmallRng) -> (Place, Op) {
     let side = Place::Side(random.random_range(0..SIDE_BRANCHES));
     match dice {
         0..2 => (side, Op::Fork),
@@ -211,7 +215,7 @@ fn branch_op(dice: u8, key: i64, random: &mut SmallRng) -> (Place, Op) {
         6 => (side, Op::Remove { key }),
         7 => (side, Op::Merge),
         8 => (side, Op::DeleteBranch),
-        _ => (Place::MAIN, Op::Put { key }),
+        _ => (home, Op::Put { key }),
     }
 }
 

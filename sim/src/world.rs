@@ -69,11 +69,7 @@ impl World {
         }
         if options.vary_settings {
             let random = world.random(Stream::Settings, 0);
-            world.settings = settings::vary(
-                options.settings.clone(),
-                random,
-                options.latency + options.jitter,
-            );
+            world.settings = settings::vary(options.settings.clone(), random, options.round_trip());
         }
         world
     }

@@ -1,6 +1,7 @@
 //! A client: it draws operations, sends them on time, and records what it is told.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::call::Call;
 use crate::cluster::Cluster;
 use crate::history::{History, Record, Told};
-use crate::workload::{Op, Place, Workload};
+use crate::workload::{Op, Place};
 use crate::world::Stream;
 
 /// Keeps a writer whose calls fail at once from spinning.
@@ -70,7 +71,7 @@ impl Writer {
         self.call(place, op)
     }
 
-    /// Makes a call that is no part of the load. Returns whether it succeeded.
+    /// Makes a call that is no part of the load. Returns false if it failed.
     pub async fn aside(&mut self, place: Place, op: Op) -> bool {
         let call = self.call(place, op);
         self.send(call, None).await
@@ -109,10 +110,10 @@ impl Writer {
         unanswered.count().await;
     }
 
-    pub async fn do_chores(&mut self, end: Instant) {
+    pub async fn do_chores(&mut self, end: Instant, next: fn(&mut SmallRng) -> Op) {
         let longest_rest = self.cluster.world.options.duration / 10;
         while Instant::now() < end {
-            let chore = Workload::chore(&mut self.random);
+            let chore = next(&mut self.random);
             self.aside(Place::MAIN, chore).await;
             sleep(self.random.random_range(Duration::ZERO..=longest_rest) + PAUSE_AFTER_FAILURE)
                 .await;
@@ -121,6 +122,9 @@ impl Writer {
 
     /// Whether it can still write, now that the faults have stopped.
     pub async fn makes_progress(&mut self) -> bool {
+        if !self.cluster.world.options.faults && self.history.failed.load(Ordering::Relaxed) == 0 {
+            return true;
+        }
         for _ in 0..LAST_ATTEMPTS {
             if self.aside(self.home(), Op::Insert { rows: 1 }).await {
                 return true;
@@ -146,9 +150,9 @@ impl Writer {
                 measured: due.is_some(),
                 told,
             };
-            let succeeded = record.succeeded();
+            let is_sound = record.succeeded() || record.was_declined();
             history.add(record);
-            succeeded
+            is_sound
         }
     }
 }

@@ -92,7 +92,8 @@ pub struct State {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Action {
     Step(usize),
-    /// A publisher's conditional PUT seems to fail.
+    /// A publisher takes a lost answer for a failure. By the rules it reads back, or stays in doubt,
+    /// which is to take no further step.
     TimeOut(usize),
     LandVersion(usize),
     LandFile(u16),
@@ -177,6 +178,11 @@ impl Protocol {
             Stage::Heard(_, false) => Stage::Reading,
             Stage::Acknowledged | Stage::Refused | Stage::InDoubt => return None,
         };
+        // Forgetting what no longer matters keeps the states few.
+        me.is_recent &= matches!(
+            me.stage,
+            Stage::Completing(_) | Stage::Sent(_) | Stage::Heard(..)
+        );
         state.publishers[who] = me;
         Some(())
     }
@@ -225,7 +231,12 @@ impl Protocol {
                     .retained()
                     .fold(old, |old, version| old & !version.files),
             ),
-            _ => return None,
+            // The next cleanup begins, and its floor frees more slots.
+            Cleanup::Deleting(_) => {
+                state.floor = floor;
+                state.cleanup
+            }
+            Cleanup::Fencing(_) => return None,
         };
         Some(())
     }
@@ -279,12 +290,9 @@ impl Model for Protocol {
             Action::Step(who) => self.step(&mut state, who)?,
             Action::TimeOut(who) => {
                 let stage = &mut state.publishers[who].stage;
-                matches!(stage, Stage::Sent(_)).then_some(())?;
-                *stage = if self.follows(Rule::ReadBack) || who == COLLECTOR {
-                    Stage::InDoubt
-                } else {
-                    Stage::Refused
-                };
+                let misjudges = !self.follows(Rule::ReadBack) && who != COLLECTOR;
+                *stage =
+                    (misjudges && matches!(stage, Stage::Sent(_))).then_some(Stage::Refused)?;
             }
             Action::LandVersion(who) => {
                 let version = state.publishers[who].create.take()?;
@@ -300,6 +308,8 @@ impl Model for Protocol {
                 (state.slots[slot], state.aged) = (None, state.aged & !(1 << slot))
             }
             Action::WindowPasses => {
+                // It matters only once slots can be freed, and may as well pass then.
+                matches!(state.cleanup, Cleanup::Deleting(_)).then_some(())?;
                 state.aged = state
                     .slots
                     .iter()

@@ -81,6 +81,12 @@ fn check_answer(replay: &Replay, record: &Record) -> Result<(), String> {
                 .states
                 .get(commit)
                 .ok_or("its commit does not exist")?;
+            let place = replay.place_of(*commit);
+            let is_inherited = matches!(record.place, Place::Side(_)) && place == Some(Place::MAIN);
+            require(
+                is_inherited || (place == Some(record.place) && record.op != Op::Fork),
+                "it read another branch",
+            )?;
             require(
                 effect.counts == Effect::default().counts,
                 "it was acknowledged, and is in no commit",

@@ -6,16 +6,16 @@
 mod answers;
 mod lives;
 mod model;
+mod names;
 mod observe;
 mod replay;
 #[cfg(test)]
 mod tests;
 
-use ferryline_actors::Store;
 use ferryline_protocol::{Error, ErrorCode, Result};
 
+use crate::cluster::Cluster;
 use crate::history::Record;
-use crate::rows::Payloads;
 use crate::workload::Place;
 use observe::Evidence;
 use replay::Replay;
@@ -55,29 +55,34 @@ pub fn is_excusable(error: &Error, place: Place) -> bool {
     }
 }
 
-/// `archive` has the commits that `store` may have lost to cleanup.
-pub async fn check(
-    store: &Store,
-    archive: Option<&Store>,
-    records: &[Record],
-    payloads: Payloads,
-) -> Result<Findings> {
+/// It fails only if the store cannot be reached. Any other error is a violation.
+pub async fn check(cluster: &Cluster, records: &[Record]) -> Result<Findings> {
     let mut findings = Findings::default();
-    match Evidence::gather(store, archive.unwrap_or(store), records, payloads).await {
-        Ok(evidence) => {
-            (findings.verdict, findings.fragments) = (judge(&evidence, records), evidence.fragments)
-        }
+    match examine(cluster, records, &mut findings).await {
         Err(error) if error.code() == ErrorCode::Unavailable => return Err(error),
         Err(error) => findings
             .verdict
             .add(format!("the store cannot be read: {error}")),
-    }
-    for damage in store.verify().await?.damaged {
-        findings
-            .verdict
-            .add(format!("{} is damaged: {}", damage.object, damage.message));
+        Ok(()) => {}
     }
     Ok(findings)
+}
+
+async fn examine(cluster: &Cluster, records: &[Record], findings: &mut Findings) -> Result<()> {
+    let (store, archive) = (cluster.inspect().await?, cluster.archive().await?);
+    let payloads = cluster.world.options.payloads();
+    let evidence = Evidence::gather(
+        &store,
+        archive.as_ref().unwrap_or(&store),
+        records,
+        payloads,
+    )
+    .await?;
+    (findings.verdict, findings.fragments) = (judge(&evidence, records), evidence.fragments);
+    for damage in store.verify().await?.damaged {
+        findings.verdict.add(damage.message);
+    }
+    Ok(())
 }
 
 fn judge(evidence: &Evidence, records: &[Record]) -> Verdict {
@@ -85,5 +90,6 @@ fn judge(evidence: &Evidence, records: &[Record]) -> Verdict {
     let replay = Replay::run(evidence, records, &mut verdict);
     answers::check(&replay, records, &mut verdict);
     lives::check(&replay, evidence, records, &mut verdict);
+    names::check(&replay, evidence, records, &mut verdict);
     verdict
 }

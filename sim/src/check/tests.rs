@@ -85,7 +85,7 @@ fn a_sound_history_passes() {
 #[test]
 fn every_kind_of_wrong_history_is_caught() {
     type Spoil = fn(&mut Evidence, &mut Vec<Record>);
-    let cases: [(&str, Spoil); 13] = [
+    let cases: [(&str, Spoil); 15] = [
         ("is in no commit", |_, records| {
             records[3].told = done(3, [0, 0, 1])
         }),
@@ -107,6 +107,14 @@ fn every_kind_of_wrong_history_is_caught() {
         }),
         ("another branch", |_, records| {
             records[1].place = Place::Home(1)
+        }),
+        ("has vanished", |_, records| {
+            (records[3].place, records[3].op, records[3].told) =
+                (Place::Side(0), Op::Fork, done(3, [0; 3]))
+        }),
+        ("not true of the branch", |_, records| {
+            (records[3].place, records[3].op, records[3].told) =
+                (Place::Side(0), Op::DeleteBranch, done(3, [0; 3]))
         }),
         ("never sent", |evidence, _| evidence.steps[2].named.push(9)),
         ("twice", |evidence, _| evidence.steps[2].named.insert(0, 1)),

@@ -206,14 +206,14 @@ impl Report {
         }
     }
 
-    /// The most writes a second that the load allows: one for each writer and round trip, or an
-    /// open loop's rate.
+    /// The most calls a second that the load allows: one for each writer and round trip, or what an
+    /// open loop offered.
     pub fn limit_per_s(&self) -> f64 {
-        self.run
-            .world
-            .options
-            .rate
-            .unwrap_or(f64::from(self.writers) * 1000.0 / self.rt_ms)
+        let options = &self.run.world.options;
+        match options.rate {
+            Some(_) => self.run.load().count() as f64 / options.duration.as_secs_f64(),
+            None => f64::from(self.writers) * 1000.0 / self.rt_ms,
+        }
     }
 
     /// The figures in words, each under a label.
@@ -232,13 +232,14 @@ impl Report {
             max_ms,
             ..
         } = self;
-        let share = 100.0 * writes_per_s / self.limit_per_s();
+        let answered = (acked + declined + reads) as f64 / self.run.length().as_secs_f64();
+        let share = 100.0 * answered / self.limit_per_s();
         let limit = self
             .run
             .world
             .options
             .rate
-            .map_or("one round trip per write", |_| "the rate offered");
+            .map_or("one round trip per call", |_| "the rate offered");
         let others = [
             (in_doubt, "of them in doubt"),
             (declined, "declined"),
