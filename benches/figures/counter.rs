@@ -1,24 +1,45 @@
-//! Counts a handle's requests.
+//! Records a handle's requests.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
-use ferryline::sim::store::{Interceptor, Request, intercept};
-use ferryline::{StoreBuilder, object_store};
+use ferryline::StoreBuilder;
+use ferryline::object_store::path::Path;
+use ferryline::object_store::{PutPayload, Result};
+use ferryline::sim::store::{Interceptor, Request, Verb, intercept};
+use parking_lot::Mutex;
 
 #[derive(Debug, Default)]
-pub struct Counter(AtomicUsize);
+pub struct Counter(Mutex<Seen>);
+
+#[derive(Debug, Default)]
+pub struct Seen {
+    pub requests: Vec<Request>,
+    pub bytes_written: usize,
+}
+
+impl Seen {
+    pub fn count(&self, verbs: &[Verb]) -> usize {
+        self.requests
+            .iter()
+            .filter(|request| verbs.contains(&request.verb))
+            .count()
+    }
+}
 
 #[async_trait]
 impl Interceptor for Counter {
-    async fn before(&self, _: &Request) -> object_store::Result<()> {
-        self.0.fetch_add(1, Ordering::Relaxed);
+    async fn before(&self, request: &Request) -> Result<()> {
+        self.0.lock().requests.push(request.clone());
         Ok(())
     }
 
-    async fn after(&self, _: &Request) -> object_store::Result<()> {
+    async fn after(&self, _: &Request) -> Result<()> {
         Ok(())
+    }
+
+    fn stored(&self, _: &Path, body: PutPayload) {
+        self.0.lock().bytes_written += body.content_length();
     }
 }
 
@@ -28,8 +49,8 @@ impl Counter {
         builder.wrap(|store| intercept(store, counter))
     }
 
-    /// The requests since the last call.
-    pub fn take(&self) -> usize {
-        self.0.swap(0, Ordering::Relaxed)
+    /// What it has seen since the last call.
+    pub fn take(&self) -> Seen {
+        std::mem::take(&mut self.0.lock())
     }
 }

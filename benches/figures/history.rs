@@ -116,7 +116,7 @@ async fn merges(size: i64) -> Outcome {
         }
         counter.take();
         main.merge("side").await?;
-        costs.push(counter.take());
+        costs.push(counter.take().requests.len());
     }
     for depth in [35, 3500] {
         let around = &mut costs[depth / 3 - 6..depth / 3 + 5];

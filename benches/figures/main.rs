@@ -1,16 +1,43 @@
 //! The figures of `docs/performance.md`. Name scenarios to run only those.
 
+mod bulk;
+mod chart;
+mod child;
 mod counter;
-mod group_commit;
+mod drive;
+mod growth;
 mod history;
+mod peers;
 mod processes;
 mod proxy;
 mod refresh;
+mod rows;
+mod shapes;
+mod site;
+mod targets;
+mod writers;
 
 use std::time::Duration;
 
+use targets::Targets;
+
 /// What is added to each round trip: about what a PUT to S3 takes.
 const LATENCY: Duration = Duration::from_millis(30);
+
+const SCENARIOS: [&str; 12] = [
+    "injected",
+    "minio",
+    "disk",
+    "shapes",
+    "endurance",
+    "keys",
+    "load",
+    "scan",
+    "refresh",
+    "cost",
+    "history",
+    "processes",
+];
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -20,27 +47,43 @@ fn median<T: Ord + Copy>(samples: &mut [T]) -> T {
     samples[samples.len() / 2]
 }
 
+async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
+    match scenario {
+        "injected" => writers::injected(targets).await,
+        "minio" => writers::minio(targets).await,
+        "disk" => writers::disk(targets).await,
+        "shapes" => shapes::run(targets).await,
+        "endurance" => growth::endurance(targets).await,
+        "keys" => growth::keys(targets).await,
+        "load" => bulk::load(targets).await,
+        "scan" => bulk::scan(targets).await,
+        "refresh" => refresh::run(targets).await,
+        "cost" => shapes::cost().await,
+        "history" => history::run().await,
+        "processes" => processes::run().await,
+        _ => Err(format!("{scenario} is none of {SCENARIOS:?}").into()),
+    }
+}
+
 #[tokio::main]
 async fn main() -> Outcome {
-    let arguments = std::env::args().skip(1);
-    let names: Vec<String> = arguments.filter(|name| !name.starts_with('-')).collect();
-    if let [role, branch] = &names[..]
-        && role == processes::SATURATE
-    {
-        return processes::saturate(branch).await;
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let names = arguments.iter().filter(|name| !name.starts_with('-'));
+    let scenarios = match &names.map(String::as_str).collect::<Vec<_>>()[..] {
+        [processes::SATURATE, branch] => return processes::saturate(branch).await,
+        [growth::ENDURE] => return child::answer(growth::endure()).await,
+        [bulk::LOAD_ONCE, loader, file] => {
+            return child::answer(bulk::load_once(loader, file)).await;
+        }
+        [] => SCENARIOS.to_vec(),
+        names => names.to_vec(),
+    };
+    let mut targets = Targets::default();
+    for scenario in scenarios {
+        println!("## {scenario}\n");
+        run(scenario, &mut targets).await?;
+        println!();
     }
-    let wanted = |scenario| names.is_empty() || names.iter().any(|name| name == scenario);
-    if wanted("group_commit") {
-        group_commit::run().await?;
-    }
-    if wanted("refresh") {
-        refresh::run().await?;
-    }
-    if wanted("history") {
-        history::run().await?;
-    }
-    if wanted("processes") {
-        processes::run().await?;
-    }
+    print!("{targets}");
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! Real processes that contend for one branch, on an S3 server behind a delaying proxy.
 
 use std::ffi::OsStr;
-use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -13,7 +12,8 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{LATENCY, Outcome, proxy};
+use crate::Outcome;
+use crate::site::{Medium, Site};
 
 /// The argument that makes this program one of the contending processes.
 pub const SATURATE: &str = "saturate";
@@ -54,21 +54,16 @@ pub async fn saturate(branch: &str) -> Outcome {
     Ok(store.close().await?)
 }
 
-struct Bucket {
-    store: String,
-    endpoint: SocketAddr,
-}
+struct Bucket(Site);
 
 impl Bucket {
     fn spawn(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Outcome<Child> {
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs([
-            ("FERRYLINE_STORE", &*self.store),
-            ("AWS_ENDPOINT", &format!("http://{}", self.endpoint)),
-            ("AWS_ACCESS_KEY_ID", "ferryline"),
-            ("AWS_SECRET_ACCESS_KEY", "not-a-secret"),
-            ("AWS_REGION", "us-east-1"),
-        ]);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(self.0.medium.variables());
+        command.env("FERRYLINE_STORE", &self.0.uri);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         Ok(command.kill_on_drop(true).spawn()?)
     }
@@ -101,15 +96,7 @@ async fn finish(child: Child) -> Outcome<Value> {
 }
 
 pub async fn run() -> Outcome {
-    let Ok(server) = std::env::var("FERRYLINE_TEST_S3") else {
-        println!("LEFT OUT processes: it needs an S3 server (FERRYLINE_TEST_S3 is not set)");
-        return Ok(());
-    };
-    let server: SocketAddr = server.trim_start_matches("http://").parse()?;
-    let bucket = Bucket {
-        store: format!("s3://ferryline-test/bench-{:x}", rand::random::<u64>()),
-        endpoint: proxy::delaying(server, LATENCY).await?,
-    };
+    let bucket = Bucket(Medium::s3()?.site()?);
     bucket.cli(&["init", "--schema", "-"], SCHEMA).await?;
     println!(
         "| Processes | Writes/s together | Smallest share | Longest wait |\n|---|---|---|---|"

@@ -9,15 +9,23 @@ use tokio::time::Instant;
 
 use crate::Outcome;
 
-/// Serves until the runtime ends. Whatever a client sends reaches `server` that much later.
-pub async fn delaying(server: SocketAddr, delay: Duration) -> Outcome<SocketAddr> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
+/// Serves on a thread of its own, which the load cannot hold up. Whatever a client sends reaches
+/// `server` that much later.
+pub fn delaying(server: SocketAddr, delay: Duration) -> Outcome<SocketAddr> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
-    tokio::spawn(async move {
+    let serving = async move {
+        let listener = TcpListener::from_std(listener)?;
         while let Ok((client, _)) = listener.accept().await {
             tokio::spawn(relay(client, server, delay));
         }
-    });
+        Outcome::Ok(())
+    };
+    std::thread::spawn(move || runtime.block_on(serving));
     Ok(address)
 }
 

@@ -14,7 +14,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::format::FileId;
 use crate::storage::Object;
-use crate::table::{KeyIndex, Table};
+use crate::table::{KeyFilter, KeyIndex, Table};
 use crate::telemetry::{CACHE_BYTES, Share};
 
 /// A data file, and the fingerprint of the columns that were taken from it.
@@ -27,6 +27,7 @@ const HOT_SHARE: f64 = 0.5;
 
 pub struct Caches {
     pub indexes: ByteCache<CacheKey, Arc<KeyIndex>>,
+    pub filters: ByteCache<FileId, Arc<KeyFilter>>,
     /// Lets compaction and `get` use small files without reading them back.
     pub rows: ByteCache<CacheKey, RecordBatch>,
     /// By life and version.
@@ -79,6 +80,11 @@ impl Caches {
                 "index",
                 settings.index_cache_bytes,
                 |index: &Arc<KeyIndex>| index.bytes(),
+            )?,
+            filters: ByteCache::new(
+                "filters",
+                settings.filter_cache_bytes,
+                |filter: &Arc<KeyFilter>| filter.bytes(),
             )?,
             rows: ByteCache::new(
                 "rows",

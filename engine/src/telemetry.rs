@@ -45,7 +45,7 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         CLEANUPS => ("outcome", "ok failed"),
         COMPACTIONS => ("outcome", "landed failed"),
         STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
-        CACHE_BYTES => ("cache", "index rows commits tables sums"),
+        CACHE_BYTES => ("cache", "index filters rows commits tables sums"),
         HTTP_REQUESTS | HTTP_REQUEST_DURATION => return Vec::new(),
         _ => return vec![Vec::new()],
     };

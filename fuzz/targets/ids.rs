@@ -1,4 +1,6 @@
 //! Runs [`ferryline_fuzz::ids`] under libFuzzer.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = ferryline_fuzz::ids(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    ferryline_fuzz::ids(input);
+});

@@ -1,4 +1,6 @@
 //! Runs [`ferryline_fuzz::requests`] under libFuzzer.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = ferryline_fuzz::requests(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    ferryline_fuzz::requests(input);
+});

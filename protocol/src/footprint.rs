@@ -73,6 +73,11 @@ impl Marks {
         *self.extent_mut(table) = Extent::Whole;
     }
 
+    /// Unmarks everything in a table.
+    pub fn remove_table(&mut self, table: TableId) {
+        self.tables.retain(|(id, _)| *id != table);
+    }
+
     /// Adds all of `other`, regardless of the cap.
     pub fn extend(&mut self, other: &Self) {
         for (table, theirs) in &other.tables {

@@ -26,6 +26,10 @@ pub struct Settings {
     pub mix_authors: bool,
     /// Longest wait for acknowledged writers to return, as a share of the last publication's time.
     pub gather_share: f64,
+    /// The least time from the start of one commit of a branch to the start of the next. More than
+    /// a round trip means fewer requests, and slower answers.
+    #[serde(with = "humantime_serde")]
+    pub min_commit_interval: Duration,
     /// Most writes queued or in flight on one branch. Further callers wait.
     pub max_queue_entries: usize,
     /// Most bytes of rows queued or in flight on one branch. Further callers wait.
@@ -104,6 +108,8 @@ pub struct Settings {
     pub feed_poll_interval: Duration,
     /// Budget for per-fragment indexes.
     pub index_cache_bytes: usize,
+    /// Budget for the key filters of large fragments, which take 3.7 bytes a row.
+    pub filter_cache_bytes: usize,
     /// Budget for the decoded rows of small fragments.
     pub row_cache_bytes: usize,
     /// Budget for the states of recent commits, and again for their tables' manifests.
@@ -235,6 +241,7 @@ impl Default for Settings {
             max_batch_bytes: 32 * MIB,
             mix_authors: false,
             gather_share: 0.2,
+            min_commit_interval: Duration::ZERO,
             max_queue_entries: 65_536,
             max_queue_bytes: 256 * MIB,
             horizon: 64,
@@ -265,6 +272,7 @@ impl Default for Settings {
             max_conflicts: 1000,
             feed_poll_interval: Duration::from_millis(500),
             index_cache_bytes: 256 * MIB,
+            filter_cache_bytes: 128 * MIB,
             row_cache_bytes: 32 * MIB,
             history_cache_bytes: 32 * MIB,
             lance_cache_bytes: 64 * MIB,
@@ -338,6 +346,8 @@ impl Settings {
         ] {
             require(name, &value, &(Duration::ZERO..=DAY))?;
         }
+        let intervals = Duration::ZERO..=self.write_timeout / 4;
+        require("min_commit_interval", &self.min_commit_interval, &intervals)?;
         self.http.check()?;
         require(
             "safety_window",
@@ -395,6 +405,7 @@ mod tests {
             ("horizen = 3", "horizen"),
             ("horizon = 1000000", "horizon"),
             ("reservation = '1m'", "max_reservation"),
+            ("min_commit_interval = '1m'", "min_commit_interval"),
             ("max_actors = 0", "max_actors"),
             ("turn = '1m'", "max_turn"),
             ("idempotency_ttl = '0s'", "idempotency_ttl"),

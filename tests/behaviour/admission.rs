@@ -75,6 +75,11 @@ fn describe(answer: &Result<Receipt>) -> String {
     }
 }
 
+/// It sets a unique column too, so it is not applied in admission order.
+fn reading_birthday(id: &str) -> Write {
+    Write::new().update("Person", [id], older().expr("email", "email"))
+}
+
 /// `a:1 b:1 c d a>b`
 async fn seeded(site: &Site) -> Handle {
     let handle = site.create().await;
@@ -158,6 +163,11 @@ fn equal_keys_conflict_only_for_a_write_that_read_the_key() {
     race(
         set_age("a", 7),
         birthday("a"),
+        shares("0 1 0", "a:8 b:1 c d a>b"),
+    );
+    race(
+        set_age("a", 7),
+        reading_birthday("a"),
         runs_again("0 1 0", "a:8 b:1 c d a>b"),
     );
     race(
@@ -437,8 +447,8 @@ fn a_cancelled_caller_conflicts_with_others_only_if_it_was_admitted() {
         gate.reached(1).await;
         let waiting = handle.queue(birthday("b")).await;
         let mut behind = [
-            handle.queue(birthday("a")).await,
-            handle.queue(birthday("b")).await,
+            handle.queue(reading_birthday("a")).await,
+            handle.queue(reading_birthday("b")).await,
         ];
         drop((admitted, waiting));
         gate.open();

@@ -126,3 +126,15 @@ fn the_command_compares_and_writes_a_page_that_needs_no_other_file() {
         report["acked"].as_u64().unwrap()
     );
 }
+
+#[test]
+fn a_minimum_interval_spaces_the_commits_and_still_serves_every_writer() {
+    let commits = |interval: &str| {
+        let settings =
+            ferryline::Settings::from_toml(&format!("min_commit_interval = '{interval}'"));
+        let report = clean(simulation(Workload::Insert).settings(settings.unwrap()));
+        assert!(report.failed == 0 && report.min_per_writer >= 5);
+        report.commits
+    };
+    assert!((5..=7).contains(&commits("200ms")) && commits("0s") > 50);
+}

@@ -59,6 +59,8 @@ pub struct BranchActor {
     compactor: Compactor,
     is_publishing: bool,
     gathering: Option<Gathering>,
+    /// The soonest that `min_commit_interval` allows.
+    next_commit: Instant,
     alarm: Option<SpawnHandle>,
     turns: TurnTaking,
     /// Why it stops once its work is done.
@@ -78,6 +80,7 @@ impl BranchActor {
             compactor: Compactor::default(),
             is_publishing: false,
             gathering: None,
+            next_commit: Instant::now(),
             alarm: None,
             turns: TurnTaking::default(),
             closing: None,
@@ -108,6 +111,9 @@ impl BranchActor {
             return self.sleep(wait.arrivals, Some(wait.until), ctx);
         }
         self.gathering = None;
+        if now < self.next_commit && self.closing.is_none() {
+            return self.sleep(usize::MAX, Some(self.next_commit), ctx);
+        }
         self.take_turns(now, ctx);
         if self.turns.stands_back() || self.depart(now, ctx) {
             return;

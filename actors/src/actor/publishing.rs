@@ -85,7 +85,9 @@ impl BranchActor {
             Some(Ok(Published::LostRace(snapshot))) => {
                 self.admit_again(boarding, snapshot, departed)
             }
-            Some(Ok(Published::Repeats(positions))) => self.send_back(boarding, &positions),
+            Some(Ok(Published::Refused(positions, why))) => {
+                self.send_back(boarding, &positions, why)
+            }
             Some(Ok(Published::Faulty(table, error))) => self.fail_writers(boarding, table, &error),
             Some(Ok(Published::Nothing)) => self.compactor.disembark("obsolete"),
             Some(Err(error)) => self.fail(boarding, &error),
@@ -107,6 +109,7 @@ impl BranchActor {
         ctx: &mut Context<Self>,
     ) {
         let snapshot = seen.snapshot.clone();
+        self.next_commit = seen.at + self.settings().min_commit_interval;
         let kind = snapshot.projection().commit().kind;
         metrics::counter!(COMMITS, "kind" => kind.as_str()).increment(1);
         if !receipts.is_empty() {
@@ -147,13 +150,13 @@ impl BranchActor {
             .join(boarding.tickets.into_iter().map(Ticket::ashore));
     }
 
-    /// Prepared again, the entries at `positions` find the records of their idempotency keys.
-    fn send_back(&mut self, boarding: Boarding, positions: &[usize]) {
+    /// Refuses the entries at `positions`. The others go in the next batch.
+    fn send_back(&mut self, boarding: Boarding, positions: &[usize], why: Refusal) {
         self.compactor.stay_for_next_commit();
         let now = Instant::now();
         for (position, ticket) in boarding.tickets.into_iter().map(Ticket::ashore).enumerate() {
             match positions.binary_search(&position) {
-                Ok(_) => self.line.refuse(ticket, Refusal::Key, now),
+                Ok(_) => self.line.refuse(ticket, why, now),
                 Err(_) => self.line.join([ticket]),
             }
         }

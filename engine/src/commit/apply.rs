@@ -1,15 +1,13 @@
 //! Applies entries' changes to one table, in admission order.
 
-use std::collections::HashMap;
-
 use arrow::compute::interleave_record_batch;
-use ferryline_protocol::{Counts, Error, GroupId, Key, Result};
-use roaring::RoaringBitmap;
+use ferryline_protocol::{Counts, Error, Result};
 
+use super::supersede::{Fate, supersede};
 use crate::Snapshot;
 use crate::storage::Object;
 use crate::table::{Stamp, Table, TableEdit};
-use crate::write::{FirstTouch, RowRef, TableChange, pace};
+use crate::write::{RowRef, TableChange};
 
 /// One entry's change to one table.
 #[derive(Clone, Copy)]
@@ -19,14 +17,20 @@ pub struct Part<'a> {
     pub change: &'a TableChange,
 }
 
-/// Makes the changes in `edit`, and adds what each entry met to its counts.
+/// Makes the changes in `edit`, and adds what each entry met to its counts. Returns the entries
+/// whose updates could not be redone. If there are any, `edit` is of no use.
 pub async fn apply(
     head: &Snapshot,
     parts: &[Part<'_>],
     edit: &mut TableEdit,
     counts: &mut [Counts],
-) -> Result<()> {
-    let dropped = supersede(head, parts, edit, counts).await?;
+) -> Result<Vec<usize>> {
+    let fates = supersede(head, parts, edit, counts).await?;
+    let failed = parts.iter().zip(&fates).filter(|(_, fate)| fate.has_failed);
+    let failed: Vec<usize> = failed.map(|(part, _)| part.entry).collect();
+    if !failed.is_empty() {
+        return Ok(failed);
+    }
     match parts {
         [only] if only.change.clears => counts[only.entry].deleted += edit.delete_all(),
         _ if parts.iter().any(|part| part.change.clears) => {
@@ -34,7 +38,8 @@ pub async fn apply(
         }
         _ => {}
     }
-    add_rows(head, parts, &dropped, edit).await
+    add_rows(head, parts, &fates, edit).await?;
+    Ok(Vec::new())
 }
 
 /// The table as one change would leave it, unless that is as it is. Nothing is stored.
@@ -52,85 +57,44 @@ pub async fn preview(
     edit.finish(head.engine(), stamp).await.map(Some)
 }
 
-/// For each part, the positions of the touches whose rows a later part replaced or deleted.
-type Dropped = Vec<RoaringBitmap>;
-
-/// Finds what each upsert and delete meets, in the table or earlier in the batch, takes that
-/// row out, and counts it. An insert meets nothing: admission has seen to that.
-async fn supersede(
-    head: &Snapshot,
-    parts: &[Part<'_>],
-    edit: &mut TableEdit,
-    counts: &mut [Counts],
-) -> Result<Dropped> {
-    let mut dropped = vec![RoaringBitmap::new(); parts.len()];
-    let is_blind = |part: &Part<'_>| {
-        let mut touches = part.change.touches().iter();
-        touches.any(|touch| touch.first != FirstTouch::Insert)
-    };
-    let Some(last_blind) = parts.iter().rposition(is_blind) else {
-        return Ok(dropped);
-    };
-    let stored = edit.base().lookup(head.files(), GroupId::KEY).await?;
-    // The part and touch that hold each key's newest row, or `None` after a delete.
-    let mut newest: HashMap<Key<'_>, Option<(usize, u32)>> = HashMap::new();
-    for (position, Part { entry, change }) in parts[..=last_blind].iter().enumerate() {
-        for (index, touch) in change.touches().iter().enumerate() {
-            let key = change.key(index);
-            let earlier = match position < last_blind {
-                true => newest.insert(key, touch.row.map(|_| (position, index as u32))),
-                false => newest.get(&key).copied(),
-            };
-            let existed = match (touch.first, earlier) {
-                (FirstTouch::Insert, _) | (_, Some(None)) => false,
-                (_, Some(Some((part, touch)))) => dropped[part].insert(touch),
-                (_, None) => match stored.find(key) {
-                    Some(row) => edit.delete(head.files(), row).await.map(|()| true)?,
-                    None => false,
-                },
-            };
-            count(&mut counts[*entry], touch.first, existed);
-            pace(index).await;
-        }
-    }
-    Ok(dropped)
-}
-
-fn count(counts: &mut Counts, first: FirstTouch, existed: bool) {
-    match (first, existed) {
-        (FirstTouch::Upsert, true) => counts.updated += 1,
-        (FirstTouch::Upsert, false) => counts.inserted += 1,
-        (FirstTouch::Delete, true) => counts.deleted += 1,
-        (FirstTouch::Delete, false) | (FirstTouch::Insert, _) => {}
-    }
-}
-
+/// The touches whose rows stay, with those rows.
 fn surviving_rows<'a>(
     change: &'a TableChange,
-    dropped: &'a RoaringBitmap,
-) -> impl Iterator<Item = RowRef> + 'a {
-    let touches = (0..).zip(change.touches());
-    touches.filter_map(|(index, touch)| touch.row.filter(|_| !dropped.contains(index)))
+    fate: &'a Fate,
+) -> impl Iterator<Item = (u32, RowRef)> + 'a {
+    let touches = (0..)
+        .zip(change.touches())
+        .filter(|(index, _)| !fate.dropped.contains(*index));
+    touches.filter_map(|(index, touch)| Some((index, touch.row?)))
 }
 
 /// Adds the staged files as they are, and all the other rows as one new fragment.
 async fn add_rows(
     head: &Snapshot,
     parts: &[Part<'_>],
-    dropped: &Dropped,
+    fates: &[Fate],
     edit: &mut TableEdit,
 ) -> Result<()> {
     let (mut sources, mut picks) = (Vec::new(), Vec::new());
     let mut source_of_run = Vec::new();
-    for (Part { change, .. }, dropped) in parts.iter().zip(dropped) {
+    for (Part { change, .. }, fate) in parts.iter().zip(fates) {
         source_of_run.clear();
         for run in &change.runs {
             source_of_run.push(run.in_memory.as_ref().map(|_| sources.len()));
             sources.extend(&run.in_memory);
         }
-        let pick = |row: RowRef| Some((source_of_run[row.run as usize]?, row.row as usize));
-        picks.extend(surviving_rows(change, dropped).filter_map(pick));
-        add_staged(change, dropped, edit);
+        add_staged(change, fate, edit);
+        if source_of_run.iter().all(Option::is_none) {
+            continue;
+        }
+        for (touch, row) in surviving_rows(change, fate) {
+            if let Some(redone) = fate.redone(touch) {
+                picks.push((sources.len(), 0));
+                sources.push(redone);
+            } else if let Some(source) = source_of_run[row.run as usize] {
+                picks.push((source, row.row as usize));
+            }
+        }
     }
     if !picks.is_empty() {
         let rows = interleave_record_batch(&sources, &picks).map_err(Error::internal)?;
@@ -140,11 +104,11 @@ async fn add_rows(
 }
 
 /// A staged file cannot be changed, so its rows that did not survive start out deleted.
-fn add_staged(change: &TableChange, dropped: &RoaringBitmap, edit: &mut TableEdit) {
+fn add_staged(change: &TableChange, fate: &Fate, edit: &mut TableEdit) {
     let runs = (0..).zip(&change.runs);
     for (position, run) in runs.filter(|(_, run)| !run.staged.is_empty()) {
         let mut survives = vec![false; run.len() as usize];
-        for row in surviving_rows(change, dropped).filter(|row| row.run == position) {
+        for (_, row) in surviving_rows(change, fate).filter(|(_, row)| row.run == position) {
             survives[row.row as usize] = true;
         }
         let mut survives = survives.into_iter();

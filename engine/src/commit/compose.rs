@@ -28,6 +28,8 @@ pub struct Composed {
 /// Why a batch could not be composed.
 pub enum Fault {
     InTable(TableId, Error),
+    /// The updates of the entries at these positions could not be redone.
+    InEntries(Vec<usize>),
     General(Error),
 }
 
@@ -102,13 +104,19 @@ impl Composer<'_> {
         for (id, parts) in parts_by_table(&self.head, self.batch) {
             let written = async {
                 let mut edit = TableEdit::new(self.head.table(id).await?.clone());
-                apply(&self.head, &parts, &mut edit, counts).await?;
+                let failed = apply(&self.head, &parts, &mut edit, counts).await?;
+                if !failed.is_empty() {
+                    return Ok(failed);
+                }
                 if edit.rows_changed() {
                     types.push(edit.base().layout.def.name().to_owned());
                 }
-                self.finish(edit).await
+                self.finish(edit).await.map(|()| failed)
             };
-            written.await.map_err(|error| Fault::InTable(id, error))?;
+            let failed = written.await.map_err(|error| Fault::InTable(id, error))?;
+            if !failed.is_empty() {
+                return Err(Fault::InEntries(failed));
+            }
         }
         Ok(types)
     }

@@ -4,12 +4,13 @@ mod apply;
 mod compose;
 mod first;
 mod lookup;
+mod supersede;
 mod wave;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CommitId, Error, ErrorCode, Receipt, Result, TableId};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Receipt, Refusal, Result, TableId};
 
 pub use apply::preview;
 use compose::Fault;
@@ -47,8 +48,8 @@ pub enum Published {
     Committed(Snapshot, Vec<Receipt>),
     /// Another process took the version. This is the branch's state since, if it could be read.
     LostRace(Result<Snapshot>),
-    /// Nothing was sent: the entries at these positions have idempotency keys that are used.
-    Repeats(Vec<usize>),
+    /// Nothing was sent: the entries at these positions must be prepared again.
+    Refused(Vec<usize>, Refusal),
     /// Nothing was sent: this table could not be read. The other tables' writes can go on.
     Faulty(TableId, Error),
     /// The batch held only compactions, and none still applies.
@@ -91,12 +92,13 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
         Err(error) => return Ok(Published::Faulty(TableId::KEYS, error)),
     };
     if !repeats.is_empty() {
-        return Ok(Published::Repeats(repeats));
+        return Ok(Published::Refused(repeats, Refusal::Key));
     }
     let composed = match compose::compose(head, batch).await {
         Ok(Some(composed)) => composed,
         Ok(None) => return Ok(Published::Nothing),
         Err(Fault::InTable(table, error)) => return Ok(Published::Faulty(table, error)),
+        Err(Fault::InEntries(failed)) => return Ok(Published::Refused(failed, Refusal::Batch)),
         Err(Fault::General(error)) => return Err(error),
     };
     let (catalog, fragment) = head.catalog()?.next(engine, composed.rows).await?;

@@ -21,7 +21,7 @@ use lance_table::format::Fragment;
 use object_store::path::Path;
 
 use super::sink::Sink;
-use super::{BlockSums, FILE_VERSION, Shape, origins_path, sums_path};
+use super::{BlockSums, FILE_VERSION, FilterPages, Shape, filter_path, origins_path, sums_path};
 use crate::ambient::encoding;
 use crate::storage::{Object, Reader};
 
@@ -31,6 +31,8 @@ pub const BATCH_ROWS: usize = 8192;
 pub const WHOLE_FILE_BYTES: usize = 256 << 10;
 /// For a few rows of a larger file: the tail that is fetched, and the gap that a request bridges.
 const SPARSE_BLOCK_BYTES: usize = 4 << 10;
+/// The keys of a file with fewer rows are as cheap to read as a filter of them.
+const FILTER_FROM_ROWS: u32 = 1024;
 const BATCH_READAHEAD: u32 = 2;
 const READ_BUFFER_BYTES: u64 = 64 << 20;
 /// Rows that an encoder holds before it writes pages, over all its columns.
@@ -130,17 +132,36 @@ impl DataFile {
             .id
             .has_origins()
             .then(|| origins_path(&shape.folder, self.id));
-        [Some(path), sums, origins].into_iter().flatten()
+        let filter = self.filter().map(|_| filter_path(&shape.folder, self.id));
+        [Some(path), sums, origins, filter].into_iter().flatten()
     }
 
-    /// What to store for a table's file with these bytes.
-    pub fn objects(&self, shape: &Shape, bytes: bytes::Bytes) -> Vec<Object> {
-        let file = Object {
-            path: self.path(shape),
-            bytes,
-        };
-        let sums = (file.bytes.len() > WHOLE_FILE_BYTES).then(|| BlockSums::encode(&file));
-        [Some(file), sums.flatten()].into_iter().flatten().collect()
+    /// The pages of its key filter, if it is large enough to have one.
+    pub fn filter(&self) -> Option<FilterPages> {
+        (!self.is_small() && self.rows >= FILTER_FROM_ROWS)
+            .then(|| FilterPages::new(self.id, self.rows))
+    }
+
+    /// What to store for a table's file with these bytes and keys: the file first, its filter last.
+    pub async fn objects(
+        &self,
+        shape: &Shape,
+        bytes: bytes::Bytes,
+        keys: impl Iterator<Item = &[u8]>,
+    ) -> Vec<Object> {
+        let path = self.path(shape);
+        let mut objects = vec![Object { path, bytes }];
+        if self.size > WHOLE_FILE_BYTES as u64 {
+            objects.extend(BlockSums::encode(&objects[0]));
+        }
+        if let Some(pages) = self.filter() {
+            let (path, bytes) = (
+                filter_path(&shape.folder, self.id),
+                pages.encode(keys).await,
+            );
+            objects.push(Object { path, bytes });
+        }
+        objects
     }
 
     /// A write's file under a fresh name.

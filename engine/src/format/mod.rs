@@ -4,6 +4,7 @@ mod block_sums;
 mod carried;
 mod data_file;
 mod deletions;
+mod key_filter;
 mod manifest;
 mod origins;
 mod sink;
@@ -19,6 +20,7 @@ pub use block_sums::{BlockSums, sums_path};
 pub use carried::CatalogObject;
 pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection, WHOLE_FILE_BYTES};
 pub use deletions::{decode_deletions, deletions_path, encode_deletions};
+pub use key_filter::{FilterPages, Probe, filter_path};
 pub use manifest::{
     FragmentEdits, decode_manifest, encode_manifest, first_manifest, next_manifest,
     reshaped_manifest,
@@ -70,6 +72,7 @@ pub fn checksum_in_name(path: &Path) -> Option<Checksum> {
 pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
     match path.extension() {
         Some("sums") => BlockSums::decode(path, bytes).map(drop),
+        Some("keys") => key_filter::check_filter(path, bytes),
         Some("origins") => origins::decode_origins(path, bytes).map(drop),
         Some("manifest") if path.as_ref().starts_with(crate::catalog::FOLDER) => {
             CatalogObject::decode(path, bytes).map(drop)

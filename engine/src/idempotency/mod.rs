@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use chrono::{DateTime, Utc};
-use ferryline_protocol::{Claim, Error, ErrorCode, GroupId, Receipt, RequestKey, Result, TableId};
+use ferryline_protocol::{Claim, Error, ErrorCode, Receipt, RequestKey, Result, TableId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 pub use digest::{Digest, Digester};
 
-use crate::table::{Address, Lookup, Table, TableEdit};
+use crate::table::{Address, Finder, Table, TableEdit};
 use crate::values::{Cell, KeyList, RowBuilder};
 use crate::{Entry, Prepared, Snapshot};
 
@@ -141,7 +141,7 @@ pub async fn record(
         let Some((key, memo)) = &entry.keyed else {
             continue;
         };
-        if let Some(expired) = keys.find(key)? {
+        if let Some(expired) = keys.find(key).await? {
             edit.delete(head.files(), expired).await?;
         }
         let (receipt, value) = (*receipt, memo.value.clone());
@@ -159,26 +159,26 @@ pub async fn record(
 struct Keys<'a> {
     snapshot: &'a Snapshot,
     table: &'a Arc<Table>,
-    lookup: Lookup,
+    finder: Finder,
 }
 
 impl<'a> Keys<'a> {
     async fn open(snapshot: &'a Snapshot) -> Result<Self> {
         let table = snapshot.table(TableId::KEYS).await?;
         Ok(Self {
-            lookup: table.lookup(snapshot.files(), GroupId::KEY).await?,
+            finder: table.finder(snapshot.files()),
             snapshot,
             table,
         })
     }
 
-    fn find(&self, key: &RequestKey) -> Result<Option<Address>> {
+    async fn find(&self, key: &RequestKey) -> Result<Option<Address>> {
         let encoded = KeyList::from_json(&self.table.layout.def, &[json!([key.author, key.key])])?;
-        Ok(self.lookup.find(encoded.key(0)))
+        self.finder.find(encoded.key(0)).await
     }
 
     async fn recall(&self, key: &RequestKey) -> Result<Option<Record>> {
-        let Some(address) = self.find(key)? else {
+        let Some(address) = self.find(key).await? else {
             return Ok(None);
         };
         let row: RecordBatch = self.table.take(self.snapshot.files(), &[address]).await?;

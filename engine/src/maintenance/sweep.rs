@@ -32,6 +32,7 @@ impl Kind {
                 ("data", "lance"),
                 ("_versions", "manifest"),
                 ("_deletions", "bin"),
+                ("_keys", "keys"),
                 ("_origins", "origins"),
                 ("_sums", "sums"),
             ];

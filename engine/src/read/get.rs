@@ -2,7 +2,7 @@
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use ferryline_protocol::{CommitId, Error, GroupId, Result};
+use ferryline_protocol::{CommitId, Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, Serialize, SerializeStruct, Serializer};
@@ -90,8 +90,11 @@ impl Snapshot {
         let def = self.projection().tables().named(type_name)?;
         let keys = KeyList::from_json(def, keys)?;
         let table = self.table(def.id).await?;
-        let lookup = table.lookup(self.files(), GroupId::KEY).await?;
-        let addresses: Vec<_> = keys.keys().map(|key| lookup.find(key)).collect();
+        let (finder, mut addresses) = (table.finder(self.files()), Vec::new());
+        finder.expect(keys.all_encoded()).await?;
+        for key in keys.keys() {
+            addresses.push(finder.find(key).await?);
+        }
         let (head, sorted) = (self.projection().head(), distinct(&addresses));
         let batch = table.take(self.files(), &sorted).await?;
         let found = Found::new(head, &addresses, &sorted, batch);

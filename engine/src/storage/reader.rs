@@ -59,6 +59,15 @@ impl Reader {
         }
     }
 
+    /// Reads a range of an object that holds its own checksums.
+    pub async fn part(&self, path: &Path, range: Range<usize>) -> Result<Bytes> {
+        if let Some(object) = self.held(path).filter(|held| range.end <= held.bytes.len()) {
+            return Ok(object.bytes.slice(range));
+        }
+        let (start, end) = (range.start as u64, range.end as u64);
+        Ok(self.range(path, start..end, end).await?.1)
+    }
+
     /// A view in which one object, of any size, has been read whole and checked.
     pub async fn holding(&self, path: Path) -> Result<Arc<Self>> {
         let bytes = self.whole(&path).await?;

@@ -7,9 +7,9 @@ use arrow::compute::{concat_batches, take_record_batch};
 use ferryline_protocol::{Error, GroupId, Result};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::{KeyIndex, Layout};
+use super::{KeyFilter, KeyIndex, Layout};
 use crate::Engine;
-use crate::format::{DataFile, Selection};
+use crate::format::{DataFile, Selection, filter_path};
 use crate::storage::{Object, Reader};
 use crate::telemetry::INDEX_LOADS;
 
@@ -119,6 +119,20 @@ impl Files {
             .project(columns)
             .map_err(Error::internal)?;
         concat_batches(&Arc::new(schema), &batches).map_err(Error::internal)
+    }
+
+    /// A large file's filter, of which nothing may have been read yet.
+    pub fn filter(&self, layout: &Layout, file: &DataFile) -> Option<Arc<KeyFilter>> {
+        let (pages, cache) = (file.filter()?, &self.engine.caches.filters);
+        cache.get(&file.id).or_else(|| {
+            let filter = Arc::new(KeyFilter::new(
+                filter_path(&layout.shape.folder, file.id),
+                pages,
+                None,
+            ));
+            cache.insert(file.id, filter.clone());
+            Some(filter)
+        })
     }
 
     pub fn cached_index(

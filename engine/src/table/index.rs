@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use ferryline_protocol::{Key, Result};
-use hashbrown::HashTable;
+use hashbrown::hash_table::{Entry, HashTable};
 
 use crate::values::{KeyEncoder, KeyList};
+use crate::write::pace;
 
 /// In `next`: no further row holds the value.
 const END: u32 = u32::MAX;
@@ -30,6 +31,28 @@ impl KeyIndex {
         }
     }
 
+    /// The index of the values of `list`.
+    pub async fn of(list: KeyList) -> Self {
+        let rows = list.len() as usize;
+        let mut index = Self {
+            list,
+            firsts: HashTable::with_capacity(rows),
+            next: vec![END; rows],
+        };
+        for row in 0..index.list.len() {
+            index.link(row, index.list.value(row).map(Key::hash_code));
+            pace(row as usize).await;
+        }
+        index
+    }
+
+    /// Makes room for more rows. Growing on the way would hash every value again.
+    pub fn reserve(&mut self, rows: usize) {
+        self.next.reserve(rows);
+        self.firsts
+            .reserve(rows, |row| self.list.key(*row).hash_code());
+    }
+
     /// Adds a row for each row of these columns.
     pub fn extend<'a>(&mut self, columns: impl Iterator<Item = &'a ArrayRef>) -> Result<()> {
         let encoder = KeyEncoder::new(columns);
@@ -45,16 +68,25 @@ impl KeyIndex {
         let row = self.list.len();
         self.list.push(value.map(Key::bytes))?;
         self.next.push(END);
-        let Some(value) = value else {
-            return Ok(());
-        };
-        if let Some(first) = self.first(value) {
-            self.next[row as usize] = std::mem::replace(&mut self.next[first as usize], row);
-        } else {
-            let rehash = |row: &u32| self.list.key(*row).hash_code();
-            self.firsts.insert_unique(value.hash_code(), row, rehash);
-        }
+        self.link(row, value.map(Key::hash_code));
         Ok(())
+    }
+
+    fn link(&mut self, row: u32, hash: Option<u64>) {
+        let Some(hash) = hash else {
+            return;
+        };
+        let is_same = |other: &u32| self.list.bytes(*other) == self.list.bytes(row);
+        match self
+            .firsts
+            .entry(hash, is_same, |other| self.list.key(*other).hash_code())
+        {
+            Entry::Vacant(vacant) => drop(vacant.insert(row)),
+            Entry::Occupied(first) => {
+                self.next[row as usize] =
+                    std::mem::replace(&mut self.next[*first.get() as usize], row);
+            }
+        }
     }
 
     /// Gives back spare capacity, for an index that is about to be cached.

@@ -26,19 +26,8 @@ pub struct Lookup {
 
 impl Table {
     pub async fn lookup(self: &Arc<Self>, files: &Files, group: GroupId) -> Result<Lookup> {
-        let cached = self.fragments.iter().map(|fragment| {
-            fragment.deletions.get()?;
-            files.cached_index(&self.layout, &fragment.file, group)
-        });
-        let indexes = match cached.collect() {
-            Some(indexes) => indexes,
-            None => {
-                let (table, owned) = (self.clone(), files.clone());
-                let loading = async move { table.load_indexes(&owned, group).await };
-                files.engine.shared(loading.boxed()).await?
-            }
-        };
-        let table = self.clone();
+        let all = Vec::from_iter(0..self.fragments.len());
+        let (indexes, table) = (self.indexes(files, group, &all).await?, self.clone());
         Ok(Lookup { table, indexes })
     }
 
@@ -48,14 +37,39 @@ impl Table {
         Lookup { table, indexes }
     }
 
-    async fn load_indexes(&self, files: &Files, group: GroupId) -> Result<Vec<Arc<KeyIndex>>> {
-        let load = async |fragment: &Arc<Fragment>| {
-            let index = files.index(&self.layout, &fragment.file, group);
-            Ok::<_, Error>(try_join!(index, fragment.deletions(files))?.0)
+    /// The indexes of the fragments at these positions, whose deletions are then read too.
+    pub(super) async fn indexes(
+        &self,
+        files: &Files,
+        group: GroupId,
+        positions: &[usize],
+    ) -> Result<Vec<Arc<KeyIndex>>> {
+        let fragments = || positions.iter().map(|at| &self.fragments[*at]);
+        if let Some(cached) = fragments()
+            .map(|f| self.index_at_hand(files, f, group))
+            .collect()
+        {
+            return Ok(cached);
+        }
+        let load = |fragment: &Arc<Fragment>| {
+            let (files, layout, fragment) = (files.clone(), self.layout.clone(), fragment.clone());
+            async move {
+                let index = files.index(&layout, &fragment.file, group);
+                Ok::<_, Error>(try_join!(index, fragment.deletions(&files))?.0)
+            }
         };
-        let loads: Vec<_> = self.fragments.iter().map(load).collect();
-        let loads = stream::iter(loads).buffered(PARALLEL_LOADS);
-        loads.try_collect().await
+        let loads = stream::iter(Vec::from_iter(fragments().map(load))).buffered(PARALLEL_LOADS);
+        files.engine.shared(loads.try_collect().boxed()).await
+    }
+
+    pub(super) fn index_at_hand(
+        &self,
+        files: &Files,
+        fragment: &Fragment,
+        group: GroupId,
+    ) -> Option<Arc<KeyIndex>> {
+        fragment.deletions.get()?;
+        files.cached_index(&self.layout, &fragment.file, group)
     }
 }
 
@@ -83,8 +97,7 @@ impl Lookup {
     }
 
     pub fn is_live(&self, address: Address) -> bool {
-        let deletions = self.table.fragments[address.fragment].deletions.get();
-        !deletions.is_some_and(|dead| dead.contains(address.offset))
+        self.table.fragments[address.fragment].is_live(address.offset)
     }
 
     /// The live row with this key.

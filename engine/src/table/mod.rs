@@ -2,6 +2,8 @@
 
 mod edit;
 mod files;
+mod filter;
+mod finder;
 mod index;
 mod layout;
 mod lookup;
@@ -19,6 +21,8 @@ use tokio::sync::OnceCell;
 
 pub use edit::TableEdit;
 pub use files::Files;
+pub use filter::KeyFilter;
+pub use finder::Finder;
 pub use index::KeyIndex;
 pub use layout::Layout;
 pub use lookup::{Address, Lookup};
@@ -125,6 +129,14 @@ impl Fragment {
     /// Whether the same rows of its file are dead in both, as far as can be told without reading.
     pub fn has_the_deletions_of(&self, other: &Self) -> bool {
         self.deletions_path == other.deletions_path
+    }
+
+    /// The deletions must have been read.
+    fn is_live(&self, offset: u32) -> bool {
+        !self
+            .deletions
+            .get()
+            .is_some_and(|dead| dead.contains(offset))
     }
 
     /// The offsets of the dead rows.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use ferryline_protocol::Result;
+use ferryline_protocol::{GroupId, Result};
 
-use super::{KeyIndex, Layout};
+use super::{KeyFilter, KeyIndex, Layout};
 use crate::Engine;
 use crate::format::{DataFile, FileEncoder};
 use crate::storage::Object;
-use crate::values::batch_bytes;
+use crate::values::{KeyList, batch_bytes};
 
 /// The least that a row weighs when fragments are sized, however well it compresses. It holds a
 /// full fragment to about a million rows, which bounds its indexes and deletion files.
@@ -20,7 +20,9 @@ const CACHED_ROWS_BYTES: usize = 1 << 20;
 pub struct FragmentWriter {
     layout: Arc<Layout>,
     encoder: FileEncoder,
-    indexes: Vec<KeyIndex>,
+    /// Of each group.
+    values: Vec<KeyList>,
+    is_bulk: bool,
     rows: usize,
     input_bytes: usize,
     for_cache: Vec<RecordBatch>,
@@ -30,7 +32,8 @@ impl FragmentWriter {
     pub fn new(layout: &Arc<Layout>) -> Result<Self> {
         Ok(Self {
             encoder: FileEncoder::new(&layout.shape)?,
-            indexes: (layout.def.groups.iter().map(|_| KeyIndex::default())).collect(),
+            values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
+            is_bulk: false,
             layout: layout.clone(),
             rows: 0,
             input_bytes: 0,
@@ -42,8 +45,8 @@ impl FragmentWriter {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        for (index, group) in self.indexes.iter_mut().zip(&self.layout.def.groups) {
-            index.extend(group.columns.iter().map(|at| batch.column(*at)))?;
+        for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
+            values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
         }
         self.encoder.push(&batch).await?;
         self.rows += batch.num_rows();
@@ -68,6 +71,14 @@ impl FragmentWriter {
         self.encoder.encoded_bytes().max(self.rows * ROW_WEIGHT)
     }
 
+    /// For one of many files, whose indexes would only push each other out of the cache.
+    pub fn in_bulk(self) -> Self {
+        Self {
+            is_bulk: true,
+            ..self
+        }
+    }
+
     /// The encoded file, which the caller still has to store.
     pub async fn finish(self, engine: &Engine) -> Result<(DataFile, Vec<Object>)> {
         self.finish_at_level(engine, 0).await
@@ -83,15 +94,26 @@ impl FragmentWriter {
         let nonce = engine.ambient.random() << u8::BITS | u64::from(level);
         let encoded = self.encoder.finish(&layout.shape, nonce);
         let (file, object) = encoded.await?;
-        for (group, index) in layout.def.groups.iter().zip(self.indexes) {
-            (caches.indexes).insert(layout.index_key(file.id, group.id), index.freeze());
+        let keys = self.values[GroupId::KEY.index()].all_encoded();
+        let objects = file.objects(&layout.shape, object.bytes, keys).await;
+        if let Some((pages, Object { path, bytes })) = file.filter().zip(objects.last().cloned()) {
+            caches
+                .filters
+                .insert(file.id, Arc::new(KeyFilter::new(path, pages, Some(bytes))));
+        }
+        if !self.is_bulk || file.filter().is_none() {
+            for (group, values) in layout.def.groups.iter().zip(self.values) {
+                let index = KeyIndex::of(values).await.freeze();
+                caches
+                    .indexes
+                    .insert(layout.index_key(file.id, group.id), index);
+            }
         }
         if !self.for_cache.is_empty() {
             let rows = arrow::compute::concat_batches(&layout.shape.arrow, &self.for_cache);
             let rows = rows.map_err(ferryline_protocol::Error::internal)?;
             caches.rows.insert(layout.rows_key(file.id), rows);
         }
-        let objects = file.objects(&layout.shape, object.bytes);
         Ok((file, objects))
     }
 }

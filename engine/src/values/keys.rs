@@ -1,4 +1,4 @@
-//! The byte form of a group's value. It lives only in memory.
+//! The byte form of a group's value. Key filters hash it, which makes it part of the format.
 //!
 //! Any number takes 8 bytes, so that an edge's endpoint equals its node's key. Text is preceded
 //! by its length, except in the last column.
@@ -90,6 +90,15 @@ impl KeyList {
     /// Every row's value, in a group that has no nulls.
     pub fn keys(&self) -> impl Iterator<Item = Key<'_>> {
         (0..self.len()).map(|row| self.key(row))
+    }
+
+    /// The values of these rows, unhashed.
+    pub fn encoded(&self, rows: std::ops::Range<u32>) -> impl Iterator<Item = &[u8]> + Clone {
+        rows.map(|row| self.bytes(row))
+    }
+
+    pub fn all_encoded(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.encoded(0..self.len())
     }
 
     pub fn shrink_to_fit(&mut self) {

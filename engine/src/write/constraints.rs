@@ -13,7 +13,8 @@ impl Draft {
     pub async fn check_constraints(&mut self) -> Result<()> {
         // Checking an edge opens its nodes' tables, which adds none that has changes.
         for table in 0..self.tables.len() {
-            if self.tables[table].change.rows().next().is_none() {
+            let change = &self.tables[table].change;
+            if change.rows().next().is_none() || !change.redos.is_empty() {
                 continue;
             }
             let def = self.tables[table].def().clone();
@@ -32,11 +33,17 @@ impl Draft {
     async fn check_endpoints(&mut self, table: usize, end: GroupId, node: TableId) -> Result<()> {
         let nodes = self.open(node).await?;
         let (edges, nodes) = (&self.tables[table], &self.tables[nodes]);
+        let ends = edges
+            .change
+            .runs
+            .iter()
+            .flat_map(|run| run.values(end).all_encoded());
+        Box::pin(nodes.by_key.expect(ends)).await?;
         for (position, row) in edges.change.rows().enumerate() {
             let Some(key) = edges.change.run(row).value(end, row.row) else {
                 continue;
             };
-            if !nodes.has_node(&mut self.reads, key) {
+            if !nodes.has_node(&mut self.reads, key).await? {
                 let edge = Culprit::Drafted(row);
                 (self.violations).add(Violation::no_endpoint(
                     edges,
@@ -61,11 +68,11 @@ impl Draft {
     ) -> Result<()> {
         let (edges, nodes) = (self.open(table).await?, self.open(node).await?);
         let (edges, nodes) = (&self.tables[edges], &self.tables[nodes]);
-        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
         for (position, row) in rows.enumerate() {
-            let (edge, key) = (Culprit::Stored(edges.by_key.key(row)), by_node.key(row));
+            let (edge, key) = (Culprit::Stored(by_key.key(row)), by_node.key(row));
             // The edges at a node that the draft deletes are found from the node.
-            if nodes.change.touch(key).is_none() && !nodes.has_node(&mut self.reads, key) {
+            if nodes.change.touch(key).is_none() && !nodes.has_node(&mut self.reads, key).await? {
                 (self.violations).add(Violation::no_endpoint(
                     edges,
                     edge,
@@ -89,10 +96,10 @@ impl Draft {
     ) -> Result<()> {
         let edges = self.open(table).await?;
         let edges = &self.tables[edges];
-        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
         for (position, node) in gone.keys().enumerate() {
             edges.read(&mut self.reads, Facet::Holders(end), node);
-            for key in staying(edges, &by_node, node) {
+            for key in staying(edges, &by_node, &by_key, node) {
                 edges.read(&mut self.reads, Facet::Row, key);
                 (self.violations).add(Violation::no_endpoint(
                     edges,
@@ -112,7 +119,7 @@ impl Draft {
         let table = &self.tables[table];
         let stored = table.lookup(self.snapshot.files(), group).await?;
         let rows: Vec<RowRef> = table.change.rows().collect();
-        let mut values = KeyIndex::with_capacity(rows.len());
+        let (mut values, mut by_key) = (KeyIndex::with_capacity(rows.len()), None);
         for (position, row) in rows.iter().enumerate() {
             values.push(table.change.run(*row).value(group, row.row))?;
             pace(position).await;
@@ -124,15 +131,23 @@ impl Draft {
                 continue;
             };
             table.read(&mut self.reads, Facet::Holders(group), value);
-            let room = limit.saturating_sub(staying(table, &stored, value).count());
+            if stored.holders(value).count() + values.holders(value).count() <= limit {
+                continue;
+            }
+            let by_key = match &by_key {
+                Some(by_key) => by_key,
+                None => by_key.insert(table.lookup(self.snapshot.files(), GroupId::KEY).await?),
+            };
+            let room = limit.saturating_sub(staying(table, &stored, by_key, value).count());
             if values.holders(value).count() <= room {
                 continue;
             }
             // The refusal also rests on those rows keeping the value.
-            staying(table, &stored, value)
+            staying(table, &stored, by_key, value)
                 .for_each(|key| table.read(&mut self.reads, Facet::Row, key));
             let claimants = values.holders(value).map(|at| rows[at as usize]);
-            for row in by_priority(table, &stored, value, claimants).skip(room) {
+            let holders = stored.holders(value).map(|at| by_key.key(at));
+            for row in by_priority(table, holders.collect(), claimants).skip(room) {
                 let violation = Violation::over_limit(table, row, group, value);
                 self.violations.add(violation)?;
             }
@@ -142,18 +157,18 @@ impl Draft {
 }
 
 impl TableDraft {
-    fn has_node(&self, reads: &mut Marks, key: Key<'_>) -> bool {
+    async fn has_node(&self, reads: &mut Marks, key: Key<'_>) -> Result<bool> {
         if let Some(touch) = self.change.touch(key) {
-            return touch.row.is_some();
+            return Ok(touch.row.is_some());
         }
         // Only a delete can undo a node's presence, but any write can end its absence.
-        let exists = self.by_key.find(key).is_some();
+        let exists = self.by_key.find(key).await?.is_some();
         self.read(
             reads,
             if exists { Facet::Presence } else { Facet::Row },
             key,
         );
-        exists
+        Ok(exists)
     }
 }
 
@@ -161,21 +176,19 @@ impl TableDraft {
 fn staying<'a>(
     table: &'a TableDraft,
     stored: &'a Lookup,
+    by_key: &'a Lookup,
     value: Key<'a>,
 ) -> impl Iterator<Item = Key<'a>> {
-    let keys = stored.holders(value).map(|at| table.by_key.key(at));
+    let keys = stored.holders(value).map(|at| by_key.key(at));
     keys.filter(|key| table.change.touch(*key).is_none())
 }
 
 /// Rows that had the value before come first, and then the input's order decides.
 fn by_priority(
     table: &TableDraft,
-    stored: &Lookup,
-    value: Key<'_>,
+    holders: std::collections::HashSet<Key<'_>>,
     claimants: impl Iterator<Item = RowRef>,
 ) -> std::vec::IntoIter<RowRef> {
-    let holders: std::collections::HashSet<Key<'_>> =
-        (stored.holders(value).map(|at| table.by_key.key(at))).collect();
     let is_newcomer = |row: &RowRef| !holders.contains(&table.change.run(*row).key(row.row));
     let mut claimants: Vec<RowRef> = claimants.collect();
     claimants.sort_by_cached_key(|row| (is_newcomer(row), *row));

@@ -53,7 +53,7 @@ impl Draft {
     pub(super) async fn delete_all_but(&mut self, table: usize, run: u32) -> Result<()> {
         let nodes = &mut self.tables[table];
         self.counts.deleted += nodes.change.clear_all_but(run);
-        nodes.by_key = nodes.stored.empty_lookup();
+        nodes.by_key.clear();
         for (edges, end) in &nodes.def().clone().incident {
             let edges = self.open(*edges).await?;
             let orphans = self.orphans(edges, *end, table).await?;
@@ -63,13 +63,18 @@ impl Draft {
     }
 
     async fn delete_rows(&mut self, table: usize, keys: &KeyList) -> Result<()> {
-        let change = &mut self.tables[table].change;
-        let stored_rows_are_gone = change.clears;
+        let table = &mut self.tables[table];
+        let stored_rows_are_gone = table.change.clears;
+        table.by_key.expect(keys.all_encoded()).await?;
         for (position, key) in keys.keys().enumerate() {
-            match change.touch_mut(key) {
+            match table.change.touch_mut(key) {
                 Some(touch) => self.counts.deleted += u64::from(touch.row.take().is_some()),
                 None if stored_rows_are_gone => {}
-                None => change.add(key, FirstTouch::Delete, None)?,
+                None => {
+                    table.change.add(key, FirstTouch::Delete, None)?;
+                    table.deletes_stored =
+                        table.deletes_stored || table.by_key.find(key).await?.is_some();
+                }
             }
             pace(position).await;
         }
@@ -79,12 +84,12 @@ impl Draft {
     /// The keys of the edges that have one of `nodes` at one end.
     async fn edges_at(&mut self, edges: usize, end: GroupId, nodes: &KeyList) -> Result<KeyList> {
         let edges = &self.tables[edges];
-        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
         let (mut found, mut wanted) = (KeyList::default(), KeyIndex::default());
         for (position, node) in nodes.keys().enumerate() {
             edges.read(&mut self.reads, Facet::Holders(end), node);
             wanted.push(Some(node))?;
-            let keys = by_node.holders(node).map(|at| edges.by_key.key(at));
+            let keys = by_node.holders(node).map(|at| by_key.key(at));
             for key in keys.filter(|key| edges.change.touch(*key).is_none()) {
                 // An edge whose key leaves out its endpoints can be moved to another node.
                 edges.read(&mut self.reads, Facet::Row, key);
@@ -103,12 +108,12 @@ impl Draft {
     async fn orphans(&mut self, edges: usize, end: GroupId, nodes: usize) -> Result<KeyList> {
         let (edges, nodes) = (&self.tables[edges], &self.tables[nodes].change);
         edges.read_all(&mut self.reads);
-        let by_node = edges.lookup(self.snapshot.files(), end).await?;
+        let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
         let is_gone = |node: Key<'_>| nodes.touch(node).is_none_or(|touch| touch.row.is_none());
         let mut found = KeyList::default();
         for (position, address) in by_node.live_rows().enumerate() {
             if is_gone(by_node.key(address)) {
-                let key = edges.by_key.key(address);
+                let key = by_key.key(address);
                 if edges.change.touch(key).is_none() {
                     found.push(Some(key.bytes()))?;
                 }

@@ -9,7 +9,7 @@ use ferryline_protocol::{
 
 use super::violations::Violations;
 use super::{Entry, FirstTouch, Intent, Overlay, Prepared, TableChange, Violation, pace};
-use crate::table::{Files, Lookup, Stamp, Table};
+use crate::table::{Files, Finder, Lookup, Stamp, Table};
 use crate::values::KeyList;
 use crate::{Memo, Snapshot};
 
@@ -31,8 +31,10 @@ pub struct Draft {
 
 pub(super) struct TableDraft {
     pub stored: Arc<Table>,
-    pub by_key: Lookup,
+    pub by_key: Finder,
     pub change: TableChange,
+    /// Whether it deletes, by key, a row that the snapshot has.
+    pub deletes_stored: bool,
 }
 
 impl TableDraft {
@@ -46,6 +48,15 @@ impl TableDraft {
             true => Ok(self.stored.empty_lookup()),
             false => self.stored.lookup(files, group).await,
         }
+    }
+
+    /// The same, and the lookup that gives their keys.
+    pub async fn lookup_with_keys(
+        &self,
+        files: &Files,
+        group: GroupId,
+    ) -> Result<(Lookup, Lookup)> {
+        futures::try_join!(self.lookup(files, group), self.lookup(files, GroupId::KEY))
     }
 
     /// Notes a read of the stored rows. After an overwrite, nothing depends on them.
@@ -64,14 +75,10 @@ impl TableDraft {
 
     /// Whether committing it would change a row of the snapshot.
     fn has_work(&self) -> bool {
-        let mut touches = self.change.touches().iter().enumerate();
-        let clears_rows = self.change.clears && self.stored.pin.rows > 0;
-        clears_rows
-            || touches.any(|(position, touch)| {
-                touch.row.is_some()
-                    || touch.first != FirstTouch::Delete
-                    || self.by_key.find(self.change.key(position)).is_some()
-            })
+        let mut touches = self.change.touches().iter();
+        (self.change.clears && self.stored.pin.rows > 0)
+            || self.deletes_stored
+            || touches.any(|touch| touch.row.is_some() || touch.first != FirstTouch::Delete)
     }
 
     /// Marks each row that it touches, with its values in every group if `with_values`.
@@ -139,15 +146,15 @@ impl Draft {
         self.counts.rejected = rows as u64;
     }
 
-    /// The table's position in `self.tables`. Loading its key indexes here, even for a write
-    /// that reads nothing, keeps that work and its failures out of the shared batch.
+    /// The table's position in `self.tables`.
     pub(super) async fn open(&mut self, id: TableId) -> Result<usize> {
         if let Some(position) = self.tables.iter().position(|t| t.change.table == id) {
             return Ok(position);
         }
         let stored = self.snapshot.table(id).await?.clone();
         self.tables.push(TableDraft {
-            by_key: stored.lookup(self.snapshot.files(), GroupId::KEY).await?,
+            by_key: stored.finder(self.snapshot.files()),
+            deletes_stored: false,
             change: TableChange::new(id),
             stored,
         });
@@ -234,7 +241,9 @@ impl Draft {
             return Ok(Prepared::Answer(self.into_claim(), Ok(counts)));
         }
         let mut writes = Marks::capped(self.snapshot.engine().settings.max_footprint_keys);
-        (self.tables.iter()).for_each(|table| table.mark(&mut writes, true));
+        // An update that can be redone changes no value of a group.
+        (self.tables.iter())
+            .for_each(|table| table.mark(&mut writes, table.change.redos.is_empty()));
         if let Intent::Overlay(overlay) = &self.intent {
             self.claim.minds_fences |= overlay.kind != CommitKind::Schema;
             overlay

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use ferryline_protocol::{
-    Claim, Counts, GroupId, Key, Receipt, RequestKey, Result, Settled, TableId, Terms,
+    Claim, Counts, Error, GroupId, Key, Receipt, RequestKey, Result, Settled, TableId, Terms,
 };
 
-use super::{Overlay, Run};
-use crate::table::KeyIndex;
+use super::{Overlay, Redo, Run};
+use crate::table::{Files, KeyIndex};
+use crate::values::KeyList;
 use crate::{Compacted, Memo};
 
 /// The outcome of preparing at one snapshot. No kind stands until its claim is admitted.
@@ -129,6 +131,8 @@ pub struct TableChange {
     pub runs: Vec<Arc<Run>>,
     /// Whether it also deletes every stored row that it does not touch.
     pub clears: bool,
+    /// One for each touch if they are all updates that can be redone, and otherwise none.
+    pub redos: Vec<Redo>,
     keys: KeyIndex,
     touches: Vec<Touch>,
 }
@@ -139,9 +143,18 @@ impl TableChange {
             table,
             runs: Vec::new(),
             clears: false,
+            redos: Vec::new(),
             keys: KeyIndex::default(),
             touches: Vec::new(),
         }
+    }
+
+    /// Returns its position.
+    pub fn add_run(&mut self, run: Arc<Run>) -> u32 {
+        self.keys.reserve(run.len() as usize);
+        self.touches.reserve(run.len() as usize);
+        self.runs.push(run);
+        self.runs.len() as u32 - 1
     }
 
     pub fn touch(&self, key: Key<'_>) -> Option<&Touch> {
@@ -180,6 +193,11 @@ impl TableChange {
         self.keys.list().key(position as u32)
     }
 
+    /// The keys of its touches, in order.
+    pub fn keys(&self) -> &KeyList {
+        self.keys.list()
+    }
+
     /// The rows that the write leaves in the table.
     pub fn rows(&self) -> impl Iterator<Item = RowRef> + use<'_> {
         self.touches.iter().filter_map(|touch| touch.row)
@@ -195,6 +213,13 @@ impl TableChange {
         self.rows()
             .filter(picks)
             .map(|row| self.run(row).key(row.row))
+    }
+
+    /// The row of the touch at `position`, which is no delete.
+    pub async fn row(&self, files: &Files, position: u32) -> Result<RecordBatch> {
+        let row = self.touches[position as usize].row;
+        let row = row.ok_or_else(|| Error::internal("a deleted row is wanted"))?;
+        self.run(row).take(files, &[row.row]).await
     }
 
     pub fn run(&self, row: RowRef) -> &Run {

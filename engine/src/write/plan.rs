@@ -61,8 +61,13 @@ impl Plan {
             let checked = Box::pin(draft.check_reads(read, earlier)).await;
             earlier.explain(checked).await?;
         }
-        for step in self.steps(snapshot).await? {
+        let has_only_steps = self.request.read.is_none();
+        let steps = self.steps(snapshot).await?;
+        for step in steps {
             step.play(draft).await?;
+        }
+        if has_only_steps && steps.iter().any(|step| step.as_update_by_key().is_some()) {
+            Box::pin(draft.allow_redos(steps)).await?;
         }
         draft.check_constraints().await
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferryline_protocol::{Facet, Key, Mode, Result};
 
+use super::draft::TableDraft;
 use super::{Draft, FirstTouch, RowRef, Run, Violation, pace};
 
 impl Draft {
@@ -15,12 +16,17 @@ impl Draft {
         include: impl Fn(u32) -> bool,
     ) -> Result<()> {
         let table = self.open(run.layout.def.id).await?;
-        let runs = &mut self.tables[table].change.runs;
-        let position = runs.len() as u32;
-        runs.push(run.clone());
+        let TableDraft { change, by_key, .. } = &mut self.tables[table];
+        // Even for an upsert, which reads nothing: it keeps that work, and its failures, out of
+        // the shared batch.
+        if mode != Mode::Overwrite {
+            by_key.expect(run.keys().all_encoded()).await?;
+        }
+        let position = change.add_run(run.clone());
         for row in (0..run.len()).filter(|row| include(*row)) {
             let key = run.key(row);
-            self.put_row(table, mode, key, RowRef { run: position, row })?;
+            self.put_row(table, mode, key, RowRef { run: position, row })
+                .await?;
             pace(row as usize).await;
         }
         match mode {
@@ -29,14 +35,14 @@ impl Draft {
         }
     }
 
-    fn put_row(&mut self, table: usize, mode: Mode, key: Key<'_>, row: RowRef) -> Result<()> {
+    async fn put_row(&mut self, table: usize, mode: Mode, key: Key<'_>, row: RowRef) -> Result<()> {
         let table = &mut self.tables[table];
         let Some(touch) = table.change.touch_mut(key) else {
             if mode != Mode::Insert && !table.change.clears {
                 return table.change.add(key, FirstTouch::Upsert, Some(row));
             }
             table.read(&mut self.reads, Facet::Row, key);
-            if table.by_key.find(key).is_some() {
+            if table.by_key.find(key).await?.is_some() {
                 return self.violations.add(Violation::key_taken(table, row));
             }
             self.counts.inserted += 1;

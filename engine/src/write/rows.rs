@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
-use ferryline_protocol::{Error, Facet, Key, Result};
+use ferryline_protocol::{Error, Facet, GroupId, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 
@@ -51,20 +51,27 @@ fn by_source(spots: &[Spot]) -> impl Iterator<Item = &[Spot]> {
 
 impl Draft {
     /// Where each key has its row, if it has one.
-    pub(super) fn locate(&mut self, table: usize, keys: &KeyList) -> Vec<Option<Spot>> {
-        let table = &self.tables[table];
-        let locate = |key| match table.change.touch(key) {
-            Some(touch) => touch.row.map(Spot::Drafted),
-            None => {
-                table.read(&mut self.reads, Facet::Row, key);
-                table.by_key.find(key).map(Spot::Stored)
-            }
-        };
-        keys.keys().map(locate).collect()
+    pub(super) async fn locate(
+        &mut self,
+        table: usize,
+        keys: &KeyList,
+    ) -> Result<Vec<Option<Spot>>> {
+        let (table, mut spots) = (&self.tables[table], Vec::new());
+        table.by_key.expect(keys.all_encoded()).await?;
+        for key in keys.keys() {
+            spots.push(match table.change.touch(key) {
+                Some(touch) => touch.row.map(Spot::Drafted),
+                None => {
+                    table.read(&mut self.reads, Facet::Row, key);
+                    table.by_key.find(key).await?.map(Spot::Stored)
+                }
+            });
+        }
+        Ok(spots)
     }
 
     pub(super) async fn get(&mut self, table: usize, keys: &KeyList) -> Result<Found> {
-        let spots = self.locate(table, keys);
+        let spots = self.locate(table, keys).await?;
         let (table, sorted) = (&self.tables[table], distinct(&spots));
         let batches = table.rows(self.snapshot.files(), &sorted);
         let batches: Vec<_> = batches.map_ok(|(_, rows)| rows).try_collect().await?;
@@ -99,11 +106,17 @@ impl Draft {
 }
 
 impl TableDraft {
-    pub(super) fn key_at(&self, spot: Spot) -> Key<'_> {
-        match spot {
-            Spot::Stored(address) => self.by_key.key(address),
-            Spot::Drafted(row) => self.change.run(row).key(row.row),
+    /// The keys of the rows at these spots.
+    pub(super) async fn keys_at(&self, files: &Files, spots: &[Spot]) -> Result<KeyList> {
+        let (by_key, mut keys) = (self.lookup(files, GroupId::KEY).await?, KeyList::default());
+        for spot in spots {
+            let key = match *spot {
+                Spot::Stored(address) => by_key.key(address),
+                Spot::Drafted(row) => self.change.run(row).key(row.row),
+            };
+            keys.push(Some(key.bytes()))?;
         }
+        Ok(keys)
     }
 
     /// The rows at ascending spots, batch by batch.
@@ -137,9 +150,10 @@ impl TableDraft {
             return Ok(Vec::new());
         }
         let mut touched: HashMap<usize, RoaringBitmap> = HashMap::new();
-        let keys = (0..self.change.touches().len()).map(|position| self.change.key(position));
-        for address in keys.filter_map(|key| self.by_key.find(key)) {
-            (touched.entry(address.fragment).or_default()).insert(address.offset);
+        for key in self.change.keys().keys() {
+            if let Some(address) = self.by_key.find(key).await? {
+                (touched.entry(address.fragment).or_default()).insert(address.offset);
+            }
         }
         let scan = |at| {
             self.scan(

@@ -59,7 +59,7 @@ impl Run {
 
     /// The same rows in new files, from the spool.
     pub async fn restaged(&self, engine: &Engine) -> Result<Self> {
-        let (mut run, mut start) = (self.clone(), 0);
+        let (mut run, mut start, mut first_row) = (self.clone(), 0, 0);
         for file in &mut run.staged {
             let spool = self
                 .spool
@@ -67,20 +67,28 @@ impl Run {
                 .ok_or_else(|| Error::internal("staged rows have no copy"))?;
             let bytes = spool.read(start, file.size).await?;
             (*file, start) = (file.renamed(engine.ambient.random()), start + file.size);
-            engine
-                .storage
-                .put_all(&file.objects(&self.layout.shape, bytes))
-                .await?;
+            let keys = self.keys().encoded(first_row..first_row + file.rows);
+            let objects = file.objects(&self.layout.shape, bytes, keys).await;
+            engine.storage.put_all(&objects).await?;
+            first_row += file.rows;
         }
         Ok(run)
     }
 
+    pub fn keys(&self) -> &KeyList {
+        self.values(GroupId::KEY)
+    }
+
+    pub fn values(&self, group: GroupId) -> &KeyList {
+        &self.values[group.index()]
+    }
+
     pub fn len(&self) -> u32 {
-        self.values[GroupId::KEY.index()].len()
+        self.keys().len()
     }
 
     pub fn key(&self, row: u32) -> Key<'_> {
-        self.values[GroupId::KEY.index()].key(row)
+        self.keys().key(row)
     }
 
     /// A row's value in a group, unless it has a null there.
@@ -215,7 +223,7 @@ impl<'a> RunBuilder<'a> {
             writer.push(batch).await?;
             match writer.weight() < self.engine.settings.fragment_bytes {
                 true => self.writer = Some(writer),
-                false => self.store(*writer).await?,
+                false => self.store(writer.in_bulk()).await?,
             }
         }
         Ok(())

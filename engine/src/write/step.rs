@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferryline_protocol::{Action, Error, Mode, Operation, Result, TableId, Target};
+use ferryline_protocol::{Action, Error, Mode, Operation, Result, TableDef, TableId, Target};
 
 use super::rows::Spot;
 use super::update::Assignments;
@@ -22,7 +22,7 @@ pub struct Step {
 
 enum Work {
     Put(Mode, Arc<Run>),
-    Update(Rows, Assignments),
+    Update(Rows, Arc<Assignments>),
     Delete(Rows),
 }
 
@@ -51,6 +51,20 @@ impl Step {
         (converted.await).map_err(|error: Error| error.with("operation", number))
     }
 
+    /// Whether it may read or write a row of `table`.
+    pub(super) fn reaches(&self, table: &TableDef) -> bool {
+        let cascades = matches!(self.work, Work::Delete(_) | Work::Put(Mode::Overwrite, _));
+        self.table == table.id
+            || (cascades && table.endpoints().any(|(_, node)| node == self.table))
+    }
+
+    pub(super) fn as_update_by_key(&self) -> Option<(&KeyList, &Arc<Assignments>)> {
+        match &self.work {
+            Work::Update(Rows::Keys(keys), set) => Some((keys, set)),
+            _ => None,
+        }
+    }
+
     pub async fn play(&self, draft: &mut Draft) -> Result<()> {
         match &self.work {
             Work::Put(mode, run) => draft.put(*mode, run, |_| true).await,
@@ -63,7 +77,7 @@ impl Step {
     async fn update(&self, draft: &mut Draft, rows: &Rows, set: &Assignments) -> Result<()> {
         let table = draft.open(self.table).await?;
         let spots: Vec<Spot> = match rows {
-            Rows::Keys(keys) => distinct(&draft.locate(table, keys)),
+            Rows::Keys(keys) => distinct(&draft.locate(table, keys).await?),
             Rows::Matching(condition) => draft.matching(table, condition).await?,
         };
         draft.update(table, &spots, set, self.number).await
@@ -74,10 +88,10 @@ impl Step {
         match rows {
             Rows::Keys(keys) => draft.delete(table, keys).await,
             Rows::Matching(condition) => {
-                let mut keys = KeyList::default();
-                for spot in draft.matching(table, condition).await? {
-                    keys.push(Some(draft.tables[table].key_at(spot).bytes()))?;
-                }
+                let spots = draft.matching(table, condition).await?;
+                let keys = draft.tables[table]
+                    .keys_at(draft.snapshot.files(), &spots)
+                    .await?;
                 draft.delete(table, &keys).await
             }
         }
@@ -107,7 +121,7 @@ impl Work {
                 let now = engine.ambient.now();
                 Self::Update(
                     rows(target, now)?,
-                    Assignments::new(engine, layout, set, now)?,
+                    Arc::new(Assignments::new(engine, layout, set, now)?),
                 )
             }
             Action::Delete(target) => Self::Delete(rows(target, engine.ambient.now())?),

@@ -1,24 +1,29 @@
 //! Updates: the matched rows are read, changed, and put again whole.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use chrono::{DateTime, Utc};
-use ferryline_protocol::{Assignment, Error, GroupId, Mode, Result};
+use ferryline_protocol::{Assignment, Error, GroupId, Mode, Result, TableDef};
 use futures::TryStreamExt;
 use serde_json::Value;
 
-use super::draft::TableDraft;
 use super::rows::Spot;
 use super::{Draft, Origin, RunBuilder};
 use crate::Engine;
 use crate::sql::Expression;
 use crate::table::Layout;
-use crate::values::{conform, single_value, value_to_json};
+use crate::values::{bare_if_single, cell_to_json, conform, single_value};
 
-/// What an update puts in each column, in the type's order. `None` keeps the column.
-pub struct Assignments(Vec<Option<Source>>);
+/// What an update does to a row.
+pub struct Assignments {
+    /// For each of the type's columns. `None` keeps it.
+    sources: Vec<Option<Source>>,
+    /// False if a constraint looks at a column that it sets, or after a redo has failed.
+    may_be_redone: AtomicBool,
+}
 
 enum Source {
     /// An array of one.
@@ -66,18 +71,31 @@ impl Assignments {
                 ))));
             }
         }
-        let assignments = Self(sources);
+        let mut grouped = def.groups.iter().flat_map(|group| &group.columns);
+        let may_be_redone = grouped.all(|column| sources[*column].is_none()).into();
+        let assignments = Self {
+            sources,
+            may_be_redone,
+        };
         let no_rows = assignments.apply(&RecordBatch::new_empty(layout.shape.arrow.clone()))?;
         conform(&no_rows, layout, &engine.ambient, 0).map(drop)?;
         Ok(assignments)
     }
 
+    pub(super) fn may_be_redone(&self) -> bool {
+        self.may_be_redone.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn forbid_redo(&self) {
+        self.may_be_redone.store(false, Ordering::Relaxed);
+    }
+
     /// The rows with their new values, which have yet to be checked against the columns' types.
-    fn apply(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    pub(super) fn apply(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let first = UInt32Array::from(vec![0; rows.num_rows()]);
-        let mut columns = Vec::with_capacity(self.0.len());
+        let mut columns = Vec::with_capacity(self.sources.len());
         for ((source, old), field) in self
-            .0
+            .sources
             .iter()
             .zip(rows.columns())
             .zip(rows.schema_ref().fields())
@@ -102,7 +120,15 @@ impl Assignments {
             Source::Value(value) => value.get_buffer_memory_size(),
             Source::Expression(_) => 1,
         };
-        (COPIES_BYTES / self.0.iter().flatten().map(size).sum::<usize>().max(1)).max(1)
+        (COPIES_BYTES
+            / self
+                .sources
+                .iter()
+                .flatten()
+                .map(size)
+                .sum::<usize>()
+                .max(1))
+        .max(1)
     }
 }
 
@@ -120,11 +146,12 @@ impl Draft {
         let mut run = RunBuilder::new(engine, layout);
         let mut batches = table.rows(self.snapshot.files(), spots);
         let at_once = assignments.rows_at_once();
-        while let Some((spots, rows)) = batches.try_next().await? {
-            for (spots, start) in spots.chunks(at_once).zip((0..).step_by(at_once)) {
-                let changed = assignments.apply(&rows.slice(start, spots.len()))?;
+        while let Some((_, rows)) = batches.try_next().await? {
+            for start in (0..rows.num_rows()).step_by(at_once) {
+                let changed =
+                    assignments.apply(&rows.slice(start, at_once.min(rows.num_rows() - start)))?;
                 for piece in conform(&changed, layout, &engine.ambient, 0)? {
-                    run.push(piece.map_err(|error| by_key(error, table, spots))?)
+                    run.push(piece.map_err(|error| by_key(error, &layout.def, &changed))?)
                         .await?;
                 }
             }
@@ -136,11 +163,17 @@ impl Draft {
 }
 
 /// A row's position means nothing to the caller of an update, so its key takes that place.
-fn by_key(error: Error, table: &TableDraft, spots: &[Spot]) -> Error {
-    let row = error.detail("row").and_then(Value::as_u64);
-    let Some(spot) = row.and_then(|row| spots.get(row as usize)) else {
+fn by_key(error: Error, def: &TableDef, rows: &RecordBatch) -> Error {
+    let row = error
+        .detail("row")
+        .and_then(Value::as_u64)
+        .map(|row| row as usize);
+    let Some(row) = row.filter(|row| *row < rows.num_rows()) else {
         return error;
     };
-    let key = value_to_json(table.def(), GroupId::KEY, table.key_at(*spot));
-    error.without("row").with("key", key)
+    let columns = def.group(GroupId::KEY).columns.iter();
+    let key = columns.map(|at| cell_to_json(rows.column(*at), row).unwrap_or_default());
+    error
+        .without("row")
+        .with("key", bare_if_single(key.collect()))
 }

@@ -53,7 +53,7 @@ fn it_names_each_kind_of_object_that_is_cut_changed_or_removed() {
             }
             std::fs::write(&file, whole).unwrap();
         }
-        assert_eq!(kinds.len(), 8, "{kinds:?}");
+        assert_eq!(kinds.len(), 9, "{kinds:?}");
         site.whole().await;
     });
 }
