@@ -13,8 +13,8 @@ mod supervisor;
 mod ticket;
 
 pub use ferryline_engine::{
-    Answer, BackedUp, Cleaned, Damage, Export, Format, Found, Holder, HolderKind, Load, Loaded,
-    Progress, Reject, TableInfo, Transaction, Usage, Verified,
+    Answer, BackedUp, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found, Holder,
+    HolderKind, Load, Loaded, Progress, Reject, TableInfo, Transaction, Usage, Verified,
 };
 pub use handles::{
     Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, Log, Merge,

@@ -37,13 +37,13 @@ pub use engine::Engine;
 pub use guard::MAX_CLEANUPS;
 pub use history::{Feed, FeedStart};
 pub use idempotency::{Digest, Memo, Record};
-pub use load::{Format, Load, LoadPlan, Loaded, Reject};
+pub use load::{Decimal, Format, Load, LoadPlan, Loaded, Reject};
 pub use maintenance::{
     BackedUp, Cleaned, CleanupRun, Damage, Holder, HolderKind, Meter, Progress, Usage, Verified,
 };
 pub use merge::{MergePlan, MergeSummary};
 pub use migration::SchemaPlan;
-pub use read::{Answer, Export, Found, TableInfo};
+pub use read::{Answer, Export, ExportOptions, Found, TableInfo};
 pub use snapshot::Snapshot;
 pub use storage::{Location, StoreWrapper};
 pub use turns::Turns;

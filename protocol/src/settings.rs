@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::parse_toml;
+use crate::text::{at_toml_key, parse_toml};
 use crate::{Error, Result};
 
 const MIB: usize = 1 << 20;
@@ -100,6 +100,8 @@ pub struct Settings {
     pub compaction_fragments: usize,
     /// Most rows that one load may set aside.
     pub max_rejects: usize,
+    /// Most bytes that a gzipped or Parquet file may decompress to.
+    pub max_decompressed_bytes: u64,
 
     /// Most conflicts that a merge lists.
     pub max_conflicts: usize,
@@ -269,6 +271,7 @@ impl Default for Settings {
             fragment_bytes: 32 * MIB,
             compaction_fragments: 16,
             max_rejects: 100_000,
+            max_decompressed_bytes: 64 << 30,
             max_conflicts: 1000,
             feed_poll_interval: Duration::from_millis(500),
             index_cache_bytes: 256 * MIB,
@@ -290,7 +293,14 @@ impl Settings {
     /// Parses a settings file. What it leaves out keeps its default.
     pub fn from_toml(text: &str) -> Result<Self> {
         let settings: Self = parse_toml("settings", text)?;
-        settings.check()?;
+        settings.check().map_err(|error| {
+            let name = error
+                .detail("setting")
+                .and_then(|name| name.as_str())
+                .unwrap_or_default()
+                .to_owned();
+            at_toml_key(text, &Vec::from_iter(name.split('.')), error)
+        })?;
         Ok(settings)
     }
 
@@ -377,7 +387,8 @@ where
     let (least, most) = (range.start(), range.end());
     Err(
         Error::invalid(format!("the setting {name} cannot be {value:?}"))
-            .with_hint(format!("give a value from {least:?} to {most:?}")),
+            .with_hint(format!("give a value from {least:?} to {most:?}"))
+            .with("setting", name),
     )
 }
 

@@ -27,7 +27,7 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
     let closest = known
         .iter()
         .map(|name| (strsim::osa_distance(&wanted, &name.to_lowercase()), name))
-        .filter(|(distance, name)| *distance <= name.len() / 3)
+        .filter(|(distance, name)| *distance <= (name.len() + 1) / 3)
         .min();
     match closest {
         Some((_, name)) => format!("did you mean {name}?"),
@@ -48,12 +48,49 @@ pub fn without_bom(text: &str) -> &str {
 pub fn parse_toml<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> crate::Result<T> {
     let text = without_bom(text);
     toml::from_str(text).map_err(|fault| {
-        let error = crate::Error::invalid(format!("malformed {what}: {}", fault.message()));
+        let (cause, hint) = explain(fault.message());
+        let error = crate::Error::invalid(format!("malformed {what}: {cause}")).with_hint(hint);
         match fault.span().and_then(|span| text.get(..span.start)) {
             Some(before) => error.with("line", before.matches('\n').count() + 1),
             None => error,
         }
     })
+}
+
+/// Serde lists every name that it knows after an unknown one.
+fn explain(message: &str) -> (&str, String) {
+    match message
+        .split_once(", expected ")
+        .filter(|_| message.starts_with("unknown "))
+    {
+        Some((cause, known)) => (
+            cause,
+            suggest(
+                cause.split('`').nth(1).unwrap_or_default(),
+                known.split('`').skip(1).step_by(2),
+            ),
+        ),
+        None => (message, "correct that line; the file is TOML".to_owned()),
+    }
+}
+
+/// Adds to an error the line of the key at `path`, or of as much of the path as the document has.
+pub(crate) fn at_toml_key(text: &str, path: &[&str], error: crate::Error) -> crate::Error {
+    let text = without_bom(text);
+    let document = toml::de::DeTable::parse(text)
+        .map(toml::Spanned::into_inner)
+        .unwrap_or_default();
+    let (mut table, mut start) = (Some(&document), None);
+    for name in path {
+        let Some((key, value)) = table.and_then(|table| table.get_key_value(*name)) else {
+            break;
+        };
+        (table, start) = (value.get_ref().as_table(), Some(key.span().start));
+    }
+    match start.and_then(|start| text.get(..start)) {
+        Some(before) => error.with("line", before.matches('\n').count() + 1),
+        None => error,
+    }
 }
 
 #[cfg(test)]

@@ -115,8 +115,15 @@ pub fn parse_file<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Resu
         false => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
     };
     read.map_err(|fault| unreadable(path, &fault))?;
-    let not_text = |_| Error::invalid("the file is not UTF-8").with_hint("save it as UTF-8");
-    let parsed = str::from_utf8(&bytes).map_err(not_text).and_then(parse);
+    let encoding =
+        encoding_rs::Encoding::for_bom(&bytes).map_or(encoding_rs::UTF_8, |(marked, _)| marked);
+    let parsed = match encoding.decode_with_bom_removal(&bytes) {
+        (text, false) => parse(&text),
+        (_, true) => Err(
+            Error::invalid(format!("the file is not {}", encoding.name()))
+                .with_hint("save it as UTF-8"),
+        ),
+    };
     parsed.map_err(|error| match is_stdin(path) {
         true => error,
         false => error.with("file", path.display().to_string()),

@@ -2,6 +2,8 @@
 
 mod commands;
 mod context;
+mod input_file;
+mod interrupt;
 mod logging;
 mod output;
 mod output_file;
@@ -38,7 +40,12 @@ pub fn main() -> ExitCode {
 
 fn run(cli: &Cli) -> Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
-    let outcome = runtime.block_on(cli.command.run(&cli.context));
+    let running = cli.command.run(&cli.context);
+    let outcome = match cli.command {
+        // It drains on a signal.
+        Command::Serve(_) => runtime.block_on(running),
+        _ => runtime.block_on(interrupt::unless_interrupted(running)),
+    };
     // After an error, a thread may still be waiting for standard input.
     runtime.shutdown_background();
     outcome

@@ -142,7 +142,8 @@ fn another_life_fails_closed() {
         assert_eq!(pair.follow().await, CORRUPT_BY_A_SCAN);
         std::fs::write(of_main, original).unwrap();
 
-        // The name itself passes to another life: the tombstone is folded, and the life scanned.
+        // The name itself passes to another life: the tombstone is folded. The next actor scans the
+        // life that it knew while it reads the registry, and then the new one.
         pair.follower = pair.follower.on("work");
         pair.follower.head().await;
         pair.writer.main.delete().await.unwrap();
@@ -152,7 +153,7 @@ fn another_life_fails_closed() {
             .create_branch("work", "main")
             .await
             .unwrap();
-        assert_eq!(pair.follow().await, (Ok(created.head), [1, 1]));
+        assert_eq!(pair.follow().await, (Ok(created.head), [1, 2]));
     });
 }
 

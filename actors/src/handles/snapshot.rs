@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ferryline_engine::{Answer, Export, Format, Found, TableInfo, key_from_text};
+use ferryline_engine::{Answer, Export, ExportOptions, Found, TableInfo, key_from_text};
 use ferryline_protocol::{CommitId, Result, Schema, Sql, to_values};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -60,9 +60,13 @@ impl Snapshot {
     }
 
     /// Every row of a type as a file that loads to the same rows, streamed in bounded memory.
-    pub async fn export(&self, type_name: &str, format: Format) -> Result<Export> {
+    pub async fn export(
+        &self,
+        type_name: &str,
+        options: impl Into<ExportOptions>,
+    ) -> Result<Export> {
         let export = self
-            .read(self.state.export(type_name, format).boxed())
+            .read(self.state.export(type_name, options.into()).boxed())
             .await?;
         Ok(export.holding(self.clone()))
     }

@@ -1,4 +1,4 @@
-//! Arrow IPC, as a stream or a file. A row's number, from 1, stands in for its line.
+//! Arrow IPC, as a stream or a file.
 //!
 //! Arrow's readers allocate whatever a header declares, so each message is measured here first.
 
@@ -8,32 +8,35 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::{Message, root_as_message};
+use arrow::ipc::{CompressionType, Message, root_as_message};
 use ferryline_protocol::{Error, ErrorCode, Result};
-use serde_json::Value;
 
 use super::options::Options;
-use super::parse::Rows;
-use crate::values::{conform, row_to_json};
+use super::unpack::Input;
 
 const FILE_MAGIC: &[u8; 4] = b"ARRO";
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const MAX_MESSAGE_BYTES: usize = 512 << 20;
-/// A bad row has the rest of its piece converted again, so pieces are short.
-const PIECE_ROWS: usize = 1024;
 
-pub fn parse(input: &mut impl BufRead, rows: &mut Rows<'_>) -> Result<()> {
-    let options = &rows.job.options;
-    let mut frames = Frames { input, options };
-    let (mut decoder, mut line) = (StreamDecoder::new(), 1);
+pub fn read(
+    mut input: Input<'_>,
+    options: &Options,
+    visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let (mut frames, mut decoder) = (
+        Frames {
+            input: &mut input,
+            options,
+        },
+        StreamDecoder::new(),
+    );
     let mut word = frames.first_word()?;
     loop {
         let frame = frames.frame(word)?;
         let is_last = frame.is_none();
         let mut bytes = Buffer::from(frame.unwrap_or_else(|| [CONTINUATION, [0; 4]].concat()));
         while let Some(batch) = decode(&mut decoder, &mut bytes)? {
-            add(rows, &batch, line)?;
-            line += batch.num_rows() as u64;
+            visit(&batch)?;
         }
         if is_last {
             break;
@@ -43,7 +46,7 @@ pub fn parse(input: &mut impl BufRead, rows: &mut Rows<'_>) -> Result<()> {
     let schema = decoder
         .schema()
         .ok_or_else(|| malformed("it has no schema"))?;
-    add(rows, &RecordBatch::new_empty(schema), line)?;
+    visit(&RecordBatch::new_empty(schema))?;
     // A file's footer, or an error of the source that tells a cut from an end.
     let rest = std::io::copy(frames.input, &mut std::io::sink());
     rest.map(drop).map_err(|fault| options.unreadable(&fault))
@@ -52,49 +55,6 @@ pub fn parse(input: &mut impl BufRead, rows: &mut Rows<'_>) -> Result<()> {
 fn decode(decoder: &mut StreamDecoder, bytes: &mut Buffer) -> Result<Option<RecordBatch>> {
     let decoded = catch_unwind(AssertUnwindSafe(|| decoder.decode(bytes)));
     (decoded.map_err(|_| malformed("its buffers do not fit its schema"))?).map_err(malformed)
-}
-
-pub fn add(rows: &mut Rows<'_>, batch: &RecordBatch, first_line: u64) -> Result<()> {
-    let job = rows.job;
-    let (layout, ambient, def) = (&job.layout, &job.engine.ambient, &job.layout.def.def);
-    conform(batch, layout, ambient, 0).map(drop)?;
-    let has = |position: usize| {
-        batch
-            .column_by_name(&def.columns()[position].name)
-            .is_some()
-    };
-    job.options.require_columns(def, has)?;
-    let (mut start, mut length) = (0, PIECE_ROWS);
-    while start < batch.num_rows() {
-        let piece = batch.slice(start, length.min(batch.num_rows() - start));
-        let (line, conformed) = (
-            first_line + start as u64,
-            conform(&piece, layout, ambient, 0)?,
-        );
-        let Some(conformed) = conformed.into_iter().next() else {
-            break;
-        };
-        let taken = match conformed {
-            Ok(good) => {
-                let taken = good.num_rows();
-                rows.add_batch(line, good).map(|()| taken)?
-            }
-            Err(error) => match error.detail("row").and_then(Value::as_u64) {
-                // The rows ahead of the bad one go first.
-                Some(bad @ 1..) => {
-                    length = bad as usize;
-                    continue;
-                }
-                _ => {
-                    let original = || row_to_json(&piece, 0).unwrap_or_default();
-                    rows.add(line, |_| Err(error.without("row")), original)
-                        .map(|()| 1)?
-                }
-            },
-        };
-        (start, length) = (start + taken, PIECE_ROWS);
-    }
-    Ok(())
 }
 
 struct Frames<'a, R> {
@@ -141,16 +101,22 @@ impl<R: BufRead> Frames<'_, R> {
         }
         let mut frame = [CONTINUATION, length].concat();
         self.append(&mut frame, u32::from_le_bytes(length) as usize)?;
-        let body = body_length(&root_as_message(&frame[8..]).map_err(malformed)?)?;
-        self.append(&mut frame, body)?;
+        let (header, body) = (
+            frame.len(),
+            root_as_message(&frame[8..])
+                .map_err(malformed)?
+                .bodyLength(),
+        );
+        self.append(&mut frame, body.try_into().map_err(malformed)?)?;
+        check_claims(
+            &root_as_message(&frame[8..header]).map_err(malformed)?,
+            &frame[header..],
+        )?;
         Ok(Some(frame))
     }
 
     fn append(&mut self, frame: &mut Vec<u8>, length: usize) -> Result<()> {
-        if length > MAX_MESSAGE_BYTES {
-            let message = format!("an Arrow batch has over {} MiB", MAX_MESSAGE_BYTES >> 20);
-            return Err(Error::new(ErrorCode::TooLarge, message).with_hint("write smaller batches"));
-        }
+        check_size(length)?;
         match self.input.by_ref().take(length as u64).read_to_end(frame) {
             Ok(read) if read == length => Ok(()),
             Ok(_) => Err(malformed("it is cut short")),
@@ -159,22 +125,59 @@ impl<R: BufRead> Frames<'_, R> {
     }
 }
 
+fn check_size(bytes: usize) -> Result<()> {
+    if bytes <= MAX_MESSAGE_BYTES {
+        return Ok(());
+    }
+    let message = format!("an Arrow batch has over {} MiB", MAX_MESSAGE_BYTES >> 20);
+    Err(Error::new(ErrorCode::TooLarge, message).with_hint("write smaller batches"))
+}
+
+/// The size of a compressed body's buffers, each of which starts with its own.
+fn unpacked_size(
+    batch: &arrow::ipc::RecordBatch<'_>,
+    codec: CompressionType,
+    body: &[u8],
+) -> Result<usize> {
+    let mut total = 0_usize;
+    for buffer in batch
+        .buffers()
+        .into_iter()
+        .flatten()
+        .filter(|buffer| buffer.length() != 0)
+    {
+        let bytes = || {
+            body.get(buffer.offset().try_into().ok()?..)?
+                .get(..buffer.length().try_into().ok()?)?
+                .split_first_chunk()
+        };
+        let (size, packed) = bytes().ok_or_else(|| malformed("a buffer is out of place"))?;
+        // A negative size marks a buffer that is stored as it is.
+        let size = usize::try_from(i64::from_le_bytes(*size));
+        total = total.saturating_add(size.unwrap_or(packed.len()));
+        check_size(total)?;
+        if let (Ok(size @ 1..), CompressionType::LZ4_FRAME) = (size, codec) {
+            // Arrow would read on past the stated size.
+            let mut unpacked = lz4_flex::frame::FrameDecoder::new(packed).take(size as u64 + 1);
+            if std::io::copy(&mut unpacked, &mut std::io::sink()).ok() != Some(size as u64) {
+                return Err(malformed("a buffer is not of its stated size"));
+            }
+        }
+    }
+    Ok(total)
+}
+
 /// Refuses a message that claims more values than its bytes can hold.
-fn body_length(message: &Message<'_>) -> Result<usize> {
-    let length = usize::try_from(message.bodyLength()).map_err(malformed)?;
+fn check_claims(message: &Message<'_>, body: &[u8]) -> Result<()> {
     let dictionary = || message.header_as_dictionary_batch()?.data();
     let Some(batch) = message.header_as_record_batch().or_else(dictionary) else {
-        return Ok(length);
+        return Ok(());
     };
-    if batch.compression().is_some() {
-        return Err(Error::invalid("the Arrow data is compressed")
-            .with_hint("write it without compression"));
-    }
+    let size = batch.compression().map_or(Ok(body.len()), |packing| {
+        unpacked_size(&batch, packing.codec(), body)
+    })?;
     // A value takes at least a bit, unless its whole column is null.
-    let plausible = 0..=message
-        .bodyLength()
-        .saturating_mul(8)
-        .saturating_add(1 << 16);
+    let plausible = 0..=8 * size as i64 + (1 << 16);
     let counts = batch
         .nodes()
         .into_iter()
@@ -184,7 +187,7 @@ fn body_length(message: &Message<'_>) -> Result<usize> {
         .chain([batch.length()])
         .all(|count| plausible.contains(&count))
     {
-        true => Ok(length),
+        true => Ok(()),
         false => Err(malformed("a batch claims more values than it holds")),
     }
 }

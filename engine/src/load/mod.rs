@@ -1,13 +1,23 @@
 //! Loading a file as one write. Parsing runs on a blocking thread, and rows stream to storage.
 
+mod batches;
+mod builder;
+mod charset;
+mod columns;
 mod csv;
+mod dataset;
+mod filter;
+mod format;
+mod infer;
 mod ipc;
-mod jsonl;
+mod json;
 mod options;
 mod parquet;
 mod parse;
 mod refit;
 mod source;
+mod spelling;
+mod unpack;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +27,11 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use builder::Load;
+pub use format::Format;
 use options::Options;
-pub use options::{Format, Load};
 use source::Source;
+pub use spelling::Decimal;
 
 use crate::values::row_to_json;
 use crate::write::{Broken, Draft, Origin, Prepared, Run, RunBuilder, Violation};

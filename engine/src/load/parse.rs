@@ -1,6 +1,5 @@
 //! What the file formats share: rows gather into batches, and bad ones fail the load or are set aside.
 
-use std::io::{BufRead, BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,15 +7,16 @@ use ferryline_protocol::{Error, ErrorCode, Result};
 use serde_json::Value;
 use tokio::sync::mpsc::Sender;
 
+use super::batches::Batches;
+use super::columns::Columns;
+use super::filter::Filter;
 use super::options::Options;
 use super::source::Source;
-use super::{Format, Reject, csv, ipc, jsonl, parquet};
+use super::unpack::unpack;
+use super::{Format, Reject, batches, csv, json};
 use crate::Engine;
 use crate::table::Layout;
-use crate::values::{MAX_ROW_BYTES, RowBuilder};
-
-const READ_BUFFER_BYTES: usize = 256 << 10;
-const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+use crate::values::{Cell, MAX_ROW_BYTES, RowBuilder};
 
 pub struct Chunk {
     pub rows: RecordBatch,
@@ -33,42 +33,36 @@ pub struct Job {
 impl Job {
     /// Sends the source's rows as chunks, and returns those that were set aside. It blocks.
     pub fn run(self, source: &mut Source) -> Result<Vec<Reject>> {
-        let format = source.format;
-        let mut input = self.without_bom(source)?;
+        let max_bytes = self.engine.settings.max_decompressed_bytes;
+        let file = unpack(source, &self.options, max_bytes)?;
         let mut rows = Rows {
             job: &self,
             builder: RowBuilder::new(&self.layout, &self.engine.ambient, 0),
             lines: Vec::new(),
             rejects: Vec::new(),
         };
-        match format {
-            Format::Csv => csv::parse(&mut input, &mut rows)?,
-            Format::Jsonl => jsonl::parse(&mut input, &mut rows)?,
-            Format::Parquet => parquet::parse(&mut input, &mut rows)?,
-            Format::Arrow => ipc::parse(&mut input, &mut rows)?,
+        match file.format {
+            Format::Csv | Format::Tsv => csv::parse(file, &mut rows)?,
+            Format::Jsonl | Format::Json => json::parse(file, &mut rows)?,
+            Format::Parquet | Format::Arrow => {
+                let mut adding = Batches::new(&mut rows);
+                batches::read(file, &self.options, max_bytes, |batch| adding.add(batch))?;
+            }
         }
         rows.send()?;
         Ok(rows.rejects)
     }
 
-    fn send(&self, chunk: Chunk) -> Result<()> {
-        let sent = self.chunks.blocking_send(chunk);
-        sent.map_err(|_| Error::unavailable("the load was cancelled"))
+    pub fn columns(&self) -> Columns<'_> {
+        Columns {
+            def: &self.layout.def.def,
+            options: &self.options,
+        }
     }
 
-    fn without_bom<R: Read>(&self, mut bytes: R) -> Result<impl BufRead + use<R>> {
-        let mut start = Vec::new();
-        let read = (&mut bytes).take(3).read_to_end(&mut start);
-        read.map_err(|fault| self.options.unreadable(&fault))?;
-        if start.starts_with(b"\xff\xfe") || start.starts_with(b"\xfe\xff") {
-            let error = Error::invalid("the file is UTF-16").with_hint("save it as UTF-8");
-            return Err(self.options.at_line(1, error));
-        }
-        if start == UTF8_BOM {
-            start.clear();
-        }
-        let bytes = Cursor::new(start).chain(bytes);
-        Ok(BufReader::with_capacity(READ_BUFFER_BYTES, bytes))
+    pub fn send(&self, chunk: Chunk) -> Result<()> {
+        let sent = self.chunks.blocking_send(chunk);
+        sent.map_err(|_| Error::unavailable("the load was cancelled"))
     }
 }
 
@@ -79,26 +73,49 @@ pub struct Rows<'a> {
     rejects: Vec<Reject>,
 }
 
-impl<'a> Rows<'a> {
-    /// Adds the row that `push` converts. `original` is asked for only if the row is set aside.
-    pub fn add(
+impl Rows<'_> {
+    /// Adds a row whose cells go to `targets`, unless the filter leaves it out. An error is the row's.
+    pub fn add_cells<'c>(
         &mut self,
         line: u64,
-        push: impl FnOnce(&mut RowBuilder<'a>) -> Result<()>,
+        targets: &[Option<usize>],
+        filter: Option<&Filter<'_>>,
+        cell_at: impl Fn(usize) -> Cell<'c>,
+    ) -> Result<()> {
+        if !filter.map_or(Ok(true), |filter| filter.keeps(&cell_at))? {
+            return Ok(());
+        }
+        let mut cells = vec![Cell::Absent; self.job.layout.def.def.columns().len()];
+        for (position, target) in (0..)
+            .zip(targets)
+            .filter_map(|(at, target)| Some((at, (*target)?)))
+        {
+            if !matches!(
+                std::mem::replace(&mut cells[target], cell_at(position)),
+                Cell::Absent
+            ) {
+                return Err(self.job.columns().given_twice(target));
+            }
+        }
+        self.builder.push_cells(&cells)?;
+        self.lines.push(line);
+        Ok(())
+    }
+
+    /// Sets a row aside, or else fails the load with its error.
+    pub fn reject(
+        &mut self,
+        line: u64,
+        error: Error,
         original: impl FnOnce() -> Value,
     ) -> Result<()> {
-        let options = &self.job.options;
-        let Err(error) = push(&mut self.builder) else {
-            self.lines.push(line);
-            return if self.builder.is_full() {
-                self.send()
-            } else {
-                Ok(())
-            };
-        };
+        let (options, is_the_rows) = (
+            &self.job.options,
+            error.code() == ErrorCode::Invalid && error.detail("option").is_none(),
+        );
         let error = options.at_line(line, error);
         let has_room = self.rejects.len() < self.job.engine.settings.max_rejects;
-        if !(options.set_aside && has_room && error.code() == ErrorCode::Invalid) {
+        if !(options.set_aside && has_room && is_the_rows) {
             return Err(options.advise(error));
         }
         let row = original();
@@ -106,10 +123,12 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// Adds rows that are in the table's schema already, from `first_line` on.
-    pub fn add_batch(&mut self, first_line: u64, rows: RecordBatch) -> Result<()> {
-        let lines = (first_line..).take(rows.num_rows()).collect();
-        self.job.send(Chunk { rows, lines })
+    pub fn send_if_full(&mut self) -> Result<()> {
+        if self.builder.is_full() {
+            self.send()
+        } else {
+            Ok(())
+        }
     }
 
     fn send(&mut self) -> Result<()> {

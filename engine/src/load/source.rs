@@ -2,34 +2,36 @@
 
 use std::io::Read;
 
-use serde_json::json;
+use ferryline_protocol::{Error, Result};
 
 use super::Format;
 use super::options::Options;
 use crate::idempotency::{Digest, Digester};
 
 pub struct Source {
-    pub format: Format,
+    pub format: Option<Format>,
     bytes: Box<dyn Read + Send>,
     digester: Option<Digester>,
 }
 
 impl Source {
-    pub fn new(format: Format, bytes: Box<dyn Read + Send>, options: &Options) -> Self {
+    pub fn new(
+        format: Option<Format>,
+        bytes: Box<dyn Read + Send>,
+        options: &Options,
+    ) -> Result<Self> {
+        let described =
+            serde_json::to_value((options.mode.as_str(), options)).map_err(Error::internal)?;
         let digester = options.terms.idempotency_key.as_ref().map(|_| {
             let mut digester = Digester::new("load");
-            digester.value(&json!({
-                "type": options.type_name,
-                "mode": options.mode.as_str(),
-                "null": options.null.as_deref().unwrap_or(""),
-            }));
+            digester.value(&described);
             digester
         });
-        Self {
+        Ok(Self {
             format,
             bytes,
             digester,
-        }
+        })
     }
 
     /// Reads whatever is left. It blocks.

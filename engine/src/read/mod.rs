@@ -1,6 +1,7 @@
 //! Reading at one commit.
 
 mod answer;
+mod encoder;
 mod export;
 mod get;
 mod tables;
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use answer::Answer;
-pub use export::Export;
+pub use export::{Export, ExportOptions};
 pub use get::{Found, distinct};
 pub use tables::TableInfo;
 

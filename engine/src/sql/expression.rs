@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DataFusionError, TableReference};
@@ -42,10 +42,37 @@ pub struct Expression {
 impl Expression {
     /// `now` is what `now()` stands for.
     pub fn new(engine: &Engine, layout: &Layout, sql: &Sql, now: DateTime<Utc>) -> Result<Self> {
+        Self::over(
+            engine,
+            layout.def.name(),
+            &layout.shape.arrow,
+            layout.def.group(GroupId::KEY).columns[0],
+            sql,
+            now,
+        )
+    }
+
+    /// A condition on rows that are not a table's.
+    pub fn condition_over(engine: &Engine, schema: &SchemaRef, sql: &Sql) -> Result<Self> {
+        Self::over(engine, "file", schema, 0, sql, engine.ambient.now())?
+            .checked_as_condition(schema)
+    }
+
+    /// `counted` is the column to read if it names none.
+    fn over(
+        engine: &Engine,
+        name: &str,
+        schema: &Schema,
+        counted: usize,
+        sql: &Sql,
+        now: DateTime<Utc>,
+    ) -> Result<Self> {
         let text = sql.parts()?.0;
         let (columns, physical) = with_deep_stack(|| {
             let parsed = parse::expression(&FUNCTIONS, sql, |fault| failed(text, &fault))?;
-            guarded(text, || plan(layout, parsed, now))
+            guarded(text, || {
+                plan(TableReference::bare(name), schema, counted, parsed, now)
+            })
         })?;
         Ok(Self {
             text: text.to_owned(),
@@ -63,10 +90,17 @@ impl Expression {
         sql: &Sql,
         now: DateTime<Utc>,
     ) -> Result<Self> {
-        let condition = Self::new(engine, layout, sql, now)?;
-        let no_rows = RecordBatch::new_empty(layout.shape.arrow.clone());
-        condition.holds(&condition.project(&no_rows)?)?;
-        Ok(condition)
+        Self::new(engine, layout, sql, now)?.checked_as_condition(&layout.shape.arrow)
+    }
+
+    fn checked_as_condition(self, schema: &SchemaRef) -> Result<Self> {
+        self.holds(&self.project(&RecordBatch::new_empty(schema.clone()))?)?;
+        Ok(self)
+    }
+
+    /// Forgets the time that it has spent.
+    pub fn renew_time(&self) {
+        *self.spent.lock() = Duration::ZERO;
     }
 
     /// Its columns of whole rows.
@@ -104,18 +138,19 @@ impl Expression {
 type Planned<T> = Result<T, DataFusionError>;
 
 fn plan(
-    layout: &Layout,
+    name: TableReference,
+    arrow: &Schema,
+    counted: usize,
     parsed: ExprWithAlias,
     now: DateTime<Utc>,
 ) -> Planned<(Vec<usize>, Arc<dyn PhysicalExpr>)> {
-    let (arrow, name) = (&layout.shape.arrow, TableReference::bare(layout.def.name()));
     let whole = DFSchema::try_from_qualified_schema(name.clone(), arrow)?;
     let logical = FUNCTIONS.create_logical_expr_from_sql_expr(parsed, &whole)?;
     let named = logical.column_refs().into_iter();
     let named: Planned<BTreeSet<usize>> = named.map(|c| whole.index_of_column(c)).collect();
     let mut columns = Vec::from_iter(named?);
     if columns.is_empty() {
-        columns.push(layout.def.group(GroupId::KEY).columns[0]);
+        columns.push(counted);
     }
     let schema = DFSchema::try_from_qualified_schema(name, &arrow.project(&columns)?)?;
     let logical = expand_functions(growth::bound_expression(logical)?, &schema, now)?;

@@ -47,7 +47,9 @@ impl<'a> Cell<'a> {
         let subject = || format!("column {} of {}", column.name, def.name());
         let mistyped = |found: String, wanted| {
             let message = format!("{} is {}, and {found} is not", subject(), column.kind);
-            Error::invalid(message).with_hint(wanted)
+            Error::invalid(message)
+                .with_hint(wanted)
+                .with("value", found)
         };
         let checked = match self {
             Self::Json(value) => Datum::from_json(value, &column.kind)
@@ -74,8 +76,8 @@ impl<'a> Cell<'a> {
 }
 
 /// An array of one value, checked against the column at `position`.
-pub fn single_value(def: &TypeDef, position: usize, value: &Value) -> Result<ArrayRef> {
-    let datum = Cell::of_json(value).datum(def, position)?;
+pub fn single_cell(def: &TypeDef, position: usize, cell: Cell<'_>) -> Result<ArrayRef> {
+    let datum = cell.datum(def, position)?;
     if datum.bytes() > MAX_ROW_BYTES {
         return Err(row_too_large());
     }

@@ -96,7 +96,9 @@ fn converts(from: &DataType, kind: &ColumnType) -> bool {
         (_, ColumnType::String) => from.is_string(),
         (_, ColumnType::Binary) => is_binary,
         (_, ColumnType::Bool) => *from == Boolean,
-        (_, ColumnType::Date) => matches!(from, Date32 | Date64) || from.is_string(),
+        (_, ColumnType::Date) => {
+            matches!(from, Date32 | Date64 | Timestamp(..)) || from.is_string()
+        }
         (_, ColumnType::Timestamp) => matches!(from, Timestamp(..) | Date32) || from.is_string(),
         (_, ColumnType::List(_) | ColumnType::Vector(_)) => false,
         _ => from.is_numeric(),

@@ -47,6 +47,14 @@ fn wanted(kind: &ColumnType) -> Wanted {
     }
 }
 
+pub fn fits_text(text: &str, kind: &ColumnType) -> bool {
+    Datum::text(text, kind).is_some()
+}
+
+pub fn fits_json(value: &Value, kind: &ColumnType) -> bool {
+    Datum::json(value, kind).is_some()
+}
+
 impl<'a> Datum<'a> {
     /// Reads a JSON value that is not null.
     pub fn from_json(value: &'a Value, kind: &ColumnType) -> Result<Self, Wanted> {
@@ -96,7 +104,12 @@ impl<'a> Datum<'a> {
             Bool => bare.to_ascii_lowercase().parse().ok().map(Self::Bool),
             Int32 | Int64 => Self::integer(text_integer(bare)?, kind),
             Float32 | Float64 => text_float(bare, kind).map(Self::Float),
-            Date => Some(Self::Int(date(bare)?.to_epoch_days().into())),
+            Date => Some(Self::Int(
+                date(bare)
+                    .or_else(|| midnight(bare))?
+                    .to_epoch_days()
+                    .into(),
+            )),
             Timestamp => timestamp(bare).map(Self::Int),
             Binary => BASE64_STANDARD.decode(bare).ok().map(Self::Bytes),
             List(_) | Vector(_) => {
@@ -194,6 +207,19 @@ fn date(text: &str) -> Option<NaiveDate> {
     parsed.filter(|_| starts_with_year(text))
 }
 
+/// Data frames and spreadsheets write a day as its first moment.
+fn midnight(text: &str) -> Option<NaiveDate> {
+    let day = date(text.split(['T', ' ']).next()?)?;
+    Some(day).filter(|_| {
+        timestamp(text)
+            == Some(
+                day.and_time(chrono::NaiveTime::MIN)
+                    .and_utc()
+                    .timestamp_micros(),
+            )
+    })
+}
+
 /// A time with no offset is UTC.
 fn timestamp(text: &str) -> Option<i64> {
     let zoned = || Some(text.parse::<DateTime<chrono::Utc>>().ok()?.naive_utc());
@@ -247,6 +273,8 @@ mod tests {
             ("1e39", Float32),
             ("01-02-03", Date),
             ("2023-02-29", Date),
+            ("2023-02-28 00:00:01", Date),
+            ("2023-02-28T23:00:00-01:00", Date),
             ("2024-01-01T00:00:00.0000001Z", Timestamp),
             ("2024-01-01T00:00:00.0000000001Z", Timestamp),
             ("2016-12-31T23:59:60Z", Timestamp),

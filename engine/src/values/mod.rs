@@ -12,8 +12,9 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use ferryline_protocol::{ColumnType, TypeDef};
 
-pub use builder::{BATCH_BYTES, Cell, MAX_ROW_BYTES, RowBuilder, single_value};
+pub use builder::{BATCH_BYTES, Cell, MAX_ROW_BYTES, RowBuilder, single_cell};
 pub use conform::conform;
+pub use datum::{fits_json, fits_text};
 pub use json::{cell_to_json, row_to_json, rows_to_json};
 pub use keys::{KeyEncoder, KeyList, bare_if_single, key_from_text, value_to_json};
 

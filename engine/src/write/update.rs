@@ -15,7 +15,7 @@ use super::{Draft, Origin, RunBuilder};
 use crate::Engine;
 use crate::sql::Expression;
 use crate::table::Layout;
-use crate::values::{bare_if_single, cell_to_json, conform, single_value};
+use crate::values::{Cell, bare_if_single, cell_to_json, conform, single_cell};
 
 /// What an update does to a row.
 pub struct Assignments {
@@ -56,7 +56,7 @@ impl Assignments {
             }
             let source = match assignment {
                 Assignment::Value(value) => {
-                    single_value(&def.def, position, value).map(Source::Value)
+                    single_cell(&def.def, position, Cell::of_json(value)).map(Source::Value)
                 }
                 Assignment::Expression(sql) => {
                     Expression::new(engine, layout, sql, now).map(Source::Expression)

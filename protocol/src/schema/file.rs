@@ -41,6 +41,17 @@ struct TypeFile {
     columns: IndexMap<String, String>,
 }
 
+impl SchemaFile {
+    pub(super) fn edge_names(&self) -> Vec<String> {
+        self.edge.keys().cloned().collect()
+    }
+}
+
+/// Says which field of its type an error is about, for finding its line.
+fn in_field(field: &'static str) -> impl Fn(Error) -> Error {
+    move |error| error.with("field", field)
+}
+
 impl TryFrom<SchemaFile> for Schema {
     type Error = Error;
 
@@ -70,10 +81,12 @@ pub(super) fn in_type(name: &str, error: Error) -> Error {
     let named = Error::invalid(format!("in type {name}: {}", error.message()))
         .with_hint(error.hint())
         .with("type", name);
-    match error.detail("column") {
-        Some(column) => named.with("column", column.clone()),
-        None => named,
-    }
+    let details = ["column", "field"]
+        .into_iter()
+        .filter_map(|name| Some((name, error.detail(name)?)));
+    details.fold(named, |named, (name, value)| {
+        named.with(name, value.clone())
+    })
 }
 
 impl TypeFile {
@@ -102,11 +115,15 @@ impl TypeFile {
         }
         if self.max_out == Some(0) {
             return Err(Error::invalid("max_out = 0 allows no edge")
-                .with_hint("give 1 or more, or leave it out"));
+                .with_hint("give 1 or more, or leave it out")
+                .with("field", "max_out"));
         }
         let mut columns = Vec::new();
-        for (column, node) in ENDPOINTS.into_iter().zip([from, to]) {
-            columns.push(Column::required(column, endpoint_type(node, nodes)?));
+        for (column, (field, node)) in ENDPOINTS.into_iter().zip([("from", from), ("to", to)]) {
+            columns.push(Column::required(
+                column,
+                endpoint_type(node, nodes).map_err(in_field(field))?,
+            ));
         }
         columns.extend(self.declared_columns()?);
         let mut def = self.with_constraints(name, columns, &ENDPOINTS)?;
@@ -133,14 +150,18 @@ impl TypeFile {
     ) -> Result<TypeDef> {
         check_column_names(columns.iter().map(|column| column.name.as_str()))?;
         let key = match &self.key {
-            Some(key) => positions("the key", key, &columns)?,
+            Some(key) => positions("the key", key, &columns).map_err(in_field("key"))?,
             None => positions("the key", default_key, &columns)?,
         };
-        key.iter().try_for_each(|at| check_key(&columns[*at]))?;
+        key.iter()
+            .try_for_each(|at| check_key(&columns[*at]))
+            .map_err(in_field("key"))?;
         let mut unique = Vec::new();
         for group in &self.unique {
-            let group = positions("a unique group", group, &columns)?;
-            (group.iter()).try_for_each(|at| check_unique(&columns[*at]))?;
+            let group = positions("a unique group", group, &columns).map_err(in_field("unique"))?;
+            (group.iter())
+                .try_for_each(|at| check_unique(&columns[*at]))
+                .map_err(in_field("unique"))?;
             unique.push(group);
         }
         Ok(TypeDef {

@@ -16,7 +16,7 @@ pub use column::{Column, ColumnType};
 pub use file::SchemaFile;
 pub use migration::Migration;
 
-use crate::text::{parse_toml, quoted, suggest};
+use crate::text::{at_toml_key, parse_toml, quoted, suggest};
 use crate::{Checksum, Error, Result};
 
 /// A valid schema. It serializes in the shape of its TOML file.
@@ -31,7 +31,22 @@ pub struct Schema {
 impl Schema {
     /// Parses and checks a schema file.
     pub fn from_toml(text: &str) -> Result<Self> {
-        parse_toml::<SchemaFile>("schema", text)?.try_into()
+        let file = parse_toml::<SchemaFile>("schema", text)?;
+        let edges = file.edge_names();
+        file.try_into().map_err(|error: Error| {
+            let detail = |name| error.detail(name).and_then(|value| value.as_str());
+            let (name, column) = (detail("type").unwrap_or_default(), detail("column"));
+            let kind = if edges.iter().any(|edge| edge == name) {
+                "edge"
+            } else {
+                "node"
+            };
+            let field = detail("field").or(column.map(|_| "columns"));
+            let path = [Some(kind), Some(name), field, column]
+                .into_iter()
+                .flatten();
+            at_toml_key(text, &Vec::from_iter(path), error.clone().without("field"))
+        })
     }
 
     /// The text of a schema file that parses to this schema.

@@ -2,7 +2,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ferryline::{Error, Format, Result};
+use ferryline::{Error, ExportOptions, Format, Result};
 use futures::TryStreamExt;
 use serde_json::json;
 
@@ -12,17 +12,29 @@ use crate::cli::output_file::OutputFile;
 
 /// Write all of a type's rows as a file that loads to the same rows
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ferryline export Person --at v1.0 -o people.csv")]
+#[command(
+    after_help = "CSV keeps every cell exact, so a spreadsheet runs one that starts with =, +, - or @ as a formula. \
+Pass --spreadsheet-safe for a file that people will open.
+
+Example:
+  ferryline export Person --at v1.0 -o people.csv"
+)]
 pub struct Export {
     /// The node or edge type
     #[arg(value_name = "TYPE")]
     type_name: String,
-    /// csv, jsonl, parquet or arrow [default: by the file's extension, or else jsonl]
+    /// csv, tsv, jsonl, json, parquet or arrow [default: by the file's extension, or else jsonl]
     #[arg(long)]
     format: Option<Format>,
     /// The file [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Compress it [default: if the file's name ends in .gz]
+    #[arg(long)]
+    gzip: bool,
+    /// Put a ' before each CSV cell that a spreadsheet would run as a formula
+    #[arg(long)]
+    spreadsheet_safe: bool,
     #[command(flatten)]
     at: At,
 }
@@ -31,14 +43,23 @@ impl Export {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let by_name = || Format::of_file(self.output.as_ref()?);
         let format = self.format.or_else(by_name).unwrap_or(Format::Jsonl);
+        let is_named_gz = self
+            .output
+            .as_ref()
+            .and_then(|path| path.extension())
+            .is_some_and(|end| end.eq_ignore_ascii_case("gz"));
+        let options = ExportOptions::from(format)
+            .gzip(self.gzip || is_named_gz)
+            .spreadsheet_safe(self.spreadsheet_safe);
         let snapshot = context.snapshot(&self.at).await?;
         let (export, commit) = (
-            snapshot.export(&self.type_name, format).await?,
+            snapshot.export(&self.type_name, options).await?,
             snapshot.commit(),
         );
         let Some(path) = &self.output else {
-            to_standard_output(export).await?;
-            writeln!(std::io::stderr(), "exported at {commit}").ok();
+            if to_standard_output(export).await? {
+                writeln!(std::io::stderr(), "exported at {commit}").ok();
+            }
             return Ok(ExitCode::SUCCESS);
         };
         to_file(export, path).await?;
@@ -57,7 +78,8 @@ async fn to_file(mut export: ferryline::Export, path: &Path) -> Result<()> {
     file.finish()
 }
 
-async fn to_standard_output(mut export: ferryline::Export) -> Result<()> {
+/// Returns whether it was read to its end.
+async fn to_standard_output(mut export: ferryline::Export) -> Result<bool> {
     let mut out = std::io::stdout();
     while let Some(piece) = export.try_next().await? {
         let written = match out.is_terminal() {
@@ -66,10 +88,10 @@ async fn to_standard_output(mut export: ferryline::Export) -> Result<()> {
             false => out.write_all(&piece).and_then(|()| out.flush()),
         };
         match written {
-            Err(fault) if fault.kind() == ErrorKind::BrokenPipe => break,
+            Err(fault) if fault.kind() == ErrorKind::BrokenPipe => return Ok(false),
             Err(fault) => return Err(Error::invalid(format!("cannot print the rows: {fault}"))),
             Ok(()) => {}
         }
     }
-    Ok(())
+    Ok(true)
 }

@@ -1,16 +1,15 @@
-use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ferryline::{Error, Format, Loaded, Mode, Result, Store};
-use indicatif::ProgressBar;
+use ferryline::{Error, Loaded, Mode, Result, Store};
 
-use crate::cli::context::{Conditions, Context, closing, is_stdin, unreadable};
-use crate::cli::output::{describe_receipt, print, progress_bar};
+use crate::cli::context::{Conditions, Context, closing};
+use crate::cli::input_file::InputFile;
+use crate::cli::output::{describe_receipt, print};
 use crate::cli::output_file::OutputFile;
 
-/// Load a CSV, JSON Lines, Parquet or Arrow file into one type, in one commit
+/// Load a CSV, JSON, Parquet or Arrow file, or a Lance dataset, into one type, in one commit
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   ferryline load Route routes.csv --null '\\N' --rejects rejects.jsonl")]
@@ -18,17 +17,20 @@ pub struct Load {
     /// The node or edge type
     #[arg(value_name = "TYPE")]
     type_name: String,
-    /// The file, or - for standard input
-    file: PathBuf,
+    #[command(flatten)]
+    input: InputFile,
+    /// Load the file's column OLD into the column NEW, or leave it out if that is _
+    #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
+    rename: Vec<(String, String)>,
+    /// Leave out the columns that the type lacks
+    #[arg(long)]
+    ignore_extra: bool,
+    /// Load only the rows that meet this SQL condition on the file's columns
+    #[arg(long = "where", value_name = "EXPR")]
+    filter: Option<String>,
     /// What to do with the rows that are there
     #[arg(long, default_value = "insert")]
     mode: ModeArg,
-    /// csv, jsonl, parquet or arrow [default: by the file's extension]
-    #[arg(long)]
-    format: Option<Format>,
-    /// The unquoted CSV cell that means null [default: the empty cell]
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    null: Option<String>,
     /// Set bad rows aside in this file, as JSON Lines with their reasons, and load the rest
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
@@ -52,6 +54,11 @@ enum ModeArg {
     Overwrite,
 }
 
+fn rename(pair: &str) -> Result<(String, String), &'static str> {
+    let (old, new) = pair.rsplit_once('=').ok_or("it has no =")?;
+    Ok((old.to_owned(), new.to_owned()))
+}
+
 impl Load {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let store = context.open().await?;
@@ -59,11 +66,11 @@ impl Load {
     }
 
     async fn load(&self, store: &Store, context: &Context) -> Result<ExitCode> {
-        let (input, bar) = self.input(context)?;
+        let (load, bar) = self.input.open(&self.type_name, context)?;
         let rejects = self.rejects.as_ref();
-        let rejects = rejects.map(|path| rejects_file(path, &self.file));
+        let rejects = rejects.map(|path| rejects_file(path, self.input.path()));
         let rejects = rejects.transpose()?;
-        let load = self.describe(bar.wrap_read(input), context);
+        let load = self.describe(load, context);
         let loaded = store.branch(&context.branch).load(load).await;
         bar.finish_and_clear();
         let loaded = loaded?;
@@ -74,19 +81,9 @@ impl Load {
         Ok(status)
     }
 
-    fn input(&self, context: &Context) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
-        if is_stdin(&self.file) {
-            let bar = progress_bar(context, None, "{spinner} {bytes}");
-            return Ok((Box::new(std::io::stdin()), bar));
-        }
-        let file = File::open(&self.file).map_err(|fault| unreadable(&self.file, &fault))?;
-        let size = file.metadata().ok().map(|metadata| metadata.len());
-        let bar = progress_bar(context, size, "{wide_bar} {bytes}/{total_bytes}");
-        Ok((Box::new(file), bar))
-    }
-
-    fn describe(&self, input: impl Read + Send + 'static, context: &Context) -> ferryline::Load {
-        let mut load = ferryline::Load::reader(&self.type_name, input)
+    fn describe(&self, load: ferryline::Load, context: &Context) -> ferryline::Load {
+        let mut load = load
+            .ignore_extra(self.ignore_extra)
             .rejects(self.rejects.is_some())
             .fill_missing(self.fill_missing)
             .mode(match self.mode {
@@ -94,11 +91,11 @@ impl Load {
                 ModeArg::Upsert => Mode::Upsert,
                 ModeArg::Overwrite => Mode::Overwrite,
             });
-        if !is_stdin(&self.file) {
-            load = load.name(self.file.display().to_string());
-        }
-        load = self.format.into_iter().fold(load, ferryline::Load::format);
-        load = self.null.iter().fold(load, ferryline::Load::null);
+        load = self
+            .rename
+            .iter()
+            .fold(load, |load, (old, new)| load.rename(old, new));
+        load = self.filter.iter().fold(load, ferryline::Load::filter);
         load = self.message.iter().fold(load, ferryline::Load::message);
         let Conditions {
             idempotency_key,

@@ -5,10 +5,7 @@ mod branch;
 mod changes;
 mod cleanup;
 mod commit;
-mod optimize;
-mod usage;
-mod verify;
-
+mod completions;
 mod diff;
 mod export;
 mod get;
@@ -16,6 +13,7 @@ mod init;
 mod load;
 mod log;
 mod merge;
+mod optimize;
 mod restore;
 mod schema;
 mod serve;
@@ -23,6 +21,8 @@ mod sim;
 mod sql;
 mod tables;
 mod tag;
+mod usage;
+mod verify;
 mod write;
 
 use std::process::ExitCode;
@@ -59,6 +59,7 @@ pub enum Command {
     Backup(backup::Backup),
     Serve(serve::Serve),
     Sim(sim::Sim),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -95,6 +96,7 @@ impl Command {
             Self::Export(command) => command.run(context).await,
             Self::Serve(command) => command.run(context).await,
             Self::Sim(command) => command.run(context).await,
+            Self::Completions(command) => command.run(),
         }
     }
 }

@@ -5,9 +5,10 @@ use ferryline::{Applied, CommitId, Result, SchemaChange};
 use serde_json::json;
 
 use crate::cli::context::{At, Context, closing, parse_file};
+use crate::cli::input_file::InputFile;
 use crate::cli::output::print;
 
-/// Show or change a branch's schema
+/// Show or change a branch's schema, or infer one from a file
 #[derive(clap::Subcommand)]
 pub enum Schema {
     /// Print the schema as a file that `schema apply` takes
@@ -16,6 +17,40 @@ pub enum Schema {
     /// Change the schema to a file's, in a commit of its own
     #[command(after_help = "Example:\n  ferryline schema apply schema.toml --dry-run")]
     Apply(Apply),
+    /// Print a schema to start from, which a file of rows can be loaded into
+    #[command(
+        after_help = "Example:\n  ferryline schema infer people.csv --type Person > schema.toml"
+    )]
+    Infer(Infer),
+}
+
+#[derive(clap::Args)]
+pub struct Infer {
+    #[command(flatten)]
+    input: InputFile,
+    /// The type's name [default: the file's]
+    #[arg(long = "type", value_name = "NAME")]
+    type_name: Option<String>,
+}
+
+impl Infer {
+    async fn run(&self, context: &Context) -> Result<ExitCode> {
+        let stem = self
+            .input
+            .path()
+            .file_prefix()
+            .and_then(|stem| stem.to_str());
+        let stem = stem.filter(|stem| stem.starts_with(char::is_alphabetic));
+        let (load, bar) = self
+            .input
+            .open(self.type_name.as_deref().or(stem).unwrap_or("Row"), context)?;
+        let schema = load.infer_schema().await;
+        bar.finish_and_clear();
+        let schema = schema?;
+        print(context, &json!({ "schema": schema }), |_| {
+            Ok(schema.to_toml()?.trim_end().to_owned())
+        })
+    }
 }
 
 #[derive(clap::Args)]
@@ -40,6 +75,7 @@ impl Schema {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         match self {
             Self::Apply(apply) => apply.run(context).await,
+            Self::Infer(infer) => infer.run(context).await,
             Self::Show(at) => {
                 let snapshot = context.snapshot(at).await?;
                 let shown = json!({"commit": snapshot.commit(), "schema": snapshot.schema()});

@@ -1,7 +1,7 @@
 //! `POST /v1/load`.
 
 use actix_web::{HttpMessage, web};
-use ferryline_protocol::{CommitId, Mode, Receipt, Result};
+use ferryline_protocol::{CommitId, Error, Mode, Receipt, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -11,9 +11,11 @@ use crate::http::body::pipe;
 use crate::http::call::Call;
 use crate::http::reply::{ARROW, Encoded, Reply};
 use crate::http::tokens::Action;
-use crate::{Format, Load, Reject};
+use crate::{Decimal, Format, Load, Reject};
 
-pub const CONTENT_TYPES: [(&str, Format); 6] = [
+pub const CONTENT_TYPES: [(&str, Format); 8] = [
+    ("text/tab-separated-values", Format::Tsv),
+    ("application/json", Format::Json),
     ("application/vnd.apache.parquet", Format::Parquet),
     ("text/csv", Format::Csv),
     ("application/x-ndjson", Format::Jsonl),
@@ -30,12 +32,34 @@ struct Options {
     branch: Option<String>,
     #[serde(rename = "type")]
     type_name: String,
-    /// `csv`, `jsonl`, `parquet` or `arrow`. The default follows the Content-Type.
+    /// `csv`, `tsv`, `jsonl`, `json`, `parquet` or `arrow`. By default the Content-Type decides, or else the first bytes.
     format: Option<String>,
     #[param(inline)]
     mode: Option<Mode>,
     /// The unquoted CSV cell that means null.
     null: Option<String>,
+    /// The character between CSV cells.
+    #[param(value_type = Option<String>)]
+    delimiter: Option<char>,
+    /// Lines to pass over at the start of a CSV file.
+    skip_lines: Option<u64>,
+    /// The encoding of a text file.
+    encoding: Option<String>,
+    /// How the file writes dates, such as `%d/%m/%Y`.
+    date_format: Option<String>,
+    #[param(inline)]
+    decimal: Option<Decimal>,
+    /// The CSV file has no header. It goes with `columns`.
+    no_header: Option<bool>,
+    /// The file's columns in order, with commas between them. `_` leaves one out.
+    columns: Option<String>,
+    /// `OLD=NEW` pairs, with commas between them.
+    rename: Option<String>,
+    /// Leaves out the columns that the type lacks.
+    ignore_extra: Option<bool>,
+    /// A SQL condition on the file's columns.
+    #[serde(rename = "where")]
+    filter: Option<String>,
     /// Sets bad rows aside, lists them in the answer, and loads the rest.
     rejects: Option<bool>,
     /// Lets an upsert set to null the columns that the file lacks.
@@ -114,7 +138,30 @@ impl Options {
             .or(declared.map(|(_, format)| format))
             .into_iter()
             .fold(load, Load::format);
+        if self.no_header.unwrap_or(false) != self.columns.is_some() {
+            return Err(Error::invalid("no_header and columns go together")
+                .with_hint("give both, as in no_header=true&columns=a,b,_"));
+        }
+        for pair in self.rename.iter().flat_map(|pairs| pairs.split(',')) {
+            let (old, new) = (pair.rsplit_once('=')).ok_or_else(|| {
+                Error::invalid("a rename has no =").with_hint("give rename=OLD=NEW")
+            })?;
+            load = load.rename(old, new);
+        }
+        load = load
+            .skip_lines(self.skip_lines.unwrap_or(0))
+            .ignore_extra(self.ignore_extra == Some(true));
+        load = self
+            .columns
+            .iter()
+            .map(|names| names.split(','))
+            .fold(load, Load::columns);
         load = self.null.into_iter().fold(load, Load::null);
+        load = self.delimiter.into_iter().fold(load, Load::delimiter);
+        load = self.encoding.into_iter().fold(load, Load::encoding);
+        load = self.date_format.into_iter().fold(load, Load::date_format);
+        load = self.decimal.into_iter().fold(load, Load::decimal);
+        load = self.filter.into_iter().fold(load, Load::filter);
         load = self.author.into_iter().fold(load, Load::author);
         load = self.message.into_iter().fold(load, Load::message);
         load = self

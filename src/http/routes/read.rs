@@ -180,8 +180,14 @@ struct ExportOptions {
     at: Option<String>,
     #[serde(rename = "type")]
     type_name: String,
-    /// `jsonl`, which is the default, `csv`, `parquet` or `arrow`.
+    /// `jsonl`, which is the default, `json`, `csv`, `tsv`, `parquet` or `arrow`.
     format: Option<String>,
+    /// Sends the file gzipped.
+    #[serde(default)]
+    gzip: bool,
+    /// Puts a `'` before each CSV or TSV cell that a spreadsheet would run as a formula.
+    #[serde(default)]
+    spreadsheet_safe: bool,
 }
 
 /// Streams every row of a type. After a fault the connection is cut, so no part passes for all.
@@ -201,6 +207,8 @@ pub async fn export(call: Call) -> Reply {
         at,
         type_name,
         format,
+        gzip,
+        spreadsheet_safe,
     } = options;
     let implied = if call.accepts_arrow() {
         Format::Arrow
@@ -213,7 +221,14 @@ pub async fn export(call: Call) -> Reply {
         let snapshot = At { branch, at }.snapshot(&access).await?;
         Ok((
             snapshot.commit(),
-            snapshot.export(&type_name, format).await?,
+            snapshot
+                .export(
+                    &type_name,
+                    crate::ExportOptions::from(format)
+                        .gzip(gzip)
+                        .spreadsheet_safe(spreadsheet_safe),
+                )
+                .await?,
         ))
     };
     let (commit, mut export) = call.read(opening).await?;
@@ -236,7 +251,7 @@ pub async fn export(call: Call) -> Reply {
     });
     let content_type = CONTENT_TYPES
         .into_iter()
-        .find(|(_, known)| *known == format);
+        .find(|(_, known)| *known == format && !gzip);
     Ok(HttpResponse::Ok()
         .content_type(content_type.map_or("application/octet-stream", |(name, _)| name))
         .insert_header((COMMIT_HEADER, commit.to_string()))

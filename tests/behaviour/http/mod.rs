@@ -3,6 +3,7 @@
 mod access;
 pub mod client;
 mod errors;
+mod files;
 mod lifecycle;
 mod limits;
 mod monitoring;

@@ -1,111 +1,298 @@
-//! CSV: the header is matched to the type's columns by name.
+//! CSV and TSV: the header is matched to the type's columns by name.
 
+mod header;
 mod records;
 
-use std::io::BufRead;
-
-use ferryline_protocol::{ColumnType, Error, Result, TypeDef};
+use ferryline_protocol::{Column, ColumnType, Error, Result, TypeDef};
 use serde_json::Value;
 
-use super::parse::Rows;
-use crate::values::Cell;
-use records::{Record, Records};
+pub use header::{DELIMITERS, Score, filled};
+pub use records::{Field, Record, Records};
 
-pub fn parse(input: &mut impl BufRead, rows: &mut Rows<'_>) -> Result<()> {
-    let (job, options) = (rows.job, &rows.job.options);
-    let def = &job.layout.def.def;
-    let mut records = Records::new(input, options);
-    let Some(first) = records.next()? else {
-        let error = Error::invalid("the file is empty");
-        return Err(options.at_line(1, error.with_hint("start it with a line of column names")));
+use super::Format;
+use super::filter::Filter;
+use super::options::Options;
+use super::parse::{Job, Rows};
+use super::spelling::{Conventions, Readings, readings};
+use super::unpack::Unpacked;
+use crate::values::Cell;
+
+/// Cells that other programs write for null.
+const NULL_MARKS: [&str; 8] = ["NULL", "null", "NA", "N/A", "n/a", "\\N", "None", "#N/A"];
+
+/// The file's records, and its columns' names. Unless the options name them, the header is the
+/// current record.
+pub fn open<'a>(
+    file: Unpacked<'a>,
+    options: &'a Options,
+    score: impl Fn(&[String], Option<&[String]>) -> Score,
+) -> Result<(Records<'a>, Vec<String>)> {
+    let usual = if file.format == Format::Tsv {
+        b'\t'
+    } else {
+        b','
     };
-    let header = match_header(first, def).map_err(|error| options.at_line(first.line, error))?;
-    options.require_columns(def, |position| header.contains(&position))?;
-    let null = options.null.as_deref().unwrap_or("");
-    let is_required = |position: &usize| !def.columns()[*position].nullable;
-    // With another spelling of null, empty cells are empty strings.
-    let may_be_all_empty = !null.is_empty() || !header.iter().any(is_required);
-    while let Some(record) = records.next()? {
-        let is_row =
-            record.fields().len() == header.len() && (may_be_all_empty || header.len() == 1);
-        if record.is_blank() && !is_row {
+    let score = |cells: &[String], next: Option<&[String]>| match &options.columns {
+        Some(_) if filled(cells) == 0 => (0, false),
+        Some(names) => (usize::from(cells.len() == names.len()), true),
+        None => score(cells, next),
+    };
+    let start = header::find(file.input, options, usual, score)
+        .map_err(|fault| options.unreadable(&fault))?;
+    let mut records = Records::new(start, file.charset, options);
+    if let Some(names) = &options.columns {
+        return Ok((records, names.clone()));
+    }
+    while records.advance()? {
+        let header = &records.record;
+        if let Some((_, error)) = &header.undecodable {
+            return Err(options.at_line(header.line, error.clone()));
+        }
+        if !header.is_blank() {
+            let names = header
+                .fields()
+                .map(|field| field.text.trim().to_owned())
+                .collect();
+            return Ok((records, names));
+        }
+    }
+    Err(options.at_line(
+        1,
+        Error::invalid("the file is empty").with_hint("start it with a line of column names"),
+    ))
+}
+
+pub fn parse<'a>(file: Unpacked<'a>, rows: &mut Rows<'a>) -> Result<()> {
+    let (job, options) = (rows.job, &*rows.job.options);
+    let score = |cells: &[String], _: Option<&[String]>| {
+        let known = cells
+            .iter()
+            .filter(|name| job.columns().known(name).is_some())
+            .count();
+        (known, known > 1 && known == filled(cells))
+    };
+    let (mut records, names) = open(file, options, score)?;
+    let sheet = Sheet::new(job, names, records.record.clone())?;
+    let mut conventions = Conventions::new(options, records.delimiter);
+    while records.advance()? {
+        if sheet.is_spacing(&records.record) {
             continue;
         }
-        rows.add(
-            record.line,
-            |builder| builder.push_cells(&cells(record, &header, def, null)?),
-            || original(record, &header, def),
-        )?;
+        let respelt = sheet.respell(&mut records, &mut conventions)?;
+        sheet.add(&records.record, &respelt, rows)?;
     }
-    Ok(())
+    conventions.finish()
 }
 
-/// For each field of the header, the position of its column.
-fn match_header(header: &Record, def: &TypeDef) -> Result<Vec<usize>> {
-    let mut positions = Vec::new();
-    for field in header.fields() {
-        let name = String::from_utf8_lossy(field.bytes);
-        let folded = name.trim().to_lowercase();
-        let mut columns = def.columns().iter();
-        let position = match columns.position(|column| column.name.to_lowercase() == folded) {
-            Some(position) => position,
-            None => def
-                .position(&name)
-                .map_err(|e| explain_delimiter(e, &name))?,
-        };
-        if positions.contains(&position) {
-            let name = &def.columns()[position].name;
-            return Err(Error::invalid(format!("the header names {name} twice")));
+/// One file's columns, and where they go.
+struct Sheet<'a> {
+    job: &'a Job,
+    header: Record,
+    names: Vec<String>,
+    targets: Vec<Option<usize>>,
+    filter: Option<Filter<'a>>,
+    /// Whether a line of nothing but delimiters could be a row.
+    may_be_all_empty: bool,
+}
+
+impl<'a> Sheet<'a> {
+    fn new(job: &'a Job, names: Vec<String>, header: Record) -> Result<Self> {
+        let (options, columns) = (&job.options, job.columns());
+        let explain = |error: Error| {
+            match options.columns.is_none() && names.iter().all(|name| columns.known(name).is_none()) {
+            true => error.with_hint("the line names none of the type's columns; pass --no-header --columns a,b if it is a row, or else --skip-lines, --delimiter or --rename"),
+            false => error,
         }
-        positions.push(position);
-    }
-    Ok(positions)
-}
-
-fn explain_delimiter(error: Error, name: &str) -> Error {
-    match name.contains([';', '\t', '|']) {
-        true => error.with_hint("separate the cells with commas"),
-        false => error,
-    }
-}
-
-fn cells<'a>(
-    record: &'a Record,
-    header: &[usize],
-    def: &TypeDef,
-    null: &str,
-) -> Result<Vec<Cell<'a>>> {
-    let (found, wanted) = (record.fields().len(), header.len());
-    if found != wanted {
-        let message = format!("the row has {found} cells and the header {wanted}");
-        return Err(Error::invalid(message).with_hint("put quotes around a cell that has a comma"));
-    }
-    let mut cells = vec![Cell::Absent; def.columns().len()];
-    for (field, position) in record.fields().zip(header) {
-        // Quotes and spaces are part of the value only where the value can be any text.
-        let is_text = matches!(
-            def.columns()[*position].kind,
-            ColumnType::String | ColumnType::Binary
-        );
-        cells[*position] = match std::str::from_utf8(field.bytes) {
-            Ok(text) if !field.quoted && text == null => Cell::Null,
-            Ok(text) if !is_text && text.trim_ascii() == null => Cell::Null,
-            Ok(text) => Cell::Text(text),
-            Err(_) => {
-                return Err(Error::invalid("a cell is not UTF-8")
-                    .with_hint("save the file as UTF-8")
-                    .with("column", &*def.columns()[*position].name));
-            }
         };
+        let targets = columns
+            .targets(&names)
+            .map_err(|error| options.at_line(header.line.max(1), explain(error)))?;
+        let is_nullable = |target: &usize| columns.def.columns()[*target].nullable;
+        Ok(Self {
+            filter: Filter::of_text(job, &names, &targets)?,
+            // With another spelling of null, empty cells are empty strings.
+            may_be_all_empty: !options.null.is_empty()
+                || names.len() == 1
+                || targets.iter().flatten().all(is_nullable),
+            job,
+            header,
+            names,
+            targets,
+        })
     }
-    Ok(cells)
+
+    fn is_spacing(&self, record: &Record) -> bool {
+        record.is_blank() && !(self.may_be_all_empty && record.width() == self.names.len())
+    }
+
+    fn column(&self, position: usize) -> Option<&'a Column> {
+        Some(&self.job.layout.def.def.columns()[(*self.targets.get(position)?)?])
+    }
+
+    /// The cells that are not in the standard spelling, or may not be.
+    fn readings(&self, record: &Record) -> Vec<(usize, &'a Column, Readings)> {
+        let of_field = |(position, field): (usize, Field<'_>)| {
+            let column = self
+                .column(position)
+                .filter(|_| field.text != self.job.options.null)?;
+            let found = readings(field.text, &column.kind, &self.job.options);
+            found
+                .iter()
+                .any(Option::is_some)
+                .then_some((position, column, found))
+        };
+        match self.check_width(record) {
+            Ok(()) => record.fields().enumerate().filter_map(of_field).collect(),
+            Err(_) => Vec::new(),
+        }
+    }
+
+    /// The standard spellings of those of the current record's cells that need one.
+    fn respell(
+        &self,
+        records: &mut Records<'_>,
+        conventions: &mut Conventions,
+    ) -> Result<Vec<(usize, String)>> {
+        let note = |conventions: &mut Conventions, found: &[(usize, &Column, Readings)]| {
+            found
+                .iter()
+                .for_each(|(_, column, found)| conventions.note(&column.kind, found));
+        };
+        let found = self.readings(&records.record);
+        note(conventions, &found);
+        if found.iter().any(|(at, column, found)| {
+            conventions.needs_more(records.record.field(*at).text, &column.kind, found)
+        }) {
+            records.look_ahead(|record| note(conventions, &self.readings(record)))?;
+            conventions.is_complete = true;
+        }
+        let (record, mut respelt) = (&records.record, Vec::new());
+        for (at, column, found) in found {
+            let place = |error: Error| {
+                self.job
+                    .options
+                    .at_line(record.line, error.with("column", &*column.name))
+            };
+            let standard = conventions.choose(record.field(at).text, &column.kind, found, place)?;
+            respelt.extend(standard.map(|standard| (at, standard)));
+        }
+        Ok(respelt)
+    }
+
+    fn add(&self, record: &Record, respelt: &[(usize, String)], rows: &mut Rows<'_>) -> Result<()> {
+        let cell_at = |position: usize| match respelt.iter().find(|(at, _)| *at == position) {
+            Some((_, standard)) => Cell::Text(standard),
+            None if position >= record.width() => Cell::Absent,
+            None => self.cell(position, record.field(position)),
+        };
+        let added = self.check(record).and_then(|()| {
+            rows.add_cells(record.line, &self.targets, self.filter.as_ref(), cell_at)
+        });
+        match added {
+            Ok(()) => rows.send_if_full(),
+            Err(error) => rows.reject(
+                record.line,
+                suggest_option(error, &self.job.layout.def.def),
+                || self.original(record),
+            ),
+        }
+    }
+
+    fn cell<'r>(&self, position: usize, field: Field<'r>) -> Cell<'r> {
+        let null = &self.job.options.null;
+        // Quotes and spaces are part of the value only where the value can be any text.
+        let is_null = match self.column(position).map(|column| &column.kind) {
+            None | Some(ColumnType::String | ColumnType::Binary) => {
+                !field.quoted && field.text == null
+            }
+            Some(_) => field.text.trim_ascii() == null,
+        };
+        if is_null {
+            Cell::Null
+        } else {
+            Cell::Text(field.text)
+        }
+    }
+
+    fn check(&self, record: &Record) -> Result<()> {
+        self.check_width(record)?;
+        if let Some((position, error)) = record.undecodable.clone() {
+            return Err(error.with("column", self.names.get(position).cloned()));
+        }
+        let is_named = |(field, name): (Field<'_>, &String)| {
+            name == "_" || (!field.quoted && field.text == name)
+        };
+        let is_header = match self.job.options.columns {
+            Some(_) => record.fields().zip(&self.names).all(is_named),
+            None => record.repeats(&self.header),
+        };
+        if is_header && self.names.len() > 1 {
+            return Err(Error::invalid("the row holds the columns' names")
+                .with_hint("remove it, or put quotes around a cell if it is data"));
+        }
+        let is_stray =
+            |(field, name): (Field<'_>, &String)| name.is_empty() && !field.text.trim().is_empty();
+        match record
+            .fields()
+            .zip(&self.names)
+            .position(is_stray)
+            .filter(|_| !self.job.options.ignore_extra)
+        {
+            Some(at) => Err(Error::invalid(format!(
+                "cell {} has a value, and its column has no name",
+                at + 1
+            ))
+            .with_hint("name the column, or pass --ignore-extra")),
+            None => Ok(()),
+        }
+    }
+
+    /// Empty cells may follow the last column, in the header or in a row.
+    fn check_width(&self, record: &Record) -> Result<()> {
+        let (found, wanted) = (record.width(), self.names.len());
+        if record.fields().skip(wanted).all(|field| field.is_blank())
+            && self.names.iter().skip(found).all(String::is_empty)
+        {
+            return Ok(());
+        }
+        let message = format!("the row has {found} cells and the header {wanted}");
+        Err(Error::invalid(message).with_hint(
+            "give each row every cell, and put quotes around a cell that holds the delimiter",
+        ))
+    }
+
+    fn original(&self, record: &Record) -> Value {
+        let texts = record.fields().map(|field| Value::from(field.text));
+        match record.width() == self.names.len() {
+            true => Value::Object(self.names.iter().cloned().zip(texts).collect()),
+            false => texts.collect(),
+        }
+    }
 }
 
-fn original(record: &Record, header: &[usize], def: &TypeDef) -> Value {
-    let texts = (record.fields()).map(|field| Value::from(String::from_utf8_lossy(field.bytes)));
-    let names = header.iter().map(|at| def.columns()[*at].name.clone());
-    match record.fields().len() == header.len() {
-        true => Value::Object(names.zip(texts).collect()),
-        false => texts.collect(),
-    }
+/// Names the option that a refused cell may call for.
+fn suggest_option(error: Error, def: &TypeDef) -> Error {
+    let value = error
+        .detail("value")
+        .and_then(|value| serde_json::from_str::<String>(value.as_str()?).ok());
+    let is_time = |name: &str| {
+        def.column(name)
+            .is_some_and(|column| matches!(column.kind, ColumnType::Date | ColumnType::Timestamp))
+    };
+    let hint = match NULL_MARKS
+        .into_iter()
+        .find(|mark| Some(*mark) == value.as_deref())
+    {
+        Some(mark) => format!("if it means null, pass --null '{mark}'"),
+        None if value.is_some()
+            && error
+                .detail("column")
+                .and_then(Value::as_str)
+                .is_some_and(is_time) =>
+        {
+            format!("{}, or pass --date-format", error.hint())
+        }
+        None => return error,
+    };
+    error.with_hint(hint)
 }

@@ -1,43 +1,70 @@
 //! Splits CSV into records with `csv-core`, and adds what that does not report: whether a field
 //! was quoted, which tells an empty string from null, and whether its quotes were sound.
 
-use std::io::BufRead;
+use std::io::{BufRead, BufReader, Seek};
+use std::ops::Range;
 
 use csv_core::ReadFieldResult;
 use ferryline_protocol::{Error, Result};
 
+use super::header::Start;
+use crate::load::charset::Charset;
+use crate::load::columns::check_width;
 use crate::load::options::Options;
 use crate::load::parse::line_too_long;
+use crate::load::unpack::{Input, temporary_file};
 use crate::values::MAX_ROW_BYTES;
 
 pub struct Field<'a> {
-    pub bytes: &'a [u8],
+    pub text: &'a str,
     pub quoted: bool,
 }
 
-#[derive(Default)]
+impl Field<'_> {
+    pub fn is_blank(&self) -> bool {
+        !self.quoted && self.text.trim_ascii().is_empty()
+    }
+}
+
+#[derive(Default, Clone)]
 pub struct Record {
     pub line: u64,
-    bytes: Vec<u8>,
-    /// Each field's place in `bytes`, and whether it was quoted.
-    fields: Vec<(std::ops::Range<usize>, bool)>,
+    text: String,
+    /// Each field's place in `text`, and whether it was quoted.
+    fields: Vec<(Range<usize>, bool)>,
+    /// The first field that is not in the file's encoding.
+    pub undecodable: Option<(usize, Error)>,
 }
 
 impl Record {
-    pub fn fields(&self) -> impl ExactSizeIterator<Item = Field<'_>> {
-        self.fields.iter().map(|(range, quoted)| Field {
-            bytes: &self.bytes[range.clone()],
-            quoted: *quoted,
-        })
+    pub fn width(&self) -> usize {
+        self.fields.len()
     }
 
-    /// Whether it holds only commas and spaces, as a spreadsheet saves an empty row.
+    pub fn field(&self, position: usize) -> Field<'_> {
+        let (range, quoted) = self.fields[position].clone();
+        Field {
+            text: &self.text[range],
+            quoted,
+        }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
+        (0..self.width()).map(|position| self.field(position))
+    }
+
+    /// Whether it holds only delimiters and spaces, as a spreadsheet saves an empty row.
     pub fn is_blank(&self) -> bool {
-        (self.fields()).all(|field| !field.quoted && field.bytes.trim_ascii().is_empty())
+        self.fields().all(|field| field.is_blank())
+    }
+
+    /// Whether it has the same fields, quoted alike.
+    pub fn repeats(&self, other: &Self) -> bool {
+        self.text == other.text && self.fields == other.fields
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 struct LineCounter {
     breaks: u64,
     after_return: bool,
@@ -52,36 +79,75 @@ impl LineCounter {
     }
 }
 
-pub struct Records<'a, R> {
-    input: &'a mut R,
+pub struct Records<'a> {
+    input: Input<'a>,
     options: &'a Options,
+    pub delimiter: u8,
     parser: csv_core::Reader,
+    charset: Charset,
     lines: LineCounter,
-    record: Record,
-    /// The current field as the file spells it.
+    pub record: Record,
+    /// The current field as the file spells it, and without its quotes.
     raw: Vec<u8>,
+    value: Vec<u8>,
 }
 
-impl<'a, R: BufRead> Records<'a, R> {
-    pub fn new(input: &'a mut R, options: &'a Options) -> Self {
+impl<'a> Records<'a> {
+    pub fn new(start: Start<'a>, charset: Charset, options: &'a Options) -> Self {
         Self {
-            input,
+            input: start.input,
             options,
-            parser: csv_core::Reader::new(),
-            lines: LineCounter::default(),
+            delimiter: start.delimiter,
+            parser: csv_core::ReaderBuilder::new()
+                .delimiter(start.delimiter)
+                .build(),
+            charset,
+            lines: LineCounter {
+                breaks: start.lines_passed,
+                after_return: false,
+            },
             record: Record::default(),
             raw: Vec::new(),
+            value: Vec::new(),
         }
     }
 
-    pub fn next(&mut self) -> Result<Option<&Record>> {
+    /// Reads the next [`record`](Self::record). Returns false at the end.
+    pub fn advance(&mut self) -> Result<bool> {
         if !self.skip_blank_lines()? {
-            return Ok(None);
+            return Ok(false);
         }
-        self.record.line = self.lines.breaks + 1;
-        self.record.fields.clear();
+        let record = &mut self.record;
+        (record.line, record.undecodable) = (self.lines.breaks + 1, None);
+        record.text.clear();
+        record.fields.clear();
         while !self.read_field()? {}
-        Ok(Some(&self.record))
+        Ok(true)
+    }
+
+    /// Shows `visit` all the records after this one, which then come again from a temporary copy.
+    pub fn look_ahead(&mut self, mut visit: impl FnMut(&Record)) -> Result<()> {
+        let (mut copy, options) = (temporary_file()?, self.options);
+        let unreadable = |fault| options.unreadable(&fault);
+        std::io::copy(&mut self.input, &mut copy)
+            .and_then(|_| copy.rewind())
+            .map_err(unreadable)?;
+        let start = Start {
+            input: Box::new(BufReader::new(&copy)),
+            delimiter: self.delimiter,
+            lines_passed: 0,
+        };
+        let mut ahead = Records {
+            lines: self.lines.clone(),
+            ..Records::new(start, self.charset, options)
+        };
+        while ahead.advance()? {
+            visit(&ahead.record);
+        }
+        drop(ahead);
+        copy.rewind().map_err(unreadable)?;
+        self.input = Box::new(BufReader::new(copy));
+        Ok(())
     }
 
     /// Returns whether any input is left.
@@ -102,19 +168,20 @@ impl<'a, R: BufRead> Records<'a, R> {
     fn read_field(&mut self) -> Result<bool> {
         let record = &mut self.record;
         let fail = |error| Err(self.options.at_line(record.line, error));
-        let start = record.fields.last().map_or(0, |(range, _)| range.end);
-        let mut end = start;
+        let mut end = 0;
         self.raw.clear();
+        check_width(record.width() + 1)
+            .map_err(|error| self.options.at_line(record.line, error))?;
         let (ends_record, ends_file) = loop {
-            if end + record.fields.len() * size_of::<(usize, usize)>() > MAX_ROW_BYTES {
+            if end + record.text.len() > MAX_ROW_BYTES {
                 return fail(line_too_long());
             }
-            if end == record.bytes.len() {
-                record.bytes.resize(2 * end + 1024, 0);
+            if end == self.value.len() {
+                self.value.resize(2 * end + 1024, 0);
             }
             let buffer = self.input.fill_buf();
             let buffer = buffer.map_err(|fault| self.options.unreadable(&fault))?;
-            let (result, read, written) = self.parser.read_field(buffer, &mut record.bytes[end..]);
+            let (result, read, written) = self.parser.read_field(buffer, &mut self.value[end..]);
             let ends_file = buffer.is_empty();
             self.raw.extend_from_slice(&buffer[..read]);
             self.input.consume(read);
@@ -129,14 +196,26 @@ impl<'a, R: BufRead> Records<'a, R> {
         let terminator = usize::from(!ends_file);
         let raw = &self.raw[..self.raw.len().saturating_sub(terminator)];
         let quoted = raw.starts_with(b"\"");
-        if quoted && !is_soundly_quoted(raw, &record.bytes[start..end]) {
+        if quoted && !is_soundly_quoted(raw, &self.value[..end]) {
             // The rows that follow cannot be told apart, so this is never set aside.
             return fail(
                 Error::invalid("a quoted cell does not end with its closing quote")
                     .with_hint("close the quote, and write a quote inside a cell as \"\""),
             );
         }
-        record.fields.push((start..end, quoted));
+        let start = record.text.len();
+        match self.charset.decode(&self.value[..end]) {
+            Ok(text) => record.text.push_str(&text),
+            Err(error) => {
+                record
+                    .text
+                    .push_str(&String::from_utf8_lossy(&self.value[..end]));
+                record
+                    .undecodable
+                    .get_or_insert((record.fields.len(), error));
+            }
+        }
+        record.fields.push((start..record.text.len(), quoted));
         Ok(ends_record)
     }
 }

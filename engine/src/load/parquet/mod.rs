@@ -1,36 +1,44 @@
-//! Parquet. A row's number, from 1, stands in for its line.
+//! Parquet.
 
 mod footer;
 
 use std::fs::File;
-use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use ferryline_protocol::{Error, Result};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::ipc::add;
-use super::parse::Rows;
+use super::options::Options;
+use super::unpack::{Input, check_unpacked, temporary_file};
 use crate::sql::with_deep_stack;
 
-pub fn parse(input: &mut impl Read, rows: &mut Rows<'_>) -> Result<()> {
-    let mut copy = tempfile::tempfile().map_err(|fault| {
-        Error::unavailable(format!("cannot make a temporary file: {fault}"))
-            .with_hint("set TMPDIR to a folder with room")
-    })?;
-    std::io::copy(input, &mut copy).map_err(|fault| rows.job.options.unreadable(&fault))?;
+type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
+
+pub fn read(
+    mut input: Input<'_>,
+    options: &Options,
+    max_bytes: u64,
+    visit: Visit<'_>,
+) -> Result<()> {
+    let mut copy = temporary_file()?;
+    std::io::copy(&mut input, &mut copy).map_err(|fault| options.unreadable(&fault))?;
     guarded(|| footer::check(&mut copy))?;
-    with_deep_stack(|| read(copy, rows))
+    with_deep_stack(|| read_copy(copy, max_bytes, visit))
 }
 
-fn read(copy: File, rows: &mut Rows<'_>) -> Result<()> {
-    let mut batches = guarded(|| ParquetRecordBatchReaderBuilder::try_new(copy)?.build())?;
-    let mut line = 1;
-    add(rows, &RecordBatch::new_empty(batches.schema()), line)?;
+fn read_copy(copy: File, max_bytes: u64, visit: Visit<'_>) -> Result<()> {
+    let file = guarded(|| ParquetRecordBatchReaderBuilder::try_new(copy))?;
+    let sizes = file
+        .metadata()
+        .row_groups()
+        .iter()
+        .map(|group| group.total_byte_size().max(0) as u64);
+    check_unpacked(sizes.fold(0, u64::saturating_add), max_bytes)?;
+    let mut batches = guarded(|| file.build())?;
+    visit(&RecordBatch::new_empty(batches.schema()))?;
     while let Some(batch) = guarded(|| batches.next().transpose())? {
-        add(rows, &batch, line)?;
-        line += batch.num_rows() as u64;
+        visit(&batch)?;
     }
     Ok(())
 }

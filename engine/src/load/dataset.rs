@@ -1,0 +1,79 @@
+//! A Lance dataset as a load's source: its rows, as the bytes of an Arrow stream.
+
+use std::io::{self, Cursor, Read};
+
+use arrow::datatypes::Schema;
+use arrow::ipc::writer::StreamWriter;
+use ferryline_protocol::Error;
+use ferryline_protocol::text::quoted;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use lance::Dataset;
+use tokio::runtime::Handle;
+
+const BATCH_ROWS: usize = 1024;
+
+type Scan = (
+    BoxStream<'static, lance_core::Result<arrow::array::RecordBatch>>,
+    StreamWriter<Vec<u8>>,
+);
+
+/// It blocks, and must be read on a runtime's blocking thread.
+pub struct DatasetReader {
+    uri: String,
+    scan: Option<Scan>,
+    ahead: Cursor<Vec<u8>>,
+}
+
+impl DatasetReader {
+    pub fn new(uri: String) -> Self {
+        Self {
+            uri,
+            scan: None,
+            ahead: Cursor::default(),
+        }
+    }
+
+    /// No bytes mean the end.
+    async fn next_bytes(&mut self) -> lance_core::Result<Vec<u8>> {
+        let (batches, writer) = match &mut self.scan {
+            Some(scan) => scan,
+            None => {
+                let dataset = Dataset::open(&self.uri).await?;
+                let batches = dataset
+                    .scan()
+                    .batch_size(BATCH_ROWS)
+                    .try_into_stream()
+                    .await?;
+                let writer = StreamWriter::try_new(Vec::new(), &Schema::from(dataset.schema()))?;
+                self.scan.insert((batches.fuse().boxed(), writer))
+            }
+        };
+        if let Some(batch) = batches.try_next().await? {
+            writer.write(&batch)?;
+        }
+        Ok(std::mem::take(writer.get_mut()))
+    }
+
+    fn failed(&self, fault: &lance_core::Error) -> io::Error {
+        // Lance ends its messages with places in its own source.
+        let fault = fault.to_string();
+        let cause = fault.split(", /").next().unwrap_or_default();
+        let error = Error::invalid(format!(
+            "cannot read {} as a Lance dataset: {cause}",
+            quoted(&self.uri)
+        ));
+        io::Error::other(
+            error.with_hint("give a file, or the folder that holds a dataset's _versions"),
+        )
+    }
+}
+
+impl Read for DatasetReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.ahead.position() == self.ahead.get_ref().len() as u64 {
+            let bytes = Handle::current().block_on(Box::pin(self.next_bytes()));
+            self.ahead = Cursor::new(bytes.map_err(|fault| self.failed(&fault))?);
+        }
+        self.ahead.read(buffer)
+    }
+}

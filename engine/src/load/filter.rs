@@ -1,0 +1,105 @@
+//! `--where`: a condition on the file's own columns, which a row must meet before it is checked.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use ferryline_protocol::{Error, Result, TypeDef};
+use serde_json::Value;
+
+use super::parse::Job;
+use crate::sql::Expression;
+use crate::values::{Cell, arrow_type, single_cell};
+
+pub struct Filter<'a> {
+    def: &'a TypeDef,
+    condition: Expression,
+    schema: SchemaRef,
+    /// For each column that it needs, the position in the file and the type's column, if any.
+    sources: Vec<(usize, Option<usize>)>,
+}
+
+impl<'a> Filter<'a> {
+    /// For a text file. A column that is loaded has its type, and any other is text.
+    pub fn of_text(
+        job: &'a Job,
+        names: &[String],
+        targets: &[Option<usize>],
+    ) -> Result<Option<Self>> {
+        let columns = job.layout.def.def.columns();
+        let data_type = |at: usize| {
+            targets[at].map_or(DataType::Utf8, |target| arrow_type(&columns[target].kind))
+        };
+        Self::new(job, names, targets, data_type)
+    }
+
+    /// A column goes by its name in the file, and by the one that it is loaded into.
+    pub fn new(
+        job: &'a Job,
+        names: &[String],
+        targets: &[Option<usize>],
+        data_type: impl Fn(usize) -> DataType,
+    ) -> Result<Option<Self>> {
+        let (Some(text), def) = (&job.options.filter, &job.layout.def.def) else {
+            return Ok(None);
+        };
+        let own = names.iter().map(|name| name.trim()).zip(0..);
+        let loaded = (targets.iter().zip(0..))
+            .filter_map(|(target, at)| Some((def.columns()[(*target)?].name.as_str(), at)));
+        let mut offered = indexmap::IndexMap::new();
+        own.chain(loaded)
+            .for_each(|(name, at)| _ = offered.entry(name).or_insert(at));
+        let fields = offered
+            .iter()
+            .map(|(name, at)| Field::new(*name, data_type(*at), true));
+        let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+        let condition = Expression::condition_over(&job.engine, &schema, &text.into()).map_err(|error| {
+            error.with_hint("give --where a SQL condition on the file's columns; a name with spaces needs \"quotes\"")
+        })?;
+        Ok(Some(Self {
+            def,
+            schema: Arc::new(
+                schema
+                    .project(&condition.columns)
+                    .map_err(Error::internal)?,
+            ),
+            sources: condition
+                .columns
+                .iter()
+                .map(|at| (offered[*at], targets[offered[*at]]))
+                .collect(),
+            condition,
+        }))
+    }
+
+    /// The positions in the file of the columns that it needs.
+    pub fn needs(&self) -> impl Iterator<Item = usize> {
+        self.sources.iter().map(|(at, _)| *at)
+    }
+
+    pub fn keeps<'c>(&self, cell_at: impl Fn(usize) -> Cell<'c>) -> Result<bool> {
+        let column = |(&(at, target), field): (_, &Arc<Field>)| -> Result<ArrayRef> {
+            let text = |text: &str| Arc::new(StringArray::from(vec![text]));
+            Ok(match (cell_at(at), target) {
+                (Cell::Absent | Cell::Null, _) => new_null_array(field.data_type(), 1),
+                (cell, Some(target)) => single_cell(self.def, target, cell)?,
+                (Cell::Text(value), None) => text(value),
+                (Cell::Json(Value::String(value)), None) => text(value),
+                (Cell::Json(value), None) => text(&value.to_string()),
+            })
+        };
+        let columns = self.sources.iter().zip(self.schema.fields()).map(column);
+        Ok(self.holds(columns.collect::<Result<_>>()?)?.true_count() > 0)
+    }
+
+    pub fn kept_of(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        self.holds(self.needs().map(|at| batch.column(at).clone()).collect())
+    }
+
+    fn holds(&self, columns: Vec<ArrayRef>) -> Result<BooleanArray> {
+        // A file may be of any length, so the time limit is on each step.
+        self.condition.renew_time();
+        self.condition
+            .holds(&RecordBatch::try_new(self.schema.clone(), columns).map_err(Error::internal)?)
+    }
+}

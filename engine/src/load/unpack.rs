@@ -1,0 +1,218 @@
+//! From a file's bytes to its content: gzip is undone, the format is found, and text in a known
+//! encoding becomes UTF-8.
+
+use std::cell::Cell;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::rc::Rc;
+
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use ferryline_protocol::{Error, ErrorCode, Result};
+use flate2::read::MultiGzDecoder;
+
+use super::Format;
+use super::charset::Charset;
+use super::options::Options;
+use super::source::Source;
+
+const BUFFER_BYTES: usize = 256 << 10;
+const MAGIC_BYTES: u64 = 4;
+/// Rows do not shrink to less than this share of their size, so a bomb is known early.
+const MAX_EXPANSION: u64 = 400;
+const ANY_EXPANSION_UP_TO: u64 = 128 << 20;
+
+pub type Input<'a> = Box<dyn BufRead + 'a>;
+
+pub struct Unpacked<'a> {
+    pub format: Format,
+    pub input: Input<'a>,
+    pub charset: Charset,
+}
+
+pub fn unpack<'a>(
+    source: &'a mut Source,
+    options: &Options,
+    max_bytes: u64,
+) -> Result<Unpacked<'a>> {
+    let (format, unreadable) = (source.format, |fault| options.unreadable(&fault));
+    let (mut start, mut input) = peek(source).map_err(unreadable)?;
+    if start.starts_with(b"\x1f\x8b") {
+        (start, input) = peek(Inflated::new(input, max_bytes)).map_err(unreadable)?;
+    }
+    refuse_foreign(&start).map_err(|error| options.in_file(error))?;
+    let format = format.or(match &start[..] {
+        b"PAR1" => Some(Format::Parquet),
+        b"ARRO" | b"\xff\xff\xff\xff" => Some(Format::Arrow),
+        _ => None,
+    });
+    if let Some(format @ (Format::Arrow | Format::Parquet)) = format {
+        return Ok(Unpacked {
+            format,
+            input,
+            charset: Charset::Utf8,
+        });
+    }
+    let (mut input, charset) = as_text(&start, input, options).map_err(unreadable)?;
+    let format = match format {
+        Some(format) => format,
+        None => match input.fill_buf().map_err(unreadable)?.trim_ascii_start() {
+            [b'{' | b'[', ..] => Format::Json,
+            _ => Format::Csv,
+        },
+    };
+    Ok(Unpacked {
+        format,
+        input,
+        charset,
+    })
+}
+
+/// The first bytes, and an input that still starts with them.
+fn peek<'a>(mut input: impl Read + 'a) -> io::Result<(Vec<u8>, Input<'a>)> {
+    let mut start = Vec::new();
+    input.by_ref().take(MAGIC_BYTES).read_to_end(&mut start)?;
+    let rest = BufReader::with_capacity(BUFFER_BYTES, input);
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(rest))))
+}
+
+fn refuse_foreign(start: &[u8]) -> Result<()> {
+    let (kind, hint) = match start {
+        b"PK\x03\x04" => (
+            "a workbook or a zip archive",
+            "save the sheet as CSV, or unzip the file",
+        ),
+        b"\xd0\xcf\x11\xe0" => ("a workbook", "save the sheet as CSV"),
+        b"\x28\xb5\x2f\xfd" | b"\xfd7zX" | b"BZh9" => (
+            "compressed, and not with gzip",
+            "decompress it into standard input",
+        ),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("the file is {kind}")).with_hint(hint))
+}
+
+fn as_text<'a>(
+    start: &[u8],
+    mut input: Input<'a>,
+    options: &Options,
+) -> io::Result<(Input<'a>, Charset)> {
+    let marked = Encoding::for_bom(start).inspect(|(_, length)| input.consume(*length));
+    let named = || Encoding::for_label(options.encoding.as_ref()?.as_bytes());
+    let wide = match start {
+        [1..=255, 0, ..] => Some(UTF_16LE),
+        [0, 1..=255, ..] => Some(UTF_16BE),
+        _ => None,
+    };
+    Ok(
+        match marked.map(|(encoding, _)| encoding).or_else(named).or(wide) {
+            None => (input, Charset::Unknown),
+            Some(encoding) if encoding == UTF_8 => (input, Charset::Utf8),
+            Some(encoding) => {
+                let decoder = Some(encoding.new_decoder_without_bom_handling());
+                (
+                    Box::new(BufReader::with_capacity(
+                        BUFFER_BYTES,
+                        Transcoded { input, decoder },
+                    )),
+                    Charset::Utf8,
+                )
+            }
+        },
+    )
+}
+
+/// Fails on a malformed sequence, where ready-made readers would put a replacement character.
+struct Transcoded<'a> {
+    input: Input<'a>,
+    /// Until the input has ended.
+    decoder: Option<Decoder>,
+}
+
+impl Read for Transcoded<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(decoder) = &mut self.decoder {
+            let bytes = self.input.fill_buf()?;
+            let is_last = bytes.is_empty();
+            let (result, read, written) =
+                decoder.decode_to_utf8_without_replacement(bytes, buffer, is_last);
+            if let DecoderResult::Malformed(..) = result {
+                let error = Error::invalid(format!(
+                    "the file is not valid {}",
+                    decoder.encoding().name()
+                ));
+                return Err(io::Error::other(
+                    error.with_hint("check that it is whole, or pass --encoding"),
+                ));
+            }
+            self.input.consume(read);
+            self.decoder.take_if(|_| is_last);
+            if written > 0 {
+                return Ok(written);
+            }
+        }
+        Ok(0)
+    }
+}
+
+struct Counted<R>(R, Rc<Cell<u64>>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(buffer)
+            .inspect(|read| self.1.update(|count| count + *read as u64))
+    }
+}
+
+struct Inflated<'a> {
+    decoder: MultiGzDecoder<Counted<Input<'a>>>,
+    packed: Rc<Cell<u64>>,
+    unpacked: u64,
+    max_bytes: u64,
+}
+
+impl<'a> Inflated<'a> {
+    fn new(input: Input<'a>, max_bytes: u64) -> Self {
+        let packed = Rc::new(Cell::new(0));
+        Self {
+            decoder: MultiGzDecoder::new(Counted(input, packed.clone())),
+            packed,
+            unpacked: 0,
+            max_bytes,
+        }
+    }
+}
+
+impl Read for Inflated<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.decoder.read(buffer)?;
+        self.unpacked += read as u64;
+        check_expansion(self.packed.get(), self.unpacked, self.max_bytes)
+            .map_err(io::Error::other)?;
+        Ok(read)
+    }
+}
+
+fn check_expansion(packed: u64, unpacked: u64, max_bytes: u64) -> Result<()> {
+    if unpacked > ANY_EXPANSION_UP_TO.max(packed.saturating_mul(MAX_EXPANSION)) {
+        let message = format!("the file decompresses to over {MAX_EXPANSION} times its size");
+        return Err(Error::new(ErrorCode::TooLarge, message)
+            .with_hint("if that is right, decompress it yourself"));
+    }
+    check_unpacked(unpacked, max_bytes)
+}
+
+pub fn check_unpacked(bytes: u64, max_bytes: u64) -> Result<()> {
+    if bytes <= max_bytes {
+        return Ok(());
+    }
+    let message = format!("the file decompresses to over {max_bytes} bytes");
+    Err(Error::new(ErrorCode::TooLarge, message)
+        .with_hint("split it, or raise max_decompressed_bytes"))
+}
+
+pub fn temporary_file() -> Result<std::fs::File> {
+    tempfile::tempfile().map_err(|fault| {
+        Error::unavailable(format!("cannot make a temporary file: {fault}"))
+            .with_hint("set TMPDIR to a folder with room")
+    })
+}

@@ -1,0 +1,202 @@
+//! Rows as the bytes of a file, in each format that an export can have.
+
+use std::io::Write;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use ferryline_protocol::{Error, Result};
+use flate2::write::GzEncoder;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use serde_json::Value;
+
+use super::ExportOptions;
+use crate::Format;
+use crate::values::{cell_to_json, row_to_json};
+
+/// A row group is held in memory until it is whole.
+const ROW_GROUP_BYTES: usize = 64 << 20;
+/// What starts a formula, in both widths.
+const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+
+pub struct Encoder {
+    writer: Writer,
+    /// The bytes that are not sent yet.
+    bytes: Vec<u8>,
+    gzip: Option<GzEncoder<Vec<u8>>>,
+}
+
+enum Writer {
+    Csv {
+        delimiter: char,
+        spreadsheet_safe: bool,
+    },
+    Jsonl,
+    Json {
+        has_rows: bool,
+    },
+    Arrow(Box<StreamWriter<Vec<u8>>>),
+    Parquet(Box<ArrowWriter<Vec<u8>>>),
+}
+
+impl Encoder {
+    pub fn new(options: ExportOptions, schema: &SchemaRef) -> Result<Self> {
+        let (writer, spreadsheet_safe) = (Writer::new(options, schema)?, options.spreadsheet_safe);
+        let start = match writer {
+            Writer::Csv { delimiter, .. } => {
+                Vec::from_iter(schema.fields().iter().map(|f| &**f.name()))
+                    .join(&delimiter.to_string())
+                    + "\n"
+            }
+            _ if spreadsheet_safe => {
+                return Err(
+                    Error::invalid("only CSV and TSV can be made safe for a spreadsheet")
+                        .with_hint("pass --format csv"),
+                );
+            }
+            Writer::Json { .. } => "[".to_owned(),
+            _ => String::new(),
+        };
+        let gzip = options
+            .gzip
+            .then(|| GzEncoder::new(Vec::new(), flate2::Compression::default()));
+        Ok(Self {
+            writer,
+            bytes: start.into_bytes(),
+            gzip,
+        })
+    }
+
+    /// The next piece of the file. Without a batch, that is its end.
+    pub fn encode(&mut self, batch: Option<&RecordBatch>) -> Result<Bytes> {
+        match batch {
+            Some(batch) => self.writer.write(batch, &mut self.bytes)?,
+            None => self.writer.finish(&mut self.bytes)?,
+        }
+        let bytes = std::mem::take(&mut self.bytes);
+        let Some(gzip) = &mut self.gzip else {
+            return Ok(bytes.into());
+        };
+        gzip.write_all(&bytes)
+            .and_then(|()| batch.map_or_else(|| gzip.try_finish(), |_| Ok(())))
+            .map_err(Error::internal)?;
+        Ok(std::mem::take(gzip.get_mut()).into())
+    }
+}
+
+impl Writer {
+    fn new(options: ExportOptions, schema: &SchemaRef) -> Result<Self> {
+        let spreadsheet_safe = options.spreadsheet_safe;
+        Ok(match options.format {
+            Format::Csv => Self::Csv {
+                delimiter: ',',
+                spreadsheet_safe,
+            },
+            Format::Tsv => Self::Csv {
+                delimiter: '\t',
+                spreadsheet_safe,
+            },
+            Format::Jsonl => Self::Jsonl,
+            Format::Json => Self::Json { has_rows: false },
+            Format::Parquet => {
+                let properties = WriterProperties::builder()
+                    .set_compression(Compression::SNAPPY)
+                    .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
+                let writer =
+                    ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()));
+                Self::Parquet(Box::new(writer.map_err(Error::internal)?))
+            }
+            Format::Arrow => Self::Arrow(Box::new(
+                StreamWriter::try_new(Vec::new(), schema).map_err(Error::internal)?,
+            )),
+        })
+    }
+
+    fn write(&mut self, batch: &RecordBatch, bytes: &mut Vec<u8>) -> Result<()> {
+        let mut rows = 0..batch.num_rows();
+        let json = |bytes: &mut Vec<u8>, row| {
+            serde_json::to_writer(bytes, &row_to_json(batch, row)?).map_err(Error::internal)
+        };
+        match self {
+            Self::Csv {
+                delimiter,
+                spreadsheet_safe,
+            } => rows
+                .try_for_each(|row| push_csv_row(bytes, batch, row, *delimiter, *spreadsheet_safe)),
+            Self::Jsonl => rows.try_for_each(|row| json(bytes, row).map(|()| bytes.push(b'\n'))),
+            Self::Json { has_rows } => rows.try_for_each(|row| {
+                bytes.extend(if std::mem::replace(has_rows, true) {
+                    &b",\n"[..]
+                } else {
+                    b"\n"
+                });
+                json(bytes, row)
+            }),
+            Self::Parquet(writer) => writer
+                .write(batch)
+                .map(|()| bytes.append(writer.inner_mut()))
+                .map_err(Error::internal),
+            Self::Arrow(writer) => writer
+                .write(batch)
+                .map(|()| bytes.append(writer.get_mut()))
+                .map_err(Error::internal),
+        }
+    }
+
+    fn finish(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
+        match self {
+            Self::Csv { .. } | Self::Jsonl => {}
+            Self::Json { .. } => bytes.extend(b"\n]\n"),
+            Self::Parquet(writer) => writer
+                .finish()
+                .map(|_| bytes.append(writer.inner_mut()))
+                .map_err(Error::internal)?,
+            Self::Arrow(writer) => writer
+                .finish()
+                .map(|()| bytes.append(writer.get_mut()))
+                .map_err(Error::internal)?,
+        }
+        Ok(())
+    }
+}
+
+/// Null is an empty cell, so an empty string gets quotes, which a CSV library would leave out.
+fn push_csv_row(
+    bytes: &mut Vec<u8>,
+    batch: &RecordBatch,
+    row: usize,
+    delimiter: char,
+    spreadsheet_safe: bool,
+) -> Result<()> {
+    for (position, (column, field)) in batch
+        .columns()
+        .iter()
+        .zip(batch.schema_ref().fields())
+        .enumerate()
+    {
+        bytes.extend((position > 0).then_some(delimiter as u8));
+        let text = match cell_to_json(column, row)? {
+            Value::Null => continue,
+            Value::String(text) if spreadsheet_safe && is_formula(&text) => format!("'{text}"),
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        // A spreadsheet may split at any delimiter, and a load refuses a repeat of the header.
+        let is_plain = !text.trim().is_empty()
+            && !text.contains([',', ';', '\t', '"', '\n', '\r', '\u{feff}'])
+            && text != *field.name();
+        match is_plain {
+            true => bytes.extend(text.bytes()),
+            false => bytes.extend(format!("\"{}\"", text.replace('"', "\"\"")).bytes()),
+        }
+    }
+    bytes.push(b'\n');
+    Ok(())
+}
+
+fn is_formula(text: &str) -> bool {
+    text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(FORMULA_SIGNS)
+}

@@ -1,0 +1,109 @@
+//! A file of rows that a command reads, and the options that say how it is written.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ferryline::{Decimal, Format, Load, Result};
+use indicatif::{ProgressBar, ProgressFinish};
+
+use super::context::{Context, is_stdin, named, unreadable};
+use super::output::progress_bar;
+
+const TICK: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct InputFile {
+    /// The file, which may be gzipped, a Lance dataset, or - for standard input
+    file: PathBuf,
+    /// csv, tsv, jsonl, json, parquet or arrow [default: by the extension, or else the first bytes]
+    #[arg(long)]
+    format: Option<Format>,
+    /// The unquoted CSV cell that means null [default: the empty cell]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Option<String>,
+    /// The character between CSV cells, or `tab` [default: as in the header]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    delimiter: Option<char>,
+    /// Pass over this many lines at the start of a CSV file
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    skip_lines: u64,
+    /// The CSV file has no header
+    #[arg(long, requires = "columns")]
+    no_header: bool,
+    /// Its columns in order; _ leaves one out
+    #[arg(
+        long,
+        value_name = "A,B,_",
+        value_delimiter = ',',
+        requires = "no_header"
+    )]
+    columns: Vec<String>,
+    /// Such as windows-1251 [default: UTF-8, UTF-16 or Windows-1252, as found]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// How dates are written, such as %d/%m/%Y [default: as the file shows]
+    #[arg(long, value_name = "PATTERN")]
+    date_format: Option<String>,
+    /// What starts a fraction [default: as the file shows]
+    #[arg(long, value_name = "point|comma", value_parser = named::<Decimal>)]
+    decimal: Option<Decimal>,
+}
+
+fn delimiter(text: &str) -> Result<char, std::char::ParseCharError> {
+    if ["tab", "\\t"].contains(&text) {
+        Ok('\t')
+    } else {
+        text.parse()
+    }
+}
+
+impl InputFile {
+    pub fn path(&self) -> &Path {
+        &self.file
+    }
+
+    /// A load of it, and the bar that shows how far that has read.
+    pub fn open(&self, type_name: &str, context: &Context) -> Result<(Load, ProgressBar)> {
+        let (mut load, bar) = self.source(type_name, context)?;
+        bar.enable_steady_tick(TICK);
+        load = self
+            .format
+            .into_iter()
+            .fold(load.skip_lines(self.skip_lines), Load::format);
+        load = self.null.iter().fold(load, Load::null);
+        load = self.delimiter.into_iter().fold(load, Load::delimiter);
+        load = self
+            .no_header
+            .then_some(&self.columns)
+            .into_iter()
+            .fold(load, Load::columns);
+        load = self.encoding.iter().fold(load, Load::encoding);
+        load = self.date_format.iter().fold(load, Load::date_format);
+        Ok((self.decimal.into_iter().fold(load, Load::decimal), bar))
+    }
+
+    fn source(&self, type_name: &str, context: &Context) -> Result<(Load, ProgressBar)> {
+        let bar = |size, template| {
+            progress_bar(context, size, template).with_finish(ProgressFinish::AndClear)
+        };
+        let name = self.file.display().to_string();
+        if is_stdin(&self.file) {
+            let bar = bar(None, "{spinner} {elapsed} {bytes}");
+            return Ok((
+                Load::reader(type_name, bar.wrap_read(std::io::stdin())),
+                bar,
+            ));
+        }
+        if self.file.is_dir() || name.starts_with("s3://") {
+            return Ok((
+                Load::dataset(type_name, name),
+                bar(None, "{spinner} {elapsed}"),
+            ));
+        }
+        let file = File::open(&self.file).map_err(|fault| unreadable(&self.file, &fault))?;
+        let size = file.metadata().ok().map(|metadata| metadata.len());
+        let bar = bar(size, "{spinner} {elapsed} {wide_bar} {bytes}/{total_bytes}");
+        Ok((Load::reader(type_name, bar.wrap_read(file)).name(name), bar))
+    }
+}
