@@ -14,8 +14,7 @@ use crate::Outcome;
 use crate::drive::{Tally, closed_loop};
 use crate::site::Site;
 
-pub const SCHEMA: &str = "node.Row.columns = { id = 'string', n = 'int64', note = 'string' }\n\
-                          edge.Link = { from = 'Row', to = 'Row' }";
+pub const SCHEMA: &str = "node.Row.columns = { id = 'string', n = 'int64', note = 'string' }";
 /// The numbers of the rows that a table is filled with are never those of timed writes.
 const FILLED_FROM: u64 = 1 << 40;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferryline::sim::store::Verb;
-use ferryline::{MAIN, Set, Settings, Store, Write};
+use ferryline::{MAIN, Schema, Set, Settings, Store, Write};
 use serde_json::{Value, json};
 
 use crate::Outcome;
@@ -114,6 +114,14 @@ async fn upserts() -> Outcome<Tally> {
 
 async fn graph() -> Outcome<Tally> {
     let (site, store) = filled(1000).await?;
+    let with_edges = format!(
+        "{}\nedge.Link = {{ from = 'Row', to = 'Row' }}",
+        rows::SCHEMA
+    );
+    store
+        .branch(MAIN)
+        .apply_schema(Schema::from_toml(&with_edges)?)
+        .await?;
     let write = |n| {
         let edges = [n, n + 1].map(|to| json!({"src": rows::id(n), "dst": filled_id(to % 1000)}));
         rows::insert(n)

@@ -119,8 +119,15 @@ impl Engine {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let task = AbortOnDropHandle::new(self.io.spawn(work.in_current_span()));
-        task.await.map_err(Error::internal)?
+        self.start(work).await.map_err(Error::internal)?
+    }
+
+    /// Starts work on the store's own threads. Dropping the handle stops it.
+    pub(crate) fn start<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> AbortOnDropHandle<T> {
+        AbortOnDropHandle::new(self.io.spawn(work.in_current_span()))
     }
 
     /// [`Storage::require_create_if_absent`], for a caller's task.

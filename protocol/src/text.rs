@@ -14,6 +14,13 @@ pub fn excerpt(value: &Value) -> String {
     }
 }
 
+/// The value itself, or its [`excerpt`] if it is long.
+pub fn shortened(value: Value) -> Value {
+    Some(excerpt(&value))
+        .filter(|text| text.ends_with('…'))
+        .map_or(value, Value::from)
+}
+
 /// A user's text in quotes, with control characters escaped.
 pub fn quoted(text: &str) -> String {
     excerpt(&Value::from(text))

@@ -25,6 +25,9 @@ pub struct InputFile {
     /// The character between CSV cells, or `tab` [default: as in the header]
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     delimiter: Option<char>,
+    /// Take every quote in a CSV file as text
+    #[arg(long)]
+    no_quotes: bool,
     /// Pass over this many lines at the start of a CSV file
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     skip_lines: u64,
@@ -67,10 +70,10 @@ impl InputFile {
     pub fn open(&self, type_name: &str, context: &Context) -> Result<(Load, ProgressBar)> {
         let (mut load, bar) = self.source(type_name, context)?;
         bar.enable_steady_tick(TICK);
-        load = self
-            .format
-            .into_iter()
-            .fold(load.skip_lines(self.skip_lines), Load::format);
+        load = self.format.into_iter().fold(
+            load.skip_lines(self.skip_lines).no_quotes(self.no_quotes),
+            Load::format,
+        );
         load = self.null.iter().fold(load, Load::null);
         load = self.delimiter.into_iter().fold(load, Load::delimiter);
         load = self

@@ -14,7 +14,7 @@ const CLEAN: &str = "id,shop_name,price,day,at,paid\n\
                      2, two ,-1234.5,2024-12-31,,false\n";
 const OBJECTS: [&str; 2] = [
     r#"{"id": 1000, "shop_name": "Café €", "price": 1.234, "day": "2024-03-04", "at": "2024-03-04T13:05:00Z", "paid": true}"#,
-    r#"{"ID": 2, "shopName": " two ", "price": -1234.5, "day": "31 Dec 2024", "paid": false}"#,
+    r#"{"ID": "2", "shopName": " two ", "price": "-1234.5", "day": "31 Dec 2024", "paid": false}"#,
 ];
 
 fn file(bytes: impl Into<Vec<u8>>) -> Load {
@@ -92,6 +92,8 @@ fn f1_every_usual_form_of_a_file_loads_the_same_rows() {
         [gzipped(&CLEAN[..20]), gzipped(&CLEAN[20..])].concat(),
         tabs.into(),
         CLEAN.replace(',', "|").into(),
+        CLEAN.replace(',', ", ").replace("Café €", "\"Café €\"").into(),
+        CLEAN.replacen(',', " , ", 5).into(),
         CLEAN.replace('\n', ",,\n\n,,,,,,,\n").into(),
         format!("\"Sales\" of 2024\nExported,today,,,,\n\n{CLEAN}").into(),
         format!("sep=;\r{}", CLEAN.replace(',', ";").replace('\n', "\r")).into(),
@@ -238,6 +240,16 @@ fn what_would_be_misread_is_refused_with_its_place_and_cause() {
         (file("id,paid\n1,2\n"), "line 2, column paid", "true or false"),
         (file("Title\r\n\r\nid,price\r\n1,x\r\n"), "line 4, column price", "\"x\""),
         (file("7,x\nid,shop_name\n8,y\n"), "line 1, column 7", "--no-header"),
+        (file("7,x\n8,y\nid,shop_name,price\n9,z,1\n"), "line 1, column 7", "--skip-lines"),
+        (file("id,shop_name\n1,a\nid,shop_name,price\n2,b,1\n"), "line 3", "3 cells"),
+        (file("id\tprice\n1.000\t1\n"), "line 2, column id", "--decimal"),
+        (file("id;price\n1;1.5\n").decimal(Decimal::Comma), "line 2, column price", "decimal point"),
+        (file("id,at\n1,1700000000000\n").date_format("%s"), "line 2, column at", "timestamp"),
+        (file("{\"id\": 4503599627370497.5}"), "line 1, column id", "int64"),
+        (file("{\"id\": 1, \"price\": 18446744073709551617}"), "line 1, column price", "rounding"),
+        (file("\"Old\nprice\",id\n5,1\n"), "line 1, column Old\nprice", "--rename"),
+        (file("id,k\n1,9.5\n").ignore_extra(true).filter("k > 9").rejects(true), "line 2", "CAST"),
+        (file("id\tshop_name\n1\t\"A\" b\n"), "line 2", "--no-quotes"),
         (file("id,shop_name\n1,a\nid,shop_name\n"), "line 3", "names"),
         (file(",id\n0,1\n"), "line 2", "--ignore-extra"),
         (file("id,shop_name\n1,a,b\n"), "line 2", "3 cells"),
@@ -290,6 +302,11 @@ fn options_choose_the_columns_and_the_rows() {
                 .columns(["id", "_", "shop_name"])
                 .filter("id < 2"),
             file("\n1;x,y;a").columns(["id", "_", "shop_name"]),
+            file("id,shop_name,shop name %\n1,a,b").rename("shop name %", "_"),
+            file("id\tshop_name\tx\n1\ta\t\"b")
+                .no_quotes(true)
+                .ignore_extra(true),
+            file("\n     [{\"id\": 1, \"shop_name\": \"a\"}]"),
             file("id:shop_name\n1:a").delimiter(':'),
         ] {
             let rows = sales(load).await.unwrap();
@@ -345,7 +362,18 @@ fn an_inferred_schema_is_the_narrowest_that_its_file_loads_into() {
     );
     let of_lines = json!({"id": "string", "name": "string", "x": "float64", "v": "vector<16>?", "day": "date?", "late": "string?"});
     run(async {
-        for (text, columns) in [(csv, of_csv), (&lines, of_lines)] {
+        for (text, columns) in [
+            (csv, of_csv),
+            (&lines, of_lines),
+            (
+                "id,tags\n1,a;b;c,\n2,d;e;f,\n",
+                json!({"id": "int64", "tags": "string"}),
+            ),
+            (
+                "id;w;m²\n1;1,234;0,5\n2;2,500;1\n",
+                json!({"id": "int64", "w": "float64", "m": "float64"}),
+            ),
+        ] {
             let schema = file(text).infer_schema().await.unwrap();
             assert_eq!(
                 serde_json::to_value(&schema).unwrap()["node"]["Sale"]["columns"],

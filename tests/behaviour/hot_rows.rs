@@ -138,3 +138,33 @@ fn an_update_of_a_unique_column_is_still_checked_in_its_place() {
         assert_eq!(code(&outcomes[1]), Some(ErrorCode::Constraint));
     });
 }
+
+#[test]
+fn a_batch_that_is_sent_back_leaves_without_the_writes_that_came_since() {
+    run(async {
+        let site = Site::memory().with(|s| (s.row_cache_bytes, s.max_carried_bytes) = (0, 0));
+        let handle = site.create().await;
+        handle.write(set_age("ada", 1)).await;
+        let blocker = handle.block_with(set_age("ada", i64::MAX)).await;
+        let (innocent, failing) = (
+            handle.queue(insert("bo")).await,
+            handle.queue(birthday("ada")).await,
+        );
+        // The row is in no cache or copy, so working the update out again has to read it.
+        let mut reading = handle.tap.hold(
+            When::Before,
+            first(|request: &Request| {
+                gets(request) && request.path.as_ref().starts_with("tables/")
+            }),
+        );
+        blocker.release().await;
+        reading.reached(1).await;
+        let newcomer = handle.queue(insert("cy")).await;
+        reading.open();
+        assert_ne!(
+            innocent.await.unwrap().commit,
+            newcomer.await.unwrap().commit
+        );
+        assert_eq!(code(&failing.await), Some(ErrorCode::Invalid));
+    });
+}

@@ -7,8 +7,8 @@ use crate::support::*;
 /// Ids and times differ from run to run. Their lengths do not, so tables stay aligned.
 fn masked(text: &str) -> String {
     let mask = |word: &str| {
-        let bare = word.trim_end();
-        let is_id = bare.len() >= 16
+        let bare = word.trim_end_matches([' ', ',', '\n']);
+        let is_id = bare.len() >= 32
             && bare
                 .chars()
                 .all(|c| c.is_ascii_hexdigit() || "-".contains(c));
@@ -64,7 +64,7 @@ fn output() {
             r#"{"ops": [{"op": "update", "type": "Person", "keys": ["bo"], "set": {"age": 8}}]}"#,
         ),
     ];
-    insta::assert_snapshot!(transcript(
+    let shown = transcript(
         &files,
         &[
             "schema|infer|people.csv",
@@ -81,8 +81,9 @@ fn output() {
             "export|Knows|--format|csv",
             "schema|apply|schema.toml|--dry-run",
             "optimize",
-        ]
-    ));
+        ],
+    );
+    insta::assert_snapshot!(shown);
 }
 
 #[test]
@@ -107,7 +108,7 @@ fn errors() {
         ("name.toml", "fsync = true\nhorizen = 3\n"),
         ("range.toml", "fsync = true\n[http]\nmax_rows = 0\n"),
     ];
-    insta::assert_snapshot!(transcript(
+    let shown = transcript(
         &files,
         &[
             "load|Person|ages.csv",
@@ -127,8 +128,9 @@ fn errors() {
             "sql|SELECT agee FROM Person",
             "branch|create|main",
             "exprot",
-        ]
-    ));
+        ],
+    );
+    insta::assert_snapshot!(shown);
 }
 
 /// The help of a command and of all those under it.

@@ -16,6 +16,8 @@ pub struct Line {
     waiting: VecDeque<Ticket>,
     /// By the holder's place in line.
     reservations: BTreeMap<u64, Reservation>,
+    /// The last place that the next batch takes.
+    cutoff: Option<u64>,
 }
 
 /// Holds back later writes that would invalidate one which is being prepared again.
@@ -74,6 +76,7 @@ impl Line {
             settings,
             waiting: VecDeque::new(),
             reservations: BTreeMap::new(),
+            cutoff: None,
         }
     }
 
@@ -83,6 +86,12 @@ impl Line {
 
     pub fn join(&mut self, tickets: impl IntoIterator<Item = Ticket>) {
         self.waiting.extend(tickets);
+    }
+
+    /// Keeps newer writes out of the next batch. One that was sent back could otherwise be sent
+    /// back for each new arrival, and never leave.
+    pub fn cut_off_after(&mut self, batch: &[Ticket]) {
+        self.cutoff = batch.last().map(|ticket| ticket.attempt.place.number);
     }
 
     pub fn clear(&mut self) {
@@ -106,7 +115,11 @@ impl Line {
         (self.reservations).retain(|_, held| held.until > now && held.holder.strong_count() > 0);
         (self.waiting.make_contiguous()).sort_by_key(|ticket| ticket.attempt.place.number);
         let (mut boarding, mut passed_over) = (Boarding::default(), Vec::new());
-        while let Some(ticket) = self.waiting.pop_front() {
+        let cutoff = self.cutoff.take().unwrap_or(u64::MAX);
+        while let Some(ticket) = self
+            .waiting
+            .pop_front_if(|next| boarding.tickets.is_empty() || next.attempt.place.number <= cutoff)
+        {
             let Some(ticket) = still_wanted(ticket, now) else {
                 continue;
             };

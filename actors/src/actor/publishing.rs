@@ -153,6 +153,7 @@ impl BranchActor {
     /// Refuses the entries at `positions`. The others go in the next batch.
     fn send_back(&mut self, boarding: Boarding, positions: &[usize], why: Refusal) {
         self.compactor.stay_for_next_commit();
+        self.line.cut_off_after(&boarding.tickets);
         let now = Instant::now();
         for (position, ticket) in boarding.tickets.into_iter().map(Ticket::ashore).enumerate() {
             match positions.binary_search(&position) {

@@ -105,6 +105,11 @@ async fn redo(
     let row = match met.ok_or_else(|| Error::internal("an update was admitted without its row"))? {
         Met::Stored(address) if redo.started_from(table, address) => return Ok(()),
         Met::Stored(address) => table.take(head.files(), &[address]).await?,
+        // What it would meet is unknown, so it goes back with the one that failed.
+        Met::Batched(earlier, _) if fates[earlier].has_failed => {
+            fates[part].has_failed = true;
+            return Ok(());
+        }
         Met::Batched(part, touch) => match fates[part].redone(touch) {
             Some(row) => row.clone(),
             None => parts[part].change.row(head.files(), touch).await?,

@@ -100,6 +100,9 @@ impl Compaction {
         };
         let _turn = lane.acquire().await.map_err(Error::internal)?;
         let mut writer = FragmentWriter::new(&self.layout)?;
+        if self.tier >= FIRST_LARGE_TIER && !self.has_rows_in_use() {
+            writer = writer.indexed_on_demand();
+        }
         let inputs = self.copy_live_rows(&mut writer, readahead).await?;
         let level = match writer.input_bytes() < ORIGINS_FROM_BYTES {
             true => 1,
@@ -122,6 +125,17 @@ impl Compaction {
         }
         engine.storage.put_all(&objects).await?;
         Ok(Compacted::new(self.clone(), inputs, output))
+    }
+
+    /// Whether writes look its rows up. Those that only add keys get by on the filter.
+    fn has_rows_in_use(&self) -> bool {
+        let def = &self.layout.def;
+        def.groups.len() > 1
+            || !def.incident.is_empty()
+            || self
+                .inputs
+                .iter()
+                .any(|input| input.live_rows < input.file.rows)
     }
 
     async fn copy_live_rows(

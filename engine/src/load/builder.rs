@@ -89,6 +89,12 @@ impl Load {
         self
     }
 
+    /// Takes every quote in a CSV file as text, as databases write TSV.
+    pub fn no_quotes(mut self, no_quotes: bool) -> Self {
+        self.options.no_quotes = no_quotes;
+        self
+    }
+
     /// Passes over this many lines at the start of a CSV file. A title is found without it.
     pub fn skip_lines(mut self, lines: u64) -> Self {
         self.options.skip_lines = lines;

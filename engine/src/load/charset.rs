@@ -28,7 +28,10 @@ impl Charset {
             }
             (Err(_), Self::Utf8) => Err(Error::invalid("the text is not UTF-8, as the file is")
                 .with_hint("save the file in one encoding")),
-            (Err(_), _) if looks_western(bytes) => {
+            (Err(_), known)
+                if looks_western(bytes)
+                    && (known == Self::Windows1252 || !has_utf8_letters(bytes)) =>
+            {
                 *self = Self::Windows1252;
                 Ok(WINDOWS_1252.decode_without_bom_handling(bytes).0)
             }
@@ -41,10 +44,22 @@ impl Charset {
     }
 }
 
+/// Only Latin ones count: two bytes of Windows-1252 can pass for a rarer letter.
+fn has_utf8_letters(bytes: &[u8]) -> bool {
+    let letters = |chunk: std::str::Utf8Chunk<'_>| {
+        chunk
+            .valid()
+            .chars()
+            .any(|c| ('\u{c0}'..='\u{17f}').contains(&c))
+    };
+    bytes.utf8_chunks().any(letters)
+}
+
 fn looks_western(bytes: &[u8]) -> bool {
+    const FIRST_LETTER: u8 = 0xc0;
     let is_unassigned = |byte: &u8| [0x81, 0x8d, 0x8f, 0x90, 0x9d].contains(byte);
-    let has_utf8_letters = bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii());
-    !has_utf8_letters
-        && !bytes.iter().any(is_unassigned)
-        && bytes.split(u8::is_ascii).all(|run| run.len() < FOREIGN_RUN)
+    !bytes.iter().any(is_unassigned)
+        && bytes
+            .split(|byte| *byte < FIRST_LETTER)
+            .all(|run| run.len() < FOREIGN_RUN)
 }

@@ -8,26 +8,29 @@ use super::options::Options;
 pub const MAX_COLUMNS: usize = 4096;
 const LEFT_OUT: &str = "_";
 
+pub fn is_of_a_name(c: char) -> bool {
+    c.is_alphabetic() || c.is_ascii_digit()
+}
+
+fn is_same(one: &str, other: &str) -> bool {
+    one.trim().to_lowercase() == other.trim().to_lowercase()
+}
+
 /// What is left of a name when case, spaces and punctuation do not count.
 fn folded(name: &str) -> impl Iterator<Item = char> {
     name.chars()
-        .filter(|c| c.is_alphanumeric())
+        .filter(|c| is_of_a_name(*c))
         .flat_map(char::to_lowercase)
 }
 
 /// The item of that name: exactly, or else in another case, or else the only one that is spelt alike.
 fn find<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
-    let lower = name.trim().to_lowercase();
     let mut alike = known
         .clone()
         .enumerate()
         .filter(|(_, known)| folded(known).eq(folded(name)));
     (known.clone().position(|known| known == name))
-        .or_else(|| {
-            known
-                .clone()
-                .position(|known| known.to_lowercase() == lower)
-        })
+        .or_else(|| known.clone().position(|known| is_same(known, name)))
         .or_else(|| Some(alike.next().filter(|_| alike.next().is_none())?.0))
 }
 
@@ -50,8 +53,11 @@ pub struct Columns<'a> {
 
 impl Columns<'_> {
     fn renamed<'n>(&'n self, name: &'n str) -> &'n str {
-        let renames = &self.options.renames;
-        find(name, renames.iter().map(|(old, _)| old.as_str())).map_or(name, |at| &renames[at].1)
+        let renames = || self.options.renames.iter();
+        let rename = renames()
+            .find(|(old, _)| old == name)
+            .or_else(|| renames().find(|(old, _)| is_same(old, name)));
+        rename.map_or(name, |(_, new)| new)
     }
 
     /// The type's column for one of the file's, if there is one.
@@ -118,7 +124,7 @@ impl Columns<'_> {
     }
 
     pub fn check_renames<'n>(&self, names: impl Iterator<Item = &'n str> + Clone) -> Result<()> {
-        let is_absent = |old: &&String| !names.clone().any(|name| folded(name).eq(folded(old)));
+        let is_absent = |old: &&String| !names.clone().any(|name| is_same(name, old));
         match self
             .options
             .renames

@@ -99,7 +99,12 @@ impl<'a> Filter<'a> {
     fn holds(&self, columns: Vec<ArrayRef>) -> Result<BooleanArray> {
         // A file may be of any length, so the time limit is on each step.
         self.condition.renew_time();
-        self.condition
-            .holds(&RecordBatch::try_new(self.schema.clone(), columns).map_err(Error::internal)?)
+        let rows = RecordBatch::try_new(self.schema.clone(), columns).map_err(Error::internal)?;
+        // The row may well be one that is wanted, so it is not set aside.
+        self.condition.holds(&rows).map_err(|error| {
+            error.with("option", "where").with_hint(
+                "a column that is left out is text; write CAST(name AS DOUBLE) for its number",
+            )
+        })
     }
 }

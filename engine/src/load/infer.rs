@@ -7,8 +7,8 @@ use ferryline_protocol::{Error, Result, Schema, Settings};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::columns::check_width;
-use super::csv::{DELIMITERS, Score, filled};
+use super::columns::{check_width, is_of_a_name};
+use super::csv::Score;
 use super::options::Options;
 use super::source::Source;
 use super::spelling::{Conventions, readings};
@@ -86,21 +86,18 @@ fn infer(options: &Options, mut source: Source) -> Result<Schema> {
         .map_err(|error| options.in_file(error))
 }
 
-/// A header's cells start with letters, and the next line has as many.
+/// The header is the first line of several cells that is mostly filled, and as wide as the next.
 fn as_header(cells: &[Text], next: Option<&[Text]>) -> Score {
-    let is_name = |cell: &&Text| {
-        cell.trim().starts_with(char::is_alphabetic)
-            && !cell.bytes().any(|byte| DELIMITERS.contains(&byte))
+    let width = |cells: &[Text]| {
+        cells
+            .iter()
+            .rposition(|cell| !cell.trim().is_empty())
+            .map_or(0, |last| last + 1)
     };
-    let fits = next.is_some_and(|next| next.len() == cells.len());
-    (
-        if fits {
-            filled(cells) + cells.iter().filter(is_name).count()
-        } else {
-            0
-        },
-        false,
-    )
+    let fits = |next: &[Text]| {
+        (next.len() == cells.len() || width(next) == width(cells)) && 2 * width(cells) > width(next)
+    };
+    ((width(cells) > 1 && next.is_none_or(fits)).into(), false)
 }
 
 fn holds_text(text: &str, kind: &ColumnType, options: &Options) -> bool {
@@ -111,7 +108,11 @@ fn holds_text(text: &str, kind: &ColumnType, options: &Options) -> bool {
         readings(text, kind, options),
         matches!(kind, Int64 | Float64),
     );
-    let is_fraction = *kind == Int64 && found[0].as_ref().is_some_and(|point| point.contains('.'));
+    let is_fraction = *kind == Int64
+        && found
+            .iter()
+            .flatten()
+            .any(|standard| standard.contains('.'));
     let fits = fits_text(text, kind)
         || found
             .iter()
@@ -184,7 +185,7 @@ impl Guesses {
         for (name, guess) in self
             .columns
             .iter()
-            .filter(|(name, _)| name.contains(char::is_alphanumeric))
+            .filter(|(name, _)| name.contains(is_of_a_name))
         {
             let kinds = guess.kinds.as_deref().unwrap_or(&[String]);
             let kind = kinds.first().ok_or_else(|| {
@@ -210,7 +211,11 @@ impl Guesses {
                     .to_string(),
                 false => format!("{kind}{mark}"),
             };
-            columns.insert(name, spelling.into());
+            if columns.insert(name.clone(), spelling.into()).is_some() {
+                let error =
+                    Error::invalid(format!("two of the file's columns would be named {name}"));
+                return Err(error.with_hint("rename one in the file"));
+            }
         }
         let node = json!({"key": key.map(|(name, _)| [name]), "columns": columns});
         serde_json::from_value(
@@ -226,8 +231,11 @@ impl Guesses {
 
 /// A name that SQL takes without quotes, and that a load still matches with the file's.
 fn identifier(name: &str) -> Text {
+    if name.starts_with('_') && name.chars().all(|c| is_of_a_name(c) || c == '_') {
+        return name.to_owned();
+    }
     let words: Vec<&str> = name
-        .split(|c: char| !c.is_alphabetic() && !c.is_ascii_digit())
+        .split(|c| !is_of_a_name(c))
         .filter(|word| !word.is_empty())
         .collect();
     let joined = words.join("_");

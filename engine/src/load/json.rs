@@ -3,20 +3,25 @@
 use std::fmt;
 use std::io::{self, BufRead, Read};
 
-use ferryline_protocol::text::quoted;
+use ferryline_protocol::ColumnType::{Date, Float32, Float64, Int32, Int64, Timestamp};
+use ferryline_protocol::text::{quoted, suggest};
 use ferryline_protocol::{Error, Result};
 use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Format;
 use super::columns::check_width;
 use super::filter::Filter;
 use super::options::Options;
 use super::parse::{Job, Rows, line_too_long};
-use super::spelling::{Conventions, readings};
+use super::spelling::{Conventions, is_round, readings};
 use super::unpack::{Input, Unpacked};
 use crate::values::{Cell, MAX_ROW_BYTES};
+
+/// What a double is sure to hold.
+const EXACT_DIGITS: usize = 15;
 
 /// An object's fields, with any name that repeats.
 pub struct Fields(pub Vec<(String, Value)>);
@@ -35,8 +40,19 @@ impl<'de> Visitor<'de> for Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(field) = map.next_entry()? {
-            self.0.push(field);
+        while let Some((name, raw)) = map.next_entry::<_, &RawValue>()? {
+            let value = match serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)? {
+                // A double may have rounded it to a whole number, so the column gets its digits.
+                Value::Number(number)
+                    if number.is_f64()
+                        && raw.get().len() > EXACT_DIGITS
+                        && number.as_f64().is_some_and(|float| float.fract() == 0.0) =>
+                {
+                    raw.get().into()
+                }
+                value => value,
+            };
+            self.0.push((name, value));
         }
         Ok(self)
     }
@@ -244,15 +260,34 @@ impl<'a> Objects<'a> {
                 .iter()
                 .zip(&targets)
                 .find(|((name, _), target)| self.is_word(at, name, **target));
-            found.map_or(Cell::Absent, |((_, value), _)| Cell::of_json(value))
+            found.map_or(Cell::Absent, |((_, value), target)| {
+                self.cell(value, *target)
+            })
         };
         match self
             .filter
             .as_ref()
             .map_or(Ok(true), |filter| filter.keeps(of_word))?
         {
-            true => rows.add_cells(line, &targets, None, |at| Cell::of_json(&fields[at].1)),
+            true => rows.add_cells(line, &targets, None, |at| {
+                self.cell(&fields[at].1, targets[at])
+            }),
             false => Ok(()),
+        }
+    }
+
+    /// Databases put numbers in quotes, so that no reader takes them for doubles.
+    fn cell<'v>(&self, value: &'v Value, target: Option<usize>) -> Cell<'v> {
+        match (
+            value,
+            target.map(|target| &self.job.layout.def.def.columns()[target].kind),
+        ) {
+            (Value::String(text), Some(kind @ (Int32 | Int64 | Float32 | Float64)))
+                if !is_round(text, kind) =>
+            {
+                Cell::Text(text)
+            }
+            _ => Cell::of_json(value),
         }
     }
 
@@ -260,9 +295,7 @@ impl<'a> Objects<'a> {
         self.words[word].0 == name || (target.is_some() && self.words[word].1 == target)
     }
 
-    /// JSON has spellings of its own for everything else.
     fn respell_time(&self, value: &mut Value, target: usize) -> Result<()> {
-        use ferryline_protocol::ColumnType::{Date, Timestamp};
         let column = &self.job.layout.def.def.columns()[target];
         if let (Value::String(text), Date | Timestamp) = (&*value, &column.kind) {
             let found = readings(text, &column.kind, &self.job.options);
@@ -295,7 +328,7 @@ impl<'a> Objects<'a> {
                 "no row has the column {} of --where",
                 quoted(&self.words[word].0)
             ));
-            return Err(in_file(error.with_hint(ferryline_protocol::text::suggest(
+            return Err(in_file(error.with_hint(suggest(
                 &self.words[word].0,
                 self.seen.keys().map(String::as_str),
             ))));

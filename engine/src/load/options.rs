@@ -16,6 +16,7 @@ pub struct Options {
     pub mode: Mode,
     pub null: String,
     pub delimiter: Option<char>,
+    pub no_quotes: bool,
     pub skip_lines: u64,
     pub encoding: Option<String>,
     pub date_format: Option<String>,

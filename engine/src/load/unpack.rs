@@ -16,6 +16,7 @@ use super::source::Source;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const MAGIC_BYTES: u64 = 4;
+const MAX_LEADING_SPACE: usize = 4096;
 /// Rows do not shrink to less than this share of their size, so a bomb is known early.
 const MAX_EXPANSION: u64 = 400;
 const ANY_EXPANSION_UP_TO: u64 = 128 << 20;
@@ -51,19 +52,30 @@ pub fn unpack<'a>(
             charset: Charset::Utf8,
         });
     }
-    let (mut input, charset) = as_text(&start, input, options).map_err(unreadable)?;
-    let format = match format {
-        Some(format) => format,
-        None => match input.fill_buf().map_err(unreadable)?.trim_ascii_start() {
-            [b'{' | b'[', ..] => Format::Json,
-            _ => Format::Csv,
-        },
+    let (input, charset) = as_text(&start, input, options).map_err(unreadable)?;
+    let (format, input) = match format {
+        Some(format) => (format, input),
+        None => sniff_text(input).map_err(unreadable)?,
     };
     Ok(Unpacked {
         format,
         input,
         charset,
     })
+}
+
+fn sniff_text(mut input: Input<'_>) -> io::Result<(Format, Input<'_>)> {
+    let mut start = Vec::new();
+    while start.len() < MAX_LEADING_SPACE
+        && start.last().is_none_or(u8::is_ascii_whitespace)
+        && input.by_ref().take(1).read_to_end(&mut start)? > 0
+    {}
+    let format = match start.last() {
+        Some(b'[') => Format::Json,
+        Some(b'{') => Format::Jsonl,
+        _ => Format::Csv,
+    };
+    Ok((format, Box::new(Cursor::new(start).chain(input))))
 }
 
 /// The first bytes, and an input that still starts with them.

@@ -22,7 +22,7 @@ pub struct FragmentWriter {
     encoder: FileEncoder,
     /// Of each group.
     values: Vec<KeyList>,
-    is_bulk: bool,
+    is_indexed: bool,
     rows: usize,
     input_bytes: usize,
     for_cache: Vec<RecordBatch>,
@@ -33,7 +33,7 @@ impl FragmentWriter {
         Ok(Self {
             encoder: FileEncoder::new(&layout.shape)?,
             values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
-            is_bulk: false,
+            is_indexed: true,
             layout: layout.clone(),
             rows: 0,
             input_bytes: 0,
@@ -71,10 +71,10 @@ impl FragmentWriter {
         self.encoder.encoded_bytes().max(self.rows * ROW_WEIGHT)
     }
 
-    /// For one of many files, whose indexes would only push each other out of the cache.
-    pub fn in_bulk(self) -> Self {
+    /// Leaves a file that has a filter without indexes, until a lookup needs them.
+    pub fn indexed_on_demand(self) -> Self {
         Self {
-            is_bulk: true,
+            is_indexed: false,
             ..self
         }
     }
@@ -101,7 +101,7 @@ impl FragmentWriter {
                 .filters
                 .insert(file.id, Arc::new(KeyFilter::new(path, pages, Some(bytes))));
         }
-        if !self.is_bulk || file.filter().is_none() {
+        if self.is_indexed || file.filter().is_none() {
             for (group, values) in layout.def.groups.iter().zip(self.values) {
                 let index = KeyIndex::of(values).await.freeze();
                 caches

@@ -9,7 +9,7 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::FieldRef;
-use ferryline_protocol::text::{excerpt, quoted};
+use ferryline_protocol::text::{excerpt, shortened};
 use ferryline_protocol::{ColumnType, Error, ErrorCode, Result, TypeDef};
 use serde_json::Value;
 
@@ -45,17 +45,23 @@ impl<'a> Cell<'a> {
     pub(super) fn datum(self, def: &TypeDef, position: usize) -> Result<Datum<'a>> {
         let column = &def.columns()[position];
         let subject = || format!("column {} of {}", column.name, def.name());
-        let mistyped = |found: String, wanted| {
-            let message = format!("{} is {}, and {found} is not", subject(), column.kind);
+        let mistyped = |found: Value, wanted| {
+            let message = format!(
+                "{} is {}, and {} is not",
+                subject(),
+                column.kind,
+                excerpt(&found)
+            );
             Error::invalid(message)
                 .with_hint(wanted)
-                .with("value", found)
+                .with("value", shortened(found))
         };
         let checked = match self {
             Self::Json(value) => Datum::from_json(value, &column.kind)
-                .map_err(|wanted| mistyped(excerpt(value), wanted)),
-            Self::Text(text) => Datum::from_text(text, &column.kind)
-                .map_err(|wanted| mistyped(quoted(text), wanted)),
+                .map_err(|wanted| mistyped(value.clone(), wanted)),
+            Self::Text(text) => {
+                Datum::from_text(text, &column.kind).map_err(|wanted| mistyped(text.into(), wanted))
+            }
             Self::Absent | Self::Null if column.nullable => Ok(Datum::Null),
             Self::Absent | Self::Null => {
                 let state = if let Self::Null = self {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use ferryline_protocol::{Error, GroupId, Key, Result, Rows};
-use futures::future::OptionFuture;
+use futures::future::{FutureExt, OptionFuture};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::spool::Spool;
 use crate::Engine;
@@ -144,6 +145,7 @@ pub struct RunBuilder<'a> {
     keeps_rows: bool,
     spool: Option<Spool>,
     writer: Option<Box<FragmentWriter>>,
+    storing: Option<AbortOnDropHandle<Result<DataFile>>>,
     staged: Vec<DataFile>,
 }
 
@@ -158,6 +160,7 @@ impl<'a> RunBuilder<'a> {
             keeps_rows: true,
             spool: None,
             writer: None,
+            storing: None,
             staged: Vec::new(),
         }
     }
@@ -223,23 +226,24 @@ impl<'a> RunBuilder<'a> {
             writer.push(batch).await?;
             match writer.weight() < self.engine.settings.fragment_bytes {
                 true => self.writer = Some(writer),
-                false => self.store(writer.in_bulk()).await?,
+                false => self.store(writer.indexed_on_demand()).await?,
             }
         }
         Ok(())
     }
 
-    #[tracing::instrument(name = "stage", level = "debug", skip_all)]
+    /// One file is stored while the next is encoded.
     async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
-        self.engine.require_writable().await?;
-        let (file, objects) = writer.finish(self.engine).await?;
-        let copy = OptionFuture::from(
-            self.spool
-                .as_ref()
-                .map(|spool| spool.append(objects[0].bytes.clone())),
-        );
-        futures::join!(self.engine.storage.put_all(&objects), copy).0?;
-        self.staged.push(file);
+        self.finish_storing().await?;
+        let storing = stage(self.engine.clone(), writer, self.spool.clone());
+        self.storing = Some(self.engine.start(storing.boxed()));
+        Ok(())
+    }
+
+    async fn finish_storing(&mut self) -> Result<()> {
+        if let Some(storing) = self.storing.take() {
+            self.staged.push(storing.await.map_err(Error::internal)??);
+        }
         Ok(())
     }
 
@@ -247,6 +251,7 @@ impl<'a> RunBuilder<'a> {
         if let Some(writer) = self.writer.take() {
             Box::pin(self.store(*writer)).await?;
         }
+        self.finish_storing().await?;
         let in_memory = match self.held.len() {
             0 | 1 => self.held.pop(),
             _ => Some(
@@ -262,4 +267,21 @@ impl<'a> RunBuilder<'a> {
             spool: self.spool,
         })
     }
+}
+
+#[tracing::instrument(level = "debug", skip_all)]
+async fn stage(
+    engine: Arc<Engine>,
+    writer: FragmentWriter,
+    spool: Option<Spool>,
+) -> Result<DataFile> {
+    engine.require_writable().await?;
+    let (file, objects) = writer.finish(&engine).await?;
+    let copy = OptionFuture::from(
+        spool
+            .as_ref()
+            .map(|spool| spool.append(objects[0].bytes.clone())),
+    );
+    futures::join!(engine.storage.put_all(&objects), copy).0?;
+    Ok(file)
 }

@@ -41,6 +41,8 @@ struct Options {
     /// The character between CSV cells.
     #[param(value_type = Option<String>)]
     delimiter: Option<char>,
+    /// Takes every quote in a CSV file as text.
+    no_quotes: Option<bool>,
     /// Lines to pass over at the start of a CSV file.
     skip_lines: Option<u64>,
     /// The encoding of a text file.
@@ -150,6 +152,7 @@ impl Options {
         }
         load = load
             .skip_lines(self.skip_lines.unwrap_or(0))
+            .no_quotes(self.no_quotes == Some(true))
             .ignore_extra(self.ignore_extra == Some(true));
         load = self
             .columns

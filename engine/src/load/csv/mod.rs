@@ -6,7 +6,7 @@ mod records;
 use ferryline_protocol::{Column, ColumnType, Error, Result, TypeDef};
 use serde_json::Value;
 
-pub use header::{DELIMITERS, Score, filled};
+pub use header::{Score, filled};
 pub use records::{Field, Record, Records};
 
 use super::Format;
@@ -69,7 +69,7 @@ pub fn parse<'a>(file: Unpacked<'a>, rows: &mut Rows<'a>) -> Result<()> {
             .iter()
             .filter(|name| job.columns().known(name).is_some())
             .count();
-        (known, known > 1 && known == filled(cells))
+        (known, known > 1)
     };
     let (mut records, names) = open(file, options, score)?;
     let sheet = Sheet::new(job, names, records.record.clone())?;
@@ -107,13 +107,10 @@ impl<'a> Sheet<'a> {
         let targets = columns
             .targets(&names)
             .map_err(|error| options.at_line(header.line.max(1), explain(error)))?;
-        let is_nullable = |target: &usize| columns.def.columns()[*target].nullable;
         Ok(Self {
             filter: Filter::of_text(job, &names, &targets)?,
             // With another spelling of null, empty cells are empty strings.
-            may_be_all_empty: !options.null.is_empty()
-                || names.len() == 1
-                || targets.iter().flatten().all(is_nullable),
+            may_be_all_empty: !options.null.is_empty() || names.len() == 1,
             job,
             header,
             names,
@@ -272,17 +269,12 @@ impl<'a> Sheet<'a> {
 
 /// Names the option that a refused cell may call for.
 fn suggest_option(error: Error, def: &TypeDef) -> Error {
-    let value = error
-        .detail("value")
-        .and_then(|value| serde_json::from_str::<String>(value.as_str()?).ok());
+    let value = error.detail("value").and_then(Value::as_str);
     let is_time = |name: &str| {
         def.column(name)
             .is_some_and(|column| matches!(column.kind, ColumnType::Date | ColumnType::Timestamp))
     };
-    let hint = match NULL_MARKS
-        .into_iter()
-        .find(|mark| Some(*mark) == value.as_deref())
-    {
+    let hint = match NULL_MARKS.into_iter().find(|mark| Some(*mark) == value) {
         Some(mark) => format!("if it means null, pass --null '{mark}'"),
         None if value.is_some()
             && error

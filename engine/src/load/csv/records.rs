@@ -83,6 +83,7 @@ pub struct Records<'a> {
     input: Input<'a>,
     options: &'a Options,
     pub delimiter: u8,
+    is_padded: bool,
     parser: csv_core::Reader,
     charset: Charset,
     lines: LineCounter,
@@ -98,8 +99,10 @@ impl<'a> Records<'a> {
             input: start.input,
             options,
             delimiter: start.delimiter,
+            is_padded: start.is_padded,
             parser: csv_core::ReaderBuilder::new()
                 .delimiter(start.delimiter)
+                .quoting(!options.no_quotes)
                 .build(),
             charset,
             lines: LineCounter {
@@ -121,7 +124,16 @@ impl<'a> Records<'a> {
         (record.line, record.undecodable) = (self.lines.breaks + 1, None);
         record.text.clear();
         record.fields.clear();
-        while !self.read_field()? {}
+        while !self.read_field()? {
+            if self.is_padded {
+                let ahead = self
+                    .input
+                    .fill_buf()
+                    .map_err(|fault| self.options.unreadable(&fault))?;
+                let padding = ahead.starts_with(b" ").into();
+                self.input.consume(padding);
+            }
+        }
         Ok(true)
     }
 
@@ -135,6 +147,7 @@ impl<'a> Records<'a> {
         let start = Start {
             input: Box::new(BufReader::new(&copy)),
             delimiter: self.delimiter,
+            is_padded: self.is_padded,
             lines_passed: 0,
         };
         let mut ahead = Records {
@@ -195,12 +208,12 @@ impl<'a> Records<'a> {
         self.lines.pass(&self.raw);
         let terminator = usize::from(!ends_file);
         let raw = &self.raw[..self.raw.len().saturating_sub(terminator)];
-        let quoted = raw.starts_with(b"\"");
+        let quoted = raw.starts_with(b"\"") && !self.options.no_quotes;
         if quoted && !is_soundly_quoted(raw, &self.value[..end]) {
             // The rows that follow cannot be told apart, so this is never set aside.
             return fail(
                 Error::invalid("a quoted cell does not end with its closing quote")
-                    .with_hint("close the quote, and write a quote inside a cell as \"\""),
+                    .with_hint("close the quote, and write one inside a cell as \"\"; or pass --no-quotes if they are all text"),
             );
         }
         let start = record.text.len();

@@ -57,6 +57,15 @@ fn is_time(kind: &ColumnType) -> bool {
     matches!(kind, ColumnType::Date | ColumnType::Timestamp)
 }
 
+fn is_whole(kind: &ColumnType) -> bool {
+    matches!(kind, ColumnType::Int32 | ColumnType::Int64)
+}
+
+/// An integer column takes both readings of `1.000`, so a wrong guess would go unnoticed.
+pub fn is_round(text: &str, kind: &ColumnType) -> bool {
+    is_whole(kind) && text.trim_end().ends_with(".000")
+}
+
 /// What a file has shown of its conventions.
 #[derive(Default)]
 pub struct Conventions {
@@ -96,7 +105,10 @@ impl Conventions {
     /// Whether the rest of the file must be looked at for this value.
     pub fn needs_more(&self, text: &str, kind: &ColumnType, readings: &Readings) -> bool {
         // `1.234` between commas is what every program writes, so it is trusted until disproved.
-        let is_usual = self.delimiter == b',' && !text.contains(',') && !self.decimals[1];
+        let is_usual = self.delimiter == b','
+            && !text.contains(',')
+            && !self.decimals[1]
+            && !is_round(text, kind);
         is_ambiguous(readings)
             && !self.is_complete
             && (is_time(kind) || !(is_usual || self.chosen_decimal.is_some()))
@@ -128,12 +140,22 @@ impl Conventions {
         {
             self.on_trust = Some(place(ambiguous(text, kind, &readings)));
         }
+        if readings[side].is_none() && readings[0].is_some() && fits_text(text, kind) {
+            let message = format!(
+                "{} has a decimal point, and --decimal says comma",
+                quoted(text)
+            );
+            return Err(place(needs_option(
+                "decimal",
+                message,
+                "write all the file's numbers in one way",
+            )));
+        }
         let standard = readings.into_iter().nth(side).flatten();
         Ok(standard.filter(|standard| standard != text && fits_text(standard, kind)))
     }
 
     fn side(&self, text: &str, kind: &ColumnType) -> Option<usize> {
-        let is_whole = matches!(kind, ColumnType::Int32 | ColumnType::Int64);
         match if is_time(kind) {
             self.orders
         } else {
@@ -144,7 +166,8 @@ impl Conventions {
             [false, false]
                 if !is_time(kind)
                     && self.delimiter != b';'
-                    && (is_whole || !text.contains(',')) =>
+                    && !is_round(text, kind)
+                    && (is_whole(kind) || !text.contains(',')) =>
             {
                 Some(0)
             }
@@ -183,5 +206,5 @@ fn ambiguous(text: &str, kind: &ColumnType, readings: &Readings) -> Error {
             "pass --decimal point or --decimal comma",
         ),
     };
-    error.with("value", quoted(text))
+    error.with("value", text)
 }

@@ -41,7 +41,8 @@ const MAX_FRACTION_DIGITS: usize = 9;
 
 pub fn check_date_format(pattern: &str) -> Result<()> {
     match StrftimeItems::new(pattern).parse() {
-        Ok(_) if pattern.contains('%') => Ok(()),
+        // The standard spelling is always taken, and could not be told from this one.
+        Ok(_) if pattern.contains('%') && !pattern.starts_with("%Y-%d") => Ok(()),
         _ => Err(
             Error::invalid(format!("{} is not a date format", quoted(pattern)))
                 .with_hint("give a strftime pattern, such as %d/%m/%Y"),
@@ -77,7 +78,7 @@ fn standard(text: &str, pattern: &str) -> Option<String> {
         let time = parsed
             .to_naive_datetime_with_offset(0)
             .ok()
-            .filter(|_| rest.is_empty())?;
+            .filter(|time| rest.is_empty() && FOUR_DIGIT_YEARS.contains(&time.year()))?;
         return Some(format!("{}T{}Z", time.date(), time.time()));
     }
     let years = if pattern == "%Y%m%d" {
