@@ -32,16 +32,17 @@ pub mod http;
 
 pub use ferryline_actors::{
     Answer, Applied, ApplySchema, BackedUp, Branch, Changes, Cleaned, Cleanup, Damage, Decimal,
-    DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found, Holder, HolderKind, Load,
-    Loaded, Log, Merge, Merged, Optimized, Pass, Progress, Reject, Restore, Snapshot, Store,
-    StoreBuilder, TableInfo, Transacted, Transaction, TransactionBuilder, Usage, Verified,
+    DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found, Holder, HolderKind, Index,
+    IndexInfo, Load, Loaded, Log, Merge, Merged, Optimized, Pass, Progress, Reject, Restore,
+    Search, Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction, TransactionBuilder,
+    Usage, Verified,
 };
 pub use ferryline_protocol::{
     Change, ChangePage, ChangedCommit, Column, ColumnType, Commit, CommitId, CommitKind, Conflict,
-    ConflictReason, DiffCursor, Edge, Error, ErrorCode, FeedCursor, HttpSettings, IntoRows,
-    IntoTarget, MAIN, MergeOutcome, Mode, OnConflict, ReadSet, Receipt, Ref, Result, Retention,
-    RowChange, RowDiff, RowOp, Schema, SchemaChange, SchemaStep, Set, Settings, Sql, TableId,
-    TypeChange, TypeDef, TypeDiff, TypeKind, View, Write,
+    ConflictReason, DiffCursor, Edge, Error, ErrorCode, FeedCursor, HttpSettings, IndexKind,
+    IntoRows, IntoTarget, MAIN, MergeOutcome, Metric, Mode, OnConflict, ReadSet, Receipt, Ref,
+    Result, Retention, RowChange, RowDiff, RowOp, Schema, SchemaChange, SchemaStep, Set, Settings,
+    Sql, TableId, TypeChange, TypeDef, TypeDiff, TypeKind, View, Write,
 };
 pub use ferryline_sim as sim;
 /// The versions of these crates that Ferryline's signatures use.

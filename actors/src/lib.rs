@@ -14,7 +14,8 @@ mod ticket;
 
 pub use ferryline_engine::{
     Answer, BackedUp, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found, Holder,
-    HolderKind, Load, Loaded, Progress, Reject, TableInfo, Transaction, Usage, Verified,
+    HolderKind, Index, IndexInfo, Load, Loaded, Progress, Reject, Search, TableInfo, Transaction,
+    Usage, Verified,
 };
 pub use handles::{
     Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, Log, Merge,

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use ferryline::sim::store::Verb;
 use ferryline::{MAIN, Settings};
-use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::statistics::DatasetStatisticsExt;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +13,7 @@ use crate::drive::{WINDOW, closed_loop};
 use crate::site::{Medium, Site};
 use crate::targets::Goal::{Share, Within};
 use crate::targets::Targets;
-use crate::{Outcome, child, rows};
+use crate::{Outcome, child, peers, rows};
 
 /// The argument that makes this program the process under load.
 pub const ENDURE: &str = "endure";
@@ -139,9 +138,6 @@ async fn key_column_bytes(site: &Site) -> Outcome<u64> {
         .iter()
         .find(|table| table.name == "Row")
         .ok_or("no table")?;
-    let dataset = DatasetBuilder::from_uri(&table.uri)
-        .with_version(table.version)
-        .load()
-        .await?;
+    let dataset = peers::open(table, Medium::Disk).await?;
     Ok(Arc::new(dataset).calculate_data_stats().await?.fields[0].bytes_on_disk)
 }

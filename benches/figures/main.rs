@@ -12,6 +12,7 @@ mod processes;
 mod proxy;
 mod refresh;
 mod rows;
+mod search;
 mod shapes;
 mod site;
 mod targets;
@@ -24,7 +25,7 @@ use targets::Targets;
 /// What is added to each round trip: about what a PUT to S3 takes.
 const LATENCY: Duration = Duration::from_millis(30);
 
-const SCENARIOS: [&str; 12] = [
+const SCENARIOS: [&str; 13] = [
     "injected",
     "minio",
     "disk",
@@ -34,6 +35,7 @@ const SCENARIOS: [&str; 12] = [
     "load",
     "scan",
     "refresh",
+    "search",
     "cost",
     "history",
     "processes",
@@ -58,6 +60,7 @@ async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
         "load" => bulk::load(targets).await,
         "scan" => bulk::scan(targets).await,
         "refresh" => refresh::run(targets).await,
+        "search" => search::run(targets).await,
         "cost" => shapes::cost().await,
         "history" => history::run().await,
         "processes" => processes::run().await,

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferryline::TableInfo;
 use ferryline::arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use ferryline::object_store::ObjectStore;
 use ferryline::object_store::list::PaginatedListStore;
 use futures::TryStreamExt;
 use lance::Dataset;
+use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::mem_wal::{DatasetMemWalExt, ShardWriterConfig, WalTailer};
 use lance::dataset::{MergeInsertBuilder, WhenMatched, WriteParams};
 use lance::io::{ObjectStoreParams, StorageOptionsAccessor, WrappingObjectStore};
@@ -41,14 +43,13 @@ pub fn reader(
     RecordBatchIterator::new(batches.map(Ok), rows::batch(0..0).schema())
 }
 
-fn params(site: &Site) -> WriteParams {
+fn params(medium: Medium) -> WriteParams {
     let mut store = ObjectStoreParams::default();
-    match site.medium {
+    match medium {
         Medium::Injected | Medium::SlowDisk => store.object_store_wrapper = Some(Arc::new(Slow)),
         Medium::S3(_) => {
-            let options = StorageOptionsAccessor::with_static_options(
-                site.medium.options().into_iter().collect(),
-            );
+            let options =
+                StorageOptionsAccessor::with_static_options(medium.options().into_iter().collect());
             store.storage_options_accessor = Some(Arc::new(options));
         }
         Medium::Disk => {}
@@ -70,7 +71,19 @@ pub async fn dataset(
         Medium::Injected => format!("shared-memory://{:x}/rows", rand::random::<u64>()),
         _ => site.uri.clone(),
     };
-    Ok(Dataset::write(rows, &uri, Some(params(site))).await?)
+    Ok(Dataset::write(rows, &uri, Some(params(site.medium))).await?)
+}
+
+/// One of Ferryline's tables in a folder, as stock Lance opens it.
+pub async fn open(table: &TableInfo, medium: Medium) -> Outcome<Dataset> {
+    let scheme = if matches!(medium, Medium::SlowDisk) {
+        "file-object-store://"
+    } else {
+        ""
+    };
+    let builder = DatasetBuilder::from_uri(format!("{scheme}{}", table.uri))
+        .with_write_params(params(medium));
+    Ok(builder.with_version(table.version).load().await?)
 }
 
 #[derive(Clone, Copy)]
@@ -83,7 +96,7 @@ pub enum Stock {
 pub async fn stock(site: &Site, how: Stock, writers: usize) -> Outcome<Tally> {
     let mut table = dataset(site, reader(std::iter::empty())).await?;
     let handles: Arc<[_]> = (0..writers).map(|_| Mutex::new(table.clone())).collect();
-    let params = params(site);
+    let params = params(site.medium);
     let write = move |writer: usize, number| {
         let (handles, row, params) = (
             handles.clone(),

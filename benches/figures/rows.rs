@@ -16,7 +16,7 @@ use crate::site::Site;
 
 pub const SCHEMA: &str = "node.Row.columns = { id = 'string', n = 'int64', note = 'string' }";
 /// The numbers of the rows that a table is filled with are never those of timed writes.
-const FILLED_FROM: u64 = 1 << 40;
+pub const FILLED_FROM: u64 = 1 << 40;
 
 #[derive(Serialize)]
 pub struct Row {

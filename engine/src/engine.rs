@@ -27,6 +27,8 @@ pub struct Engine {
     pub(crate) session: Arc<Session>,
     pub(crate) sql_runtime: Arc<RuntimeEnv>,
     pub(crate) compaction_lanes: Lanes,
+    /// One index is built at a time.
+    pub(crate) index_lane: tokio::sync::Semaphore,
     pub(crate) registry: Registry,
     pub(crate) safety_window: Duration,
     pub(crate) io: Handle,
@@ -91,9 +93,14 @@ impl Engine {
         crate::telemetry::describe();
         Ok(Arc::new(Self {
             caches: Caches::new(&settings)?,
-            session: Arc::new(Session::new(0, settings.lance_cache_bytes, Arc::default())),
+            session: Arc::new(Session::new(
+                settings.search_cache_bytes,
+                settings.lance_cache_bytes,
+                Arc::default(),
+            )),
             sql_runtime: crate::sql::runtime(&settings)?,
             compaction_lanes: Lanes::default(),
+            index_lane: tokio::sync::Semaphore::new(1),
             safety_window: registry.refs.safety_window,
             registry: Registry::new(registry, confirmed),
             io: io.clone(),

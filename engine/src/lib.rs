@@ -21,6 +21,7 @@ mod migration;
 mod read;
 mod refs;
 mod registry;
+mod search;
 mod snapshot;
 mod sql;
 mod storage;
@@ -31,7 +32,7 @@ mod values;
 mod write;
 
 pub use ambient::{Ambient, Clock, wait_for_encoding_on_this_thread};
-pub use commit::{Batch, Published, publish};
+pub use commit::{Batch, Published, Upkeep, publish};
 pub use compaction::{Compacted, Compaction, Effort};
 pub use engine::Engine;
 pub use guard::MAX_CLEANUPS;
@@ -44,6 +45,7 @@ pub use maintenance::{
 pub use merge::{MergePlan, MergeSummary};
 pub use migration::SchemaPlan;
 pub use read::{Answer, Export, ExportOptions, Found, TableInfo};
+pub use search::{Index, IndexInfo, Indexed, Search};
 pub use snapshot::Snapshot;
 pub use storage::{Location, StoreWrapper};
 pub use turns::Turns;

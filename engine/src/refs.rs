@@ -150,7 +150,12 @@ impl Engine {
     pub async fn create_tag(self: &Arc<Self>, name: &str, source: &Snapshot) -> Result<()> {
         self.require_vacant_name(name).await?;
         source.complete().await?;
-        let edit = RefEdit::AddTag(name.to_owned(), source.projection().head());
+        let mut footing = source.projection().footing();
+        // Indexes are in the maintenance commits that follow the head, and the tag is to have them.
+        if source.projection().indexes().is_empty() {
+            footing.state = footing.head;
+        }
+        let edit = RefEdit::AddTag(name.to_owned(), footing);
         self.edit_refs(edit).await
     }
 

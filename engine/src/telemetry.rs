@@ -42,7 +42,7 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         TURNS => ("event", "asked waited expired"),
         REFRESHES => ("path", "incremental full"),
         EVICTIONS => ("reason", "idle capacity failed_refresh in_doubt panic"),
-        CLEANUPS => ("outcome", "ok failed"),
+        CLEANUPS | INDEX_UPDATES => ("outcome", "ok failed"),
         COMPACTIONS => ("outcome", "landed failed"),
         STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
         CACHE_BYTES => ("cache", "index filters rows commits tables sums"),
@@ -69,6 +69,7 @@ metrics! {
     describe_counter TABLE_OPENS "table_opens_total" "Table manifests decoded.";
     describe_counter INDEX_LOADS "index_loads_total" "Per-fragment indexes built from stored files.";
     describe_counter COMPACTIONS "compactions_total" "Background compactions, by outcome.";
+    describe_counter INDEX_UPDATES "index_updates_total" "Background builds of a segment of a search index, by outcome.";
     describe_counter CLEANUPS "cleanups_total" "Cleanups that ended, by outcome.";
     describe_counter CLEANED_OBJECTS "cleaned_objects_total" "Objects that cleanups removed.";
     describe_counter CLEANED_BYTES "cleaned_bytes_total" "Bytes that cleanups removed.";
@@ -84,6 +85,7 @@ metrics! {
     describe_gauge HORIZON_KEYS "horizon_keys" "Keys held in effect logs.";
     describe_gauge CACHE_BYTES "cache_bytes" "Bytes held, by cache.";
     describe_gauge COMPACTION_BACKLOG "compaction_backlog" "Fragments in compactions that have not landed.";
+    describe_gauge UNINDEXED_ROWS "unindexed_rows" "Rows that a search index does not cover yet, over the branches that are being written.";
     describe_histogram WRITE_DURATION "write_duration_seconds" "Time from a write's call to its answer.";
     describe_histogram HTTP_REQUEST_DURATION "http_request_duration_seconds" "Time from an HTTP request to the start of its answer, by route.";
     describe_histogram QUEUE_WAIT "queue_wait_seconds" "Time from an entry's arrival to its admission.";

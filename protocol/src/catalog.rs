@@ -7,8 +7,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ancestry, Checksum, CommitId, ContentId, Error, LifeId, Marks, Result, TableDef, TableId,
-    Tables,
+    Ancestry, Checksum, CommitId, ContentId, Error, IndexDef, LifeId, Marks, Result, TableDef,
+    TableId, Tables,
 };
 
 /// What a commit did.
@@ -148,6 +148,8 @@ pub enum CatalogRow {
     Ancestry(Arc<Ancestry>),
     /// The version at which a cleanup last fenced the life.
     Fence(u64),
+    /// All the indexes that the branch keeps.
+    Indexes(Arc<[IndexDef]>),
     /// In a fork alone: the branch's name, which is still known here once it has been freed.
     Name(String),
 }
@@ -161,6 +163,7 @@ pub struct Projection {
     pins: BTreeMap<TableId, Pin>,
     ancestry: Arc<Ancestry>,
     fence: u64,
+    indexes: Arc<[IndexDef]>,
 }
 
 impl Projection {
@@ -171,6 +174,7 @@ impl Projection {
         let mut pins = base.map(|base| base.pins.clone()).unwrap_or_default();
         let mut ancestry = base.map(|base| &base.ancestry);
         let mut fence = base.map_or(0, |base| base.fence);
+        let mut indexes = base.map(|base| base.indexes.clone()).unwrap_or_default();
         for row in rows {
             match row {
                 CatalogRow::Commit(commit) => commits.push(commit),
@@ -178,6 +182,7 @@ impl Projection {
                 CatalogRow::Pin(pin) => drop(pins.insert(pin.table, *pin)),
                 CatalogRow::Ancestry(newer) => ancestry = Some(newer),
                 CatalogRow::Fence(version) => fence = *version,
+                CatalogRow::Indexes(all) => indexes = all.clone(),
                 CatalogRow::Name(_) => {}
             }
         }
@@ -188,7 +193,15 @@ impl Projection {
         if base.is_some_and(|base| !base.tables.same_as(tables)) {
             pins.retain(|table, _| tables.get(*table).is_some());
         }
+        if !indexes.iter().all(|index| index.suits(tables)) {
+            indexes = indexes
+                .iter()
+                .filter(|index| index.suits(tables))
+                .cloned()
+                .collect();
+        }
         let reduced = Self {
+            indexes,
             head: commit.head()?,
             ancestry: ancestry.cloned().unwrap_or_default(),
             commit: commit.clone(),
@@ -226,6 +239,7 @@ impl Projection {
             CatalogRow::Ancestry(self.ancestry.clone()),
             CatalogRow::Fence(self.fence),
         ];
+        rows.extend((!self.indexes.is_empty()).then(|| CatalogRow::Indexes(self.indexes.clone())));
         rows.extend(self.pins.values().copied().map(CatalogRow::Pin));
         rows
     }
@@ -256,6 +270,11 @@ impl Projection {
     /// The version of the last fence, or 0. Files that were staged before it may be removed.
     pub fn fence(&self) -> u64 {
         self.fence
+    }
+
+    /// The indexes that the branch keeps.
+    pub fn indexes(&self) -> &Arc<[IndexDef]> {
+        &self.indexes
     }
 
     /// What it descends from in other lives.

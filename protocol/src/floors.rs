@@ -88,7 +88,9 @@ impl Floors {
                 let moved = floor
                     .head
                     .filter(|head| head.life() == *life && head.version() < floor.version);
-                self.moved.extend(moved.map(|head| (head, floor.version)));
+                moved
+                    .into_iter()
+                    .for_each(|head| self.read_from(head, floor.version));
             }
         }
         self.cleanups += 1;
@@ -117,7 +119,14 @@ impl Floors {
         self.moved.keys().copied()
     }
 
-    fn spans(&self, commit: CommitId) -> bool {
+    /// Has a commit read at `version` or later, where only maintenance has followed it.
+    pub(crate) fn read_from(&mut self, commit: CommitId, version: u64) {
+        if version > self.version_of(commit) {
+            self.moved.insert(commit, version);
+        }
+    }
+
+    pub(crate) fn spans(&self, commit: CommitId) -> bool {
         self.of(commit.life())
             .is_some_and(|floor| floor.version <= commit.version())
     }

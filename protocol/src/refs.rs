@@ -102,8 +102,8 @@ pub enum RefEdit {
     AddBranch(String, LifeId, Footing, u64),
     /// Frees a name, unless it has passed to another life.
     DropBranch(String, LifeId),
-    /// Gives a vacant name to a commit.
-    AddTag(String, CommitId),
+    /// Gives a vacant name to a head, which is from then on read at this state, if that is its own.
+    AddTag(String, Footing),
     /// Makes a backup a store of its own.
     Adopt,
     /// From now on every life gets a floor, so that a first cleanup misses none that ends meanwhile.
@@ -175,7 +175,13 @@ impl Refs {
             }
             RefEdit::DropBranch(name, life) if self.life(name) != Some(*life) => return Ok(false),
             RefEdit::DropBranch(name, _) => drop(self.branches.remove(name)),
-            RefEdit::AddTag(name, commit) => {
+            RefEdit::AddTag(
+                name,
+                Footing {
+                    state,
+                    head: commit,
+                },
+            ) => {
                 self.require_vacant(name)?;
                 let expired = || {
                     self.floors
@@ -183,6 +189,9 @@ impl Refs {
                 };
                 self.locate(*commit).ok_or_else(expired)?;
                 self.tags.insert(name.clone(), *commit);
+                if state.life() == commit.life() && self.floors.spans(*state) {
+                    self.floors.read_from(*commit, state.version());
+                }
             }
             RefEdit::DropTag(name, expected) => {
                 let commit = self.tag(name).ok_or_else(|| self.no_tag(name))?;

@@ -98,6 +98,8 @@ pub struct Settings {
     pub fragment_bytes: usize,
     /// Fragments from which a table is compacted.
     pub compaction_fragments: usize,
+    /// Unindexed rows from which an index is brought up to date.
+    pub index_lag_rows: usize,
     /// Most rows that one load may set aside.
     pub max_rejects: usize,
     /// Most bytes that a gzipped or Parquet file may decompress to.
@@ -116,6 +118,8 @@ pub struct Settings {
     pub row_cache_bytes: usize,
     /// Budget for the states of recent commits, and again for their tables' manifests.
     pub history_cache_bytes: usize,
+    /// Budget for the loaded parts of vector, BTree and full-text indexes.
+    pub search_cache_bytes: usize,
     /// Budget for Lance's own metadata cache, which SQL uses.
     pub lance_cache_bytes: usize,
 
@@ -270,6 +274,7 @@ impl Default for Settings {
             stage_bytes: MIB,
             fragment_bytes: 32 * MIB,
             compaction_fragments: 16,
+            index_lag_rows: 2048,
             max_rejects: 100_000,
             max_decompressed_bytes: 64 << 30,
             max_conflicts: 1000,
@@ -278,6 +283,7 @@ impl Default for Settings {
             filter_cache_bytes: 128 * MIB,
             row_cache_bytes: 32 * MIB,
             history_cache_bytes: 32 * MIB,
+            search_cache_bytes: 512 * MIB,
             lance_cache_bytes: 64 * MIB,
             sql_memory_bytes: 1024 * MIB,
             sql_timeout: Duration::from_secs(120),

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, Table, presets};
-use ferryline::{Error, Progress, Receipt, Result};
+use ferryline::{Answer, Error, Progress, Receipt, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -52,6 +52,13 @@ pub fn print<T: Serialize>(
         false => for_people(value)?,
     };
     print_lines([text]).map(|_| ExitCode::SUCCESS)
+}
+
+pub fn print_answer(context: &Context, answer: &Answer) -> Result<ExitCode> {
+    print(context, answer, |answer| {
+        let header: Vec<_> = answer.schema().fields().iter().map(|f| f.name()).collect();
+        Ok(table(&header, answer.rows()?.into_iter().map(cells)))
+    })
 }
 
 /// Returns whether anyone still reads.

@@ -31,6 +31,7 @@ mod reads;
 mod requests;
 mod schema_changes;
 mod schema_races;
+mod search;
 mod serial_model;
 mod simulator;
 mod sql_limits;

@@ -1,11 +1,12 @@
-//! Follows a branch's compactions from their start to the commit that lands them.
+//! Follows a branch's compactions from their start to the commit that lands them, which index
+//! segments wait for too.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Context;
 use ferryline_engine::telemetry::{COMPACTION_BACKLOG, COMPACTIONS, Share};
-use ferryline_engine::{Compacted, Compaction, Snapshot};
+use ferryline_engine::{Compacted, Compaction, Snapshot, Upkeep};
 use ferryline_protocol::{Error, Result};
 use tokio::time::Instant;
 
@@ -19,8 +20,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub struct Compactor {
     /// Every compaction that is running, ready or aboard.
     underway: Vec<Arc<Compaction>>,
-    ready: Vec<(Instant, Arc<Compacted>)>,
-    aboard: Vec<(Instant, Arc<Compacted>)>,
+    ready: Vec<(Instant, Arc<Upkeep>)>,
+    aboard: Vec<(Instant, Arc<Upkeep>)>,
     paused_until: Option<Instant>,
     backlog: Share,
 }
@@ -39,7 +40,19 @@ impl Default for Compactor {
 
 impl Compactor {
     pub fn is_idle(&self) -> bool {
-        self.underway.is_empty()
+        self.underway.is_empty() && !self.holds_a_segment()
+    }
+
+    pub fn holds_a_segment(&self) -> bool {
+        self.ready
+            .iter()
+            .chain(&self.aboard)
+            .any(|(_, done)| matches!(**done, Upkeep::Indexed(_)))
+    }
+
+    /// Has it land with the next commit.
+    pub fn add(&mut self, done: Upkeep) {
+        self.ready.push((Instant::now(), Arc::new(done)));
     }
 
     /// When what is ready should get a commit of its own.
@@ -49,14 +62,16 @@ impl Compactor {
     }
 
     /// Takes what is ready for the commit that is about to be published.
-    pub fn embark(&mut self) -> Vec<Arc<Compacted>> {
+    pub fn embark(&mut self) -> Vec<Arc<Upkeep>> {
         self.aboard = std::mem::take(&mut self.ready);
         self.aboard.iter().map(|(_, done)| done.clone()).collect()
     }
 
     pub fn disembark(&mut self, outcome: &'static str) {
         for (_, done) in std::mem::take(&mut self.aboard) {
-            self.forget(done.job(), outcome);
+            if let Upkeep::Compacted(done) = &*done {
+                self.forget(done.job(), outcome);
+            }
         }
     }
 
@@ -69,7 +84,7 @@ impl Compactor {
             return;
         }
         match result {
-            Ok(done) => self.ready.push((Instant::now(), Arc::new(done))),
+            Ok(done) => self.add(Upkeep::Compacted(done)),
             Err(error) => {
                 tracing::warn!(table = %job.table(), %error, "a compaction failed");
                 self.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);

@@ -7,6 +7,7 @@ mod authors;
 mod compactor;
 mod gathering;
 mod head;
+mod indexer;
 mod line;
 mod probing;
 mod publishing;
@@ -27,6 +28,7 @@ use authors::AuthorCuts;
 use compactor::Compactor;
 use gathering::Gathering;
 use head::Head;
+use indexer::Indexer;
 use line::Line;
 use probing::Probes;
 pub use probing::{Capture, Confirm, Read};
@@ -57,6 +59,9 @@ pub struct BranchActor {
     authors: AuthorCuts,
     probes: Probes,
     compactor: Compactor,
+    indexer: Indexer,
+    /// Whether, as it closes, it still brings its indexes up to date.
+    finishes_upkeep: bool,
     is_publishing: bool,
     gathering: Option<Gathering>,
     /// The soonest that `min_commit_interval` allows.
@@ -78,6 +83,8 @@ impl BranchActor {
             authors: AuthorCuts::new(around.author_advice.clone()),
             probes: Probes::default(),
             compactor: Compactor::default(),
+            indexer: Indexer::default(),
+            finishes_upkeep: true,
             is_publishing: false,
             gathering: None,
             next_commit: Instant::now(),
@@ -114,6 +121,7 @@ impl BranchActor {
         if now < self.next_commit && self.closing.is_none() {
             return self.sleep(usize::MAX, Some(self.next_commit), ctx);
         }
+        self.update_indexes(now, ctx);
         self.take_turns(now, ctx);
         if self.turns.stands_back() || self.depart(now, ctx) {
             return;
@@ -126,6 +134,7 @@ impl BranchActor {
             self.line.next_release(),
             self.compactor.lands_alone_at(),
             self.turns.gives_up_at(),
+            self.next_index_update(now),
         ];
         self.sleep(1, alarms.into_iter().flatten().min(), ctx);
     }
@@ -133,6 +142,7 @@ impl BranchActor {
     fn is_drained(&self) -> bool {
         self.line.len() == 0
             && self.compactor.is_idle()
+            && (self.indexer.is_idle() || !self.finishes_upkeep)
             && self.probes.is_idle()
             && self.turns.is_idle()
     }
@@ -232,7 +242,7 @@ impl Handler<Wake> for BranchActor {
 /// Tells the actor to publish what is queued, and stop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Close {
-    /// Running compactions land first. A short-lived process would otherwise never compact.
+    /// Compactions and index updates land first. A short-lived process would otherwise make none.
     AfterCompactions,
     Promptly,
 }
@@ -247,7 +257,7 @@ impl Handler<Close> for BranchActor {
     fn handle(&mut self, close: Close, ctx: &mut Context<Self>) {
         self.closing = Some(Eviction::Closed);
         if close == Close::Promptly {
-            self.compactor = Compactor::default();
+            (self.compactor, self.finishes_upkeep) = (Compactor::default(), false);
         }
         self.advance(ctx);
     }

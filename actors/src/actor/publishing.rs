@@ -40,7 +40,7 @@ impl BranchActor {
         let batch = Batch {
             id: head.next_commit_id(),
             entries: boarding.tickets.iter().map(|t| t.entry.clone()).collect(),
-            compactions: match boarding.tickets.iter().all(|t| t.entry.writes_rows()) {
+            upkeep: match boarding.tickets.iter().all(|t| t.entry.writes_rows()) {
                 true => self.compactor.embark(),
                 false => Vec::new(),
             },
@@ -128,6 +128,7 @@ impl BranchActor {
             ticket.reply(Reply::Answered(Ok(receipt)));
         }
         self.compactor.disembark("landed");
+        self.indexer.note_commit(&snapshot);
         self.start_compactions(&before, &snapshot, ctx);
     }
 

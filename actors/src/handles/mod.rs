@@ -8,6 +8,7 @@ mod builder;
 mod changes;
 mod delete;
 mod diff;
+mod indexes;
 mod log;
 mod maintenance;
 mod merge;

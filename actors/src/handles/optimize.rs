@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferryline_engine::{Compaction, Effort, Snapshot};
+use ferryline_engine::{Effort, Snapshot, Upkeep};
 use ferryline_protocol::{CommitId, ErrorCode, Result, TableId};
 use futures::FutureExt;
 use serde::Serialize;
@@ -65,14 +65,14 @@ impl Branch {
         let mut fragments = 0;
         for job in head.plan_optimize(table, effort).await? {
             fragments += job.fragments() as u64;
-            self.land(job).await?;
+            self.land(Upkeep::Compacted(job.run().await?)).await?;
         }
         Ok(fragments)
     }
 
-    async fn land(&self, job: Arc<Compaction>) -> Result<()> {
-        let done = Arc::new(job.run().await?);
-        let mut submission = Submission::new(self, None);
+    /// Commits finished maintenance, as far as it still applies.
+    pub(super) async fn land(&self, done: Upkeep) -> Result<()> {
+        let (done, mut submission) = (Arc::new(done), Submission::new(self, None));
         loop {
             let prepared = submission.capture().await?.prepare_landing(done.clone())?;
             if submission.send(prepared).await?.is_some() {

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use ferryline_engine::{Answer, Export, ExportOptions, Found, TableInfo, key_from_text};
+use ferryline_engine::{
+    Answer, Export, ExportOptions, Found, IndexInfo, Search, TableInfo, key_from_text,
+};
 use ferryline_protocol::{CommitId, Result, Schema, Sql, to_values};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -57,6 +59,16 @@ impl Snapshot {
     pub async fn sql(&self, query: impl Into<Sql>) -> Result<Answer> {
         let query = query.into();
         self.read(self.state.sql(&query).boxed()).await
+    }
+
+    /// The best rows for a vector or a text. It covers the rows that no index has yet.
+    pub async fn search(&self, search: Search) -> Result<Answer> {
+        self.read(self.state.search(&search).boxed()).await
+    }
+
+    /// The search indexes, with how far each lags.
+    pub async fn indexes(&self) -> Result<Vec<IndexInfo>> {
+        self.read(self.state.indexes().boxed()).await
     }
 
     /// Every row of a type as a file that loads to the same rows, streamed in bounded memory.

@@ -25,6 +25,7 @@ fn to_text(row: &CatalogRow) -> serde_json::Result<(&'static str, String)> {
         CatalogRow::Pin(pin) => ("pin", serde_json::to_string(pin)?),
         CatalogRow::Ancestry(ancestry) => ("ancestry", serde_json::to_string(ancestry)?),
         CatalogRow::Fence(version) => ("fence", version.to_string()),
+        CatalogRow::Indexes(indexes) => ("indexes", serde_json::to_string(indexes)?),
         CatalogRow::Name(name) => ("name", serde_json::to_string(name)?),
     })
 }
@@ -36,6 +37,7 @@ fn from_text(kind: &str, body: &str) -> serde_json::Result<CatalogRow> {
         "pin" => serde_json::from_str(body).map(CatalogRow::Pin),
         "ancestry" => serde_json::from_str(body).map(CatalogRow::Ancestry),
         "fence" => serde_json::from_str(body).map(CatalogRow::Fence),
+        "indexes" => serde_json::from_str(body).map(CatalogRow::Indexes),
         "name" => serde_json::from_str(body).map(CatalogRow::Name),
         _ => Err(serde_json::Error::custom("a row is of an unknown kind")),
     }

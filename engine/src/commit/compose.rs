@@ -4,13 +4,14 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CatalogRow, Commit, CommitKind, Counts, Error, Receipt, Result, Settled, TableId, type_changes,
+    CatalogRow, Commit, CommitKind, Counts, Error, IndexDef, Receipt, Result, Settled, TableId,
+    type_changes,
 };
 use futures::FutureExt;
 use indexmap::IndexMap;
 
-use super::Batch;
 use super::apply::{Part, apply};
+use super::{Batch, Upkeep};
 use crate::storage::Object;
 use crate::table::{Stamp, Table, TableEdit};
 use crate::write::{Intent, Overlay};
@@ -39,11 +40,12 @@ impl From<Error> for Fault {
     }
 }
 
-/// `None` if the batch holds only compactions, and none still applies.
+/// `None` if the batch holds only maintenance, and none still applies.
 #[tracing::instrument(level = "debug", skip_all)]
 pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>, Fault> {
     let composer = Composer {
         head: head.clone(),
+        indexes: head.projection().indexes().clone(),
         batch,
         stamp: Stamp {
             commit: batch.id,
@@ -54,13 +56,15 @@ pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>,
     // Nothing has been sent yet, so a panic here need not leave the writes in doubt.
     let composed = AssertUnwindSafe(composer.run()).catch_unwind().await;
     let composed = composed.map_err(|_| Error::internal("encoding the batch panicked"))??;
-    let only_compactions = batch.entries.is_empty() && !batch.compactions.is_empty();
-    Ok(Some(composed).filter(|composed| !only_compactions || !composed.tables.is_empty()))
+    let only_upkeep = batch.entries.is_empty() && !batch.upkeep.is_empty();
+    Ok(Some(composed).filter(|composed| !only_upkeep || !composed.tables.is_empty()))
 }
 
 struct Composer<'a> {
     /// With the batch's overlay on it, once that is laid.
     head: Snapshot,
+    /// Those that the branch keeps after this commit.
+    indexes: Arc<[IndexDef]>,
     batch: &'a Batch,
     stamp: Stamp,
     composed: Composed,
@@ -77,6 +81,7 @@ impl Composer<'_> {
             Some(Intent::Overlay(overlay)) => self.lay(overlay, &mut commit).await?,
             Some(Intent::Delete) => commit.kind = CommitKind::Tombstone,
             Some(Intent::Fence(settled)) => self.fence(settled),
+            Some(Intent::Land(done)) => self.redefine_indexes(done),
             _ => {}
         }
         commit.types.extend(self.write_rows(&mut counts).await?);
@@ -148,6 +153,17 @@ impl Composer<'_> {
         (self.composed.rows).extend(pruned.map(Arc::new).map(CatalogRow::Ancestry));
     }
 
+    fn redefine_indexes(&mut self, done: &Upkeep) {
+        if let Upkeep::Indexed(done) = done
+            && let Some(indexes) = done.redefine(&self.indexes)
+        {
+            self.composed
+                .rows
+                .push(CatalogRow::Indexes(indexes.clone()));
+            self.indexes = indexes;
+        }
+    }
+
     fn add_version(&mut self, table: Table, objects: Vec<Object>) {
         self.composed.rows.push(CatalogRow::Pin(table.pin));
         self.composed.tables.push(Arc::new(table));
@@ -157,12 +173,10 @@ impl Composer<'_> {
     /// It comes last, because a key's row holds its receipt.
     async fn record_keys(&mut self) -> Result<()> {
         let Batch {
-            entries,
-            compactions,
-            ..
+            entries, upkeep, ..
         } = self.batch;
         let has_keys = entries.iter().any(|entry| entry.keyed.is_some());
-        if !has_keys && compactions.iter().all(|done| done.table() != TableId::KEYS) {
+        if !has_keys && upkeep.iter().all(|done| done.table() != TableId::KEYS) {
             return Ok(());
         }
         let mut edit = TableEdit::new(self.head.table(TableId::KEYS).await?.clone());
@@ -173,12 +187,18 @@ impl Composer<'_> {
         self.finish(edit).await
     }
 
-    /// Lands the table's compactions, and makes its next version.
+    /// Lands the table's maintenance, and makes its next version.
     async fn finish(&mut self, mut edit: TableEdit) -> Result<()> {
         let id = edit.base().pin.table;
-        for compacted in self.batch.landings().filter(|c| c.table() == id) {
-            compacted.land(&self.head, &mut edit).await;
+        for done in self.batch.landings().filter(|done| done.table() == id) {
+            done.land(&self.head, &mut edit).await;
         }
+        // A merge or a restore may have brought segments of an index that this branch lacks.
+        edit.segments.retain(|segment| {
+            self.indexes
+                .iter()
+                .any(|index| index.table == id && index.name() == segment.name)
+        });
         if !edit.is_empty() {
             let (table, objects) = edit.finish(self.head.engine(), self.stamp).await?;
             self.add_version(table, objects);
@@ -200,7 +220,7 @@ impl Composer<'_> {
     }
 }
 
-/// Each type that the batch writes or compacts.
+/// Each type that the batch writes or maintains.
 fn parts_by_table<'a>(head: &Snapshot, batch: &'a Batch) -> IndexMap<TableId, Vec<Part<'a>>> {
     let mut parts: IndexMap<TableId, Vec<Part<'_>>> = IndexMap::new();
     for (entry, admitted) in batch.entries.iter().enumerate() {

@@ -86,7 +86,7 @@ impl Engine {
         let filler = Batch {
             id: before.next_commit_id(),
             entries: Vec::new(),
-            compactions: Vec::new(),
+            upkeep: Vec::new(),
         };
         match Box::pin(publish(&before, &filler)).await {
             Ok(_) => Ok(true),

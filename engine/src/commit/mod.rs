@@ -5,6 +5,7 @@ mod compose;
 mod first;
 mod lookup;
 mod supersede;
+mod upkeep;
 mod wave;
 
 use std::sync::Arc;
@@ -15,10 +16,11 @@ use ferryline_protocol::{CommitId, Error, ErrorCode, Receipt, Refusal, Result, T
 pub use apply::preview;
 use compose::Fault;
 pub use first::{first_life, fork_life};
+pub use upkeep::Upkeep;
 use wave::{Sent, Wave};
 
 use crate::write::Intent;
-use crate::{Compacted, Entry, Snapshot, catalog, idempotency};
+use crate::{Entry, Snapshot, catalog, idempotency};
 
 /// What one commit is to hold.
 pub struct Batch {
@@ -27,18 +29,18 @@ pub struct Batch {
     pub id: CommitId,
     /// Admitted entries, in admission order. With none, this is a maintenance commit.
     pub entries: Vec<Arc<Entry>>,
-    /// Finished compactions that come along.
-    pub compactions: Vec<Arc<Compacted>>,
+    /// Finished maintenance that comes along.
+    pub upkeep: Vec<Arc<Upkeep>>,
 }
 
 impl Batch {
-    /// The compactions that come along, or the one that its entry is.
-    fn landings(&self) -> impl Iterator<Item = &Arc<Compacted>> {
+    /// The maintenance that comes along, or that its entry is.
+    fn landings(&self) -> impl Iterator<Item = &Arc<Upkeep>> {
         let requested = match self.entries.first().map(|entry| &entry.intent) {
             Some(Intent::Land(done)) => Some(done),
             _ => None,
         };
-        self.compactions.iter().chain(requested)
+        self.upkeep.iter().chain(requested)
     }
 }
 
@@ -52,7 +54,7 @@ pub enum Published {
     Refused(Vec<usize>, Refusal),
     /// Nothing was sent: this table could not be read. The other tables' writes can go on.
     Faulty(TableId, Error),
-    /// The batch held only compactions, and none still applies.
+    /// The batch held only maintenance, and none still applies.
     Nothing,
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ferryline_protocol::{Result, TableId, Terms};
 
 use super::plan::{MAX_INPUTS, tier, weight};
-use super::{Compacted, Compaction, FIRST_LARGE_TIER};
+use super::{Compaction, FIRST_LARGE_TIER};
 use crate::table::{Fragment, Table};
 use crate::write::{Draft, Intent};
-use crate::{Prepared, Snapshot};
+use crate::{Prepared, Snapshot, Upkeep};
 
 /// How much rewriting is worth it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,8 +65,8 @@ impl Snapshot {
         Ok(groups.into_iter().map(job).collect())
     }
 
-    /// Prepares the maintenance commit that lands a compaction, if it still applies by then.
-    pub fn prepare_landing(&self, done: Arc<Compacted>) -> Result<Prepared> {
+    /// Prepares the maintenance commit that lands `done`, as far as it still applies by then.
+    pub fn prepare_landing(&self, done: Arc<Upkeep>) -> Result<Prepared> {
         Draft::new(self.clone(), Terms::default())
             .with_intent(Intent::Land(done))
             .into_prepared(None)

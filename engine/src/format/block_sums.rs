@@ -1,5 +1,4 @@
-//! Checksums of each block of a large data file, which is read in ranges and so cannot be held
-//! against the one in its name.
+//! Checksums of each block of a large data file or an index file, which is read in ranges.
 //!
 //! ```text
 //! (the low 4 bytes of a block's checksum)*  the file's size  checksum
@@ -22,10 +21,29 @@ pub struct BlockSums {
     file_size: u64,
 }
 
-/// Where the sums of the data file at this path are, if it is one.
-pub fn sums_path(data_file: &Path) -> Option<Path> {
-    let (folder, name) = data_file.as_ref().rsplit_once("/data/")?;
-    let stem = FileId::parse(name).and(name.strip_suffix(".lance"))?;
+/// Lance's name for the folder of a dataset's indexes.
+pub const INDEX_FOLDER: &str = "_indices";
+
+pub fn is_index_file(path: &Path) -> bool {
+    path.parts()
+        .nth(2)
+        .is_some_and(|folder| folder.as_ref() == INDEX_FOLDER)
+}
+
+/// Where the sums of the data file or index file at this path are, if it is one.
+pub fn sums_path(file: &Path) -> Option<Path> {
+    let (folder, stem) = match file.as_ref().split_once("/_indices/") {
+        Some((folder, name)) => (folder, name.replace('/', "-")),
+        None => {
+            let (folder, name) = file.as_ref().rsplit_once("/data/")?;
+            (
+                folder,
+                FileId::parse(name)
+                    .and(name.strip_suffix(".lance"))?
+                    .to_owned(),
+            )
+        }
+    };
     Some(Path::from(format!("{folder}/_sums/{stem}.sums")))
 }
 

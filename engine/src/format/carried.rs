@@ -24,7 +24,7 @@ impl CatalogObject {
             .map(|object| (object.path.as_ref(), &object.bytes[..]));
         let prefix =
             carried::prefix(objects).ok_or_else(|| Error::internal("too much to carry"))?;
-        let mut bytes = encode_manifest(&mut self.manifest, prefix).await?;
+        let mut bytes = encode_manifest(&mut self.manifest, &[], prefix).await?;
         carried::seal(&mut bytes);
         Ok(bytes.into())
     }

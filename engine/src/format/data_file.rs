@@ -23,7 +23,7 @@ use object_store::path::Path;
 use super::sink::Sink;
 use super::{BlockSums, FILE_VERSION, FilterPages, Shape, filter_path, origins_path, sums_path};
 use crate::ambient::encoding;
-use crate::storage::{Object, Reader};
+use crate::storage::{Object, Reader, for_lance};
 
 /// Rows that are converted, decoded or indexed between two chances to yield.
 pub const BATCH_ROWS: usize = 8192;
@@ -207,7 +207,13 @@ impl DataFile {
                 } else {
                     WHOLE_FILE_BYTES
                 };
-                let opening = self.open(reader.for_lance(block)?, &path, shape, &stored, selection);
+                let opening = self.open(
+                    for_lance(reader.clone(), block)?,
+                    &path,
+                    shape,
+                    &stored,
+                    selection,
+                );
                 reader.decode(&path, Box::pin(opening)).await?
             }
         };

@@ -6,7 +6,9 @@ use chrono::{DateTime, Utc};
 use ferryline_protocol::{Error, Result};
 use lance_file::format::{MAGIC, MAJOR_VERSION, MINOR_VERSION};
 use lance_io::traits::WriteExt;
-use lance_table::format::{DataStorageFormat, Fragment, Manifest, ManifestBuildConfig, pb};
+use lance_table::format::{
+    DataStorageFormat, Fragment, IndexMetadata, Manifest, ManifestBuildConfig, pb,
+};
 use lance_table::io::manifest::write_manifest;
 use lance_table::transaction::{Operation, TransactionBuilder, validate_operation};
 use object_store::path::Path;
@@ -103,11 +105,21 @@ fn build(base: Option<&Manifest>, operation: Operation, time: DateTime<Utc>) -> 
 }
 
 /// A manifest file that starts with `prefix`. Lance reads from the end and never sees it.
-pub async fn encode_manifest(manifest: &mut Manifest, prefix: Vec<u8>) -> Result<Vec<u8>> {
+pub async fn encode_manifest(
+    manifest: &mut Manifest,
+    segments: &[IndexMetadata],
+    prefix: Vec<u8>,
+) -> Result<Vec<u8>> {
     let mut sink = Sink::after(prefix);
     let metadata = std::mem::take(&mut manifest.table_metadata);
     let written = async {
-        let offset = write_manifest(&mut sink, manifest, None, None).await?;
+        let offset = write_manifest(
+            &mut sink,
+            manifest,
+            (!segments.is_empty()).then(|| segments.to_vec()),
+            None,
+        )
+        .await?;
         let footer = sink.write_magics(offset, MAJOR_VERSION, MINOR_VERSION, MAGIC);
         footer.await.map(|()| offset)
     };
@@ -149,4 +161,26 @@ pub fn decode_manifest(path: &Path, bytes: &[u8]) -> Result<Manifest> {
     let message = message().ok_or_else(|| Error::corrupt(path, "it is not a Lance manifest"))?;
     let message = pb::Manifest::decode(message).map_err(|fault| Error::corrupt(path, fault))?;
     Manifest::try_from(message).map_err(|fault| Error::corrupt(path, fault))
+}
+
+/// The index segments that a manifest's file lists.
+pub fn decode_segments(
+    path: &Path,
+    bytes: &[u8],
+    manifest: &Manifest,
+) -> Result<Vec<IndexMetadata>> {
+    let Some(offset) = manifest.index_section else {
+        return Ok(Vec::new());
+    };
+    let decode = || {
+        let (length, rest) = bytes.get(offset..)?.split_first_chunk()?;
+        let section =
+            pb::IndexSection::decode(rest.get(..u32::from_le_bytes(*length) as usize)?).ok()?;
+        section
+            .indices
+            .into_iter()
+            .map(|segment| segment.try_into().ok())
+            .collect::<Option<_>>()
+    };
+    decode().ok_or_else(|| Error::corrupt(path, "its list of indexes is malformed"))
 }

@@ -16,14 +16,14 @@ use ferryline_protocol::{Checksum, Error, Result};
 use lance_file::version::ConcreteFileVersion;
 use object_store::path::Path;
 
-pub use block_sums::{BlockSums, sums_path};
+pub use block_sums::{BlockSums, INDEX_FOLDER, is_index_file, sums_path};
 pub use carried::CatalogObject;
 pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection, WHOLE_FILE_BYTES};
 pub use deletions::{decode_deletions, deletions_path, encode_deletions};
 pub use key_filter::{FilterPages, Probe, filter_path};
 pub use manifest::{
-    FragmentEdits, decode_manifest, encode_manifest, first_manifest, next_manifest,
-    reshaped_manifest,
+    FragmentEdits, decode_manifest, decode_segments, encode_manifest, first_manifest,
+    next_manifest, reshaped_manifest,
 };
 pub use origins::{Origin, encode_origins, origins_path, read_origins};
 

@@ -9,6 +9,7 @@ use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::{Mark, mark, trace};
+use crate::format::INDEX_FOLDER;
 use crate::guard::floor_of;
 use crate::storage::Storage;
 use crate::{catalog, registry, table};
@@ -40,6 +41,9 @@ impl Kind {
         };
         match parts[..] {
             [table::FOLDER, id, folder, _] if is_ours(folder, path.extension()?) => {
+                id.parse::<TableId>().ok().map(|_| Self::File)
+            }
+            [table::FOLDER, id, INDEX_FOLDER, _, _, ..] => {
                 id.parse::<TableId>().ok().map(|_| Self::File)
             }
             [catalog::FOLDER, life, "data", _] => life.parse::<LifeId>().ok().map(|_| Self::File),

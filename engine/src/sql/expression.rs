@@ -33,6 +33,7 @@ pub struct Expression {
     text: String,
     /// The columns that it needs, by position. Never none, so that there are rows to count.
     pub columns: Vec<usize>,
+    logical: Box<Expr>,
     physical: Arc<dyn PhysicalExpr>,
     /// The time that it has spent computing, and may spend.
     spent: Mutex<Duration>,
@@ -68,7 +69,7 @@ impl Expression {
         now: DateTime<Utc>,
     ) -> Result<Self> {
         let text = sql.parts()?.0;
-        let (columns, physical) = with_deep_stack(|| {
+        let (columns, logical, physical) = with_deep_stack(|| {
             let parsed = parse::expression(&FUNCTIONS, sql, |fault| failed(text, &fault))?;
             guarded(text, || {
                 plan(TableReference::bare(name), schema, counted, parsed, now)
@@ -77,6 +78,7 @@ impl Expression {
         Ok(Self {
             text: text.to_owned(),
             columns,
+            logical: Box::new(logical),
             physical,
             spent: Mutex::default(),
             limit: engine.settings.sql_timeout,
@@ -96,6 +98,11 @@ impl Expression {
     fn checked_as_condition(self, schema: &SchemaRef) -> Result<Self> {
         self.holds(&self.project(&RecordBatch::new_empty(schema.clone()))?)?;
         Ok(self)
+    }
+
+    /// As a filter for Lance's scanner.
+    pub fn into_filter(self) -> Expr {
+        datafusion::logical_expr::expr_rewriter::unnormalize_col(*self.logical)
     }
 
     /// Forgets the time that it has spent.
@@ -143,7 +150,7 @@ fn plan(
     counted: usize,
     parsed: ExprWithAlias,
     now: DateTime<Utc>,
-) -> Planned<(Vec<usize>, Arc<dyn PhysicalExpr>)> {
+) -> Planned<(Vec<usize>, Expr, Arc<dyn PhysicalExpr>)> {
     let whole = DFSchema::try_from_qualified_schema(name.clone(), arrow)?;
     let logical = FUNCTIONS.create_logical_expr_from_sql_expr(parsed, &whole)?;
     let named = logical.column_refs().into_iter();
@@ -154,8 +161,8 @@ fn plan(
     }
     let schema = DFSchema::try_from_qualified_schema(name, &arrow.project(&columns)?)?;
     let logical = expand_functions(growth::bound_expression(logical)?, &schema, now)?;
-    let physical = FUNCTIONS.create_physical_expr(logical, &schema)?;
-    Ok((columns, fail_on_overflow(physical)?))
+    let physical = FUNCTIONS.create_physical_expr(logical.clone(), &schema)?;
+    Ok((columns, logical, fail_on_overflow(physical)?))
 }
 
 /// Some functions, such as `coalesce` and `now`, exist only as rewrites. The rest of DataFusion's

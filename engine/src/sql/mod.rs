@@ -44,7 +44,7 @@ fn exhausted(fault: &DataFusionError) -> Option<Error> {
     Some(Error::new(ErrorCode::TooLarge, message).with_hint(hint))
 }
 
-fn timed_out(limit: Duration) -> Error {
+pub fn timed_out(limit: Duration) -> Error {
     Error::new(
         ErrorCode::TooLarge,
         format!("the SQL ran for over {limit:?}"),

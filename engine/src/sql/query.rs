@@ -17,12 +17,9 @@ use datafusion::sql::parser::Statement;
 use ferryline_protocol::{Error, ErrorCode, Result, Sql, TableId};
 use futures::{FutureExt, TryStreamExt};
 use lance::datafusion::LanceTableProvider;
-use lance::dataset::builder::DatasetBuilder;
-use lance_table::io::commit::ConditionalPutCommitHandler;
 use parking_lot::Mutex;
 
 use super::{config, exhausted, growth, parse, timed_out, with_deep_stack};
-use crate::format::WHOLE_FILE_BYTES;
 use crate::read::ResultSize;
 use crate::storage::{Object, Reader};
 use crate::table::Table;
@@ -53,7 +50,15 @@ impl Query {
     pub fn new(snapshot: &Snapshot, drafts: Vec<(Table, Vec<Object>)>) -> Arc<Self> {
         let (tables, objects): (Vec<_>, Vec<_>) = drafts.into_iter().unzip();
         let carried = snapshot.files().carried().iter().cloned();
-        let in_hand = carried.chain(objects.into_iter().flatten()).collect();
+        let indexed = snapshot
+            .projection()
+            .indexes()
+            .iter()
+            .filter_map(|index| snapshot.opened(index.table)?.in_hand());
+        let in_hand = carried
+            .chain(indexed)
+            .chain(objects.into_iter().flatten())
+            .collect();
         Arc::new(Self {
             snapshot: snapshot.clone(),
             drafted: (tables.into_iter().map(|table| (table.pin.table, table))).collect(),
@@ -103,26 +108,22 @@ impl Query {
     }
 
     async fn provider(&self, table: &Table) -> Result<Arc<dyn TableProvider>> {
-        let (engine, folder) = (self.snapshot.engine(), &table.layout.shape.folder);
-        let opening = DatasetBuilder::load_by_uri(
-            engine.session.clone(),
-            Some(table.manifest.clone()),
-            None,
-            format!("memory:///{folder}"),
-            None,
-            self.reader.for_lance(WHOLE_FILE_BYTES)?,
-            folder.clone(),
-            Arc::new(ConditionalPutCommitHandler),
-            None,
-            None,
+        let dataset = table.dataset(
+            self.snapshot.engine(),
+            table.manifest.clone(),
+            self.reader.clone(),
         );
-        let dataset = Arc::new(self.reader.decode(folder, Box::pin(opening)).await?);
+        let dataset = Arc::new(dataset.await?);
         Ok(Arc::new(LanceTableProvider::new(dataset, false, false)))
     }
 
     /// Sorts a failure into the store's fault, the data's and the query's.
     fn explain(&self, fault: &DataFusionError) -> Error {
-        if let Some(failure) = self.reader.failure().or_else(|| exhausted(fault)) {
+        if let Some(failure) = self
+            .reader
+            .failure_behind(fault)
+            .or_else(|| exhausted(fault))
+        {
             return failure;
         }
         let root = fault.find_root();

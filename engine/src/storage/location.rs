@@ -82,6 +82,7 @@ impl Location {
                 settings.index_cache_bytes / 16,
                 BlockSums::bytes,
             )?),
+            recent_failures: Arc::default(),
             enforces_create: OnceCell::new(),
         })
     }

@@ -6,7 +6,7 @@ mod metered;
 mod reader;
 mod slots;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use tokio::sync::OnceCell;
 
 pub use backoff::Backoff;
 pub use location::{Location, StoreWrapper};
-pub use reader::Reader;
+pub use reader::{Reader, for_lance};
 pub use slots::{Outcome, Slots};
 
 use crate::cache::ByteCache;
@@ -51,6 +51,7 @@ pub struct Storage {
     local_root: Option<PathBuf>,
     fsync: bool,
     sums: Arc<ByteCache<Path, BlockSums>>,
+    recent_failures: Arc<parking_lot::Mutex<VecDeque<Error>>>,
     enforces_create: OnceCell<()>,
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It serves a commit's carried copy, checks every byte against a checksum, and remembers why a request failed, which Lance's errors do not always say.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
@@ -22,15 +23,17 @@ use parking_lot::Mutex;
 
 use super::{Object, Storage, missing, unreachable_store};
 use crate::cache::ByteCache;
-use crate::format::{BlockSums, checksum_in_name, sums_path};
+use crate::format::{BlockSums, checksum_in_name, is_index_file, sums_path};
 
 const LANCE_PARALLELISM: usize = 64;
+const RECENT_FAILURES: usize = 256;
 
 pub struct Reader {
     sums: Arc<ByteCache<Path, BlockSums>>,
     store: Arc<dyn ObjectStore>,
     in_hand: Arc<[Object]>,
     failure: Mutex<Option<Error>>,
+    recent_failures: Arc<Mutex<VecDeque<Error>>>,
 }
 
 impl Reader {
@@ -40,6 +43,7 @@ impl Reader {
             sums: storage.sums.clone(),
             store: storage.store.clone(),
             in_hand,
+            recent_failures: storage.recent_failures.clone(),
             failure: Mutex::default(),
         })
     }
@@ -51,12 +55,21 @@ impl Reader {
         }
         let fetched = async { self.store.get(path).await?.bytes().await };
         let bytes = fetched.await.map_err(|fault| classify(path, &fault))?;
-        match checksum_in_name(path) {
-            Some(expected) if expected != Checksum::of(&bytes) => {
-                Err(Error::corrupt(path, "its checksum does not match"))
-            }
-            _ => Ok(bytes),
+        let is_sound = match sums_path(path).filter(|_| is_index_file(path)) {
+            Some(sums) => Box::pin(self.sums(&sums))
+                .await?
+                .matches(bytes.len() as u64, 0, &bytes),
+            None => checksum_in_name(path).is_none_or(|expected| expected == Checksum::of(&bytes)),
+        };
+        match is_sound {
+            true => Ok(bytes),
+            false => Err(Error::corrupt(path, "its checksum does not match")),
         }
+    }
+
+    async fn sums(&self, path: &Path) -> Result<BlockSums> {
+        let read = async { BlockSums::decode(path, &self.whole(path).await?) };
+        self.sums.get_or_load(path, read).await
     }
 
     /// Reads a range of an object that holds its own checksums.
@@ -75,33 +88,27 @@ impl Reader {
             sums: self.sums.clone(),
             store: self.store.clone(),
             in_hand: Arc::new([Object { path, bytes }]),
+            recent_failures: self.recent_failures.clone(),
             failure: Mutex::default(),
         }))
-    }
-
-    /// Lance fetches a file of up to `block_bytes` whole, and that much of a larger one's tail.
-    pub fn for_lance(
-        self: &Arc<Self>,
-        block_bytes: usize,
-    ) -> Result<Arc<lance_io::object_store::ObjectStore>> {
-        // With a `file` URL, Lance would go around this view, straight to the disk.
-        let url = url::Url::parse("memory:///").map_err(Error::internal)?;
-        Ok(Arc::new(lance_io::object_store::ObjectStore::new(
-            self.clone(),
-            url,
-            Some(block_bytes),
-            None,
-            false,
-            false,
-            LANCE_PARALLELISM,
-            0,
-            None,
-        )))
     }
 
     /// Why a request through this view failed, if one did.
     pub fn failure(&self) -> Option<Error> {
         self.failure.lock().clone()
+    }
+
+    /// The same, or the failure of another view that Lance's `fault` tells of. A cached index goes
+    /// on reading through the view that first opened it.
+    pub fn failure_behind(&self, fault: &dyn fmt::Display) -> Option<Error> {
+        let text = fault.to_string();
+        self.failure().or_else(|| {
+            self.recent_failures
+                .lock()
+                .iter()
+                .find(|error| text.contains(error.message()))
+                .cloned()
+        })
     }
 
     /// Runs one step of Lance's decoding. Unless the store failed, a failure means damaged
@@ -141,11 +148,10 @@ impl Reader {
                 .await
                 .map_err(|fault| classify(path, &fault));
         };
-        let read_sums = async { BlockSums::decode(&sums, &self.whole(&sums).await?) };
         let blocks = BlockSums::blocks_of(range);
         let (read, sums) = futures::join!(
             self.range(path, blocks.clone(), range.end),
-            self.sums.get_or_load(&sums, read_sums)
+            self.sums(&sums)
         );
         let (size, bytes) = read?;
         if !sums?.matches(size, blocks.start, &bytes) {
@@ -177,6 +183,27 @@ impl Reader {
             },
         }
     }
+}
+
+/// Lance fetches a file of up to `block_bytes` whole, and that much of a larger one's tail.
+pub fn for_lance(
+    view: Arc<dyn ObjectStore>,
+    block_bytes: usize,
+) -> Result<Arc<lance_io::object_store::ObjectStore>> {
+    // With a `file` URL, Lance would go around the view, straight to the disk.
+    let url = url::Url::parse("memory:///").map_err(Error::internal)?;
+    let store = lance_io::object_store::ObjectStore::new(
+        view,
+        url,
+        Some(block_bytes),
+        None,
+        false,
+        false,
+        LANCE_PARALLELISM,
+        0,
+        None,
+    );
+    Ok(Arc::new(store))
 }
 
 fn classify(path: &Path, fault: &object_store::Error) -> Error {
@@ -224,6 +251,9 @@ impl ObjectStore for Reader {
     async fn get_opts(&self, path: &Path, options: GetOptions) -> object_store::Result<GetResult> {
         self.fetch(path, options).await.map_err(|error| {
             *self.failure.lock() = Some(error.clone());
+            let mut recent = self.recent_failures.lock();
+            recent.truncate(RECENT_FAILURES - 1);
+            recent.push_front(error.clone());
             object_store::Error::Generic {
                 store: "Ferryline",
                 source: error.into(),

@@ -10,7 +10,7 @@ use lance_table::format::Manifest;
 use roaring::RoaringBitmap;
 
 use super::version::{detached_version, seal};
-use super::{Address, Files, Fragment, FragmentWriter, Stamp, Table};
+use super::{Address, Files, Fragment, FragmentWriter, Segment, Stamp, Table, covers};
 use crate::Engine;
 use crate::format::{
     DataFile, FileId, FragmentEdits, deletions_path, encode_deletions, next_manifest,
@@ -25,6 +25,7 @@ pub struct TableEdit {
     objects: Vec<Object>,
     properties: Vec<(String, String)>,
     rows_changed: bool,
+    pub segments: Vec<Segment>,
 }
 
 /// A fragment that is new, or has new deletions.
@@ -37,6 +38,7 @@ struct Rewritten {
 impl TableEdit {
     pub fn new(base: Arc<Table>) -> Self {
         Self {
+            segments: base.segments.all.to_vec(),
             base,
             deletions: HashMap::new(),
             added: Vec::new(),
@@ -56,7 +58,14 @@ impl TableEdit {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.deletions.is_empty() && self.added.is_empty()
+        let uuid = |segment: &Segment| segment.uuid;
+        self.deletions.is_empty()
+            && self.added.is_empty()
+            && self
+                .segments
+                .iter()
+                .map(uuid)
+                .eq(self.base.segments.all.iter().map(uuid))
     }
 
     /// The dead rows of the fragment at `position`, with those of this edit.
@@ -152,7 +161,15 @@ impl TableEdit {
             false => self.base.pin.content,
         };
         let layout = self.base.layout.clone();
-        let (table, object) = seal(layout, manifest, fragments, content, stamp).await?;
+        // A segment keeps the ids of fragments that are gone: by those, Lance knows its dead rows.
+        self.segments.retain(|segment| {
+            manifest
+                .fragments
+                .iter()
+                .any(|listed| covers(segment, listed.id))
+        });
+        let (table, object) =
+            seal(layout, manifest, fragments, self.segments, content, stamp).await?;
         self.objects.push(object);
         Ok((table, self.objects))
     }

@@ -7,6 +7,7 @@ mod finder;
 mod index;
 mod layout;
 mod lookup;
+mod segments;
 mod version;
 mod writer;
 
@@ -26,10 +27,11 @@ pub use finder::Finder;
 pub use index::KeyIndex;
 pub use layout::Layout;
 pub use lookup::{Address, Lookup};
-pub use version::{Stamp, empty_table};
+pub use segments::{Segment, Segments, covers};
+pub use version::{Stamp, detached_version, empty_table};
 pub use writer::{FragmentWriter, ROW_WEIGHT};
 
-use crate::format::{DataFile, decode_deletions, decode_manifest, deletions_path};
+use crate::format::{DataFile, decode_deletions, decode_manifest, decode_segments, deletions_path};
 use crate::telemetry::TABLE_OPENS;
 
 pub const FOLDER: &str = "tables";
@@ -44,6 +46,7 @@ pub struct Table {
     pub manifest: Manifest,
     /// In the manifest's order. Later versions share those that they leave alone.
     pub fragments: Vec<Arc<Fragment>>,
+    pub segments: Segments,
 }
 
 impl Table {
@@ -61,6 +64,7 @@ impl Table {
         self.fragments
             .iter()
             .flat_map(of_fragment)
+            .chain(self.segment_objects())
             .chain([Self::manifest_path(&self.pin)])
             .collect()
     }
@@ -71,7 +75,9 @@ impl Table {
         let deletions =
             |f: &Fragment| (2 * (f.file.rows - f.live_rows) as usize).min(f.file.rows as usize / 8);
         let fragments = self.fragments.iter().map(|f| FRAGMENT_BYTES + deletions(f));
-        fragments.sum::<usize>() + FRAGMENT_BYTES * self.layout.shape.lance.fields.len()
+        fragments.sum::<usize>()
+            + self.segments.bytes()
+            + FRAGMENT_BYTES * self.layout.shape.lance.fields.len()
     }
 
     pub async fn open(files: &Files, def: &Arc<TableDef>, pin: Pin) -> Result<Self> {
@@ -93,6 +99,7 @@ impl Table {
         Ok(Self {
             pin,
             fragments: fragments?,
+            segments: Segments::new(decode_segments(&path, &bytes, &manifest)?, &bytes),
             layout: Arc::new(layout),
             manifest,
         })

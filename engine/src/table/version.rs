@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use ferryline_protocol::{Checksum, CommitId, ContentId, Pin, Result, TableDef};
 use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
 
-use super::{Fragment, Layout, Table};
+use super::{Fragment, Layout, Segment, Segments, Table};
 use crate::format::{encode_manifest, first_manifest, reshaped_manifest};
 use crate::storage::Object;
 use crate::{Engine, Snapshot};
@@ -41,7 +41,7 @@ pub async fn empty_table(
     let mut manifest = first_manifest(&layout.shape, Vec::new(), stamp.time)?;
     manifest.version = detached_version(engine);
     let content = ContentId(engine.ambient.random());
-    seal(layout, manifest, Vec::new(), content, stamp).await
+    seal(layout, manifest, Vec::new(), Vec::new(), content, stamp).await
 }
 
 impl Table {
@@ -65,6 +65,7 @@ impl Table {
                     layout,
                     manifest,
                     fragments,
+                    segments: self.segments.clone(),
                 },
                 None,
             ));
@@ -76,7 +77,20 @@ impl Table {
             true => self.pin.content,
             false => ContentId(engine.ambient.random()),
         };
-        let (table, object) = seal(layout, manifest, fragments, content, stamp).await?;
+        let has_its_column = |segment: &&Segment| {
+            segment
+                .fields
+                .iter()
+                .all(|id| new.lance.field_by_id(*id).is_some())
+        };
+        let segments = self
+            .segments
+            .all
+            .iter()
+            .filter(has_its_column)
+            .cloned()
+            .collect();
+        let (table, object) = seal(layout, manifest, fragments, segments, content, stamp).await?;
         Ok((table, Some(object)))
     }
 
@@ -91,7 +105,7 @@ impl Table {
 
 /// Random, because racing processes build on the same version. One bit stays clear so that
 /// Lance can add 1 to it.
-pub(super) fn detached_version(engine: &Engine) -> u64 {
+pub fn detached_version(engine: &Engine) -> u64 {
     DETACHED_VERSION_MASK | (engine.ambient.random() >> 2)
 }
 
@@ -99,12 +113,13 @@ pub(super) async fn seal(
     layout: Arc<Layout>,
     mut manifest: Manifest,
     fragments: Vec<Arc<Fragment>>,
+    segments: Vec<Segment>,
     content: ContentId,
     stamp: Stamp,
 ) -> Result<(Table, Object)> {
     let commit = stamp.commit.to_string();
     (manifest.table_metadata).insert("ferryline.commit".to_owned(), commit);
-    let bytes = Bytes::from(encode_manifest(&mut manifest, Vec::new()).await?);
+    let bytes = Bytes::from(encode_manifest(&mut manifest, &segments, Vec::new()).await?);
     let pin = Pin {
         table: layout.def.id,
         version: manifest.version,
@@ -121,6 +136,7 @@ pub(super) async fn seal(
         layout,
         manifest,
         fragments,
+        segments: Segments::new(segments, &bytes),
     };
     Ok((table, Object { path, bytes }))
 }

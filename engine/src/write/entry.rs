@@ -10,7 +10,7 @@ use ferryline_protocol::{
 use super::{Overlay, Redo, Run};
 use crate::table::{Files, KeyIndex};
 use crate::values::KeyList;
-use crate::{Compacted, Memo};
+use crate::{Memo, Upkeep};
 
 /// The outcome of preparing at one snapshot. No kind stands until its claim is admitted.
 pub enum Prepared {
@@ -42,8 +42,8 @@ pub enum Intent {
     Rows,
     /// Lays this over the head, and changes rows on top of it.
     Overlay(Overlay),
-    /// Lands one compaction.
-    Land(Arc<Compacted>),
+    /// Lands one compaction, or one change to an index.
+    Land(Arc<Upkeep>),
     /// Fences the life for a cleanup.
     Fence(Arc<Settled>),
     /// Ends the life with a tombstone.

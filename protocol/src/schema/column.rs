@@ -79,7 +79,7 @@ impl ColumnType {
         matches!(self, Self::String | Self::Int32 | Self::Int64)
     }
 
-    pub(super) fn is_scalar(&self) -> bool {
+    pub(crate) fn is_scalar(&self) -> bool {
         !matches!(self, Self::List(_) | Self::Vector(_))
     }
 }

@@ -9,6 +9,7 @@ mod completions;
 mod diff;
 mod export;
 mod get;
+mod index;
 mod init;
 mod load;
 mod log;
@@ -16,6 +17,7 @@ mod merge;
 mod optimize;
 mod restore;
 mod schema;
+mod search;
 mod serve;
 mod sim;
 mod sql;
@@ -38,6 +40,7 @@ pub enum Command {
     Load(load::Load),
     Get(get::Get),
     Sql(sql::Sql),
+    Search(search::Search),
     Export(export::Export),
     Tables(tables::Tables),
     Log(log::Log),
@@ -52,6 +55,8 @@ pub enum Command {
     Tag(tag::Tag),
     #[command(subcommand)]
     Schema(schema::Schema),
+    #[command(subcommand)]
+    Index(index::Index),
     Cleanup(cleanup::Cleanup),
     Optimize(optimize::Optimize),
     Usage(usage::Usage),
@@ -78,6 +83,8 @@ impl Command {
             Self::Load(command) => command.run(context).await,
             Self::Get(command) => command.run(context).await,
             Self::Sql(command) => command.run(context).await,
+            Self::Search(command) => command.run(context).await,
+            Self::Index(command) => command.run(context).await,
             Self::Tables(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
             Self::Commit(command) => command.run(context).await,

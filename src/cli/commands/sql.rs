@@ -4,7 +4,7 @@ use ferryline::{Error, Result, Sql as Query};
 use serde_json::Value;
 
 use crate::cli::context::{At, Context};
-use crate::cli::output::{cells, print, table};
+use crate::cli::output::print_answer;
 
 /// Run a read-only SQL query across the tables of one commit
 #[derive(clap::Args)]
@@ -29,9 +29,6 @@ impl Sql {
         })?;
         let query = params.iter().fold(Query::new(&self.query), Query::bind);
         let answer = context.snapshot(&self.at).await?.sql(query).await?;
-        print(context, &answer, |answer| {
-            let header: Vec<_> = answer.schema().fields().iter().map(|f| f.name()).collect();
-            Ok(table(&header, answer.rows()?.into_iter().map(cells)))
-        })
+        print_answer(context, &answer)
     }
 }

@@ -7,6 +7,7 @@ mod merge;
 mod read;
 mod refs;
 mod schema;
+mod search;
 mod status;
 mod write;
 
@@ -46,6 +47,10 @@ routes! {
     read::sql __path_sql,
     read::export __path_export,
     read::tables __path_tables,
+    search::search __path_search,
+    search::create_index __path_create_index,
+    search::drop_index __path_drop_index,
+    search::list_indexes __path_list_indexes,
     history::log __path_log,
     history::commit __path_commit,
     diff::diff __path_diff,

@@ -38,7 +38,7 @@ impl At {
             .await
     }
 
-    fn unless(self, in_body: Option<String>) -> Self {
+    pub fn unless(self, in_body: Option<String>) -> Self {
         let at = in_body.or(self.at);
         Self { at, ..self }
     }
@@ -129,7 +129,7 @@ struct SqlRequest {
     dead_code,
     reason = "it only describes how an `Answer` serializes, row by row"
 )]
-struct SqlAnswer {
+pub struct SqlAnswer {
     commit: CommitId,
     rows: Vec<Value>,
     /// The answer holds until one of these types changes.

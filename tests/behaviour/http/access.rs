@@ -48,6 +48,22 @@ fn every_route_needs_a_token_and_its_own_action() {
             ),
             ("GET /v1/export?type=Person", nothing(), "read"),
             ("GET /v1/tables", nothing(), "read"),
+            (
+                "POST /v1/search",
+                json!({"type": "Person", "column": "id", "text": "ada"}).to_string(),
+                "read",
+            ),
+            (
+                "POST /v1/indexes",
+                json!({"type": "Person", "column": "age", "kind": "btree"}).to_string(),
+                "admin",
+            ),
+            ("GET /v1/indexes", nothing(), "read"),
+            (
+                "DELETE /v1/indexes?type=Person&column=age",
+                nothing(),
+                "admin",
+            ),
             ("GET /v1/log", nothing(), "read"),
             ("GET /v1/diff?from=main&to=main", nothing(), "read"),
             ("GET /v1/branch-diff?name=main", nothing(), "read"),

@@ -1,0 +1,156 @@
+//! Building one segment with Lance's own builders.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Error, IndexDef, IndexKind, Metric, Result};
+use lance::index::CreateIndexBuilder;
+use lance::index::vector::VectorIndexParams;
+use lance_index::scalar::{InvertedIndexParams, ScalarIndexParams};
+use lance_index::vector::ivf::IvfBuildParams;
+use lance_index::{IndexParams, IndexType};
+use lance_linalg::distance::DistanceType;
+use lance_table::format::{IndexFile, Manifest};
+use tokio::sync::oneshot;
+
+use super::plan::Input;
+use super::scratch::Scratch;
+use crate::format::{BlockSums, INDEX_FOLDER};
+use crate::storage::Object;
+use crate::table::{Files, Segment, Table, detached_version};
+
+/// Vectors to a partition of an index.
+const PARTITION_ROWS: u64 = 2048;
+/// Vectors that train each partition's centre, and the rounds that they get.
+const TRAINING_SAMPLE: usize = 64;
+const TRAINING_ROUNDS: usize = 20;
+
+pub fn distance_type(metric: Metric) -> DistanceType {
+    match metric {
+        Metric::Cosine => DistanceType::Cosine,
+        Metric::Dot => DistanceType::Dot,
+        _ => DistanceType::L2,
+    }
+}
+
+fn params(index: &IndexDef, rows: u64) -> (IndexType, Box<dyn IndexParams>) {
+    match index.kind {
+        IndexKind::Vector => {
+            let ivf = IvfBuildParams {
+                sample_rate: TRAINING_SAMPLE,
+                max_iters: TRAINING_ROUNDS,
+                ..IvfBuildParams::new((rows / PARTITION_ROWS).max(1) as usize)
+            };
+            let distance = distance_type(index.metric.unwrap_or_default());
+            (
+                IndexType::Vector,
+                Box::new(VectorIndexParams::with_ivf_sq_params(
+                    distance,
+                    ivf,
+                    Default::default(),
+                )),
+            )
+        }
+        // Stemming and stop words would suit English alone.
+        IndexKind::Fts => (
+            IndexType::Inverted,
+            Box::new(
+                InvertedIndexParams::default()
+                    .stem(false)
+                    .remove_stop_words(false)
+                    .num_workers(1),
+            ),
+        ),
+        _ => (IndexType::BTree, Box::new(ScalarIndexParams::default())),
+    }
+}
+
+/// A segment over the live rows of `inputs`, and its files, which are not stored yet.
+pub async fn build(
+    files: &Files,
+    table: &Table,
+    index: &IndexDef,
+    inputs: &[Input],
+) -> Result<(Segment, Vec<Object>)> {
+    let listed = table
+        .manifest
+        .fragments
+        .iter()
+        .filter(|listed| inputs.iter().any(|(id, _)| *id == listed.id));
+    let mut manifest = Manifest::new_from_previous(
+        &table.manifest,
+        table.manifest.schema.clone(),
+        Arc::new(listed.cloned().collect()),
+    );
+    // Lance's caches take a version for its content, so this one needs a number of its own.
+    (manifest.version, manifest.index_section) = (detached_version(&files.engine), None);
+    let scratch = Scratch::new(files.reader());
+    let mut dataset = table
+        .dataset(&files.engine, manifest, scratch.clone())
+        .await?;
+    let (kind, params) = params(
+        index,
+        inputs
+            .iter()
+            .map(|(_, fragment)| u64::from(fragment.live_rows))
+            .sum(),
+    );
+    let mut builder = CreateIndexBuilder::new(&mut dataset, &[&index.column], kind, &*params)
+        .name(index.name())
+        .train(!inputs.is_empty());
+    let failed = |fault| {
+        scratch
+            .reader
+            .failure_behind(&fault)
+            .unwrap_or_else(|| Error::internal(format!("Lance cannot build the index: {fault}")))
+    };
+    let mut segment: Segment = builder.execute_uncommitted().await.map_err(failed)?;
+    // Lance orders segments by this number, and a detached version is random.
+    segment.dataset_version = table.manifest.max_fragment_id().unwrap_or(0);
+    let folder = format!(
+        "{}/{INDEX_FOLDER}/{}/",
+        table.layout.shape.folder, segment.uuid
+    );
+    let mut objects = scratch.objects().await.map_err(Error::internal)?;
+    objects.retain(|object| object.path.as_ref().starts_with(&folder));
+    let listed = |object: &Object| IndexFile {
+        path: object.path.as_ref()[folder.len()..].to_owned(),
+        size_bytes: object.bytes.len() as u64,
+    };
+    segment.files = Some(objects.iter().map(listed).collect());
+    let sums: Vec<_> = objects.iter().filter_map(BlockSums::encode).collect();
+    Ok((segment, [objects, sums].concat()))
+}
+
+/// Runs work on threads of its own. Lance computes for long stretches inside its futures, which
+/// would hold commits up on the store's threads. Dropping this future stops the work.
+pub async fn aside<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    const NAME: &str = "ferryline-index";
+    let (mut sender, ended) = oneshot::channel();
+    let run = move || {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder
+            .worker_threads(1)
+            .thread_name(NAME)
+            .enable_all()
+            .build()
+            .ok()?;
+        let result = runtime.block_on(async {
+            tokio::select! {
+                () = sender.closed() => None,
+                result = work => Some(result),
+            }
+        });
+        runtime.shutdown_background();
+        sender.send(result?).ok()
+    };
+    let started = std::thread::Builder::new()
+        .name(NAME.to_owned())
+        .stack_size(16 << 20)
+        .spawn(run);
+    started.map_err(|fault| Error::unavailable(format!("cannot start a thread: {fault}")))?;
+    ended
+        .await
+        .map_err(|_| Error::internal("the index build stopped"))?
+}

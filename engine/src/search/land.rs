@@ -1,0 +1,213 @@
+//! A change to an index, from its build to the maintenance commit that lands it.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Error, ErrorCode, IndexDef, IndexKind, Result, TableId};
+use futures::FutureExt;
+
+use super::build::{aside, build};
+use super::plan::{Input, plan};
+use super::{Index, IndexInfo};
+use crate::Snapshot;
+use crate::table::{Files, Layout, Segment, TableEdit, covers};
+
+/// Stored segments that no table version lists yet, and what becomes of their index.
+pub struct Indexed {
+    index: IndexDef,
+    purpose: Purpose,
+    layout: Arc<Layout>,
+    /// After another fence, its files may be removed.
+    fence: u64,
+    segments: Vec<(Segment, Vec<Input>)>,
+}
+
+#[derive(PartialEq)]
+enum Purpose {
+    Create,
+    Update,
+    Drop,
+}
+
+impl Snapshot {
+    /// Builds a new index over all the rows that the table has here.
+    pub async fn build_index(&self, wanted: &Index) -> Result<Indexed> {
+        let index = wanted.define(self.projection())?;
+        if self
+            .projection()
+            .indexes()
+            .iter()
+            .any(|kept| kept.rivals(&index))
+        {
+            let message = format!("column {} has a {} index already", index.column, index.kind);
+            return Err(Error::new(ErrorCode::AlreadyExists, message)
+                .with_hint("it keeps up by itself; drop it first to change it"));
+        }
+        let groups = plan(self.table(index.table).await?, &index, 0);
+        self.build_segments(index, Purpose::Create, groups).await
+    }
+
+    /// Builds one segment for the index that lags most, if any lags by `index_lag_rows`.
+    pub async fn update_an_index(&self) -> Result<Option<Indexed>> {
+        let mut lags = Vec::new();
+        for index in self.projection().indexes().iter() {
+            let table = self.table(index.table).await?;
+            let group = plan(table, index, self.engine().settings.index_lag_rows as u64)
+                .into_iter()
+                .next();
+            lags.extend(group.map(|group| (table.unindexed_rows(index), index.clone(), group)));
+        }
+        let Some((_, index, group)) = lags.into_iter().max_by_key(|(lag, ..)| *lag) else {
+            return Ok(None);
+        };
+        let built = self
+            .build_segments(index, Purpose::Update, vec![group])
+            .await?;
+        Ok(Some(built).filter(|built| !built.segments.is_empty()))
+    }
+
+    /// An index as it is, and the change that drops it.
+    pub async fn drop_index(
+        &self,
+        type_name: &str,
+        column: &str,
+        kind: Option<IndexKind>,
+    ) -> Result<(IndexInfo, Indexed)> {
+        let table = self.projection().tables().named(type_name)?;
+        table.def.position(column)?;
+        let is_meant = |index: &&IndexDef| {
+            index.table == table.id
+                && index.column == column
+                && kind.is_none_or(|kind| kind == index.kind)
+        };
+        let index = match Vec::from_iter(self.projection().indexes().iter().filter(is_meant))[..] {
+            [index] => index,
+            [] => {
+                let message = format!("column {column} of {type_name} has no such index");
+                return Err(Error::new(ErrorCode::NotFound, message)
+                    .with_hint("`ferryline index list` shows the indexes"));
+            }
+            _ => {
+                return Err(
+                    Error::invalid(format!("column {column} has several indexes"))
+                        .with_hint("say which with --kind"),
+                );
+            }
+        };
+        Ok((
+            self.describe(index).await?,
+            self.build_segments(index.clone(), Purpose::Drop, Vec::new())
+                .await?,
+        ))
+    }
+
+    #[tracing::instrument(name = "index", level = "debug", skip_all)]
+    async fn build_segments(
+        &self,
+        index: IndexDef,
+        purpose: Purpose,
+        groups: Vec<Vec<Input>>,
+    ) -> Result<Indexed> {
+        let (engine, table, mut segments) =
+            (self.engine(), self.table(index.table).await?, Vec::new());
+        for inputs in groups {
+            engine.require_writable().await?;
+            let _turn = engine.index_lane.acquire().await.map_err(Error::internal)?;
+            let job = (
+                self.files().clone(),
+                table.clone(),
+                index.clone(),
+                inputs.clone(),
+            );
+            let (segment, objects) =
+                aside(async move { build(&job.0, &job.1, &job.2, &job.3).await }.boxed()).await?;
+            // Lance covers nothing if the column has too few values to train on.
+            if inputs.iter().all(|(id, _)| covers(&segment, *id)) {
+                engine.storage.put_all(&objects).await?;
+                for (_, fragment) in &inputs {
+                    fragment.deletions(self.files()).await?;
+                }
+                segments.push((segment, inputs));
+            }
+        }
+        Ok(Indexed {
+            index,
+            purpose,
+            layout: table.layout.clone(),
+            fence: self.projection().fence(),
+            segments,
+        })
+    }
+}
+
+impl Indexed {
+    pub(crate) fn table(&self) -> TableId {
+        self.index.table
+    }
+
+    /// The index that it is of.
+    pub fn index(&self) -> &IndexDef {
+        &self.index
+    }
+
+    /// The branch's indexes with this change, if that is one to their list.
+    pub(crate) fn redefine(&self, kept: &[IndexDef]) -> Option<Arc<[IndexDef]>> {
+        let others = kept.iter().filter(|other| !other.rivals(&self.index));
+        let own = (self.purpose == Purpose::Create).then_some(&self.index);
+        (self.purpose != Purpose::Update).then(|| others.chain(own).cloned().collect())
+    }
+
+    /// Adds each segment that still describes the table. It cannot fail the commit.
+    pub(crate) async fn land(&self, head: &Snapshot, edit: &mut TableEdit) {
+        if head.projection().fence() != self.fence
+            || !edit.base().layout.has_the_columns_of(&self.layout)
+        {
+            return;
+        }
+        for (segment, inputs) in &self.segments {
+            match still_describe(inputs, head.files(), edit).await {
+                Ok(true) => replace_rivals(segment, edit),
+                Ok(false) => {}
+                Err(error) => tracing::warn!(%error, "an index segment is abandoned"),
+            }
+        }
+    }
+}
+
+/// Whether each id still stands for the same file, with no row revived, or is gone for good. After a
+/// merge or a restore it may stand for another, or be yet to come.
+async fn still_describe(inputs: &[Input], files: &Files, edit: &TableEdit) -> Result<bool> {
+    let table = edit.base();
+    for (id, was) in inputs {
+        let holds = match table.numbered_fragments().find(|(other, _)| other == id) {
+            Some((_, is)) => {
+                is.file.id == was.file.id
+                    && is
+                        .deletions(files)
+                        .await?
+                        .is_superset(was.deletions(files).await?)
+            }
+            None => table.manifest.max_fragment_id() >= Some(*id),
+        };
+        if !holds {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// No fragment may be in two segments of one index. The new one replaces those that it has all of.
+fn replace_rivals(new: &Segment, edit: &mut TableEdit) {
+    let ids: Vec<u64> = edit.base().numbered_fragments().map(|(id, _)| id).collect();
+    let is_rival = |old: &Segment| {
+        old.name == new.name && ids.iter().any(|id| covers(old, *id) && covers(new, *id))
+    };
+    let has_more = |old: &Segment| ids.iter().any(|id| covers(old, *id) && !covers(new, *id));
+    if !edit
+        .segments
+        .iter()
+        .any(|old| is_rival(old) && has_more(old))
+    {
+        edit.segments.retain(|old| !is_rival(old));
+        edit.segments.push(new.clone());
+    }
+}

@@ -1,0 +1,107 @@
+//! The search indexes that a branch keeps.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ColumnType, Error, Result, TableDef, TableId, Tables};
+
+/// What an index answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum IndexKind {
+    /// The nearest vectors.
+    Vector,
+    /// Comparisons, in SQL and in the filter of a search.
+    Btree,
+    /// The texts that hold some words.
+    Fts,
+}
+
+/// How far one vector is from another. Lower is nearer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Metric {
+    /// The squared Euclidean distance.
+    #[default]
+    L2,
+    /// 1 less the cosine of their angle.
+    Cosine,
+    /// 1 less their dot product.
+    Dot,
+}
+
+impl fmt::Display for IndexKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl IndexKind {
+    /// The position of a column that such an index, or such a search, can work on.
+    #[doc(hidden)]
+    pub fn column_of(self, table: &TableDef, name: &str) -> Result<usize> {
+        let position = table.def.position(name)?;
+        let kind = &table.def.columns()[position].kind;
+        let (suits, wanted) = match self {
+            Self::Vector => (matches!(kind, ColumnType::Vector(_)), "a vector<N> column"),
+            Self::Fts => (*kind == ColumnType::String, "a string column"),
+            Self::Btree => (kind.is_scalar(), "a column that is no list or vector"),
+        };
+        if suits {
+            return Ok(position);
+        }
+        let error = Error::invalid(format!("column {name} of {} is {kind}", table.name()));
+        Err(error
+            .with_hint(format!("{self} needs {wanted}"))
+            .with("type", table.name())
+            .with("column", name))
+    }
+}
+
+/// One index of a branch. Its files belong to the table's versions.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexDef {
+    /// The table.
+    pub table: TableId,
+    /// The column's name.
+    pub column: String,
+    /// A column has at most one index of each kind.
+    pub kind: IndexKind,
+    /// Of a vector index alone.
+    pub metric: Option<Metric>,
+}
+
+impl IndexDef {
+    /// Whether one of the two would take the other's place.
+    pub fn rivals(&self, other: &Self) -> bool {
+        (self.table, &self.column, self.kind) == (other.table, &other.column, other.kind)
+    }
+
+    /// What Lance calls each of its segments.
+    pub fn name(&self) -> String {
+        let metric = self.metric.map(|metric| format!("_{metric}"));
+        format!(
+            "{}_{}{}",
+            self.column,
+            self.kind,
+            metric.unwrap_or_default()
+        )
+    }
+
+    pub(crate) fn suits(&self, tables: &Tables) -> bool {
+        tables
+            .get(self.table)
+            .is_some_and(|table| self.kind.column_of(table, &self.column).is_ok())
+    }
+}
