@@ -72,8 +72,9 @@ impl Projection {
 }
 
 impl Floors {
-    /// Floors only rise and a life that is gone stays gone, whatever order cleanups begin in.
-    pub(crate) fn begin(&mut self, plan: &CleanupPlan) {
+    /// Floors only rise and a life that is gone stays gone, whatever order cleanups begin in. A
+    /// tagged commit is not moved, since stock Lance may be reading its files.
+    pub(crate) fn begin(&mut self, plan: &CleanupPlan, is_tagged: impl Fn(CommitId) -> bool) {
         for (life, floor) in &plan.lives {
             let Some(floor) = floor else {
                 self.lives.remove(life);
@@ -87,7 +88,7 @@ impl Floors {
                 self.lives.insert(*life, *floor);
                 let moved = floor
                     .head
-                    .filter(|head| head.life() == *life && head.version() < floor.version);
+                    .filter(|head| head.life() == *life && !is_tagged(*head));
                 moved
                     .into_iter()
                     .for_each(|head| self.read_from(head, floor.version));

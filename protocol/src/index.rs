@@ -56,7 +56,11 @@ impl IndexKind {
         let (suits, wanted) = match self {
             Self::Vector => (matches!(kind, ColumnType::Vector(_)), "a vector<N> column"),
             Self::Fts => (*kind == ColumnType::String, "a string column"),
-            Self::Btree => (kind.is_scalar(), "a column that is no list or vector"),
+            // Through a BTree, Lance leaves the nulls out of `NOT (flag IS TRUE)`.
+            Self::Btree => (
+                kind.is_scalar() && *kind != ColumnType::Bool,
+                "a column that is no bool, list or vector",
+            ),
         };
         if suits {
             return Ok(position);

@@ -102,7 +102,7 @@ pub enum RefEdit {
     AddBranch(String, LifeId, Footing, u64),
     /// Frees a name, unless it has passed to another life.
     DropBranch(String, LifeId),
-    /// Gives a vacant name to a head, which is from then on read at this state, if that is its own.
+    /// Gives a vacant name to a head. Its first tag has it read at this state, if that is of its life.
     AddTag(String, Footing),
     /// Makes a backup a store of its own.
     Adopt,
@@ -163,7 +163,8 @@ impl Refs {
                 self.floors.lives = floors.collect();
             }
             RefEdit::BeginCleanup(plan) => {
-                self.floors.begin(plan);
+                let tagged = BTreeSet::from_iter(self.tags.values());
+                self.floors.begin(plan, |commit| tagged.contains(&commit));
                 // Only a life that has a tombstone ever goes.
                 self.branches
                     .retain(|_, life| self.floors.lives.contains_key(&life.id));
@@ -188,8 +189,9 @@ impl Refs {
                         .expired(commit.life(), format_args!("commit {commit}"))
                 };
                 self.locate(*commit).ok_or_else(expired)?;
+                let is_first = self.tags.values().all(|tagged| tagged != commit);
                 self.tags.insert(name.clone(), *commit);
-                if state.life() == commit.life() && self.floors.spans(*state) {
+                if is_first && state.life() == commit.life() && self.floors.spans(*state) {
                     self.floors.read_from(*commit, state.version());
                 }
             }

@@ -80,3 +80,13 @@ pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
         _ => Ok(()),
     }
 }
+
+/// One of Lance's errors, without the place in its own source that it ends with.
+pub fn cause_of(fault: &lance_core::Error) -> String {
+    fault
+        .to_string()
+        .split(", /")
+        .next()
+        .unwrap_or_default()
+        .to_owned()
+}

@@ -10,6 +10,8 @@ use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use lance::Dataset;
 use tokio::runtime::Handle;
 
+use crate::format::cause_of;
+
 const BATCH_ROWS: usize = 1024;
 
 type Scan = (
@@ -55,9 +57,7 @@ impl DatasetReader {
     }
 
     fn failed(&self, fault: &lance_core::Error) -> io::Error {
-        // Lance ends its messages with places in its own source.
-        let fault = fault.to_string();
-        let cause = fault.split(", /").next().unwrap_or_default();
+        let cause = cause_of(fault);
         let error = Error::invalid(format!(
             "cannot read {} as a Lance dataset: {cause}",
             quoted(&self.uri)

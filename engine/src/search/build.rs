@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::plan::Input;
 use super::scratch::Scratch;
-use crate::format::{BlockSums, INDEX_FOLDER};
+use crate::format::{BlockSums, INDEX_FOLDER, cause_of};
 use crate::storage::Object;
 use crate::table::{Files, Segment, Table, detached_version};
 
@@ -64,13 +64,14 @@ fn params(index: &IndexDef, rows: u64) -> (IndexType, Box<dyn IndexParams>) {
     }
 }
 
-/// A segment over the live rows of `inputs`, and its files, which are not stored yet.
+/// A segment over the live rows of `inputs`, and its files, which are not stored yet. `None` if
+/// they have too few usable vectors to train on.
 pub async fn build(
     files: &Files,
     table: &Table,
     index: &IndexDef,
     inputs: &[Input],
-) -> Result<(Segment, Vec<Object>)> {
+) -> Result<Option<(Segment, Vec<Object>)>> {
     let listed = table
         .manifest
         .fragments
@@ -97,13 +98,18 @@ pub async fn build(
     let mut builder = CreateIndexBuilder::new(&mut dataset, &[&index.column], kind, &*params)
         .name(index.name())
         .train(!inputs.is_empty());
-    let failed = |fault| {
-        scratch
-            .reader
-            .failure_behind(&fault)
-            .unwrap_or_else(|| Error::internal(format!("Lance cannot build the index: {fault}")))
+    let mut segment: Segment = match builder.execute_uncommitted().await {
+        Ok(segment) => segment,
+        Err(lance_core::Error::Unprocessable { .. }) if index.kind == IndexKind::Vector => {
+            return Ok(None);
+        }
+        Err(fault) => {
+            return Err(scratch
+                .reader
+                .failure_behind(&fault)
+                .unwrap_or_else(|| unbuildable(index, &fault)));
+        }
     };
-    let mut segment: Segment = builder.execute_uncommitted().await.map_err(failed)?;
     // Lance orders segments by this number, and a detached version is random.
     segment.dataset_version = table.manifest.max_fragment_id().unwrap_or(0);
     let folder = format!(
@@ -118,7 +124,16 @@ pub async fn build(
     };
     segment.files = Some(objects.iter().map(listed).collect());
     let sums: Vec<_> = objects.iter().filter_map(BlockSums::encode).collect();
-    Ok((segment, [objects, sums].concat()))
+    Ok(Some((segment, [objects, sums].concat())))
+}
+
+fn unbuildable(index: &IndexDef, fault: &lance_core::Error) -> Error {
+    Error::invalid(format!(
+        "Lance cannot index column {}: {}",
+        index.column,
+        cause_of(fault)
+    ))
+    .with_hint("look for extreme values, whose distances overflow; a search needs no index")
 }
 
 /// Runs work on threads of its own. Lance computes for long stretches inside its futures, which

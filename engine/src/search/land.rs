@@ -56,13 +56,20 @@ impl Snapshot {
                 .next();
             lags.extend(group.map(|group| (table.unindexed_rows(index), index.clone(), group)));
         }
-        let Some((_, index, group)) = lags.into_iter().max_by_key(|(lag, ..)| *lag) else {
-            return Ok(None);
-        };
-        let built = self
-            .build_segments(index, Purpose::Update, vec![group])
-            .await?;
-        Ok(Some(built).filter(|built| !built.segments.is_empty()))
+        lags.sort_by_key(|(lag, ..)| std::cmp::Reverse(*lag));
+        let mut outcome = Ok(None);
+        // One that cannot be built must not hold the others up.
+        for (_, index, group) in lags {
+            match self
+                .build_segments(index, Purpose::Update, vec![group])
+                .await
+            {
+                Ok(built) if built.segments.is_empty() => {}
+                Ok(built) => return Ok(Some(built)),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
     }
 
     /// An index as it is, and the change that drops it.
@@ -118,10 +125,11 @@ impl Snapshot {
                 index.clone(),
                 inputs.clone(),
             );
-            let (segment, objects) =
+            let built =
                 aside(async move { build(&job.0, &job.1, &job.2, &job.3).await }.boxed()).await?;
-            // Lance covers nothing if the column has too few values to train on.
-            if inputs.iter().all(|(id, _)| covers(&segment, *id)) {
+            let is_whole =
+                |(segment, _): &(Segment, _)| inputs.iter().all(|(id, _)| covers(segment, *id));
+            if let Some((segment, objects)) = built.filter(is_whole) {
                 engine.storage.put_all(&objects).await?;
                 for (_, fragment) in &inputs {
                     fragment.deletions(self.files()).await?;

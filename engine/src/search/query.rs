@@ -18,7 +18,7 @@ use lance_table::format::Manifest;
 use super::Search;
 use super::build::{build, distance_type};
 use super::request::Wanted;
-use crate::format::encode_manifest;
+use crate::format::{cause_of, encode_manifest};
 use crate::read::ResultSize;
 use crate::sql::{Expression, timed_out, with_deep_stack};
 use crate::storage::{Object, Reader};
@@ -157,7 +157,9 @@ impl<'a> Query<'a> {
         }
         // Lance splits text as its index does, and with none it would mind case. So it gets an
         // empty one.
-        let (segment, mut objects) = build(self.snapshot.files(), table, &self.index, &[]).await?;
+        let built = build(self.snapshot.files(), table, &self.index, &[]).await?;
+        let (segment, mut objects) =
+            built.ok_or_else(|| Error::internal("Lance made no empty index"))?;
         let others = table
             .segments
             .all
@@ -282,11 +284,6 @@ fn check(search: &Search, kind: &ColumnType, metric: Option<Metric>) -> Result<(
 }
 
 fn failed(fault: &lance_core::Error) -> Error {
-    // Lance ends its messages with places in its own source.
-    let fault = fault.to_string();
-    Error::invalid(format!(
-        "the search failed: {}",
-        fault.split(", /").next().unwrap_or_default()
-    ))
-    .with_hint("check the filter against the stored values")
+    Error::invalid(format!("the search failed: {}", cause_of(fault)))
+        .with_hint("check the filter against the stored values")
 }

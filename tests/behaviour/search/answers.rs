@@ -217,6 +217,18 @@ fn what_cannot_be_searched_or_indexed_says_why_and_few_rows_are_scanned() {
         ] {
             assert_eq!(code(&create(column, kind).await), Some(ErrorCode::Invalid));
         }
+        let flags = Site::memory()
+            .create_with("node.A.columns.flag = 'bool?'")
+            .await;
+        assert_eq!(
+            code(
+                &flags
+                    .main
+                    .create_index(Index::new("A", "flag", IndexKind::Btree))
+                    .await
+            ),
+            Some(ErrorCode::Invalid)
+        );
         assert_eq!(
             create("embedding", IndexKind::Vector)
                 .await

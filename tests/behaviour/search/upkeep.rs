@@ -273,3 +273,54 @@ fn a_backup_has_the_indexes_and_damage_to_one_is_named_and_never_answered_from()
         }
     });
 }
+
+#[test]
+fn a_tag_keeps_its_very_files_through_later_tags_compactions_and_cleanups() {
+    run(async {
+        let site = Site::memory();
+        let handle = indexed(&site).await;
+        handle
+            .write(Write::new().delete("Doc", Vec::from_iter(0..300)))
+            .await;
+        handle.store.create_tag("report", "main").await.unwrap();
+        let tagged = async || {
+            site.open()
+                .await
+                .store
+                .snapshot("report")
+                .await
+                .unwrap()
+                .tables()
+                .await
+                .unwrap()
+        };
+        let before = tagged().await;
+        handle.main.optimize().await.unwrap();
+        handle.store.create_tag("later", "main").await.unwrap();
+        handle.store.cleanup().keep(1).await.unwrap();
+        assert_ne!(handle.table("Doc").await.version, before[0].version);
+        assert_eq!(
+            (tagged().await, handle.store.verify().await.unwrap().damaged),
+            (before, vec![])
+        );
+    });
+}
+
+#[test]
+fn a_column_of_nulls_gets_its_vector_index_and_holds_no_other_up() {
+    run(async {
+        let site = Site::memory().with(|s| s.index_lag_rows = 1);
+        let handle = site.create_with(DOCS).await;
+        let without_vectors = |ids: Range<u64>| {
+            Write::new().insert(
+                "Doc",
+                Vec::from_iter(ids.map(|id| json!({"id": id, "year": 1}))),
+            )
+        };
+        handle.write(without_vectors(0..300)).await;
+        handle.index_all().await;
+        handle.write(without_vectors(300..310)).await;
+        handle.store.close().await.unwrap();
+        assert_eq!(site.open().await.lags().await, [310, 0, 0]);
+    });
+}
