@@ -99,11 +99,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn new(entry: Box<Entry>, attempt: Attempt) -> (Self, oneshot::Receiver<Reply>) {
+    pub fn new(entry: Arc<Entry>, attempt: Attempt) -> (Self, oneshot::Receiver<Reply>) {
         let (caller, reply) = oneshot::channel();
         let ticket = Self {
             _counted: Share::of(metrics::gauge!(QUEUE_BYTES), entry.bytes),
-            entry: entry.into(),
+            entry,
             attempt,
             arrived: Instant::now(),
             aboard: None,
@@ -122,24 +122,21 @@ impl Ticket {
         self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)
     }
 
+    /// The ticket is gone before its caller wakes.
     pub fn reply(mut self, reply: Reply) {
-        self.send(reply);
-    }
-
-    fn send(&mut self, reply: Reply) {
-        if let Some(caller) = self.caller.take() {
-            // A caller that went away after admission is owed nothing.
-            drop(caller.send(reply));
-        }
+        let caller = self.caller.take();
+        drop(self);
+        // A caller that went away after admission is owed nothing.
+        drop(caller.map(|caller| caller.send(reply)));
     }
 }
 
 impl Drop for Ticket {
     /// However its actor dies, a write that may have been published is never reported as unsent.
     fn drop(&mut self) {
-        if let Some(commit) = self.aboard.filter(|_| self.caller.is_some()) {
+        if let Some((commit, caller)) = self.aboard.zip(self.caller.take()) {
             let error = Error::in_doubt(commit, "its publisher stopped");
-            self.send(Reply::Answered(Err(error)));
+            drop(caller.send(Reply::Answered(Err(error))));
         }
     }
 }

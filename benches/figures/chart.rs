@@ -68,7 +68,7 @@ pub fn draw(name: &str, title: &str, limit_per_writer: f64, lines: &[Line]) -> O
     }
     let mut legend = chart.configure_series_labels();
     legend
-        .position(SeriesLabelPosition::UpperLeft)
+        .position(SeriesLabelPosition::LowerRight)
         .background_style(WHITE)
         .label_font(("sans-serif", 15))
         .draw()?;

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ferryline::StoreBuilder;
-use ferryline::object_store::path::Path;
-use ferryline::object_store::{PutPayload, Result};
+use ferryline::object_store::Result;
 use ferryline::sim::store::{Interceptor, Request, Verb, intercept};
 use parking_lot::Mutex;
 
@@ -30,16 +29,14 @@ impl Seen {
 #[async_trait]
 impl Interceptor for Counter {
     async fn before(&self, request: &Request) -> Result<()> {
-        self.0.lock().requests.push(request.clone());
+        let mut seen = self.0.lock();
+        seen.bytes_written += request.size;
+        seen.requests.push(request.clone());
         Ok(())
     }
 
     async fn after(&self, _: &Request) -> Result<()> {
         Ok(())
-    }
-
-    fn stored(&self, _: &Path, body: PutPayload) {
-        self.0.lock().bytes_written += body.content_length();
     }
 }
 

@@ -52,6 +52,7 @@ fn median<T: Ord + Copy>(samples: &mut [T]) -> T {
 async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
     match scenario {
         "injected" => writers::injected(targets).await,
+        "crowds" => writers::crowds().await,
         "minio" => writers::minio(targets).await,
         "disk" => writers::disk(targets).await,
         "shapes" => shapes::run(targets).await,

@@ -207,6 +207,12 @@ pub async fn injected(targets: &mut Targets) -> Outcome {
     race.draw("In memory, with 30 ms added to each request", "injected")
 }
 
+/// Ferryline alone where the cores are the limit, which is the run to profile.
+pub async fn crowds() -> Outcome {
+    let mut race = Race::on(Medium::Injected).await?;
+    race.run(&[Ferryline], &[1024, 16_384]).await
+}
+
 pub async fn minio(targets: &mut Targets) -> Outcome {
     let mut race = Race::on(Medium::s3()?).await?;
     race.run(

@@ -244,6 +244,13 @@ impl Snapshot {
     }
 
     pub(crate) async fn table(&self, id: TableId) -> Result<&Arc<Table>> {
+        match self.opened(id) {
+            Some(table) => Ok(table),
+            None => Box::pin(self.open_table(id)).await,
+        }
+    }
+
+    async fn open_table(&self, id: TableId) -> Result<&Arc<Table>> {
         let projection = self.projection();
         let (Some(cell), Some(pin), Some(def)) = (
             self.0.tables.get(&id),
@@ -252,9 +259,6 @@ impl Snapshot {
         ) else {
             return Err(Error::internal(format!("table {id} is not in the schema")));
         };
-        if let Some(table) = cell.get() {
-            return Ok(table);
-        }
         let (shared, files, def, pin) = (cell.clone(), self.files().clone(), def.clone(), *pin);
         let key = table_key(projection, &pin);
         let opening = async move {

@@ -246,7 +246,7 @@ impl Default for Settings {
             max_batch_writes: 32_768,
             max_batch_bytes: 32 * MIB,
             mix_authors: false,
-            gather_share: 0.2,
+            gather_share: 0.4,
             min_commit_interval: Duration::ZERO,
             max_queue_entries: 65_536,
             max_queue_bytes: 256 * MIB,

@@ -97,8 +97,8 @@ impl BranchActor {
         let now = Instant::now();
         (refused.into_iter()).for_each(|(ticket, why)| self.line.refuse(ticket, why, now));
         let expected = expected.min(self.settings().max_batch_writes);
-        let limit = took.mul_f64(self.settings().gather_share);
-        self.gathering = Some(Gathering::new(waiting, expected, limit, now));
+        let share = self.settings().gather_share;
+        self.gathering = Some(Gathering::new(waiting, expected, took, share, now));
     }
 
     fn acknowledge(

@@ -1,6 +1,7 @@
 //! The handle on one branch.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use futures::FutureExt;
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
+use tracing::Instrument;
 
 use super::submission::Submission;
 use super::{ApplySchema, DeleteBranch, Snapshot, Store, Transacted, TransactionBuilder};
@@ -66,21 +68,22 @@ impl Branch {
     /// A receipt means that it is durable. After any error but `in_doubt`, none of it was
     /// committed. If this future is dropped before the write is admitted, the write is dropped
     /// too; after that, it commits all the same.
-    #[tracing::instrument(level = "debug", skip_all, fields(branch = ?self.name()))]
     pub async fn write(&self, write: Write) -> Result<Receipt> {
         let writing = async {
             let mut plan = Plan::new(write)?;
             let mut submission = Submission::new(self, plan.request_key().cloned());
             loop {
                 let snapshot = submission.capture().await?;
-                let prepared = plan.prepare(&snapshot).boxed().await;
+                let prepared = plan.prepare(&snapshot).await;
                 drop(snapshot);
                 if let Some(receipt) = submission.try_send(prepared).await? {
                     return Ok(receipt);
                 }
             }
         };
-        self.counted(writing, |_| "ok").await
+        // Passed by value, or under the attribute, the future would take its size twice over.
+        let span = tracing::debug_span!("write", branch = ?self.name());
+        self.counted(pin!(writing.instrument(span)), |_| "ok").await
     }
 
     /// Commits the rows of a file, all or none, as [`write`](Self::write) does.
@@ -176,9 +179,13 @@ impl Branch {
     /// A hold on the branch's running actor.
     pub(super) async fn lease(&self) -> Result<Lease> {
         let known = self.shared.link.read().upgrade();
-        if let Some(lease) = known.and_then(|link| link.lease()) {
-            return Ok(lease);
+        match known.and_then(|link| link.lease()) {
+            Some(lease) => Ok(lease),
+            None => Box::pin(self.find_actor()).await,
         }
+    }
+
+    async fn find_actor(&self) -> Result<Lease> {
         check_ref_name(self.name())?;
         let (store, (caller, found)) = (self.store(), oneshot::channel());
         store

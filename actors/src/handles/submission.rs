@@ -116,19 +116,21 @@ impl<'a> Submission<'a> {
     pub async fn send(&mut self, prepared: Prepared) -> Result<Option<Receipt>> {
         match prepared {
             Prepared::Entry(entry) => self.queue(entry).await,
-            Prepared::Repeat(claim, answer) => {
-                let Some(head) = self.confirm(claim).await? else {
-                    return Ok(None);
-                };
-                head.make_durable().await?;
-                answer.map(Some)
-            }
+            Prepared::Repeat(claim, answer) => self.repeat(claim, answer).boxed().await,
             Prepared::Answer(claim, answer) => {
-                let head = self.stands(claim).await?;
+                let head = self.stands(claim).boxed().await?;
                 let receipt = |head: Snapshot| Ok(answer?.receipt(head.projection().head()));
                 head.map(receipt).transpose()
             }
         }
+    }
+
+    async fn repeat(&mut self, claim: Claim, answer: Result<Receipt>) -> Result<Option<Receipt>> {
+        let Some(head) = self.confirm(claim).await? else {
+            return Ok(None);
+        };
+        head.make_durable().await?;
+        answer.map(Some)
     }
 
     /// The current state, if an answer that rests on `claim` is still the right one there.
@@ -173,11 +175,12 @@ impl<'a> Submission<'a> {
         reply.await.ok().transpose()
     }
 
-    async fn queue(&mut self, entry: Box<Entry>) -> Result<Option<Receipt>> {
+    async fn queue(&mut self, entry: Arc<Entry>) -> Result<Option<Receipt>> {
         let attempt = self.attempt()?;
         let place = attempt.place.clone();
         self.make_room(&place, entry.bytes).await?;
-        let (ticket, reply) = Ticket::new(entry, attempt);
+        // The last reference stays here, so that the actor does not free a whole batch by itself.
+        let (ticket, reply) = Ticket::new(entry.clone(), attempt);
         place.link().submit(ticket);
         match self.hear(reply.await)? {
             Some(Reply::Answered(answer)) => answer.map(Some),
@@ -265,8 +268,12 @@ impl<'a> Submission<'a> {
         semaphore: &Arc<Semaphore>,
         permits: usize,
     ) -> Result<Option<OwnedSemaphorePermit>> {
+        // It overtakes nobody: permits that are given back go to those who wait.
+        if let Ok(free) = semaphore.clone().try_acquire_many_owned(permits as u32) {
+            return Ok(Some(free));
+        }
         let acquiring = semaphore.clone().acquire_many_owned(permits as u32);
-        let acquired = timeout_at(self.deadline, acquiring).await;
+        let acquired = Box::pin(timeout_at(self.deadline, acquiring)).await;
         Ok(acquired.map_err(|_| overloaded())?.ok())
     }
 

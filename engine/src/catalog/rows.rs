@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use ferryline_protocol::{CatalogRow, Error, Result};
-use futures::TryStreamExt;
 use lance_table::format::Fragment;
 use object_store::path::Path;
 use serde::de::Error as _;
 
-use crate::format::{DataFile, FileEncoder, Selection, Shape};
+use crate::format::{DataFile, FileEncoder, Shape};
 use crate::storage::{Object, Reader};
 
 pub fn shape(folder: Path) -> Result<Shape> {
@@ -69,15 +68,9 @@ pub async fn read(
         ));
     }
     let file = DataFile::of(fragment, version)?;
-    let reader = reader.holding(file.path(shape)).await?;
-    let mut batches = file.read(reader, shape, &[0, 1], Selection::All).await?;
-    let mut rows = Vec::new();
-    while let Some(batch) = batches.try_next().await? {
-        let [kinds, bodies] = [0, 1].map(|column| batch.column(column).as_string::<i32>());
-        for row in 0..batch.num_rows() {
-            let row = from_text(kinds.value(row), bodies.value(row));
-            rows.push(row.map_err(|fault| Error::corrupt(file.path(shape), fault))?);
-        }
-    }
-    Ok(rows)
+    let batch = file.read_whole(&reader, shape).await?;
+    let [kinds, bodies] = [0, 1].map(|column| batch.column(column).as_string::<i32>());
+    let rows = (0..batch.num_rows()).map(|row| from_text(kinds.value(row), bodies.value(row)));
+    let rows: serde_json::Result<_> = rows.collect();
+    rows.map_err(|fault| Error::corrupt(file.path(shape), fault))
 }

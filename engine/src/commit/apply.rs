@@ -1,13 +1,15 @@
 //! Applies entries' changes to one table, in admission order.
 
+use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use ferryline_protocol::{Counts, Error, Result};
 
 use super::supersede::{Fate, supersede};
 use crate::Snapshot;
 use crate::storage::Object;
-use crate::table::{Stamp, Table, TableEdit};
-use crate::write::{RowRef, TableChange};
+use crate::table::{Layout, Stamp, Table, TableEdit};
+use crate::values::{LooseRow, batch_of};
+use crate::write::{Held, RowRef, TableChange};
 
 /// One entry's change to one table.
 #[derive(Clone, Copy)]
@@ -75,32 +77,61 @@ async fn add_rows(
     fates: &[Fate],
     edit: &mut TableEdit,
 ) -> Result<()> {
-    let (mut sources, mut picks) = (Vec::new(), Vec::new());
-    let mut source_of_run = Vec::new();
+    let mut rows = Gathered::default();
     for (Part { change, .. }, fate) in parts.iter().zip(fates) {
-        source_of_run.clear();
-        for run in &change.runs {
-            source_of_run.push(run.in_memory.as_ref().map(|_| sources.len()));
-            sources.extend(&run.in_memory);
-        }
         add_staged(change, fate, edit);
-        if source_of_run.iter().all(Option::is_none) {
+        if change.runs.iter().all(|run| run.held.is_none()) {
             continue;
         }
         for (touch, row) in surviving_rows(change, fate) {
-            if let Some(redone) = fate.redone(touch) {
-                picks.push((sources.len(), 0));
-                sources.push(redone);
-            } else if let Some(source) = source_of_run[row.run as usize] {
-                picks.push((source, row.row as usize));
+            match (fate.redone(touch), &change.run(row).held) {
+                (Some(redone), _) => rows.pick(redone, 0),
+                (None, Some(Held::Batch(batch))) => rows.pick(batch, row.row),
+                (None, Some(Held::Loose(loose))) => rows.push(loose.row(row.row)),
+                (None, None) => {}
             }
         }
     }
-    if !picks.is_empty() {
-        let rows = interleave_record_batch(&sources, &picks).map_err(Error::internal)?;
-        edit.append(head.engine(), rows).await?;
+    match rows.finish(&edit.base().layout)? {
+        Some(rows) => edit.append(head.engine(), rows).await,
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// Rows from many writes, in order.
+#[derive(Default)]
+struct Gathered<'a> {
+    loose: Vec<LooseRow<'a>>,
+    batches: Vec<&'a RecordBatch>,
+    /// A source and a row of it. Source 0 is the loose rows, and the batches follow.
+    picks: Vec<(usize, usize)>,
+}
+
+impl<'a> Gathered<'a> {
+    fn push(&mut self, row: LooseRow<'a>) {
+        self.picks.push((0, self.loose.len()));
+        self.loose.push(row);
+    }
+
+    fn pick(&mut self, batch: &'a RecordBatch, row: u32) {
+        if !(self.batches.last()).is_some_and(|last| std::ptr::eq(*last, batch)) {
+            self.batches.push(batch);
+        }
+        self.picks.push((self.batches.len(), row as usize));
+    }
+
+    fn finish(self, layout: &Layout) -> Result<Option<RecordBatch>> {
+        if self.picks.is_empty() {
+            return Ok(None);
+        }
+        let loose = batch_of(layout, &self.loose)?;
+        if self.batches.is_empty() {
+            return Ok(Some(loose));
+        }
+        let sources = Vec::from_iter(std::iter::once(&loose).chain(self.batches));
+        let rows = interleave_record_batch(&sources, &self.picks);
+        rows.map(Some).map_err(Error::internal)
+    }
 }
 
 /// A staged file cannot be changed, so its rows that did not survive start out deleted.

@@ -11,8 +11,9 @@ use ferryline_protocol::{Checksum, Error, Result};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use lance_core::cache::LanceCache;
 use lance_core::datatypes::Field;
-use lance_encoding::decoder::FilterExpression;
-use lance_file::reader::FileReader;
+use lance_encoding::decoder::{EncodedBatchLayout, FilterExpression, decode_batch};
+use lance_encoding::encoder::EncodedBatch;
+use lance_file::reader::{EncodedBatchReaderExt, FileReader};
 use lance_file::versions::{create_writer, data_file_columns, reader_projection_from_field_ids};
 use lance_file::writer::{FileWriter, FileWriterOptions};
 use lance_io::ReadBatchParams;
@@ -229,6 +230,28 @@ impl DataFile {
             }
         };
         Ok(stream::try_unfold(batches, advance).boxed())
+    }
+
+    /// All of a file that is small and has every column. Its bytes are decoded where they are,
+    /// without the scheduler and the tasks that a reader of Lance's starts.
+    pub async fn read_whole(&self, reader: &Reader, shape: &Shape) -> Result<RecordBatch> {
+        let path = self.path(shape);
+        let bytes = reader.whole(&path).await?;
+        let decoding = async {
+            let encoded = EncodedBatch::try_from_self_described_lance(bytes)?;
+            let (filter, layout) = (
+                FilterExpression::no_filter(),
+                EncodedBatchLayout::Structural,
+            );
+            let cache = Some(Arc::new(LanceCache::no_cache()));
+            decode_batch(&encoded, &filter, Arc::default(), true, layout, cache).await
+        };
+        let batch = reader.decode(&path, Box::pin(decoding)).await?;
+        let batch = RecordBatch::try_new(shape.arrow.clone(), batch.columns().to_vec());
+        let batch = batch
+            .ok()
+            .filter(|batch| batch.num_rows() == self.rows as usize);
+        batch.ok_or_else(|| Error::corrupt(&path, "it is not what the manifest describes"))
     }
 
     /// A list is stored under the id of its innermost item.

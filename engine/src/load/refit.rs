@@ -28,8 +28,8 @@ pub async fn refit(
         old.def.def.column(&new.columns()[at].name).is_some()
     })?;
     let staged = stream::iter(&run.staged).then(|file| snapshot.files().all_rows(old, file));
-    let in_memory = stream::iter(run.in_memory.clone().map(Ok));
-    let mut batches = in_memory.chain(staged.try_flatten()).boxed();
+    let held = stream::iter(run.held_batch());
+    let mut batches = held.chain(staged.try_flatten()).boxed();
     let (engine, mut first_row) = (snapshot.engine(), 0);
     let mut refitted = RunBuilder::new(engine, layout).spooled();
     while let Some(batch) = batches.try_next().await? {

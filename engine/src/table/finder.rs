@@ -1,10 +1,11 @@
 //! Finding rows by key, without reading the keys of a large file that its filter rules out.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use ferryline_protocol::{Error, ErrorCode, GroupId, Key, Result};
 use futures::FutureExt;
 use futures::future::join_all;
+use parking_lot::Mutex;
 
 use super::filter::SINGLE_PAGES;
 use super::{Address, Files, Fragment, KeyFilter, KeyIndex, Table};
@@ -15,9 +16,17 @@ use crate::write::pace;
 pub struct Finder {
     table: Arc<Table>,
     files: Files,
-    /// One for each fragment.
-    guides: Vec<Guide>,
+    guides: Arc<Guides>,
 }
+
+/// One for each fragment.
+#[derive(Default)]
+pub struct Guides(Vec<Guide>);
+
+/// A version's guides, for as long as a finder or a queued write holds them. The writes of one
+/// batch thus ask the caches once between them, and an idle table keeps nothing from eviction.
+#[derive(Default)]
+pub struct SharedGuides(Mutex<Weak<Guides>>);
 
 struct Guide {
     filter: Option<Arc<KeyFilter>>,
@@ -40,8 +49,14 @@ impl Table {
             let index = index.map_or_else(OnceLock::new, OnceLock::from);
             Guide { filter, index }
         };
+        let mut shared = self.guides.0.lock();
+        let guides = shared.upgrade().unwrap_or_else(|| {
+            let guides = Arc::new(Guides(self.fragments.iter().map(guide).collect()));
+            *shared = Arc::downgrade(&guides);
+            guides
+        });
         Finder {
-            guides: self.fragments.iter().map(guide).collect(),
+            guides,
             table: self.clone(),
             files: files.clone(),
         }
@@ -51,7 +66,11 @@ impl Table {
 impl Finder {
     /// From now on it finds nothing.
     pub fn clear(&mut self) {
-        self.guides.clear();
+        self.guides = Arc::default();
+    }
+
+    pub fn into_guides(self) -> Arc<Guides> {
+        self.guides
     }
 
     /// The live row with this key.
@@ -59,14 +78,14 @@ impl Finder {
         if let Ok(found) = self.find_at_hand(key) {
             return Ok(found);
         }
-        Box::pin(self.expect([key.bytes()].into_iter())).await?;
+        Box::pin(self.read_for([key.bytes()].into_iter())).await?;
         (self.find_at_hand(key)).map_err(|Unread| Error::internal("an index was not loaded"))
     }
 
     fn find_at_hand(&self, key: Key<'_>) -> Result<Option<Address>, Unread> {
         let mut probe = None;
         // Newest first, since that is where rows that are often rewritten live.
-        for (fragment, guide) in self.guides.iter().enumerate().rev() {
+        for (fragment, guide) in self.guides.0.iter().enumerate().rev() {
             let Some(index) = guide.index.get() else {
                 match guide.rules_out(*probe.get_or_insert_with(|| Probe::of(key.bytes()))) {
                     true => continue,
@@ -83,8 +102,21 @@ impl Finder {
 
     /// Reads all at once what finding these keys would read one by one.
     pub async fn expect<'k>(&self, keys: impl Iterator<Item = &'k [u8]> + Clone) -> Result<()> {
-        let lacks_index = |at: &usize| self.guides[*at].index.get().is_none();
-        let mut cleared: Vec<usize> = (0..self.guides.len()).filter(lacks_index).collect();
+        let is_few = keys.clone().nth(SINGLE_PAGES).is_none();
+        match is_few && keys.clone().all(|key| self.needs_no_read(key)) {
+            true => Ok(()),
+            false => Box::pin(self.read_for(keys)).await,
+        }
+    }
+
+    fn needs_no_read(&self, key: &[u8]) -> bool {
+        let (probe, mut guides) = (Probe::of(key), self.guides.0.iter());
+        guides.all(|guide| guide.index.get().is_some() || guide.rules_out(probe))
+    }
+
+    async fn read_for<'k>(&self, keys: impl Iterator<Item = &'k [u8]> + Clone) -> Result<()> {
+        let lacks_index = |at: &usize| self.guides.0[*at].index.get().is_none();
+        let mut cleared: Vec<usize> = (0..self.guides.0.len()).filter(lacks_index).collect();
         self.read_filters(&cleared, keys.clone()).await?;
         let mut suspects = Vec::new();
         for (position, key) in keys.enumerate() {
@@ -92,7 +124,7 @@ impl Finder {
                 break;
             }
             let probe = Probe::of(key);
-            suspects.extend(cleared.extract_if(.., |at| !self.guides[*at].rules_out(probe)));
+            suspects.extend(cleared.extract_if(.., |at| !self.guides.0[*at].rules_out(probe)));
             pace(position).await;
         }
         let indexes = self
@@ -100,7 +132,7 @@ impl Finder {
             .indexes(&self.files, GroupId::KEY, &suspects)
             .await?;
         for (at, index) in suspects.into_iter().zip(indexes) {
-            self.guides[at].index.get_or_init(|| index);
+            self.guides.0[at].index.get_or_init(|| index);
         }
         Ok(())
     }
@@ -112,7 +144,7 @@ impl Finder {
     ) -> Result<()> {
         let filters = fragments
             .iter()
-            .filter_map(|at| self.guides[*at].filter.as_ref());
+            .filter_map(|at| self.guides.0[*at].filter.as_ref());
         let filters: Vec<_> = filters
             .filter(|filter| !filter.is_whole())
             .cloned()

@@ -23,7 +23,8 @@ use tokio::sync::OnceCell;
 pub use edit::TableEdit;
 pub use files::Files;
 pub use filter::KeyFilter;
-pub use finder::Finder;
+use finder::SharedGuides;
+pub use finder::{Finder, Guides};
 pub use index::KeyIndex;
 pub use layout::Layout;
 pub use lookup::{Address, Lookup};
@@ -47,6 +48,7 @@ pub struct Table {
     /// In the manifest's order. Later versions share those that they leave alone.
     pub fragments: Vec<Arc<Fragment>>,
     pub segments: Segments,
+    guides: SharedGuides,
 }
 
 impl Table {
@@ -102,6 +104,7 @@ impl Table {
             segments: Segments::new(decode_segments(&path, &bytes, &manifest)?, &bytes),
             layout: Arc::new(layout),
             manifest,
+            guides: SharedGuides::default(),
         })
     }
 }

@@ -66,6 +66,7 @@ impl Table {
                     manifest,
                     fragments,
                     segments: self.segments.clone(),
+                    guides: Default::default(),
                 },
                 None,
             ));
@@ -137,6 +138,7 @@ pub(super) async fn seal(
         manifest,
         fragments,
         segments: Segments::new(segments, &bytes),
+        guides: Default::default(),
     };
     Ok((table, Object { path, bytes }))
 }

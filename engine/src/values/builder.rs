@@ -9,77 +9,17 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::FieldRef;
-use ferryline_protocol::text::{excerpt, shortened};
-use ferryline_protocol::{ColumnType, Error, ErrorCode, Result, TypeDef};
+use ferryline_protocol::{ColumnType, Error, Result, TypeDef};
 use serde_json::Value;
 
 use super::datum::Datum;
-use super::{UTC, item_field};
+use super::row::{check_row, json_cells, row_too_large};
+use super::{Cell, LooseRow, MAX_ROW_BYTES, UTC, item_field};
 use crate::ambient::Ambient;
 use crate::format::BATCH_ROWS;
 use crate::table::Layout;
 
-/// The largest row. It keeps every batch within Arrow's 32-bit offsets.
-pub const MAX_ROW_BYTES: usize = 64 << 20;
 pub const BATCH_BYTES: usize = 8 << 20;
-
-/// What the input holds for one column of one row.
-#[derive(Clone, Copy)]
-pub enum Cell<'a> {
-    /// The input does not mention the column.
-    Absent,
-    Null,
-    Json(&'a Value),
-    Text(&'a str),
-}
-
-impl<'a> Cell<'a> {
-    pub fn of_json(value: &'a Value) -> Self {
-        match value {
-            Value::Null => Self::Null,
-            value => Self::Json(value),
-        }
-    }
-
-    /// Checks the cell against the column at `position`.
-    pub(super) fn datum(self, def: &TypeDef, position: usize) -> Result<Datum<'a>> {
-        let column = &def.columns()[position];
-        let subject = || format!("column {} of {}", column.name, def.name());
-        let mistyped = |found: Value, wanted| {
-            let message = format!(
-                "{} is {}, and {} is not",
-                subject(),
-                column.kind,
-                excerpt(&found)
-            );
-            Error::invalid(message)
-                .with_hint(wanted)
-                .with("value", shortened(found))
-        };
-        let checked = match self {
-            Self::Json(value) => Datum::from_json(value, &column.kind)
-                .map_err(|wanted| mistyped(value.clone(), wanted)),
-            Self::Text(text) => {
-                Datum::from_text(text, &column.kind).map_err(|wanted| mistyped(text.into(), wanted))
-            }
-            Self::Absent | Self::Null if column.nullable => Ok(Datum::Null),
-            Self::Absent | Self::Null => {
-                let state = if let Self::Null = self {
-                    "null"
-                } else {
-                    "missing"
-                };
-                Err(match def.key().any(|key| key == column) {
-                    true => Error::invalid(format!("key {} is {state}", subject()))
-                        .with_hint("every row needs its whole key"),
-                    false => Error::invalid(format!("{} is {state}", subject()))
-                        .with_hint("give a value; only a column whose type ends in ? may be null"),
-                })
-            }
-        };
-        checked.map_err(|error| (error.with("type", def.name())).with("column", &*column.name))
-    }
-}
 
 /// An array of one value, checked against the column at `position`.
 pub fn single_cell(def: &TypeDef, position: usize, cell: Cell<'_>) -> Result<ArrayRef> {
@@ -92,13 +32,17 @@ pub fn single_cell(def: &TypeDef, position: usize, cell: Cell<'_>) -> Result<Arr
     column.finish()
 }
 
-pub(super) fn generated_id(ambient: &Ambient) -> Datum<'static> {
-    Datum::Text(format!("{:016x}{:016x}", ambient.random(), ambient.random()).into())
-}
-
-pub(super) fn row_too_large() -> Error {
-    let message = format!("a row is larger than {} MiB", MAX_ROW_BYTES >> 20);
-    Error::new(ErrorCode::TooLarge, message).with_hint("store large values outside the table")
+/// The rows as one batch.
+pub fn batch_of(layout: &Layout, rows: &[LooseRow<'_>]) -> Result<RecordBatch> {
+    let column = |(position, column): (usize, &ferryline_protocol::Column)| {
+        let mut builder = ColumnBuilder::new(&column.kind, rows.len());
+        rows.iter()
+            .try_for_each(|row| builder.push(&row[position]))?;
+        builder.finish()
+    };
+    let columns = layout.def.def.columns().iter().enumerate().map(column);
+    let schema = layout.shape.arrow.clone();
+    RecordBatch::try_new(schema, columns.collect::<Result<_>>()?).map_err(Error::internal)
 }
 
 pub struct RowBuilder<'a> {
@@ -123,40 +67,13 @@ impl<'a> RowBuilder<'a> {
     }
 
     pub fn push_json(&mut self, row: &Value) -> Result<()> {
-        let def = &self.layout.def.def;
-        let Value::Object(fields) = row else {
-            let message = format!("a row of {} is {}", def.name(), excerpt(row));
-            return Err(Error::invalid(message).with_hint("give an object of column values"));
-        };
-        let mut cells = vec![Cell::Absent; def.columns().len()];
-        for (place, (name, value)) in fields.iter().enumerate() {
-            let in_order = def.columns().get(place).is_some_and(|c| c.name == *name);
-            let position = if in_order { place } else { def.position(name)? };
-            cells[position] = Cell::of_json(value);
-        }
-        self.push_cells(&cells)
+        self.push_cells(&json_cells(&self.layout.def.def, row)?)
     }
 
     /// `cells` has one for each of the type's columns, in order.
     pub fn push_cells(&mut self, cells: &[Cell<'_>]) -> Result<()> {
-        let def = &self.layout.def.def;
         let mut row = Vec::with_capacity(cells.len());
-        let mut bytes = 0;
-        for (position, cell) in cells.iter().enumerate() {
-            let datum = match cell {
-                Cell::Absent if def.generates(position) => generated_id(self.ambient),
-                cell => cell.datum(def, position)?,
-            };
-            bytes += match def.columns()[position].kind {
-                // Even a null vector takes its full length.
-                ColumnType::Vector(length) => 4 * length as usize,
-                _ => datum.bytes(),
-            };
-            row.push(datum);
-        }
-        if bytes > MAX_ROW_BYTES {
-            return Err(row_too_large());
-        }
+        let bytes = check_row(&self.layout.def.def, self.ambient, cells, &mut row)?;
         for (column, datum) in self.columns.iter_mut().zip(&row) {
             column.push(datum)?;
         }

@@ -4,10 +4,9 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float32Type};
 use ferryline_protocol::{Column, ColumnType, Error, Result, TypeDef};
 
-use super::builder::{
-    BATCH_BYTES, Cell, ColumnBuilder, MAX_ROW_BYTES, generated_id, row_too_large,
-};
+use super::builder::{BATCH_BYTES, ColumnBuilder};
 use super::json::cell_to_json;
+use super::row::{Cell, MAX_ROW_BYTES, generated_id, row_too_large};
 use super::{array_bytes, arrow_type, batch_bytes};
 use crate::ambient::Ambient;
 use crate::format::BATCH_ROWS;

@@ -124,7 +124,7 @@ impl<'a> Datum<'a> {
         fits.then_some(Self::Int(value))
     }
 
-    fn into_owned(self) -> Datum<'static> {
+    pub fn into_owned(self) -> Datum<'static> {
         match self {
             Self::Null => Datum::Null,
             Self::Bool(flag) => Datum::Bool(flag),

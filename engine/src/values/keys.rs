@@ -30,20 +30,39 @@ impl KeyList {
     /// Encodes the keys that a user gave: a value for one column, an array or an object for several.
     pub fn from_json(table: &TableDef, keys: &[Value]) -> Result<Self> {
         let columns = &table.group(GroupId::KEY).columns;
-        let (mut list, mut bytes) = (Self::default(), Vec::new());
+        let mut list = Self::default();
         for key in keys {
-            bytes.clear();
-            for (place, part) in key_parts(&table.def, key)?.into_iter().enumerate() {
-                let is_last = place + 1 == columns.len();
-                match Cell::of_json(part).datum(&table.def, columns[place])? {
-                    Datum::Int(value) => bytes.extend(value.to_le_bytes()),
-                    Datum::Text(text) => push_text(&mut bytes, text.as_bytes(), is_last),
-                    _ => return Err(Error::internal("a key column is neither text nor integer")),
-                }
-            }
-            list.push(Some(&bytes))?;
+            let parts = key_parts(&table.def, key)?.into_iter().zip(columns);
+            let parts = parts.map(|(part, column)| Cell::of_json(part).datum(&table.def, *column));
+            list.push_parts(parts.collect::<Result<Vec<_>>>()?.iter())?;
         }
         Ok(list)
+    }
+
+    /// Adds one row, from its value in each of the group's columns.
+    pub(super) fn push_parts<'a>(
+        &mut self,
+        parts: impl ExactSizeIterator<Item = &'a Datum<'a>>,
+    ) -> Result<()> {
+        let (start, count) = (self.bytes.len(), parts.len());
+        for (place, part) in parts.enumerate() {
+            let (bytes, is_last) = (&mut self.bytes, place + 1 == count);
+            match part {
+                Datum::Null => {
+                    bytes.truncate(start);
+                    return self.push(None);
+                }
+                Datum::Text(text) => push_text(bytes, text.as_bytes(), is_last),
+                Datum::Bytes(raw) => push_text(bytes, raw, is_last),
+                Datum::Int(value) => bytes.extend(value.to_le_bytes()),
+                Datum::Bool(flag) => bytes.extend(i64::from(*flag).to_le_bytes()),
+                Datum::Float(value) => bytes.extend(float_bits(*value).to_le_bytes()),
+                Datum::List(_) | Datum::Vector(_) => {
+                    return Err(Error::internal("a list cannot be indexed"));
+                }
+            }
+        }
+        self.push(Some(&[]))
     }
 
     /// Adds a row for each row of these columns.

@@ -5,6 +5,8 @@ mod conform;
 mod datum;
 mod json;
 mod keys;
+mod loose;
+mod row;
 
 use std::sync::Arc;
 
@@ -12,11 +14,13 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use ferryline_protocol::{ColumnType, TypeDef};
 
-pub use builder::{BATCH_BYTES, Cell, MAX_ROW_BYTES, RowBuilder, single_cell};
+pub use builder::{BATCH_BYTES, RowBuilder, batch_of, single_cell};
 pub use conform::conform;
 pub use datum::{fits_json, fits_text};
 pub use json::{cell_to_json, row_to_json, rows_to_json};
 pub use keys::{KeyEncoder, KeyList, bare_if_single, key_from_text, value_to_json};
+pub use loose::{LooseRow, LooseRows};
+pub use row::{Cell, MAX_ROW_BYTES};
 
 const UTC: &str = "UTC";
 

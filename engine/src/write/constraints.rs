@@ -19,11 +19,11 @@ impl Draft {
             }
             let def = self.tables[table].def().clone();
             for (end, node) in def.endpoints() {
-                self.check_endpoints(table, end, node).await?;
+                Box::pin(self.check_endpoints(table, end, node)).await?;
             }
             for group in &def.groups {
                 if let Some(limit) = group.role.limit() {
-                    self.check_limit(table, group.id, limit as usize).await?;
+                    Box::pin(self.check_limit(table, group.id, limit as usize)).await?;
                 }
             }
         }
@@ -38,7 +38,7 @@ impl Draft {
             .runs
             .iter()
             .flat_map(|run| run.values(end).all_encoded());
-        Box::pin(nodes.by_key.expect(ends)).await?;
+        nodes.by_key.expect(ends).await?;
         for (position, row) in edges.change.rows().enumerate() {
             let Some(key) = edges.change.run(row).value(end, row.row) else {
                 continue;

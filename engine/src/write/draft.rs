@@ -73,6 +73,11 @@ impl TableDraft {
         }
     }
 
+    fn into_change(mut self) -> TableChange {
+        self.change.guides = Some(self.by_key.into_guides());
+        self.change
+    }
+
     /// Whether committing it would change a row of the snapshot.
     fn has_work(&self) -> bool {
         let mut touches = self.change.touches().iter();
@@ -120,7 +125,7 @@ impl Draft {
             intent: Intent::Rows,
             snapshot,
             terms,
-            tables: Vec::new(),
+            tables: Vec::with_capacity(1),
             violations: Violations::Fail,
             counts: Counts::default(),
         }
@@ -251,7 +256,7 @@ impl Draft {
                 .iter()
                 .for_each(|pin| writes.add_table(pin.table));
         }
-        let changes: Vec<_> = self.tables.drain(..).map(|table| table.change).collect();
+        let changes: Vec<_> = self.tables.drain(..).map(TableDraft::into_change).collect();
         let runs = changes.iter().flat_map(|change| &change.runs);
         self.claim.minds_fences |= runs.clone().any(|run| !run.staged.is_empty());
         if runs.map(|run| run.bytes()).sum::<usize>() > MAX_UNSTAGED_BYTES {
@@ -266,6 +271,6 @@ impl Draft {
             ..self.claim
         };
         let entry = Entry::new(claim, self.terms, keyed, self.intent, changes, counts);
-        Ok(Prepared::Entry(Box::new(entry)))
+        Ok(Prepared::Entry(Arc::new(entry)))
     }
 }

@@ -8,14 +8,14 @@ use ferryline_protocol::{
 };
 
 use super::{Overlay, Redo, Run};
-use crate::table::{Files, KeyIndex};
+use crate::table::{Files, Guides, KeyIndex};
 use crate::values::KeyList;
 use crate::{Memo, Upkeep};
 
 /// The outcome of preparing at one snapshot. No kind stands until its claim is admitted.
 pub enum Prepared {
     /// Changes to publish.
-    Entry(Box<Entry>),
+    Entry(Arc<Entry>),
     /// An error, or the counts of a write with nothing to do.
     Answer(Claim, Result<Counts>),
     /// The answer to a request whose idempotency key is used.
@@ -133,6 +133,8 @@ pub struct TableChange {
     pub clears: bool,
     /// One for each touch if they are all updates that can be redone, and otherwise none.
     pub redos: Vec<Redo>,
+    /// Held only for the writes that are prepared after this one.
+    pub(super) guides: Option<Arc<Guides>>,
     keys: KeyIndex,
     touches: Vec<Touch>,
 }
@@ -144,6 +146,7 @@ impl TableChange {
             runs: Vec::new(),
             clears: false,
             redos: Vec::new(),
+            guides: None,
             keys: KeyIndex::default(),
             touches: Vec::new(),
         }

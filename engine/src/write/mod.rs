@@ -13,6 +13,7 @@ mod redo;
 mod rows;
 mod run;
 mod spool;
+mod staging;
 mod step;
 mod transaction;
 mod update;
@@ -23,7 +24,8 @@ pub use entry::{Entry, FirstTouch, Intent, Prepared, RowRef, TableChange};
 pub use overlay::Overlay;
 pub use plan::Plan;
 pub use redo::Redo;
-pub use run::{Origin, Run, RunBuilder};
+pub use run::{Held, Origin, Run};
+pub use staging::RunBuilder;
 pub use transaction::Transaction;
 pub use violations::{Broken, Violation, column_names, in_group, over_limit};
 

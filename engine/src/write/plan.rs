@@ -1,6 +1,8 @@
 //! A [`Write`] on its way to being an entry.
 
 use ferryline_protocol::{Request, RequestKey, Result, SchemaId, Terms, Write};
+use futures::future::{BoxFuture, FutureExt};
+use tracing::Instrument;
 
 use super::step::Step;
 use super::{Draft, Intent, Prepared};
@@ -36,19 +38,33 @@ impl Plan {
     }
 
     /// Plays the write on `snapshot`.
-    #[tracing::instrument(level = "debug", skip_all)]
-    pub async fn prepare(&mut self, snapshot: &Snapshot) -> Result<Prepared> {
-        if self.key.is_some() && self.digest.is_none() {
-            self.digest = Some(Digest::of_operations(&self.request.operations).await?);
-        }
-        if let Some((record, digest)) = snapshot.recall(self.key.as_ref()).await?.zip(self.digest) {
-            return Ok(record.answer(snapshot, digest));
+    pub fn prepare<'a>(&'a mut self, snapshot: &'a Snapshot) -> BoxFuture<'a, Result<Prepared>> {
+        // The attribute would hold the future twice, and this one is allocated for every write.
+        let span = tracing::debug_span!("prepare");
+        self.prepare_at(snapshot).instrument(span).boxed()
+    }
+
+    async fn prepare_at(&mut self, snapshot: &Snapshot) -> Result<Prepared> {
+        if self.key.is_some()
+            && let Some(answer) = Box::pin(self.first_answer(snapshot)).await?
+        {
+            return Ok(answer);
         }
         let mut draft = Draft::new(snapshot.clone(), self.request.terms.clone());
         match self.play(snapshot, &mut draft).await {
             Ok(()) => draft.into_prepared(self.digest.map(Memo::from)),
             Err(error) => draft.fail(error),
         }
+    }
+
+    /// What to answer if its idempotency key is used.
+    async fn first_answer(&mut self, snapshot: &Snapshot) -> Result<Option<Prepared>> {
+        let digest = match self.digest {
+            Some(digest) => digest,
+            None => *(self.digest).insert(Digest::of_operations(&self.request.operations).await?),
+        };
+        let record = snapshot.recall(self.key.as_ref()).await?;
+        Ok(record.map(|record| record.answer(snapshot, digest)))
     }
 
     async fn play(&mut self, snapshot: &Snapshot, draft: &mut Draft) -> Result<()> {
@@ -59,7 +75,7 @@ impl Plan {
                 None => self.earlier.insert(Box::pin(snapshot.at(read.at)).await?),
             };
             let checked = Box::pin(draft.check_reads(read, earlier)).await;
-            earlier.explain(checked).await?;
+            Box::pin(earlier.explain(checked)).await?;
         }
         let has_only_steps = self.request.read.is_none();
         let steps = self.steps(snapshot).await?;

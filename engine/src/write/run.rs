@@ -5,14 +5,13 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use ferryline_protocol::{Error, GroupId, Key, Result, Rows};
-use futures::future::{FutureExt, OptionFuture};
-use tokio_util::task::AbortOnDropHandle;
 
+use super::RunBuilder;
 use super::spool::Spool;
 use crate::Engine;
 use crate::format::DataFile;
-use crate::table::{Files, FragmentWriter, Layout};
-use crate::values::{KeyList, RowBuilder, batch_bytes, conform};
+use crate::table::{Files, Layout};
+use crate::values::{KeyList, LooseRows, batch_bytes, batch_of};
 
 /// Where a run's rows came from, so that an error can point at one.
 #[derive(Clone)]
@@ -29,17 +28,24 @@ pub enum Origin {
     },
 }
 
-/// Rows in the table's schema. They are all in `in_memory`, or all in `staged`.
+/// Rows in memory.
+#[derive(Clone)]
+pub enum Held {
+    Loose(LooseRows),
+    Batch(RecordBatch),
+}
+
+/// Rows in the table's schema. They are all `held`, or all `staged`.
 #[derive(Clone)]
 pub struct Run {
     pub layout: Arc<Layout>,
     pub origin: Origin,
-    pub in_memory: Option<RecordBatch>,
+    pub held: Option<Held>,
     /// Stored data files that no manifest names yet.
     pub staged: Vec<DataFile>,
     /// Each group's values, which is all that preparing needs of the rows.
-    values: Arc<[KeyList]>,
-    spool: Option<Spool>,
+    pub(super) values: Arc<[KeyList]>,
+    pub(super) spool: Option<Spool>,
 }
 
 impl Run {
@@ -50,12 +56,22 @@ impl Run {
         rows: &Rows,
         operation: usize,
     ) -> Result<Self> {
-        let mut run = RunBuilder::new(engine, layout);
-        match rows {
-            Rows::Json(rows) => run.push_json(rows).await?,
-            Rows::Arrow(batches) => run.push_arrow(batches).await?,
+        let (def, origin) = (&layout.def, Origin::Operation(operation));
+        let limit = engine.settings.stage_bytes;
+        if let Rows::Json(rows) = rows
+            && let Some(loose) = LooseRows::from_json(&def.def, &engine.ambient, rows, limit)?
+        {
+            let values = def.groups.iter().map(|group| loose.values(&group.columns));
+            return Ok(Self {
+                layout: layout.clone(),
+                origin,
+                values: values.collect::<Result<_>>()?,
+                held: Some(Held::Loose(loose)),
+                staged: Vec::new(),
+                spool: None,
+            });
         }
-        run.finish(Origin::Operation(operation)).await
+        Box::pin(RunBuilder::new(engine, layout).convert(rows, origin)).await
     }
 
     /// The same rows in new files, from the spool.
@@ -99,7 +115,19 @@ impl Run {
 
     /// The size of the rows that it holds in memory.
     pub fn bytes(&self) -> usize {
-        self.in_memory.as_ref().map_or(0, batch_bytes)
+        match &self.held {
+            Some(Held::Loose(rows)) => rows.bytes(),
+            Some(Held::Batch(batch)) => batch_bytes(batch),
+            None => 0,
+        }
+    }
+
+    /// The rows that it holds in memory.
+    pub fn held_batch(&self) -> Option<Result<RecordBatch>> {
+        self.held.as_ref().map(|held| match held {
+            Held::Loose(rows) => batch_of(&self.layout, &Vec::from_iter(rows.rows())),
+            Held::Batch(batch) => Ok(batch.clone()),
+        })
     }
 
     /// Adds a row's place in the input to an error.
@@ -118,9 +146,9 @@ impl Run {
 
     /// The given rows, which ascend and do not repeat.
     pub async fn take(&self, files: &Files, mut rows: &[u32]) -> Result<RecordBatch> {
-        if let Some(batch) = &self.in_memory {
+        if let Some(batch) = self.held_batch() {
             let rows = UInt32Array::from(rows.to_vec());
-            return take_record_batch(batch, &rows).map_err(Error::internal);
+            return take_record_batch(&batch?, &rows).map_err(Error::internal);
         }
         let (mut batches, mut start) = (Vec::new(), 0);
         for file in &self.staged {
@@ -133,155 +161,4 @@ impl Run {
         }
         concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
     }
-}
-
-/// Holds rows in memory until they pass `stage_bytes`, and from then on streams them to storage.
-pub struct RunBuilder<'a> {
-    engine: &'a Arc<Engine>,
-    layout: &'a Arc<Layout>,
-    values: Vec<KeyList>,
-    held: Vec<RecordBatch>,
-    bytes: usize,
-    keeps_rows: bool,
-    spool: Option<Spool>,
-    writer: Option<Box<FragmentWriter>>,
-    storing: Option<AbortOnDropHandle<Result<DataFile>>>,
-    staged: Vec<DataFile>,
-}
-
-impl<'a> RunBuilder<'a> {
-    pub fn new(engine: &'a Arc<Engine>, layout: &'a Arc<Layout>) -> Self {
-        Self {
-            engine,
-            layout,
-            values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
-            held: Vec::new(),
-            bytes: 0,
-            keeps_rows: true,
-            spool: None,
-            writer: None,
-            storing: None,
-            staged: Vec::new(),
-        }
-    }
-
-    /// For rows that cannot be had again, so that they can be [`restaged`](Run::restaged).
-    pub fn spooled(self) -> Self {
-        Self {
-            spool: Some(Spool::default()),
-            ..self
-        }
-    }
-
-    /// For a run that is only checked, and never committed.
-    pub fn keep_no_rows(&mut self) {
-        (self.keeps_rows, self.writer) = (false, None);
-    }
-
-    async fn push_json(&mut self, rows: &[serde_json::Value]) -> Result<()> {
-        let mut builder = RowBuilder::new(self.layout, &self.engine.ambient, rows.len());
-        for (position, row) in rows.iter().enumerate() {
-            let pushed = builder.push_json(row);
-            pushed.map_err(|error| error.with("row", position + 1))?;
-            if builder.is_full() || position + 1 == rows.len() {
-                self.push(builder.flush()?).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn push_arrow(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        let mut first_row = 1;
-        for batch in batches {
-            for piece in conform(batch, self.layout, &self.engine.ambient, first_row)? {
-                self.push(piece?).await?;
-            }
-            first_row += batch.num_rows();
-        }
-        Ok(())
-    }
-
-    /// Adds rows that are in the table's schema.
-    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
-            values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
-        }
-        if !self.keeps_rows {
-            return Ok(());
-        }
-        self.bytes += batch_bytes(&batch);
-        self.held.extend(Some(batch).filter(|b| b.num_rows() > 0));
-        if self.bytes > self.engine.settings.stage_bytes {
-            Box::pin(self.stage_held()).await?;
-        }
-        Ok(())
-    }
-
-    async fn stage_held(&mut self) -> Result<()> {
-        for batch in std::mem::take(&mut self.held) {
-            let mut writer = match self.writer.take() {
-                Some(writer) => writer,
-                None => Box::new(FragmentWriter::new(self.layout)?),
-            };
-            writer.push(batch).await?;
-            match writer.weight() < self.engine.settings.fragment_bytes {
-                true => self.writer = Some(writer),
-                false => self.store(writer.indexed_on_demand()).await?,
-            }
-        }
-        Ok(())
-    }
-
-    /// One file is stored while the next is encoded.
-    async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
-        self.finish_storing().await?;
-        let storing = stage(self.engine.clone(), writer, self.spool.clone());
-        self.storing = Some(self.engine.start(storing.boxed()));
-        Ok(())
-    }
-
-    async fn finish_storing(&mut self) -> Result<()> {
-        if let Some(storing) = self.storing.take() {
-            self.staged.push(storing.await.map_err(Error::internal)??);
-        }
-        Ok(())
-    }
-
-    pub async fn finish(mut self, origin: Origin) -> Result<Run> {
-        if let Some(writer) = self.writer.take() {
-            Box::pin(self.store(*writer)).await?;
-        }
-        self.finish_storing().await?;
-        let in_memory = match self.held.len() {
-            0 | 1 => self.held.pop(),
-            _ => Some(
-                concat_batches(&self.layout.shape.arrow, &self.held).map_err(Error::internal)?,
-            ),
-        };
-        Ok(Run {
-            layout: self.layout.clone(),
-            origin,
-            in_memory,
-            staged: self.staged,
-            values: self.values.into(),
-            spool: self.spool,
-        })
-    }
-}
-
-#[tracing::instrument(level = "debug", skip_all)]
-async fn stage(
-    engine: Arc<Engine>,
-    writer: FragmentWriter,
-    spool: Option<Spool>,
-) -> Result<DataFile> {
-    engine.require_writable().await?;
-    let (file, objects) = writer.finish(&engine).await?;
-    let copy = OptionFuture::from(
-        spool
-            .as_ref()
-            .map(|spool| spool.append(objects[0].bytes.clone())),
-    );
-    futures::join!(engine.storage.put_all(&objects), copy).0?;
-    Ok(file)
 }

@@ -49,12 +49,18 @@ pub struct Request {
     pub path: Path,
     /// The bytes that a GET asks for, unless it is all of them.
     pub range: Option<Range<u64>>,
+    /// How many bytes a PUT sends.
+    pub size: usize,
 }
 
 impl Request {
     fn new(verb: Verb, path: &Path) -> Self {
-        let (path, range) = (path.clone(), None);
-        Self { verb, path, range }
+        Self {
+            verb,
+            path: path.clone(),
+            range: None,
+            size: 0,
+        }
     }
 }
 
@@ -142,13 +148,17 @@ impl ObjectStore for Intercepted {
             PutMode::Create => Verb::Create,
             _ => Verb::Put,
         };
+        let request = Request {
+            size: body.content_length(),
+            ..Request::new(verb, path)
+        };
         let (this, target) = (self.clone(), path.clone());
         let put = async move {
             let result = this.store.put_opts(&target, body.clone(), opts).await?;
             this.interceptor.stored(&target, body);
             Ok(result)
         };
-        self.pass_change(Request::new(verb, path), put).await
+        self.pass_change(request, put).await
     }
 
     async fn put_multipart_opts(

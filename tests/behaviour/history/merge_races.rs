@@ -180,7 +180,8 @@ fn a_merge_past_the_key_cap_lands_on_a_busy_target_and_stages_its_rows_once() {
         let (main, side) = forked(&site).await;
         side.write(numbered(0..2000, 1)).await;
         let mut crowd = Crowd::start(&main).await;
-        let is_staging = |_: &Request| tokio::task::try_id().is_none();
+        // A file of the crowd has 64 rows at most.
+        let is_staging = |put: &Request| put.size > 6000;
         let mut staging = main.tap.hold(When::After, move |r: &Request| {
             data_puts(r) && is_staging(r)
         });

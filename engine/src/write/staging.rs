@@ -1,0 +1,176 @@
+//! Makes a [`Run`] of rows that come in batches, of any number.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use ferryline_protocol::{Error, Result, Rows};
+use futures::future::{FutureExt, OptionFuture};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::spool::Spool;
+use super::{Held, Origin, Run};
+use crate::Engine;
+use crate::format::DataFile;
+use crate::table::{FragmentWriter, Layout};
+use crate::values::{KeyList, RowBuilder, batch_bytes, conform};
+
+/// Holds rows in memory until they pass `stage_bytes`, and from then on streams them to storage.
+pub struct RunBuilder<'a> {
+    engine: &'a Arc<Engine>,
+    layout: &'a Arc<Layout>,
+    values: Vec<KeyList>,
+    held: Vec<RecordBatch>,
+    bytes: usize,
+    keeps_rows: bool,
+    spool: Option<Spool>,
+    writer: Option<Box<FragmentWriter>>,
+    storing: Option<AbortOnDropHandle<Result<DataFile>>>,
+    staged: Vec<DataFile>,
+}
+
+impl<'a> RunBuilder<'a> {
+    pub fn new(engine: &'a Arc<Engine>, layout: &'a Arc<Layout>) -> Self {
+        Self {
+            engine,
+            layout,
+            values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
+            held: Vec::new(),
+            bytes: 0,
+            keeps_rows: true,
+            spool: None,
+            writer: None,
+            storing: None,
+            staged: Vec::new(),
+        }
+    }
+
+    /// For rows that cannot be had again, so that they can be [`restaged`](Run::restaged).
+    pub fn spooled(self) -> Self {
+        Self {
+            spool: Some(Spool::default()),
+            ..self
+        }
+    }
+
+    /// For a run that is only checked, and never committed.
+    pub fn keep_no_rows(&mut self) {
+        (self.keeps_rows, self.writer) = (false, None);
+    }
+
+    /// The run of one operation's rows.
+    pub(super) async fn convert(mut self, rows: &Rows, origin: Origin) -> Result<Run> {
+        match rows {
+            Rows::Json(rows) => self.push_json(rows).await?,
+            Rows::Arrow(batches) => self.push_arrow(batches).await?,
+        }
+        self.finish(origin).await
+    }
+
+    async fn push_json(&mut self, rows: &[serde_json::Value]) -> Result<()> {
+        let mut builder = RowBuilder::new(self.layout, &self.engine.ambient, rows.len());
+        for (position, row) in rows.iter().enumerate() {
+            let pushed = builder.push_json(row);
+            pushed.map_err(|error| error.with("row", position + 1))?;
+            if builder.is_full() || position + 1 == rows.len() {
+                self.push(builder.flush()?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn push_arrow(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        let mut first_row = 1;
+        for batch in batches {
+            for piece in conform(batch, self.layout, &self.engine.ambient, first_row)? {
+                self.push(piece?).await?;
+            }
+            first_row += batch.num_rows();
+        }
+        Ok(())
+    }
+
+    /// Adds rows that are in the table's schema.
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
+            values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
+        }
+        if !self.keeps_rows {
+            return Ok(());
+        }
+        self.bytes += batch_bytes(&batch);
+        self.held.extend(Some(batch).filter(|b| b.num_rows() > 0));
+        if self.bytes > self.engine.settings.stage_bytes {
+            Box::pin(self.stage_held()).await?;
+        }
+        Ok(())
+    }
+
+    async fn stage_held(&mut self) -> Result<()> {
+        for batch in std::mem::take(&mut self.held) {
+            let mut writer = match self.writer.take() {
+                Some(writer) => writer,
+                None => Box::new(FragmentWriter::new(self.layout)?),
+            };
+            writer.push(batch).await?;
+            match writer.weight() < self.engine.settings.fragment_bytes {
+                true => self.writer = Some(writer),
+                false => self.store(writer.indexed_on_demand()).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// One file is stored while the next is encoded.
+    async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
+        self.finish_storing().await?;
+        let storing = stage(self.engine.clone(), writer, self.spool.clone());
+        self.storing = Some(self.engine.start(storing.boxed()));
+        Ok(())
+    }
+
+    async fn finish_storing(&mut self) -> Result<()> {
+        if let Some(storing) = self.storing.take() {
+            self.staged.push(storing.await.map_err(Error::internal)??);
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self, origin: Origin) -> Result<Run> {
+        if let Some(writer) = self.writer.take() {
+            Box::pin(self.store(*writer)).await?;
+        }
+        self.finish_storing().await?;
+        let held = match self.held.len() {
+            0 | 1 => self.held.pop(),
+            _ => Some(
+                concat_batches(&self.layout.shape.arrow, &self.held).map_err(Error::internal)?,
+            ),
+        };
+        Ok(Run {
+            layout: self.layout.clone(),
+            origin,
+            held: held.map(Held::Batch),
+            staged: self.staged,
+            values: self.values.into(),
+            spool: self.spool,
+        })
+    }
+}
+
+#[tracing::instrument(level = "debug", skip_all)]
+async fn stage(
+    engine: Arc<Engine>,
+    writer: FragmentWriter,
+    spool: Option<Spool>,
+) -> Result<DataFile> {
+    engine.require_writable().await?;
+    let (file, objects) = writer.finish(&engine).await?;
+    let copy = OptionFuture::from(
+        spool
+            .as_ref()
+            .map(|spool| spool.append(objects[0].bytes.clone())),
+    );
+    futures::join!(engine.storage.put_all(&objects), copy).0?;
+    Ok(file)
+}
