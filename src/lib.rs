@@ -26,6 +26,31 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Where to look
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Open a store, and name, compare or clean up commits | [`Store`], [`StoreBuilder`], [`Settings`] |
+//! | Write, load, merge, or follow changes | [`Branch`], [`Write`], [`Transaction`], [`Load`] |
+//! | Read | [`Snapshot`] |
+//! | Decide whether to try again | [`ErrorCode`] |
+//!
+//! # Features
+//!
+//! All are on by default. A service that only embeds the library needs none of them.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `server` | The module `http`: the HTTP front and the Prometheus endpoint |
+//! | `sim` | The module `sim`: the simulator, and store layers that add delay or faults |
+//! | `cli` | The `ferryline` command, with both of those |
+//! | `vendored-protoc` | Lance's own build of `protoc`, which takes CMake and a C++ compiler |
+//!
+//! # Stability
+//!
+//! What these pages show keeps working in later releases. Items that they hide are shared between
+//! Ferryline's own crates, and may change.
 
 #[cfg(feature = "server")]
 pub mod http;
@@ -44,6 +69,12 @@ pub use ferryline_protocol::{
     Result, Retention, RowChange, RowDiff, RowOp, Schema, SchemaChange, SchemaStep, Set, Settings,
     Sql, TableId, TypeChange, TypeDef, TypeDiff, TypeKind, View, Write,
 };
+#[cfg(feature = "sim")]
+#[doc(inline)]
 pub use ferryline_sim as sim;
 /// The versions of these crates that Ferryline's signatures use.
-pub use {arrow, object_store};
+pub use {arrow, lance, object_store};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -68,7 +68,7 @@ async fn writes_stay_within_their_allocation_budgets() {
     .await;
     let costs = format!("{inserts:?} {upserts:?} {bulk:?}");
     assert!(
-        inserts.0.max(upserts.0) <= 48 && inserts.1.max(upserts.1) <= 14_000,
+        inserts.0.max(upserts.0) <= 30 && inserts.1.max(upserts.1) <= 8000,
         "{costs}"
     );
     assert!(

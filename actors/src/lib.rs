@@ -1,7 +1,8 @@
 //! The running parts of Ferryline: a supervisor, one actor for each branch in use, and the
 //! handles that callers hold.
 //!
-//! Applications use the `ferryline` crate, which re-exports the handles.
+//! Applications use the `ferryline` crate, which re-exports the handles. Nothing else here is
+//! a stable API.
 
 mod actor;
 mod eviction;

@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use ferryline_protocol::{
     Checksum, CommitKind, LifeId, Pin, Projection, Result, SchemaId, Settings, TableId,
 };
+use lance::session::Session;
 use parking_lot::Mutex;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
@@ -34,6 +35,9 @@ pub struct Caches {
     pub commits: ByteCache<(LifeId, u64), KnownCommit>,
     /// By table, version and schema.
     pub tables: ByteCache<(TableId, u64, SchemaId), Arc<Table>>,
+    /// Lance's own caches, of search indexes and of metadata.
+    pub lance: Arc<Session>,
+    lance_gauges: Mutex<[Share; 2]>,
 }
 
 /// The state at one commit.
@@ -93,7 +97,24 @@ impl Caches {
             )?,
             commits: ByteCache::new("commits", history, KnownCommit::bytes)?,
             tables: ByteCache::new("tables", history, |table: &Arc<Table>| table.bytes())?,
+            lance: Arc::new(Session::new(
+                settings.search_cache_bytes,
+                settings.lance_cache_bytes,
+                Arc::default(),
+            )),
+            lance_gauges: Mutex::new(["search", "lance"].map(gauge)),
         })
+    }
+
+    /// Lance does not say when its caches change, so whoever has used them calls this.
+    pub async fn report_lance(&self) {
+        let stats = [
+            self.lance.index_cache_stats().await,
+            self.lance.metadata_cache_stats().await,
+        ];
+        for (gauge, stats) in self.lance_gauges.lock().iter_mut().zip(stats) {
+            gauge.set(stats.size_bytes);
+        }
     }
 
     pub fn note_commit(&self, projection: &Arc<Projection>, carried: Option<Arc<[Object]>>) {
@@ -109,6 +130,10 @@ impl Caches {
             },
         );
     }
+}
+
+fn gauge(cache: &'static str) -> Share {
+    Share::of(metrics::gauge!(CACHE_BYTES, "cache" => cache), 0)
 }
 
 #[derive(Clone)]
@@ -138,7 +163,7 @@ impl<K: Clone + Eq + Hash, V: Clone> ByteCache<K, V> {
         let (hasher, lifecycle) = (Default::default(), DefaultLifecycle::default());
         Ok(Self {
             entries: Cache::with_options(options, Weigh(weigh), hasher, lifecycle),
-            gauge: Mutex::new(Share::of(metrics::gauge!(CACHE_BYTES, "cache" => name), 0)),
+            gauge: Mutex::new(gauge(name)),
         })
     }
 

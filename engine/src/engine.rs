@@ -6,7 +6,6 @@ use std::time::Duration;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{Error, ErrorCode, LifeId, Refs, Result, Schema, Settings, Terms};
-use lance::session::Session;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -24,7 +23,6 @@ pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) ambient: Ambient,
     pub(crate) caches: Caches,
-    pub(crate) session: Arc<Session>,
     pub(crate) sql_runtime: Arc<RuntimeEnv>,
     pub(crate) compaction_lanes: Lanes,
     /// One index is built at a time.
@@ -93,11 +91,6 @@ impl Engine {
         crate::telemetry::describe();
         Ok(Arc::new(Self {
             caches: Caches::new(&settings)?,
-            session: Arc::new(Session::new(
-                settings.search_cache_bytes,
-                settings.lance_cache_bytes,
-                Arc::default(),
-            )),
             sql_runtime: crate::sql::runtime(&settings)?,
             compaction_lanes: Lanes::default(),
             index_lane: tokio::sync::Semaphore::new(1),

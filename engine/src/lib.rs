@@ -2,7 +2,7 @@
 //! from [`Plan`] to [`publish`].
 //!
 //! It holds no queue and runs no loop: `ferryline-actors` decides when each stage runs.
-//! Applications use the `ferryline` crate instead.
+//! Applications use the `ferryline` crate instead: nothing here is a stable API.
 
 mod ambient;
 mod cache;
@@ -18,6 +18,7 @@ mod load;
 mod maintenance;
 mod merge;
 mod migration;
+mod pacing;
 mod read;
 mod refs;
 mod registry;
@@ -38,6 +39,7 @@ pub use engine::Engine;
 pub use guard::MAX_CLEANUPS;
 pub use history::{Feed, FeedStart};
 pub use idempotency::{Digest, Memo, Record};
+pub use lance::dataset::scanner::Scanner;
 pub use load::{Decimal, Format, Load, LoadPlan, Loaded, Reject};
 pub use maintenance::{
     BackedUp, Cleaned, CleanupRun, Damage, Holder, HolderKind, Meter, Progress, Usage, Verified,

@@ -63,6 +63,7 @@ metrics! {
     describe_counter LOST_RACES "lost_races_total" "Publications that another process beat.";
     describe_counter TURNS "turns_total" "Turns between processes that were asked for, waited for or expired, by event.";
     describe_counter PUBLISH_RETRIES "publish_retries_total" "Conditional PUTs that failed and were read back.";
+    describe_counter PUT_RETRIES "put_retries_total" "Plain PUTs that failed and were sent again.";
     describe_counter COMPLETIONS "completed_objects_total" "Missing objects put in place from a carried copy.";
     describe_counter REFRESHES "projection_refreshes_total" "Catalog states read from storage, by path.";
     describe_counter EVICTIONS "evictions_total" "Branch actors stopped, by reason.";

@@ -51,6 +51,7 @@ impl CommitKind {
     }
 
     /// Whether such a commit becomes the head, and so shows in the log.
+    #[doc(hidden)]
     pub fn moves_the_head(self) -> bool {
         !matches!(self, Self::Maintenance | Self::Fork | Self::Tombstone)
     }

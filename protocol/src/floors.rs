@@ -134,10 +134,12 @@ impl Floors {
 
     /// The error for something of this life that is not retained.
     pub fn expired(&self, life: LifeId, what: impl std::fmt::Display) -> Error {
-        let error = Error::new(
-            ErrorCode::Expired,
-            format!("{what} has been removed by cleanup"),
-        );
+        let message = match self.of(life) {
+            Some(_) => format!("{what} has been removed by cleanup"),
+            // Nothing is kept of a life that is gone, not even its id.
+            None => format!("{what} has been removed by cleanup, or was never in this store"),
+        };
+        let error = Error::new(ErrorCode::Expired, message);
         error.with(
             "oldest",
             self.of(life)

@@ -1,7 +1,8 @@
 //! Ferryline's vocabulary and its two pure decisions: which writes may share a commit
 //! ([`admit`]), and what a catalog's rows add up to ([`Projection::reduce`]).
 //!
-//! Nothing here does I/O. Applications use the `ferryline` crate instead.
+//! Nothing here does I/O. Applications use the `ferryline` crate instead, and only what that
+//! re-exports is a stable API.
 
 mod admission;
 mod ancestry;

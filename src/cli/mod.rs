@@ -12,8 +12,9 @@ mod style;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use ferryline::{Error, Result};
 
 use commands::Command;
@@ -30,12 +31,24 @@ struct Cli {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match parse() {
         Ok(cli) => cli,
         Err(fault) => return refuse_arguments(&fault),
     };
     logging::start(cli.context.log_format, cli.command.default_log());
     run(&cli).unwrap_or_else(|error| output::fail(&error, cli.context.json))
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let matches = Cli::command().try_get_matches()?;
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    // A load test goes to real storage only when the command itself says so.
+    if matches!(cli.command, Command::Sim(_))
+        && matches.value_source("store") == Some(ValueSource::EnvVariable)
+    {
+        cli.context.store = None;
+    }
+    Ok(cli)
 }
 
 fn run(cli: &Cli) -> Result<ExitCode> {

@@ -101,7 +101,10 @@ impl Call {
         work: impl Future<Output = Result<Encoded>> + Send + 'static,
     ) -> Reply {
         let task = self.service.changes.spawn_on(work, &self.service.runtime);
-        let stopped = |_| Error::new(ErrorCode::InDoubt, "the change stopped before its outcome");
+        let stopped = |_| {
+            Error::new(ErrorCode::InDoubt, "the change stopped before its outcome")
+                .with_hint("send it again with the same idempotency key, or look at the log")
+        };
         Ok(task.await.map_err(stopped)??.into_response())
     }
 }

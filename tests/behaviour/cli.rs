@@ -161,6 +161,8 @@ fn errors_have_their_code_exit_status_and_hint() {
         (&["log", "--config", &settings], "2 invalid"),
         (&["log", "--limit", "many"], "2 invalid"),
         (&["sim", "--writers", "0"], "2 invalid"),
+        (&["serve", "--author", "ada"], "2 invalid"),
+        (&["serve", "--branch", "fix"], "2 invalid"),
     ] {
         assert_eq!(refusal(arguments), expected, "{arguments:?}");
     }
@@ -230,6 +232,8 @@ fn sim_reports_its_run_and_leaves_an_existing_store_alone() {
     let before = site.files();
     let arguments = [
         "sim",
+        "--store",
+        &site.uri,
         "--writers",
         "4",
         "--duration",
@@ -238,6 +242,13 @@ fn sim_reports_its_run_and_leaves_an_existing_store_alone() {
         "5ms",
         "--json",
     ];
+    site.cli(&["sim", "--duration", "100ms", "--writers", "1"])
+        .text();
+    assert_eq!(
+        site.files(),
+        before,
+        "FERRYLINE_STORE alone leaves it in memory"
+    );
     let report = site.cli(&arguments).json();
     assert_eq!(
         (&report["failed"], &report["violations"]),
@@ -257,4 +268,13 @@ fn sim_reports_its_run_and_leaves_an_existing_store_alone() {
     assert!(report["rt_ms"].as_f64().unwrap() >= 5.0);
     std::fs::remove_dir_all(report["store"].as_str().unwrap()).unwrap();
     assert_eq!(site.files(), before);
+}
+
+#[test]
+fn init_refuses_another_branch_than_main() {
+    let site = Site::folder();
+    let schema = site.file("schema.toml", GRAPH);
+    let ran = site.cli(&["init", "--schema", &schema, "--branch", "dev", "--json"]);
+    assert_eq!(ran.error().1["code"], "invalid");
+    assert!(!std::path::Path::new(&site.uri).exists());
 }

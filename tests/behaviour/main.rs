@@ -3,6 +3,7 @@
 mod support;
 
 mod admission;
+mod api;
 mod authors;
 mod backpressure;
 mod branches;
@@ -13,6 +14,8 @@ mod crashes;
 mod damage;
 mod dialects;
 mod files;
+mod format_1;
+mod fsync;
 mod group_commit;
 mod history;
 mod hot_rows;
@@ -23,6 +26,7 @@ mod large_tables;
 mod lives;
 mod loads;
 mod maintenance;
+mod manual;
 mod opening;
 mod overwrites;
 mod preconditions;

@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
+use super::example::example;
 use super::submission::Submission;
 use super::{ApplySchema, DeleteBranch, Snapshot, Store, Transacted, TransactionBuilder};
 use crate::actor::Read;
@@ -68,6 +69,12 @@ impl Branch {
     /// A receipt means that it is durable. After any error but `in_doubt`, none of it was
     /// committed. If this future is dropped before the write is admitted, the write is dropped
     /// too; after that, it commits all the same.
+    #[doc = example!()]
+    /// let write = || Write::new().insert("Person", json!({"id": "cy"})).idempotency_key("order-17");
+    /// let first = main.write(write()).await?;
+    /// let again = main.write(write()).await?;
+    /// assert_eq!((again.commit, again.replayed), (first.commit, true));
+    #[doc = example!(end)]
     pub async fn write(&self, write: Write) -> Result<Receipt> {
         let writing = async {
             let mut plan = Plan::new(write)?;
@@ -87,6 +94,12 @@ impl Branch {
     }
 
     /// Commits the rows of a file, all or none, as [`write`](Self::write) does.
+    #[doc = example!()]
+    /// let csv = "id,age\ncy,52\ndi,old\n".as_bytes();
+    /// let load = Load::reader("Person", csv).format(Format::Csv).rejects(true);
+    /// let loaded = main.load(load.fill_missing(true)).await?;
+    /// assert_eq!((loaded.receipt.inserted, loaded.rejects[0].line), (1, 3));
+    #[doc = example!(end)]
     #[tracing::instrument(level = "debug", skip_all, fields(branch = ?self.name()))]
     pub async fn load(&self, load: Load) -> Result<Loaded> {
         let loading = async {
@@ -109,6 +122,15 @@ impl Branch {
     /// Whenever what it read has changed, a fresh clone of `body` runs again, so it should have no
     /// effect but through the [`Transaction`]. Its value, or its error, is returned only once the
     /// reads that led to it are known to be current.
+    #[doc = example!()]
+    /// let done = main.transact(async |tx| {
+    ///     let ada: Option<Value> = tx.get("Person", "ada").await?;
+    ///     let age = ada.and_then(|ada| ada["age"].as_i64()).unwrap_or(0) + 1;
+    ///     tx.update("Person", ["ada"], Set::new().value("age", age))?;
+    ///     Ok::<_, Error>(age)
+    /// });
+    /// assert_eq!(done.await?.value, 37);
+    #[doc = example!(end)]
     pub async fn transact<T, E: From<Error>>(
         &self,
         body: impl AsyncFnOnce(&mut Transaction) -> Result<T, E> + Clone,
@@ -122,6 +144,12 @@ impl Branch {
     }
 
     /// Changes the schema to this one, in a commit of its own. No row is rewritten.
+    #[doc = example!()]
+    /// let narrower = Schema::from_toml("node.Person.columns = { id = 'string', age = 'int64?' }")?;
+    /// let plan = main.apply_schema(narrower.clone()).dry_run(true).await?;
+    /// assert!(plan.changes[0].drops_data());
+    /// main.apply_schema(narrower).allow_drop(true).await?;
+    #[doc = example!(end)]
     pub fn apply_schema(&self, schema: Schema) -> ApplySchema {
         ApplySchema::new(self.clone(), schema)
     }

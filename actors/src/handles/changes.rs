@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
 use super::Branch;
+use super::example::example;
 use super::options::{PAGE_LIMIT, scope_options};
 
 /// Options for a page of the feed. Await it for the page.
@@ -27,6 +28,12 @@ pub struct Changes {
 
 impl Branch {
     /// Starts on a page of the branch's commits, oldest first, each with what it changed.
+    #[doc = example!()]
+    /// let now = main.changes().await?.next;
+    /// let receipt = main.write(Write::new().delete("Person", ["bo"])).await?;
+    /// let page = main.changes().cursor(now).await?;
+    /// assert_eq!(page.commits[0].id, receipt.commit);
+    #[doc = example!(end)]
     pub fn changes(&self) -> Changes {
         Changes {
             branch: self.clone(),

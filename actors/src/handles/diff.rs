@@ -7,6 +7,7 @@ use ferryline_protocol::{DiffCursor, Position, Result, RowDiff, Scope, TypeDiff}
 use futures::{FutureExt, try_join};
 
 use super::Store;
+use super::example::example;
 use super::options::{PAGE_LIMIT, scope_options};
 
 /// Options for comparing two commits.
@@ -25,6 +26,12 @@ pub struct Diff {
 
 impl Store {
     /// Starts on what differs in `to`. Each side is a branch, a tag or a commit id, of any branch.
+    #[doc = example!()]
+    /// let shown = main.snapshot().await?.commit();
+    /// main.write(Write::new().delete("Person", ["bo"])).await?;
+    /// assert_eq!(store.diff(shown, "main").types().await?.types[0].name, "Person");
+    /// assert_eq!(store.diff(shown, "main").rows().await?.changes[0].op, RowOp::Delete);
+    #[doc = example!(end)]
     pub fn diff(&self, from: impl fmt::Display, to: impl fmt::Display) -> Diff {
         Diff {
             store: self.clone(),

@@ -7,10 +7,17 @@ use ferryline_protocol::{Error, ErrorCode, IndexKind, Result};
 use futures::FutureExt;
 
 use super::Branch;
+use super::example::example;
 
 impl Branch {
     /// Builds an index beside the writers, and lands it in a maintenance commit. From then on it
     /// keeps up by itself, here and on the branches that start from here.
+    #[doc = example!()]
+    /// main.create_index(Index::new("Person", "bio", IndexKind::Fts)).await?;
+    /// let search = Search::text("Person", "bio", "ferry").k(5);
+    /// let hits: Vec<Value> = main.snapshot().await?.search(search).await?.rows()?;
+    /// assert_eq!(hits[0]["id"], "ada");
+    #[doc = example!(end)]
     pub async fn create_index(&self, index: Index) -> Result<IndexInfo> {
         let _call = self.store().begin_call()?;
         let create = || self.try_create_index(&index).boxed();

@@ -11,6 +11,7 @@ use ferryline_protocol::{ErrorCode, LifeId, MAIN, Result, Retention, Settled};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use super::example::example;
 use super::submission::Submission;
 use super::{Store, StoreBuilder};
 
@@ -39,6 +40,12 @@ pub struct Pass<T> {
 
 impl Store {
     /// Starts on a cleanup, which is safe beside writers in any process, and safe to kill.
+    #[doc = example!()]
+    /// let old = main.snapshot().await?.commit();
+    /// main.write(Write::new().delete("Person", ["bo"])).await?;
+    /// store.cleanup().keep(1).await?;
+    /// assert_eq!(store.snapshot(old).await.unwrap_err().code(), ErrorCode::Expired);
+    #[doc = example!(end)]
     pub fn cleanup(&self) -> Cleanup {
         Cleanup {
             store: self.clone(),

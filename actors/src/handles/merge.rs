@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Branch;
+use super::example::example;
 use super::options::terms_options;
 use super::submission::Submission;
 
@@ -59,6 +60,12 @@ struct Ending {
 impl Branch {
     /// Takes in the changes of a branch, a tag or a commit id, in one commit: by key, and then by
     /// column. After `merge_conflict`, [`Error::conflicts`] says what is in the way.
+    #[doc = example!()]
+    /// store.create_branch("team/fix", "main").await?;
+    /// store.branch("team/fix").write(Write::new().delete("Person", ["bo"])).await?;
+    /// let merged = main.merge("team/fix").delete_source(true).await?;
+    /// assert_eq!(merged.outcome, MergeOutcome::FastForward);
+    #[doc = example!(end)]
     pub fn merge(&self, source: impl fmt::Display) -> Merge {
         Merge {
             target: self.clone(),

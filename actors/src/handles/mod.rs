@@ -8,6 +8,7 @@ mod builder;
 mod changes;
 mod delete;
 mod diff;
+mod example;
 mod indexes;
 mod log;
 mod maintenance;
@@ -38,3 +39,19 @@ pub use schema::{Applied, ApplySchema};
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use transact::{Transacted, TransactionBuilder};
+
+/// For builders that hold closures, or credentials.
+macro_rules! debug_by_name {
+    ($($name:ident $(<$parameter:ident>)?),*) => {$(
+        impl$(<$parameter>)? std::fmt::Debug for $name$(<$parameter>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+debug_by_name! {
+    ApplySchema, Cleanup, DeleteBranch, DeleteTag, Log, Merge, Pass<T>, Restore, StoreBuilder,
+    TransactionBuilder<T>
+}

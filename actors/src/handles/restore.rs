@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Branch;
+use super::example::example;
 use super::options::terms_options;
 use super::submission::Submission;
 
@@ -22,6 +23,12 @@ pub struct Restore {
 impl Branch {
     /// Makes a new commit with the schema and the rows of a branch, a tag or a commit id. No row is
     /// copied, and the commits in between stay in the log.
+    #[doc = example!()]
+    /// store.create_tag("v1", "main").await?;
+    /// main.write(Write::new().delete("Person", ["ada", "bo"])).await?;
+    /// main.restore("v1").await?;
+    /// assert_eq!(main.snapshot().await?.tables().await?[0].rows, 2);
+    #[doc = example!(end)]
     pub fn restore(&self, to: impl fmt::Display) -> Restore {
         Restore {
             branch: self.clone(),

@@ -3,13 +3,14 @@
 use std::fmt;
 
 use ferryline_engine::{
-    Answer, Export, ExportOptions, Found, IndexInfo, Search, TableInfo, key_from_text,
+    Answer, Export, ExportOptions, Found, IndexInfo, Scanner, Search, TableInfo, key_from_text,
 };
 use ferryline_protocol::{CommitId, Result, Schema, Sql, to_values};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::Serialize;
 
+use super::example::example;
 use super::{Log, Store};
 
 /// Every table at one commit. Later writes never show in it. It does not hold back a cleanup, after
@@ -42,6 +43,10 @@ impl Snapshot {
     /// The rows that have these keys.
     ///
     /// `keys` is a sequence. A key of several columns is a tuple or an array, in key order.
+    #[doc = example!()]
+    /// let found = main.snapshot().await?.get("Person", ["bo", "nobody"]).await?;
+    /// assert_eq!(found.rows()?, [Some(json!({"id": "bo", "age": null, "bio": null})), None]);
+    #[doc = example!(end)]
     pub async fn get(&self, type_name: &str, keys: impl Serialize) -> Result<Found> {
         let keys = to_values(&keys)?;
         self.read(self.state.get(type_name, &keys).boxed()).await
@@ -56,6 +61,11 @@ impl Snapshot {
     }
 
     /// Runs one read-only SQL query. Types and columns are spelled as in the schema.
+    #[doc = example!()]
+    /// let query = Sql::new("SELECT id FROM Person WHERE age >= $1").bind(18);
+    /// let adults = main.snapshot().await?.sql(query).await?;
+    /// assert_eq!(adults.rows::<Value>()?, [json!({"id": "ada"})]);
+    #[doc = example!(end)]
     pub async fn sql(&self, query: impl Into<Sql>) -> Result<Answer> {
         let query = query.into();
         self.read(self.state.sql(&query).boxed()).await
@@ -64,6 +74,17 @@ impl Snapshot {
     /// The best rows for a vector or a text. It covers the rows that no index has yet.
     pub async fn search(&self, search: Search) -> Result<Answer> {
         self.read(self.state.search(&search).boxed()).await
+    }
+
+    /// Lance's own scanner of a type, which streams, and can only read. Its errors are Lance's,
+    /// none of the limits on SQL apply, and on S3 it works only while a handle on the store lives.
+    #[doc = example!()]
+    /// let mut scanner = main.snapshot().await?.scanner("Person").await?;
+    /// scanner.filter("age > 17").expect("the column exists");
+    /// assert_eq!(scanner.try_into_batch().await.expect("it is in memory").num_rows(), 1);
+    #[doc = example!(end)]
+    pub async fn scanner(&self, type_name: &str) -> Result<Scanner> {
+        self.read(self.state.scanner(type_name).boxed()).await
     }
 
     /// The search indexes, with how far each lags.

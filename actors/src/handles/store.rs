@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::example::example;
 use super::{Branch, Snapshot, StoreBuilder};
 use crate::runtime::Threads;
 use crate::supervisor::{Drain, Shutdown, Supervisor, closed};
@@ -80,6 +81,19 @@ impl Store {
 
     /// One commit, of any branch. This is how to settle an `in_doubt` error: `not_found` means
     /// that the commit was not made and never will be.
+    #[doc = example!()]
+    /// let is_committed = match main.write(Write::new().delete("Person", ["bo"])).await {
+    ///     Ok(_) => true,
+    ///     Err(error) => match error.commit().filter(|_| error.code() == ErrorCode::InDoubt) {
+    ///         None => false,
+    ///         Some(id) => match store.commit(id).await {
+    ///             Err(error) if error.code() == ErrorCode::NotFound => false,
+    ///             found => found.map(|_| true)?,
+    ///         },
+    ///     },
+    /// };
+    /// assert!(is_committed);
+    #[doc = example!(end)]
     pub async fn commit(&self, id: CommitId) -> Result<Commit> {
         let _call = self.begin_call()?;
         self.0.engine.find_commit(id).boxed().await

@@ -9,7 +9,7 @@ use lance_table::format::Fragment;
 use object_store::path::Path;
 use serde::de::Error as _;
 
-use crate::format::{DataFile, FileEncoder, Shape};
+use crate::format::{DataFile, FileEncoder, Packing, Shape};
 use crate::storage::{Object, Reader};
 
 pub fn shape(folder: Path) -> Result<Shape> {
@@ -48,7 +48,7 @@ pub async fn encode(shape: &Shape, rows: &[CatalogRow], nonce: u64) -> Result<(F
     let columns = [StringArray::from(kinds), StringArray::from(bodies)];
     let columns = columns.map(|column| Arc::new(column) as _).to_vec();
     let batch = RecordBatch::try_new(shape.arrow.clone(), columns).map_err(Error::internal)?;
-    let mut encoder = FileEncoder::new(shape)?;
+    let mut encoder = FileEncoder::new(shape, Packing::Dense)?;
     encoder.push(&batch).await?;
     let (file, object) = encoder.finish(shape, nonce).await?;
     Ok((file.fragment(), object))

@@ -8,8 +8,9 @@ use roaring::RoaringBitmap;
 
 use super::apply::Part;
 use crate::Snapshot;
+use crate::pacing::pace;
 use crate::table::{Address, TableEdit};
-use crate::write::{FirstTouch, pace};
+use crate::write::FirstTouch;
 
 /// What becomes of one part's rows, by the positions of its touches.
 #[derive(Clone, Default)]

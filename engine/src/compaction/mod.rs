@@ -19,7 +19,7 @@ pub use land::Compacted;
 pub use optimize::Effort;
 
 use crate::Snapshot;
-use crate::format::{FileId, Origin, encode_origins};
+use crate::format::{FileId, Origin, Packing, encode_origins};
 use crate::table::{Files, Fragment, FragmentWriter, Layout, Table};
 
 /// Tiers below this one are cheap enough to run several at a time.
@@ -64,6 +64,7 @@ pub struct Compaction {
     files: Files,
     layout: Arc<Layout>,
     tier: u32,
+    packing: Packing,
     inputs: Vec<Arc<Fragment>>,
     /// After another fence, its output may be removed.
     fence: u64,
@@ -75,6 +76,7 @@ impl Compaction {
             files: at.files().clone(),
             layout: table.layout.clone(),
             tier,
+            packing: Packing::Dense,
             inputs,
             fence: at.projection().fence(),
         }
@@ -99,7 +101,7 @@ impl Compaction {
             false => (&engine.compaction_lanes.large, LARGE_READAHEAD),
         };
         let _turn = lane.acquire().await.map_err(Error::internal)?;
-        let mut writer = FragmentWriter::new(&self.layout)?;
+        let mut writer = FragmentWriter::new(&self.layout, self.packing)?;
         if self.tier >= FIRST_LARGE_TIER && !self.has_rows_in_use() {
             writer = writer.indexed_on_demand();
         }

@@ -8,6 +8,7 @@ use ferryline_protocol::TableId;
 
 use super::Compaction;
 use crate::Snapshot;
+use crate::format::Packing;
 use crate::table::{Fragment, ROW_WEIGHT};
 
 /// Fragments under this weight are all of tier 0.
@@ -15,6 +16,7 @@ const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// Each tier holds fragments this many times heavier, and is merged once it has this many.
 const FAN_IN: usize = 8;
 pub(super) const MAX_INPUTS: usize = 512;
+const QUICK_BYTES: u64 = 1 << 20;
 
 impl Snapshot {
     /// The compactions that a table needs now, at most one for each tier, apart from those that
@@ -39,7 +41,14 @@ impl Snapshot {
             members.len() >= FAN_IN.min(settings.compaction_fragments)
                 && underway().all(|job| job.tier != *tier)
         });
-        let job = |(tier, members)| Compaction::new(self, table, tier, up_to(2 * full, members));
+        let job = |(tier, members)| {
+            let mut job = Compaction::new(self, table, tier, up_to(2 * full, members));
+            // Commits wait for the same pool of encoders, and a small output is soon merged again.
+            if job.inputs.iter().map(|input| weight(input)).sum::<u64>() <= QUICK_BYTES {
+                job.packing = Packing::Quick;
+            }
+            job
+        };
         tiers.into_iter().map(job).collect()
     }
 }

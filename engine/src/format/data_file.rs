@@ -1,33 +1,27 @@
-//! Data files: one for each fragment, named by a nonce and the checksum of its bytes.
+//! Data files: one for each fragment, with the objects that go with it, and how it is read.
 
-use std::fmt;
-use std::num::NonZero;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
-use ferryline_protocol::{Checksum, Error, Result};
+use ferryline_protocol::{Error, Result};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use lance_core::cache::LanceCache;
 use lance_core::datatypes::Field;
 use lance_encoding::decoder::{EncodedBatchLayout, FilterExpression, decode_batch};
 use lance_encoding::encoder::EncodedBatch;
 use lance_file::reader::{EncodedBatchReaderExt, FileReader};
-use lance_file::versions::{create_writer, data_file_columns, reader_projection_from_field_ids};
-use lance_file::writer::{FileWriter, FileWriterOptions};
+use lance_file::versions::reader_projection_from_field_ids;
 use lance_io::ReadBatchParams;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::Fragment;
 use object_store::path::Path;
 
-use super::sink::Sink;
-use super::{BlockSums, FILE_VERSION, FilterPages, Shape, filter_path, origins_path, sums_path};
-use crate::ambient::encoding;
+use super::{BlockSums, FileId, FilterPages, Shape, filter_path, origins_path, sums_path};
+use crate::pacing::BATCH_ROWS;
 use crate::storage::{Object, Reader, for_lance};
 
-/// Rows that are converted, decoded or indexed between two chances to yield.
-pub const BATCH_ROWS: usize = 8192;
 /// Lance fetches a file of up to this size whole, which lets its checksum be checked.
 pub const WHOLE_FILE_BYTES: usize = 256 << 10;
 /// For a few rows of a larger file: the tail that is fetched, and the gap that a request bridges.
@@ -36,48 +30,8 @@ const SPARSE_BLOCK_BYTES: usize = 4 << 10;
 const FILTER_FROM_ROWS: u32 = 1024;
 const BATCH_READAHEAD: u32 = 2;
 const READ_BUFFER_BYTES: u64 = 64 << 20;
-/// Rows that an encoder holds before it writes pages, over all its columns.
-const ENCODER_BUFFER_BYTES: u64 = 32 << 20;
 
 type LanceBatches = BoxStream<'static, lance_core::Result<RecordBatch>>;
-
-/// A fragment's identity. Lance's fragment ids collide between branches; these never do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct FileId {
-    /// Its lowest byte is the [`level`](Self::level).
-    pub(super) nonce: u64,
-    pub(super) checksum: Checksum,
-}
-
-impl FileId {
-    /// 0 if a write made the file, and 1 if a small compaction did. A large one makes a file with
-    /// origins, whose level is higher than any of theirs.
-    pub fn level(self) -> u8 {
-        self.nonce as u8
-    }
-
-    pub fn is_original(self) -> bool {
-        self.level() == 0
-    }
-
-    pub fn has_origins(self) -> bool {
-        self.level() > 1
-    }
-
-    pub(super) fn parse(name: &str) -> Option<Self> {
-        let (nonce, checksum) = name.strip_suffix(".lance")?.split_at_checked(16)?;
-        Some(Self {
-            nonce: u64::from_str_radix(nonce, 16).ok()?,
-            checksum: checksum.parse().ok()?,
-        })
-    }
-}
-
-impl fmt::Display for FileId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}{}.lance", self.nonce, self.checksum)
-    }
-}
 
 /// Which rows of a file to read. Deleted rows count like any others.
 pub enum Selection {
@@ -92,7 +46,7 @@ pub struct DataFile {
     pub id: FileId,
     pub rows: u32,
     pub size: u64,
-    lance: lance_table::format::DataFile,
+    pub(super) lance: lance_table::format::DataFile,
 }
 
 impl DataFile {
@@ -321,60 +275,4 @@ fn with_nulls(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch, Arr
         stored.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
     });
     RecordBatch::try_new(schema.clone(), columns.collect())
-}
-
-/// Encodes one data file into memory.
-pub struct FileEncoder {
-    writer: FileWriter,
-    sink: Sink,
-}
-
-impl FileEncoder {
-    pub fn new(shape: &Shape) -> Result<Self> {
-        let sink = Sink::default();
-        let options = FileWriterOptions {
-            data_cache_bytes: Some(ENCODER_BUFFER_BYTES),
-            ..Default::default()
-        };
-        let schema = shape.lance.clone();
-        let writer = create_writer(FILE_VERSION, Box::new(sink.clone()), schema, options);
-        let writer = writer.map_err(Error::internal)?;
-        Ok(Self { writer, sink })
-    }
-
-    pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let written = encoding(Box::pin(self.writer.write_batch(batch))).await;
-        written.map_err(Error::internal)
-    }
-
-    /// The size of the pages written so far. Rows that are still buffered do not count.
-    pub fn encoded_bytes(&self) -> usize {
-        self.sink.len()
-    }
-
-    pub async fn finish(mut self, shape: &Shape, nonce: u64) -> Result<(DataFile, Object)> {
-        let summary = encoding(Box::pin(self.writer.finish())).await;
-        let rows = summary.map_err(Error::internal)?.num_rows;
-        let bytes = bytes::Bytes::from(self.sink.take());
-        let checksum = Checksum::of(&bytes);
-        let id = FileId { nonce, checksum };
-        let size = bytes.len() as u64;
-        let (fields, columns) = data_file_columns(FILE_VERSION, &shape.lance);
-        let (name, known_size) = (id.to_string(), NonZero::new(size));
-        let file = DataFile {
-            id,
-            rows: rows.try_into().map_err(Error::internal)?,
-            size,
-            lance: lance_table::format::DataFile::new(
-                name,
-                fields,
-                columns,
-                FILE_VERSION,
-                known_size,
-                None,
-            ),
-        };
-        let path = file.path(shape);
-        Ok((file, Object { path, bytes }))
-    }
 }

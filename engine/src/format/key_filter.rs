@@ -11,7 +11,7 @@ use object_store::path::Path;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::FileId;
-use crate::write::pace;
+use crate::pacing::pace;
 
 const PAGE_BYTES: usize = 4096;
 const SLOTS: usize = 1362;

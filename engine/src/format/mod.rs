@@ -4,6 +4,8 @@ mod block_sums;
 mod carried;
 mod data_file;
 mod deletions;
+mod encoder;
+mod file_id;
 mod key_filter;
 mod manifest;
 mod origins;
@@ -18,8 +20,10 @@ use object_store::path::Path;
 
 pub use block_sums::{BlockSums, INDEX_FOLDER, is_index_file, sums_path};
 pub use carried::CatalogObject;
-pub use data_file::{BATCH_ROWS, DataFile, FileEncoder, FileId, Selection, WHOLE_FILE_BYTES};
+pub use data_file::{DataFile, Selection, WHOLE_FILE_BYTES};
 pub use deletions::{decode_deletions, deletions_path, encode_deletions};
+pub use encoder::{FileEncoder, Packing};
+pub use file_id::FileId;
 pub use key_filter::{FilterPages, Probe, filter_path};
 pub use manifest::{
     FragmentEdits, decode_manifest, decode_segments, encode_manifest, first_manifest,

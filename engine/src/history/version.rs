@@ -6,7 +6,8 @@ use arrow::array::{ArrayRef, DynComparator, make_comparator, new_null_array};
 use ferryline_protocol::{Column, Error, GroupId, Result, TableDef, TableId};
 
 use crate::Snapshot;
-use crate::format::{BATCH_ROWS, DataFile};
+use crate::format::DataFile;
+use crate::pacing::BATCH_ROWS;
 use crate::read::distinct;
 use crate::table::{Address, Files, Lookup, Table};
 use crate::values::{BATCH_BYTES, arrow_type};

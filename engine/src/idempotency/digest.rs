@@ -9,8 +9,8 @@ use ferryline_protocol::{Action, Assignment, Operation, Result, Rows, Sql, Targe
 use serde_json::{Number, Value};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use crate::pacing::pace;
 use crate::values::rows_to_json;
-use crate::write::pace;
 
 /// Tells one request from another under the same idempotency key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

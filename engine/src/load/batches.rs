@@ -10,7 +10,7 @@ use super::options::Options;
 use super::parse::{Chunk, Rows};
 use super::unpack::Unpacked;
 use super::{Format, ipc, parquet};
-use crate::format::BATCH_ROWS;
+use crate::pacing::BATCH_ROWS;
 use crate::values::{conform, row_to_json};
 
 /// A bad row has the rest of its piece converted again, so pieces are short after one.

@@ -27,6 +27,12 @@ pub struct Load {
     options: Options,
 }
 
+impl std::fmt::Debug for Load {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Load").finish_non_exhaustive()
+    }
+}
+
 impl Load {
     /// Loads a file, which may be gzipped. Its extension gives the format, or else its first bytes.
     pub fn file(type_name: impl Into<String>, path: impl Into<PathBuf>) -> Self {

@@ -5,8 +5,9 @@ use ferryline_protocol::{Error, Pairing, Result, TableId, Take, TypePair};
 
 use super::Commits;
 use crate::history::{Delta, Version};
+use crate::pacing::pace;
 use crate::values::KeyList;
-use crate::write::{Draft, pace};
+use crate::write::Draft;
 
 pub async fn check_endpoints(
     commits: &Commits<'_>,

@@ -17,9 +17,10 @@ use super::Commits;
 use super::decide::{Decision, Judge};
 use crate::Snapshot;
 use crate::history::{Delta, Picked, Version};
+use crate::pacing::pace;
 use crate::table::{Address, KeyIndex, Lookup};
 use crate::values::{KeyList, value_to_json};
-use crate::write::{Draft, Origin, Run, RunBuilder, pace};
+use crate::write::{Draft, Origin, Run, RunBuilder};
 
 /// One table wherever the merge meets it. The target's has the merged definition.
 pub struct Sides {

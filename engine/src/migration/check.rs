@@ -8,9 +8,10 @@ use ferryline_protocol::{Error, ErrorCode, Group, GroupId, Key, Result, TableDef
 use futures::TryStreamExt;
 
 use crate::Snapshot;
+use crate::pacing::pace;
 use crate::table::{Address, Files, Lookup, Table};
 use crate::values::value_to_json;
-use crate::write::{Draft, column_names, in_group, over_limit, pace};
+use crate::write::{Draft, column_names, in_group, over_limit};
 
 /// Checks the stored rows that `draft` leaves alone against what its schema demands and that of
 /// `before` did not. If there is anything to check, the draft has read the whole table.

@@ -56,6 +56,12 @@ pub struct Export {
     _held: Option<Box<dyn Send>>,
 }
 
+impl std::fmt::Debug for Export {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Export").finish_non_exhaustive()
+    }
+}
+
 impl Export {
     /// Keeps `handle` alive for as long as the stream.
     #[doc(hidden)]

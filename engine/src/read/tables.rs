@@ -1,6 +1,7 @@
 //! Where stock Lance finds each table.
 
 use ferryline_protocol::{Result, TableId, TypeKind};
+use lance::dataset::scanner::Scanner;
 use serde::{Serialize, Serializer};
 
 use crate::{Snapshot, table};
@@ -50,5 +51,14 @@ impl Snapshot {
             })
         });
         Ok(tables.collect())
+    }
+
+    /// Lance's own scanner of a type, which reads through a view that checks what it fetches.
+    pub async fn scanner(&self, type_name: &str) -> Result<Scanner> {
+        let table = self
+            .table(self.projection().tables().named(type_name)?.id)
+            .await?;
+        let dataset = table.dataset(self.engine(), table.manifest.clone(), self.files().reader());
+        Ok(dataset.await?.scan())
     }
 }

@@ -40,9 +40,9 @@ impl Snapshot {
         let mut running = Box::pin(Query::new(self, table, search)?.run());
         let running = poll_fn(|context| with_deep_stack(|| running.as_mut().poll(context)));
         let limit = self.engine().settings.sql_timeout;
-        tokio::time::timeout(limit, running)
-            .await
-            .map_err(|_| timed_out(limit))?
+        let answer = tokio::time::timeout(limit, running).await;
+        self.engine().caches.report_lance().await;
+        answer.map_err(|_| timed_out(limit))?
     }
 }
 

@@ -31,7 +31,9 @@ const SCHEMA: &str = "public";
 impl Snapshot {
     /// Runs one query. Types and columns are spelled as in the schema.
     pub async fn sql(&self, sql: &Sql) -> Result<Answer> {
-        Query::new(self, Vec::new()).run(sql).await
+        let answer = Query::new(self, Vec::new()).run(sql).await;
+        self.engine().caches.report_lance().await;
+        answer
     }
 }
 

@@ -26,7 +26,7 @@ pub use slots::{Outcome, Slots};
 
 use crate::cache::ByteCache;
 use crate::format::BlockSums;
-use crate::telemetry::STORE_REQUESTS;
+use crate::telemetry::{PUT_RETRIES, STORE_REQUESTS};
 
 /// Requests that one operation keeps in flight.
 pub const PARALLEL_REQUESTS: usize = 256;
@@ -154,7 +154,10 @@ impl Storage {
             let put = self.store.put(&object.path, object.bytes.clone().into());
             match put.await {
                 Ok(_) => return Ok(()),
-                Err(_) if backoff.waits() + 1 < PUT_ATTEMPTS => backoff.wait().await,
+                Err(_) if backoff.waits() + 1 < PUT_ATTEMPTS => {
+                    metrics::counter!(PUT_RETRIES).increment(1);
+                    backoff.wait().await;
+                }
                 Err(fault) => return Err(unreachable_store(&object.path, &fault)),
             }
         }

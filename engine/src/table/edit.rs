@@ -13,9 +13,13 @@ use super::version::{detached_version, seal};
 use super::{Address, Files, Fragment, FragmentWriter, Segment, Stamp, Table, covers};
 use crate::Engine;
 use crate::format::{
-    DataFile, FileId, FragmentEdits, deletions_path, encode_deletions, next_manifest,
+    DataFile, FileId, FragmentEdits, Packing, deletions_path, encode_deletions, next_manifest,
 };
 use crate::storage::Object;
+use crate::values::batch_bytes;
+
+/// The most rows that are stored with [`Packing::Quick`]. Such a file needs no sums and no filter.
+const QUICK_BYTES: usize = 192 << 10;
 
 pub struct TableEdit {
     base: Arc<Table>,
@@ -122,7 +126,12 @@ impl TableEdit {
 
     /// Adds rows as one new fragment.
     pub async fn append(&mut self, engine: &Engine, rows: RecordBatch) -> Result<()> {
-        let mut writer = FragmentWriter::new(&self.base.layout)?;
+        // Compression may keep a larger commit within what its version can carry.
+        let packing = match batch_bytes(&rows) <= QUICK_BYTES {
+            true => Packing::Quick,
+            false => Packing::Dense,
+        };
+        let mut writer = FragmentWriter::new(&self.base.layout, packing)?;
         writer.push(rows).await?;
         let (file, objects) = writer.finish(engine).await?;
         self.add(file, RoaringBitmap::new(), objects);

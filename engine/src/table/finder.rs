@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::filter::SINGLE_PAGES;
 use super::{Address, Files, Fragment, KeyFilter, KeyIndex, Table};
 use crate::format::Probe;
-use crate::write::pace;
+use crate::pacing::pace;
 
 /// The keys of one table version. It reads what a key turns out to need, and keeps that.
 pub struct Finder {

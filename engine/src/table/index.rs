@@ -6,8 +6,8 @@ use arrow::array::ArrayRef;
 use ferryline_protocol::{Key, Result};
 use hashbrown::hash_table::{Entry, HashTable};
 
+use crate::pacing::pace;
 use crate::values::{KeyEncoder, KeyList};
-use crate::write::pace;
 
 /// In `next`: no further row holds the value.
 const END: u32 = u32::MAX;

@@ -114,7 +114,7 @@ impl Table {
     ) -> Result<Dataset> {
         let folder = &self.layout.shape.folder;
         let opening = DatasetBuilder::load_by_uri(
-            engine.session.clone(),
+            engine.caches.lance.clone(),
             Some(manifest),
             None,
             format!("memory:///{folder}"),

@@ -7,7 +7,7 @@ use ferryline_protocol::{GroupId, Result};
 
 use super::{KeyFilter, KeyIndex, Layout};
 use crate::Engine;
-use crate::format::{DataFile, FileEncoder};
+use crate::format::{DataFile, FileEncoder, Packing};
 use crate::storage::Object;
 use crate::values::{KeyList, batch_bytes};
 
@@ -29,9 +29,9 @@ pub struct FragmentWriter {
 }
 
 impl FragmentWriter {
-    pub fn new(layout: &Arc<Layout>) -> Result<Self> {
+    pub fn new(layout: &Arc<Layout>, packing: Packing) -> Result<Self> {
         Ok(Self {
-            encoder: FileEncoder::new(&layout.shape)?,
+            encoder: FileEncoder::new(&layout.shape, packing)?,
             values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
             is_indexed: true,
             layout: layout.clone(),

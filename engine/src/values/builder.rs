@@ -16,7 +16,7 @@ use super::datum::Datum;
 use super::row::{check_row, json_cells, row_too_large};
 use super::{Cell, LooseRow, MAX_ROW_BYTES, UTC, item_field};
 use crate::ambient::Ambient;
-use crate::format::BATCH_ROWS;
+use crate::pacing::BATCH_ROWS;
 use crate::table::Layout;
 
 pub const BATCH_BYTES: usize = 8 << 20;
@@ -119,6 +119,7 @@ pub(super) enum ColumnBuilder {
 }
 
 impl ColumnBuilder {
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn new(kind: &ColumnType, rows: usize) -> Self {
         match kind {
             ColumnType::String => Self::String(StringBuilder::with_capacity(rows, 0)),
@@ -143,6 +144,7 @@ impl ColumnBuilder {
                 floats: Vec::new(),
                 nulls: NullBufferBuilder::new(rows),
             },
+            _ => super::unlisted(kind),
         }
     }
 

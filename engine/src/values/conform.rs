@@ -9,7 +9,7 @@ use super::json::cell_to_json;
 use super::row::{Cell, MAX_ROW_BYTES, generated_id, row_too_large};
 use super::{array_bytes, arrow_type, batch_bytes};
 use crate::ambient::Ambient;
-use crate::format::BATCH_ROWS;
+use crate::pacing::BATCH_ROWS;
 use crate::table::Layout;
 
 /// The batch in the table's schema, piece by piece. Errors count its first row as `first_row`.

@@ -26,6 +26,7 @@ pub enum Datum<'a> {
 /// What the column wants instead, in words that serve as a hint.
 pub type Wanted = Cow<'static, str>;
 
+#[deny(clippy::wildcard_enum_match_arm)]
 fn wanted(kind: &ColumnType) -> Wanted {
     match kind {
         ColumnType::String => "give a string".into(),
@@ -44,6 +45,7 @@ fn wanted(kind: &ColumnType) -> Wanted {
         ColumnType::Binary => "give base64 text".into(),
         ColumnType::List(item) => format!("give an array of {item} values, none null").into(),
         ColumnType::Vector(length) => format!("give an array of {length} finite numbers").into(),
+        _ => super::unlisted(kind),
     }
 }
 
@@ -96,6 +98,7 @@ impl<'a> Datum<'a> {
         }
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn text(text: &'a str, kind: &ColumnType) -> Option<Self> {
         use ColumnType::*;
         let bare = text.trim_ascii();
@@ -116,6 +119,7 @@ impl<'a> Datum<'a> {
                 let value = serde_json::from_str(bare).ok()?;
                 Datum::json(&value, kind).map(Datum::into_owned)
             }
+            _ => super::unlisted(kind),
         }
     }
 

@@ -30,6 +30,7 @@ pub fn arrow_schema(def: &TypeDef) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
+#[deny(clippy::wildcard_enum_match_arm)]
 pub fn arrow_type(kind: &ColumnType) -> DataType {
     match kind {
         ColumnType::String => DataType::Utf8,
@@ -45,7 +46,14 @@ pub fn arrow_type(kind: &ColumnType) -> DataType {
         ColumnType::Vector(length) => {
             DataType::FixedSizeList(item_field(&ColumnType::Float32), *length as i32)
         }
+        _ => unlisted(kind),
     }
+}
+
+/// `ColumnType` is open to users, but this crate is released with it and knows every variant. The
+/// lint on each caller fails when one is missing.
+fn unlisted(kind: &ColumnType) -> ! {
+    unreachable!("the engine does not know {kind}")
 }
 
 /// Items are never null, but Lance and pyarrow expect the field to allow it.

@@ -4,7 +4,8 @@ use ferryline_protocol::{Facet, GroupId, Key, Marks, Result, TableDef, TableId};
 
 use super::draft::TableDraft;
 use super::violations::Culprit;
-use super::{Draft, RowRef, Violation, pace};
+use super::{Draft, RowRef, Violation};
+use crate::pacing::pace;
 use crate::table::{Address, KeyIndex, Lookup};
 use crate::values::KeyList;
 

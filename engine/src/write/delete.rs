@@ -2,7 +2,8 @@
 
 use ferryline_protocol::{Facet, GroupId, Key, Result, TableId};
 
-use super::{Draft, FirstTouch, pace};
+use super::{Draft, FirstTouch};
+use crate::pacing::pace;
 use crate::table::KeyIndex;
 use crate::values::KeyList;
 

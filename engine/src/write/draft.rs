@@ -8,7 +8,8 @@ use ferryline_protocol::{
 };
 
 use super::violations::Violations;
-use super::{Entry, FirstTouch, Intent, Overlay, Prepared, TableChange, Violation, pace};
+use super::{Entry, FirstTouch, Intent, Overlay, Prepared, TableChange, Violation};
+use crate::pacing::pace;
 use crate::table::{Files, Finder, Lookup, Stamp, Table};
 use crate::values::KeyList;
 use crate::{Memo, Snapshot};

@@ -28,10 +28,3 @@ pub use run::{Held, Origin, Run};
 pub use staging::RunBuilder;
 pub use transaction::Transaction;
 pub use violations::{Broken, Violation, column_names, in_group, over_limit};
-
-/// Lets other tasks run now and then during a long loop over rows.
-pub async fn pace(row: usize) {
-    if row % crate::format::BATCH_ROWS == crate::format::BATCH_ROWS - 1 {
-        tokio::task::yield_now().await;
-    }
-}

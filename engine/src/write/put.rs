@@ -5,7 +5,8 @@ use std::sync::Arc;
 use ferryline_protocol::{Facet, Key, Mode, Result};
 
 use super::draft::TableDraft;
-use super::{Draft, FirstTouch, RowRef, Run, Violation, pace};
+use super::{Draft, FirstTouch, RowRef, Run, Violation};
+use crate::pacing::pace;
 
 impl Draft {
     /// Puts the rows of `run` that `include` picks.

@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 
 use super::draft::TableDraft;
 use super::{Draft, RowRef};
-use crate::format::BATCH_ROWS;
+use crate::pacing::BATCH_ROWS;
 use crate::read::{Found, distinct};
 use crate::sql::Expression;
 use crate::table::{Address, Files};

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::spool::Spool;
 use super::{Held, Origin, Run};
 use crate::Engine;
-use crate::format::DataFile;
+use crate::format::{DataFile, Packing};
 use crate::table::{FragmentWriter, Layout};
 use crate::values::{KeyList, RowBuilder, batch_bytes, conform};
 
@@ -110,7 +110,7 @@ impl<'a> RunBuilder<'a> {
         for batch in std::mem::take(&mut self.held) {
             let mut writer = match self.writer.take() {
                 Some(writer) => writer,
-                None => Box::new(FragmentWriter::new(self.layout)?),
+                None => Box::new(FragmentWriter::new(self.layout, Packing::Dense)?),
             };
             writer.push(batch).await?;
             match writer.weight() < self.engine.settings.fragment_bytes {

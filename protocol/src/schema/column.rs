@@ -22,6 +22,7 @@ const SCALARS: [(&str, ColumnType); 9] = [
 
 /// The type of a column's values.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ColumnType {
     /// UTF-8 text.
     String,

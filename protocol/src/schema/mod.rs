@@ -192,11 +192,13 @@ impl TypeDef {
     }
 
     /// Whether the column at `position` gets a random id in rows that leave it out.
+    #[doc(hidden)]
     pub fn generates(&self, position: usize) -> bool {
         self.generates_key && self.key == [position]
     }
 
     /// The position of the column that a user named.
+    #[doc(hidden)]
     pub fn position(&self, column: &str) -> Result<usize> {
         let names = || self.columns.iter().map(|column| column.name.as_str());
         names().position(|name| name == column).ok_or_else(|| {

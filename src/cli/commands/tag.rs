@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use ferryline::Result;
+use ferryline::{CommitId, DeleteTag, Result};
 use serde_json::json;
 
 use super::branch::{NewRef, Prefix, describe, list};
@@ -18,6 +18,9 @@ pub enum Tag {
     Delete {
         /// The tag
         name: String,
+        /// Delete it only if it names this commit
+        #[arg(long, value_name = "COMMIT")]
+        expected_head: Option<CommitId>,
     },
     /// List the tags with their commits
     #[command(after_help = "Example:\n  ferryline tag list --prefix v1.")]
@@ -34,8 +37,16 @@ impl Tag {
                     Ok(describe("created tag", created))
                 })
             }
-            Self::Delete { name } => {
-                store.delete_tag(name).await?;
+            Self::Delete {
+                name,
+                expected_head,
+            } => {
+                let delete = store.delete_tag(name);
+                expected_head
+                    .iter()
+                    .copied()
+                    .fold(delete, DeleteTag::expected_head)
+                    .await?;
                 let for_people = format!("deleted tag {}", printable(name));
                 print(context, &json!({ "name": name }), |_| Ok(for_people))
             }

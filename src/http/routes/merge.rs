@@ -1,7 +1,7 @@
 //! Merges and restores.
 
 use actix_web::web;
-use ferryline_protocol::{CommitId, OnConflict};
+use ferryline_protocol::{CommitId, Error, OnConflict};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -112,6 +112,13 @@ struct Restored {
 pub async fn restore(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Admin)?, call.options::<Options>()?);
     let (branch, author) = options.branch_and_author(&access)?;
+    // Ignoring it would let a second restore undo what was written after the first.
+    if call.header("idempotency-key")?.is_some() {
+        let refusal = Error::invalid("a restore takes no idempotency key");
+        return Err(refusal
+            .with_hint("give expected_head, which makes it safe to send again")
+            .into());
+    }
     let request: RestoreRequest = call.body(payload).await?.json()?;
     call.change(async move {
         let mut restore = branch.restore(access.checked(&request.to).await?);

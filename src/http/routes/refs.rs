@@ -1,7 +1,7 @@
 //! Branches and tags.
 
 use actix_web::web;
-use ferryline_protocol::{CommitId, Ref, Refs};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Ref, Refs};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -145,9 +145,16 @@ pub async fn create_tag(call: Call, payload: web::Payload) -> Reply {
     .await
 }
 
-#[derive(Serialize, Deserialize, IntoParams, ToSchema)]
+#[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
+struct DeleteTagOptions {
+    name: String,
+    /// Deletes it only if it names this commit.
+    expected_head: Option<CommitId>,
+}
+
+#[derive(Serialize, ToSchema)]
 struct TagName {
     name: String,
 }
@@ -156,14 +163,17 @@ struct TagName {
 #[utoipa::path(
     delete,
     path = "/v1/tags",
-    params(TagName),
+    params(DeleteTagOptions),
     responses(
         (status = 200, description = "The name is free", body = TagName),
         (status = "default", description = "An error", body = ErrorBody),
     ),
 )]
 pub async fn delete_tag(call: Call) -> Reply {
-    let (access, tag) = (call.may(Action::Branch)?, call.options::<TagName>()?);
+    let (access, tag) = (
+        call.may(Action::Branch)?,
+        call.options::<DeleteTagOptions>()?,
+    );
     access.require_name(&tag.name)?;
     call.change(async move {
         let absent = || Refs::default().no_tag(&tag.name);
@@ -171,13 +181,17 @@ pub async fn delete_tag(call: Call) -> Reply {
         if access.commits(&[commit]).await?.is_empty() {
             return Err(not_covered(&tag.name));
         }
+        if let Some(expected) = tag.expected_head.filter(|expected| *expected != commit) {
+            let message = format!("the tag names {commit}, and not {expected}");
+            return Err(Error::new(ErrorCode::HeadMoved, message).with_hint("list the tags"));
+        }
         // The name may have passed to a commit that the token does not cover.
         access
             .store
             .delete_tag(&tag.name)
             .expected_head(commit)
             .await?;
-        Encoded::json(&tag)
+        Encoded::json(&TagName { name: tag.name })
     })
     .await
 }

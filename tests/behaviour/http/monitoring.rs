@@ -52,6 +52,14 @@ fn every_metric_that_the_dashboard_and_the_alerts_name_exists_and_every_metric_i
             "{name}"
         );
     }
+    let listed = manual.split("## What to watch").next().unwrap().lines();
+    for name in listed.filter_map(|row| row.strip_prefix("| `")?.split('`').next()) {
+        assert!(
+            scraped.contains(&format!("# TYPE ferryline_{name} ")),
+            "{name}"
+        );
+    }
+    assert!(scraped.contains(r#"cache_bytes{cache="search"}"#));
     assert!(scraped.contains("ferryline_batch_writes_bucket{le=\"1\"} 1\n"));
     assert!(scraped.contains(r#"http_requests_total{route="other",status="404"} 1"#));
 }

@@ -327,3 +327,37 @@ fn the_python_example_writes_once_from_64_threads_however_often_it_runs() {
         assert_eq!(site.open().await.ids().await.len(), 640);
     });
 }
+
+#[test]
+fn a_tag_is_deleted_only_at_its_expected_commit_and_a_restore_refuses_an_idempotency_key() {
+    run(async {
+        let site = Site::folder();
+        let server = Served::new(&site, "").await;
+        let (first, second) = (
+            server.add("main", "ada").await,
+            server.add("main", "bo").await,
+        );
+        server
+            .send("POST /v1/tags", json!({"name": "v1", "from": first}))
+            .await
+            .ok();
+        let restore = server
+            .request("POST /v1/restore")
+            .header("Idempotency-Key", "k");
+        assert_eq!(
+            Answer::of(restore.body(r#"{"to": "v1"}"#)).await.status,
+            400
+        );
+        assert_eq!(server.ids("main").await, json!(["ada", "bo"]));
+
+        let delete = async |head| {
+            server
+                .call(&format!("DELETE /v1/tags?name=v1&expected_head={head}"))
+                .await
+                .status
+        };
+        let refused = site.cli(&["tag", "delete", "v1", "--expected-head", &second, "--json"]);
+        assert_eq!(refused.error().1["code"], "head_moved");
+        assert_eq!([delete(&second).await, delete(&first).await], [412, 200]);
+    });
+}

@@ -221,3 +221,30 @@ fn a_copy_whose_update_failed_among_files_or_versions_can_be_written_and_cleaned
         }
     });
 }
+
+#[test]
+fn a_backup_and_a_cleanup_first_complete_a_commit_whose_publisher_died() {
+    run(async {
+        for backs_up in [false, true] {
+            let (site, elsewhere) = (Site::folder(), Site::folder());
+            let main = site.create().await;
+            let _lost = main
+                .tap
+                .fail(When::Before, Fault::TimeOut, puts_but_no_commit);
+            main.write(insert("ada")).await;
+            let other = site.open().await;
+            let result = match backs_up {
+                true => other
+                    .store
+                    .backup(elsewhere.builder())
+                    .await
+                    .map(|_| &elsewhere),
+                false => other.store.cleanup().keep(1).await.map(|_| &site),
+            };
+            let result = result.unwrap();
+            let stored = result.objects("tables").await;
+            assert!(stored.keys().any(|path| path.ends_with(".lance")));
+            assert_eq!(result.whole().await.ids().await, ["ada"]);
+        }
+    });
+}

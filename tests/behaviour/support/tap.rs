@@ -199,3 +199,8 @@ pub fn nth(
 pub fn first(picks: impl Picks) -> impl Picks {
     nth(|position| position == 0, picks)
 }
+
+/// Failing these leaves a commit whose objects are only in its carried copy.
+pub fn puts_but_no_commit(request: &Request) -> bool {
+    request.verb == Verb::Put
+}

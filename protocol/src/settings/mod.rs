@@ -1,8 +1,14 @@
 //! Every tunable limit, with its default.
 
+mod http;
+mod retention;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+pub use http::HttpSettings;
+pub use retention::Retention;
 
 use crate::text::{at_toml_key, parse_toml};
 use crate::{Error, Result};
@@ -141,105 +147,6 @@ pub struct Settings {
     pub http: HttpSettings,
 }
 
-/// The `[retention]` table of a settings file. A commit stays if either rule keeps it. With
-/// neither, a store never cleans up by itself.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Retention {
-    /// Keeps this many of each branch's newest commits, not counting maintenance.
-    pub keep: Option<u64>,
-    /// Keeps the commits that are younger than this.
-    #[serde(with = "humantime_serde")]
-    pub older_than: Option<Duration>,
-    /// The time from one cleanup, of any process, to the next.
-    #[serde(with = "humantime_serde")]
-    pub interval: Duration,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self {
-            keep: None,
-            older_than: None,
-            interval: HOUR,
-        }
-    }
-}
-
-impl Retention {
-    #[doc(hidden)]
-    pub fn keeps_everything(&self) -> bool {
-        self.keep.is_none() && self.older_than.is_none()
-    }
-}
-
-/// What the HTTP front takes from its clients: the `[http]` table of a settings file.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct HttpSettings {
-    /// Most bytes in a request's body, unless it is a load.
-    pub max_body_bytes: usize,
-    /// Most bytes of such bodies that are held at once. Further requests get `overloaded`.
-    pub max_held_bytes: usize,
-    /// Most bytes in a load, which streams.
-    pub max_load_bytes: u64,
-    /// Most loads and exports at once. Further ones get `overloaded`.
-    pub max_streams: usize,
-    /// Most rows and keys that a request lists, and most commits in a page.
-    pub max_rows: usize,
-    /// Most operations in a write.
-    pub max_operations: usize,
-    /// Most open connections. A further one gets `overloaded`.
-    pub max_connections: usize,
-    /// How long a client may keep the server waiting.
-    #[serde(with = "humantime_serde")]
-    pub client_timeout: Duration,
-    /// How long a server that is stopping waits for open requests.
-    #[serde(with = "humantime_serde")]
-    pub drain_timeout: Duration,
-}
-
-impl Default for HttpSettings {
-    fn default() -> Self {
-        Self {
-            max_body_bytes: 64 * MIB,
-            max_held_bytes: 512 * MIB,
-            max_load_bytes: 64 << 30,
-            max_streams: 64,
-            max_rows: 1_000_000,
-            max_operations: 10_000,
-            max_connections: 20_000,
-            client_timeout: Duration::from_secs(30),
-            drain_timeout: Duration::from_secs(25),
-        }
-    }
-}
-
-impl HttpSettings {
-    fn check(&self) -> Result<()> {
-        for (name, value, range) in [
-            ("http.max_body_bytes", self.max_body_bytes, 1..=2047 * MIB),
-            (
-                "http.max_held_bytes",
-                self.max_held_bytes,
-                self.max_body_bytes..=1 << 40,
-            ),
-            ("http.max_streams", self.max_streams, 1..=256),
-            ("http.max_rows", self.max_rows, 1..=1 << 30),
-            ("http.max_operations", self.max_operations, 1..=1 << 30),
-            ("http.max_connections", self.max_connections, 1..=1 << 24),
-        ] {
-            require(name, &value, &range)?;
-        }
-        require("http.max_load_bytes", &self.max_load_bytes, &(1..=u64::MAX))?;
-        let times = Duration::from_millis(1)..=DAY;
-        require("http.client_timeout", &self.client_timeout, &times)?;
-        require("http.drain_timeout", &self.drain_timeout, &times)
-    }
-}
-
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -312,6 +219,13 @@ impl Settings {
 
     /// Refuses values that cannot work. Opening a store calls this.
     pub fn check(&self) -> Result<()> {
+        self.check_counts()?;
+        self.check_times()?;
+        require("gather_share", &self.gather_share, &(0.0..=1.0))?;
+        self.http.check()
+    }
+
+    fn check_counts(&self) -> Result<()> {
         // Arrow's 32-bit offsets and the semaphores' 32-bit permits set the upper ends.
         for (name, value, range) in [
             ("max_batch_writes", self.max_batch_writes, 1..=1 << 24),
@@ -337,6 +251,11 @@ impl Settings {
         ] {
             require(name, &value, &range)?;
         }
+        let refusals = &self.refusals_before_reservation;
+        require("refusals_before_reservation", refusals, &(1..=1000))
+    }
+
+    fn check_times(&self) -> Result<()> {
         for (name, value) in [
             ("reservation", self.reservation),
             ("write_timeout", self.write_timeout),
@@ -364,7 +283,6 @@ impl Settings {
         }
         let intervals = Duration::ZERO..=self.write_timeout / 4;
         require("min_commit_interval", &self.min_commit_interval, &intervals)?;
-        self.http.check()?;
         require(
             "safety_window",
             &self.safety_window,
@@ -375,11 +293,8 @@ impl Settings {
             &self.retention.interval,
             &(Duration::from_millis(1)..=365 * DAY),
         )?;
-        let refusals = &self.refusals_before_reservation;
-        require("refusals_before_reservation", refusals, &(1..=1000))?;
         let ttls = Duration::from_millis(1)..=3650 * DAY;
-        require("idempotency_ttl", &self.idempotency_ttl, &ttls)?;
-        require("gather_share", &self.gather_share, &(0.0..=1.0))
+        require("idempotency_ttl", &self.idempotency_ttl, &ttls)
     }
 }
 

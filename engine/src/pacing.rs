@@ -1,0 +1,11 @@
+//! Keeps long work on rows from holding up a runtime's other tasks.
+
+/// Rows that are converted, decoded or indexed between two chances to yield.
+pub const BATCH_ROWS: usize = 8192;
+
+/// Lets other tasks run now and then during a long loop over rows.
+pub async fn pace(row: usize) {
+    if row % BATCH_ROWS == BATCH_ROWS - 1 {
+        tokio::task::yield_now().await;
+    }
+}

@@ -1,0 +1,40 @@
+//! What a store that cleans up by itself keeps.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::HOUR;
+
+/// The `[retention]` table of a settings file. A commit stays if either rule keeps it. With
+/// neither, a store never cleans up by itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Retention {
+    /// Keeps this many of each branch's newest commits, not counting maintenance.
+    pub keep: Option<u64>,
+    /// Keeps the commits that are younger than this.
+    #[serde(with = "humantime_serde")]
+    pub older_than: Option<Duration>,
+    /// The time from one cleanup, of any process, to the next.
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            keep: None,
+            older_than: None,
+            interval: HOUR,
+        }
+    }
+}
+
+impl Retention {
+    #[doc(hidden)]
+    pub fn keeps_everything(&self) -> bool {
+        self.keep.is_none() && self.older_than.is_none()
+    }
+}
