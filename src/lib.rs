@@ -50,7 +50,8 @@
 //! # Stability
 //!
 //! What these pages show keeps working in later releases. Items that they hide are shared between
-//! Ferryline's own crates, and may change.
+//! Ferryline's own crates, and may change. Signatures also use types of `arrow`, `object_store`,
+//! `bytes`, `chrono` and `serde_json`, and Lance's [`Scanner`]. Those follow their own crates.
 
 #[cfg(feature = "server")]
 pub mod http;
@@ -59,8 +60,8 @@ pub use ferryline_actors::{
     Answer, Applied, ApplySchema, BackedUp, Branch, Changes, Cleaned, Cleanup, Damage, Decimal,
     DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found, Holder, HolderKind, Index,
     IndexInfo, Load, Loaded, Log, Merge, Merged, Optimized, Pass, Progress, Reject, Restore,
-    Search, Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction, TransactionBuilder,
-    Usage, Verified,
+    Scanner, Search, Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction,
+    TransactionBuilder, Usage, Verified,
 };
 pub use ferryline_protocol::{
     Change, ChangePage, ChangedCommit, Column, ColumnType, Commit, CommitId, CommitKind, Conflict,
@@ -73,7 +74,7 @@ pub use ferryline_protocol::{
 #[doc(inline)]
 pub use ferryline_sim as sim;
 /// The versions of these crates that Ferryline's signatures use.
-pub use {arrow, lance, object_store};
+pub use {arrow, object_store};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

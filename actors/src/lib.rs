@@ -10,18 +10,21 @@ mod handles;
 mod inbox;
 mod link;
 mod runtime;
+#[cfg(feature = "simulation")]
+mod simulation;
 mod supervisor;
 mod ticket;
 
 pub use ferryline_engine::{
     Answer, BackedUp, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found, Holder,
-    HolderKind, Index, IndexInfo, Load, Loaded, Progress, Reject, Search, TableInfo, Transaction,
-    Usage, Verified,
+    HolderKind, Index, IndexInfo, Load, Loaded, Progress, Reject, Scanner, Search, TableInfo,
+    Transaction, Usage, Verified,
 };
 pub use handles::{
     Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, Log, Merge,
     Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
     TransactionBuilder,
 };
+#[cfg(feature = "simulation")]
 #[doc(hidden)]
-pub use runtime::simulate;
+pub use simulation::simulate;

@@ -9,8 +9,6 @@ use tokio::sync::oneshot;
 
 /// A local store's requests block, each on a thread. Further ones wait for one of these.
 const MAX_FILE_THREADS: usize = 128;
-/// What a main thread has.
-const SIMULATION_STACK_BYTES: usize = 8 << 20;
 
 /// An actix system for the actors, and a tokio runtime for storage I/O and encoding.
 #[derive(Clone)]
@@ -77,40 +75,7 @@ fn run(started: oneshot::Sender<Result<Threads>>) {
     io.shutdown_background();
 }
 
-/// Runs a simulation on a thread of its own, whose clock jumps whenever every task waits.
-pub async fn simulate<T: Send + 'static, F: Future<Output = Result<T>>>(
-    simulation: impl FnOnce() -> F + Send + 'static,
-) -> Result<T> {
-    let (mut sender, ended) = oneshot::channel();
-    let run = move || {
-        ferryline_engine::wait_for_encoding_on_this_thread();
-        let runner = System::with_tokio_rt(|| {
-            let mut builder = tokio::runtime::Builder::new_current_thread();
-            builder
-                .enable_time()
-                .start_paused(true)
-                .build()
-                .expect("it needs nothing of the system")
-        });
-        let ending = runner.block_on(async {
-            tokio::select! {
-                biased;
-                () = sender.closed() => None,
-                result = Box::pin(simulation()) => Some(result),
-            }
-        });
-        drop(runner);
-        ending.map(|result| sender.send(result))
-    };
-    let thread = std::thread::Builder::new().name("ferryline-sim".to_owned());
-    thread
-        .stack_size(SIMULATION_STACK_BYTES)
-        .spawn(run)
-        .map_err(no_threads)?;
-    ended.await.map_err(Error::internal)?
-}
-
-fn no_threads(fault: std::io::Error) -> Error {
+pub fn no_threads(fault: std::io::Error) -> Error {
     Error::unavailable(format!("cannot start threads: {fault}"))
 }
 

@@ -95,15 +95,29 @@ impl Call {
         Ok(self.read(work).await?.into_response())
     }
 
-    /// Runs a change to its outcome, whether or not the client stays for it.
+    /// Runs a change to its outcome, whether or not the client stays for it. An idempotency key is
+    /// refused: a sender who counts on it would make the change twice.
     pub async fn change(
+        &self,
+        work: impl Future<Output = Result<Encoded>> + Send + 'static,
+    ) -> Reply {
+        if self.header("idempotency-key")?.is_some() {
+            let refusal = Error::invalid("only writes, loads and merges take an idempotency key");
+            let hint = "leave the header out, and give expected_head if the route takes it";
+            return Err(refusal.with_hint(hint).into());
+        }
+        self.keyed_change(work).await
+    }
+
+    /// The same, for a route that has taken the key.
+    pub async fn keyed_change(
         &self,
         work: impl Future<Output = Result<Encoded>> + Send + 'static,
     ) -> Reply {
         let task = self.service.changes.spawn_on(work, &self.service.runtime);
         let stopped = |_| {
             Error::new(ErrorCode::InDoubt, "the change stopped before its outcome")
-                .with_hint("send it again with the same idempotency key, or look at the log")
+                .with_hint("look at the log, or send it again if it had an idempotency key")
         };
         Ok(task.await.map_err(stopped)??.into_response())
     }

@@ -157,3 +157,23 @@ fn processes_that_each_write_once_compact_too() {
         assert_eq!(reopened.ids().await.len(), 40);
     });
 }
+
+#[test]
+fn text_that_compresses_well_is_still_compressed_after_a_compaction() {
+    run(async {
+        let site = Site::memory();
+        let handle = site.create().await;
+        for _ in 0..16 {
+            let note = json!({"text": "ferry ".repeat(50_000)});
+            handle.write(Write::new().insert("Note", note)).await;
+        }
+        handle.store.close().await.unwrap();
+        assert_eq!(site.open().await.fragments("Note").await, 1);
+        assert!(
+            site.objects("tables")
+                .await
+                .values()
+                .all(|size| *size < 100_000)
+        );
+    });
+}

@@ -159,3 +159,29 @@ fn cleanup_keeps_the_filters_of_live_files_and_removes_the_rest() {
         assert_eq!(filters().await, 0);
     });
 }
+
+#[test]
+fn a_lookup_that_is_still_open_keeps_no_index_for_others_beyond_the_budget() {
+    run(async {
+        let site = filled(Site::memory())
+            .await
+            .with(|s| s.index_cache_bytes = 10_000);
+        let handle = site.open().await;
+        let bytes_of_a_get = async || {
+            handle.tap.take();
+            handle.get("Note", id(1)).await.unwrap();
+            let reads = reads_of(&handle.tap.take(), "lance").into_iter();
+            reads
+                .filter_map(|get| get.range)
+                .map(Iterator::count)
+                .sum::<usize>()
+        };
+        let alone = bytes_of_a_get().await;
+        let beside = handle.main.transact(async |tx| {
+            tx.find("Note", [id(0)]).await?;
+            Ok::<_, ferryline::Error>(bytes_of_a_get().await)
+        });
+        assert!(alone > 256 << 10);
+        assert_eq!(beside.await.unwrap().value, alone);
+    });
+}

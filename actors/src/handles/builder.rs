@@ -75,7 +75,7 @@ impl StoreBuilder {
         self
     }
 
-    /// For the simulator: runs on the thread of [`simulate`](crate::simulate), and draws ids from `seed`.
+    /// For the simulator: runs on the thread of `simulate`, and draws ids from `seed`.
     #[doc(hidden)]
     pub fn simulated(mut self, seed: u64) -> Self {
         self.seed = Some(seed);

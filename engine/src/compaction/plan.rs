@@ -16,7 +16,8 @@ const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// Each tier holds fragments this many times heavier, and is merged once it has this many.
 const FAN_IN: usize = 8;
 pub(super) const MAX_INPUTS: usize = 512;
-const QUICK_BYTES: u64 = 1 << 20;
+/// The most decoded bytes that are merged with [`Packing::Quick`].
+const QUICK_BYTES: usize = 1 << 20;
 
 impl Snapshot {
     /// The compactions that a table needs now, at most one for each tier, apart from those that
@@ -44,7 +45,10 @@ impl Snapshot {
         let job = |(tier, members)| {
             let mut job = Compaction::new(self, table, tier, up_to(2 * full, members));
             // Commits wait for the same pool of encoders, and a small output is soon merged again.
-            if job.inputs.iter().map(|input| weight(input)).sum::<u64>() <= QUICK_BYTES {
+            let decoded =
+                |input: &Arc<Fragment>| self.files().cached_bytes(&table.layout, &input.file);
+            let bytes: Option<usize> = job.inputs.iter().map(decoded).sum();
+            if bytes.is_some_and(|bytes| bytes <= QUICK_BYTES) {
                 job.packing = Packing::Quick;
             }
             job

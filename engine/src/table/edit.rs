@@ -18,7 +18,7 @@ use crate::format::{
 use crate::storage::Object;
 use crate::values::batch_bytes;
 
-/// The most rows that are stored with [`Packing::Quick`]. Such a file needs no sums and no filter.
+/// The most bytes of rows that a commit stores with [`Packing::Quick`].
 const QUICK_BYTES: usize = 192 << 10;
 
 pub struct TableEdit {

@@ -12,6 +12,7 @@ use crate::Engine;
 use crate::format::{DataFile, Selection, filter_path};
 use crate::storage::{Object, Reader};
 use crate::telemetry::INDEX_LOADS;
+use crate::values::batch_bytes;
 
 #[derive(Clone)]
 pub struct Files {
@@ -45,6 +46,12 @@ impl Files {
         let (shape, columns) = (&layout.shape, layout.shape.all_columns());
         let reader = self.reader().holding(file.path(shape)).await?;
         file.read(reader, shape, &columns, Selection::All).await
+    }
+
+    /// The size of a file's rows once they are decoded, if they are cached.
+    pub fn cached_bytes(&self, layout: &Layout, file: &DataFile) -> Option<usize> {
+        let rows = self.engine.caches.rows.get(&layout.rows_key(file.id));
+        rows.as_ref().map(batch_bytes)
     }
 
     /// Some columns of every row of a file, dead ones too.

@@ -1,5 +1,6 @@
 //! Finding rows by key, without reading the keys of a large file that its filter rules out.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use ferryline_protocol::{Error, ErrorCode, GroupId, Key, Result};
@@ -19,9 +20,19 @@ pub struct Finder {
     guides: Arc<Guides>,
 }
 
-/// One for each fragment.
+/// A guide for each fragment.
 #[derive(Default)]
-pub struct Guides(Vec<Guide>);
+pub struct Guides {
+    all: Vec<Guide>,
+    /// From then on they are not passed on, or they would gather more than the caches may hold.
+    have_read: AtomicBool,
+}
+
+impl Guides {
+    fn may_be_shared(self: &Arc<Self>) -> bool {
+        !self.have_read.load(Ordering::Relaxed)
+    }
+}
 
 /// A version's guides, for as long as a finder or a queued write holds them. The writes of one
 /// batch thus ask the caches once between them, and an idle table keeps nothing from eviction.
@@ -50,11 +61,17 @@ impl Table {
             Guide { filter, index }
         };
         let mut shared = self.guides.0.lock();
-        let guides = shared.upgrade().unwrap_or_else(|| {
-            let guides = Arc::new(Guides(self.fragments.iter().map(guide).collect()));
-            *shared = Arc::downgrade(&guides);
-            guides
-        });
+        let guides = shared
+            .upgrade()
+            .filter(Guides::may_be_shared)
+            .unwrap_or_else(|| {
+                let guides = Arc::new(Guides {
+                    all: self.fragments.iter().map(guide).collect(),
+                    have_read: AtomicBool::new(false),
+                });
+                *shared = Arc::downgrade(&guides);
+                guides
+            });
         Finder {
             guides,
             table: self.clone(),
@@ -69,8 +86,8 @@ impl Finder {
         self.guides = Arc::default();
     }
 
-    pub fn into_guides(self) -> Arc<Guides> {
-        self.guides
+    pub fn into_guides(self) -> Option<Arc<Guides>> {
+        Some(self.guides).filter(Guides::may_be_shared)
     }
 
     /// The live row with this key.
@@ -85,7 +102,7 @@ impl Finder {
     fn find_at_hand(&self, key: Key<'_>) -> Result<Option<Address>, Unread> {
         let mut probe = None;
         // Newest first, since that is where rows that are often rewritten live.
-        for (fragment, guide) in self.guides.0.iter().enumerate().rev() {
+        for (fragment, guide) in self.guides.all.iter().enumerate().rev() {
             let Some(index) = guide.index.get() else {
                 match guide.rules_out(*probe.get_or_insert_with(|| Probe::of(key.bytes()))) {
                     true => continue,
@@ -110,13 +127,14 @@ impl Finder {
     }
 
     fn needs_no_read(&self, key: &[u8]) -> bool {
-        let (probe, mut guides) = (Probe::of(key), self.guides.0.iter());
+        let (probe, mut guides) = (Probe::of(key), self.guides.all.iter());
         guides.all(|guide| guide.index.get().is_some() || guide.rules_out(probe))
     }
 
     async fn read_for<'k>(&self, keys: impl Iterator<Item = &'k [u8]> + Clone) -> Result<()> {
-        let lacks_index = |at: &usize| self.guides.0[*at].index.get().is_none();
-        let mut cleared: Vec<usize> = (0..self.guides.0.len()).filter(lacks_index).collect();
+        self.guides.have_read.store(true, Ordering::Relaxed);
+        let lacks_index = |at: &usize| self.guides.all[*at].index.get().is_none();
+        let mut cleared: Vec<usize> = (0..self.guides.all.len()).filter(lacks_index).collect();
         self.read_filters(&cleared, keys.clone()).await?;
         let mut suspects = Vec::new();
         for (position, key) in keys.enumerate() {
@@ -124,7 +142,7 @@ impl Finder {
                 break;
             }
             let probe = Probe::of(key);
-            suspects.extend(cleared.extract_if(.., |at| !self.guides.0[*at].rules_out(probe)));
+            suspects.extend(cleared.extract_if(.., |at| !self.guides.all[*at].rules_out(probe)));
             pace(position).await;
         }
         let indexes = self
@@ -132,7 +150,7 @@ impl Finder {
             .indexes(&self.files, GroupId::KEY, &suspects)
             .await?;
         for (at, index) in suspects.into_iter().zip(indexes) {
-            self.guides.0[at].index.get_or_init(|| index);
+            self.guides.all[at].index.get_or_init(|| index);
         }
         Ok(())
     }
@@ -144,7 +162,7 @@ impl Finder {
     ) -> Result<()> {
         let filters = fragments
             .iter()
-            .filter_map(|at| self.guides.0[*at].filter.as_ref());
+            .filter_map(|at| self.guides.all[*at].filter.as_ref());
         let filters: Vec<_> = filters
             .filter(|filter| !filter.is_whole())
             .cloned()

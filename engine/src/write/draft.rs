@@ -75,7 +75,7 @@ impl TableDraft {
     }
 
     fn into_change(mut self) -> TableChange {
-        self.change.guides = Some(self.by_key.into_guides());
+        self.change.guides = self.by_key.into_guides();
         self.change
     }
 

@@ -28,6 +28,7 @@ pub enum SchemaStep {
     /// It gets a new, empty table.
     AddType,
     /// It keeps its table under another name.
+    #[non_exhaustive]
     RenameType {
         /// The name that it had.
         from: String,
@@ -35,21 +36,25 @@ pub enum SchemaStep {
     /// Its rows leave the branch.
     DropType,
     /// Every stored row has null in a new column.
+    #[non_exhaustive]
     AddColumn {
         /// The column.
         column: String,
     },
     /// A column's values leave the branch.
+    #[non_exhaustive]
     DropColumn {
         /// The column.
         column: String,
     },
     /// A column refuses null. The stored rows are checked.
+    #[non_exhaustive]
     RequireColumn {
         /// The column.
         column: String,
     },
     /// A column allows null.
+    #[non_exhaustive]
     AllowNull {
         /// The column.
         column: String,
@@ -57,21 +62,25 @@ pub enum SchemaStep {
     /// The columns that it keeps come in another order.
     ReorderColumns,
     /// No two rows may share a value. The stored rows are checked.
+    #[non_exhaustive]
     AddUnique {
         /// The group.
         columns: Vec<String>,
     },
     /// Rows may share a value again.
+    #[non_exhaustive]
     DropUnique {
         /// The group.
         columns: Vec<String>,
     },
     /// The most edges of one source changes. If it falls, the stored rows are checked.
+    #[non_exhaustive]
     SetMaxOut {
         /// The new limit, if there is one.
         max_out: Option<u32>,
     },
     /// Whether a row that lacks its `id` gets a random one changes.
+    #[non_exhaustive]
     GenerateKey {
         /// Whether it does from now on.
         generates: bool,

@@ -104,7 +104,7 @@ pub async fn load(call: Call, payload: web::Payload) -> Reply {
     let (body, feed) = pipe(&call.service, &call.request, payload)?;
     let lists_rejects = options.rejects == Some(true);
     let load = options.describe(body, call.request.content_type())?;
-    let loading = call.change(async move {
+    let loading = call.keyed_change(async move {
         let (loaded, _stream) = (branch.load(load).await?, stream);
         Encoded::json(&LoadReceipt {
             receipt: loaded.receipt,

@@ -1,7 +1,7 @@
 //! Merges and restores.
 
 use actix_web::web;
-use ferryline_protocol::{CommitId, Error, OnConflict};
+use ferryline_protocol::{CommitId, OnConflict};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -50,7 +50,7 @@ pub async fn merge(call: Call, payload: web::Payload) -> Reply {
         call.may(Action::Branch)?;
     }
     let shows_rows = call.may(Action::Read).is_ok();
-    call.change(async move {
+    call.keyed_change(async move {
         let mut merge =
             match request.delete_source || access.names_own_branch(&request.source).await? {
                 true => target
@@ -112,13 +112,6 @@ struct Restored {
 pub async fn restore(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Admin)?, call.options::<Options>()?);
     let (branch, author) = options.branch_and_author(&access)?;
-    // Ignoring it would let a second restore undo what was written after the first.
-    if call.header("idempotency-key")?.is_some() {
-        let refusal = Error::invalid("a restore takes no idempotency key");
-        return Err(refusal
-            .with_hint("give expected_head, which makes it safe to send again")
-            .into());
-    }
     let request: RestoreRequest = call.body(payload).await?.json()?;
     call.change(async move {
         let mut restore = branch.restore(access.checked(&request.to).await?);

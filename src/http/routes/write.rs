@@ -46,7 +46,7 @@ pub async fn write(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Write)?, call.options::<Options>()?);
     let (branch, author) = options.branch_and_author(&access)?;
     let (key, body) = (call.header("idempotency-key")?, call.body(payload).await?);
-    call.change(async move {
+    call.keyed_change(async move {
         let write = Write::from_json(body.text()?)?;
         let request = write.request();
         check_size(request, &access.store.settings().http)?;
