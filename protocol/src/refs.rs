@@ -142,16 +142,7 @@ impl Refs {
     pub fn apply(&mut self, edit: &RefEdit) -> Result<bool> {
         match edit {
             RefEdit::AddBranch(name, life, footing, cleanups) => {
-                self.require_vacant(name)?;
-                self.require_retained(*footing)?;
-                if *cleanups != self.floors.cleanups {
-                    return Err(self.floors.expired(*life, "the new branch"));
-                }
-                let from = Some(footing.head);
-                self.branches.insert(name.clone(), Life { id: *life, from });
-                if !self.floors.lives.is_empty() {
-                    self.floors.lives.insert(*life, Floor::at_start(from));
-                }
+                self.add_branch(name, *life, *footing, *cleanups)?;
             }
             RefEdit::Adopt => return Ok(self.backup.take().is_some()),
             RefEdit::TrackLives if !self.floors.lives.is_empty() => return Ok(false),
@@ -176,37 +167,55 @@ impl Refs {
             }
             RefEdit::DropBranch(name, life) if self.life(name) != Some(*life) => return Ok(false),
             RefEdit::DropBranch(name, _) => drop(self.branches.remove(name)),
-            RefEdit::AddTag(
-                name,
-                Footing {
-                    state,
-                    head: commit,
-                },
-            ) => {
-                self.require_vacant(name)?;
-                let expired = || {
-                    self.floors
-                        .expired(commit.life(), format_args!("commit {commit}"))
-                };
-                self.locate(*commit).ok_or_else(expired)?;
-                let is_first = self.tags.values().all(|tagged| tagged != commit);
-                self.tags.insert(name.clone(), *commit);
-                if is_first && state.life() == commit.life() && self.floors.spans(*state) {
-                    self.floors.read_from(*commit, state.version());
-                }
-            }
-            RefEdit::DropTag(name, expected) => {
-                let commit = self.tag(name).ok_or_else(|| self.no_tag(name))?;
-                if expected.is_some_and(|expected| expected != commit) {
-                    let message = format!("the tag {} names another commit", quoted(name));
-                    return Err(
-                        Error::new(ErrorCode::HeadMoved, message).with_hint("list the tags")
-                    );
-                }
-                self.tags.remove(name);
-            }
+            RefEdit::AddTag(name, footing) => self.add_tag(name, *footing)?,
+            RefEdit::DropTag(name, expected) => self.drop_tag(name, *expected)?,
         }
         Ok(true)
+    }
+
+    fn add_branch(
+        &mut self,
+        name: &str,
+        id: LifeId,
+        footing: Footing,
+        cleanups: u64,
+    ) -> Result<()> {
+        self.require_vacant(name)?;
+        self.require_retained(footing)?;
+        if cleanups != self.floors.cleanups {
+            return Err(self.floors.expired(id, "the new branch"));
+        }
+        let from = Some(footing.head);
+        self.branches.insert(name.to_owned(), Life { id, from });
+        if !self.floors.lives.is_empty() {
+            self.floors.lives.insert(id, Floor::at_start(from));
+        }
+        Ok(())
+    }
+
+    fn add_tag(&mut self, name: &str, Footing { state, head }: Footing) -> Result<()> {
+        self.require_vacant(name)?;
+        let expired = || {
+            self.floors
+                .expired(head.life(), format_args!("commit {head}"))
+        };
+        self.locate(head).ok_or_else(expired)?;
+        let is_first = self.tags.values().all(|tagged| *tagged != head);
+        self.tags.insert(name.to_owned(), head);
+        if is_first && state.life() == head.life() && self.floors.spans(state) {
+            self.floors.read_from(head, state.version());
+        }
+        Ok(())
+    }
+
+    fn drop_tag(&mut self, name: &str, expected: Option<CommitId>) -> Result<()> {
+        let commit = self.tag(name).ok_or_else(|| self.no_tag(name))?;
+        if expected.is_some_and(|expected| expected != commit) {
+            let message = format!("the tag {} names another commit", quoted(name));
+            return Err(Error::new(ErrorCode::HeadMoved, message).with_hint("list the tags"));
+        }
+        self.tags.remove(name);
+        Ok(())
     }
 
     /// The life that a branch name maps to. That life may have a tombstone already.

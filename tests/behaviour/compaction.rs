@@ -163,17 +163,15 @@ fn text_that_compresses_well_is_still_compressed_after_a_compaction() {
     run(async {
         let site = Site::memory();
         let handle = site.create().await;
-        for _ in 0..16 {
-            let note = json!({"text": "ferry ".repeat(50_000)});
-            handle.write(Write::new().insert("Note", note)).await;
+        for commit in 0..16 {
+            // Together these files are small, and their rows are not.
+            let note = |row| json!({"text": format!("{commit} {row} {}", "ferries ".repeat(300))});
+            let notes = Vec::from_iter((0..100).map(note));
+            handle.write(Write::new().insert("Note", notes)).await;
         }
         handle.store.close().await.unwrap();
         assert_eq!(site.open().await.fragments("Note").await, 1);
-        assert!(
-            site.objects("tables")
-                .await
-                .values()
-                .all(|size| *size < 100_000)
-        );
+        let largest = site.objects("tables").await.into_values().max().unwrap();
+        assert!(largest < 1 << 20, "{largest} of 3,840,000 bytes");
     });
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use ferryline_protocol::{
-    CommitId, Error, LifeId, MAIN, RefEdit, Refs, Result, Retention, Settled, Terms,
+    CleanupPlan, CommitId, Error, LifeId, MAIN, RefEdit, Refs, Result, Retention, Settled, Terms,
 };
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -115,6 +115,29 @@ impl Engine {
     }
 }
 
+/// The commits and the branches that a plan lets go.
+async fn count_expiring(engine: &Engine, survey: &Survey, plan: &CleanupPlan) -> Result<Cleaned> {
+    let mut cleaned = Cleaned::default();
+    for span in &survey.lives {
+        let number = async |version| {
+            let commit = catalog::commit_at(&engine.storage, span.life, version).await?;
+            Ok::<_, Error>(commit.number.max(1))
+        };
+        match plan.lives.get(&span.life).copied().flatten() {
+            Some(floor) if floor.version == span.floor => {}
+            Some(floor) => {
+                cleaned.commits += number(floor.version).await? - number(span.floor).await?;
+            }
+            None => {
+                cleaned.commits +=
+                    (span.newest.number + 1).saturating_sub(number(span.floor).await?);
+                cleaned.branches += 1;
+            }
+        }
+    }
+    Ok(cleaned)
+}
+
 impl CleanupRun {
     /// A dry run writes nothing, and so goes by this machine's clock.
     #[tracing::instrument(name = "begin_cleanup", level = "debug", skip_all)]
@@ -135,31 +158,10 @@ impl CleanupRun {
         }
         .plan(&survey)
         .await?;
-        let mut cleaned = Cleaned {
+        let cleaned = Cleaned {
             dry_run,
-            ..Cleaned::default()
+            ..count_expiring(engine, &survey, &plan).await?
         };
-        for span in &survey.lives {
-            let number = async |version| {
-                Ok::<_, Error>(
-                    catalog::commit_at(&engine.storage, span.life, version)
-                        .await?
-                        .number
-                        .max(1),
-                )
-            };
-            match plan.lives.get(&span.life).copied().flatten() {
-                Some(floor) if floor.version == span.floor => {}
-                Some(floor) => {
-                    cleaned.commits += number(floor.version).await? - number(span.floor).await?
-                }
-                None => {
-                    cleaned.commits +=
-                        (span.newest.number + 1).saturating_sub(number(span.floor).await?);
-                    cleaned.branches += 1;
-                }
-            }
-        }
         let (edit, mut refs) = (RefEdit::BeginCleanup(Arc::new(plan)), survey.refs);
         let mut settled = Settled::default();
         if dry_run {

@@ -72,18 +72,7 @@ pub async fn build(
     index: &IndexDef,
     inputs: &[Input],
 ) -> Result<Option<(Segment, Vec<Object>)>> {
-    let listed = table
-        .manifest
-        .fragments
-        .iter()
-        .filter(|listed| inputs.iter().any(|(id, _)| *id == listed.id));
-    let mut manifest = Manifest::new_from_previous(
-        &table.manifest,
-        table.manifest.schema.clone(),
-        Arc::new(listed.cloned().collect()),
-    );
-    // Lance's caches take a version for its content, so this one needs a number of its own.
-    (manifest.version, manifest.index_section) = (detached_version(&files.engine), None);
+    let manifest = manifest_of(files, table, inputs);
     let scratch = Scratch::new(files.reader());
     let mut dataset = table
         .dataset(&files.engine, manifest, scratch.clone())
@@ -125,6 +114,23 @@ pub async fn build(
     segment.files = Some(objects.iter().map(listed).collect());
     let sums: Vec<_> = objects.iter().filter_map(BlockSums::encode).collect();
     Ok(Some((segment, [objects, sums].concat())))
+}
+
+/// A version of the table that has only these fragments, and is never stored.
+fn manifest_of(files: &Files, table: &Table, inputs: &[Input]) -> Manifest {
+    let listed = table
+        .manifest
+        .fragments
+        .iter()
+        .filter(|listed| inputs.iter().any(|(id, _)| *id == listed.id));
+    let mut manifest = Manifest::new_from_previous(
+        &table.manifest,
+        table.manifest.schema.clone(),
+        Arc::new(listed.cloned().collect()),
+    );
+    // Lance's caches take a version for its content, so this one needs a number of its own.
+    (manifest.version, manifest.index_section) = (detached_version(&files.engine), None);
+    manifest
 }
 
 fn unbuildable(index: &IndexDef, fault: &lance_core::Error) -> Error {

@@ -146,16 +146,7 @@ impl Replay {
             }
         }
         expected.retain(|key, cell| before.get(*key) != *cell);
-        let keys = expected.keys().chain(step.delta.keys());
-        if let Some(key) = keys
-            .into_iter()
-            .find(|key| expected.get(key) != step.delta.get(key))
-        {
-            let (should, does) = (expected.get(key), step.delta.get(key));
-            verdict.add(format!(
-                "commit {commit} changes {key:?} to {does:?}, and should to {should:?}"
-            ));
-        }
+        compare_rows(step, &expected, verdict);
         self.states.insert(commit, state);
     }
 
@@ -188,5 +179,15 @@ impl Replay {
                 .unwrap_or_default()
         });
         source.changes_since(&base)
+    }
+}
+
+fn compare_rows(step: &Step, expected: &Delta, verdict: &mut Verdict) {
+    let mut keys = expected.keys().chain(step.delta.keys());
+    if let Some(key) = keys.find(|key| expected.get(key) != step.delta.get(key)) {
+        let (commit, should, does) = (step.id, expected.get(key), step.delta.get(key));
+        verdict.add(format!(
+            "commit {commit} changes {key:?} to {does:?}, and should to {should:?}"
+        ));
     }
 }

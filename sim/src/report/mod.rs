@@ -1,6 +1,7 @@
 //! What a run reports.
 
 mod html;
+mod words;
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -214,86 +215,6 @@ impl Report {
             Some(_) => self.run.load().count() as f64 / options.duration.as_secs_f64(),
             None => f64::from(self.writers) * 1000.0 / self.rt_ms,
         }
-    }
-
-    /// The figures in words, each under a label.
-    pub fn summary(&self) -> Vec<(&'static str, String)> {
-        let Self {
-            acked,
-            failed,
-            in_doubt,
-            declined,
-            reads,
-            commits,
-            rt_ms,
-            writes_per_s,
-            p50_ms,
-            p99_ms,
-            max_ms,
-            ..
-        } = self;
-        let answered = (acked + declined + reads) as f64 / self.run.length().as_secs_f64();
-        let share = 100.0 * answered / self.limit_per_s();
-        let limit = self
-            .run
-            .world
-            .options
-            .rate
-            .map_or("one round trip per call", |_| "the rate offered");
-        let others = [
-            (in_doubt, "of them in doubt"),
-            (declined, "declined"),
-            (reads, "reads"),
-        ];
-        let others = String::from_iter(
-            others
-                .iter()
-                .filter(|(count, _)| **count > 0)
-                .map(|(count, what)| format!(", {count} {what}")),
-        );
-        let check = match self.violations {
-            0 => "strictly serializable, and every acknowledged write is stored once".to_owned(),
-            count => format!("FAILED with {count} violations at seed {}", self.seed),
-        };
-        let mut lines = vec![
-            (
-                "writes",
-                format!("{acked} acknowledged in {commits} commits, {failed} failed{others}"),
-            ),
-            (
-                "throughput",
-                format!("{writes_per_s:.0} writes/s, {share:.0}% of {limit}"),
-            ),
-            (
-                "latency",
-                format!(
-                    "p50 {p50_ms:.1} ms, p99 {p99_ms:.1} ms, max {max_ms:.1} ms; a raw conditional PUT takes {rt_ms:.1} ms"
-                ),
-            ),
-            (
-                "fairness",
-                format!(
-                    "{} to {} writes per writer",
-                    self.min_per_writer, self.max_per_writer
-                ),
-            ),
-            (
-                "batches",
-                format!(
-                    "p50 {} writes, max {}; {:.3} requests per write",
-                    self.p50_batch, self.max_batch, self.requests_per_write
-                ),
-            ),
-            ("check", check),
-        ];
-        lines.extend(self.examples.iter().map(|example| ("", example.clone())));
-        lines.extend(
-            self.first_error
-                .iter()
-                .map(|error| ("first error", error.message().to_owned())),
-        );
-        lines.extend(self.store.iter().map(|store| ("store", store.clone())));
-        lines
     }
 
     /// The run in up to 50 equal stretches, each of which is several round trips long.

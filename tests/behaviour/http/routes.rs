@@ -329,7 +329,7 @@ fn the_python_example_writes_once_from_64_threads_however_often_it_runs() {
 }
 
 #[test]
-fn a_tag_is_deleted_only_at_its_expected_commit_and_a_restore_refuses_an_idempotency_key() {
+fn a_tag_is_deleted_only_at_its_expected_commit() {
     run(async {
         let site = Site::folder();
         let server = Served::new(&site, "").await;
@@ -341,15 +341,6 @@ fn a_tag_is_deleted_only_at_its_expected_commit_and_a_restore_refuses_an_idempot
             .send("POST /v1/tags", json!({"name": "v1", "from": first}))
             .await
             .ok();
-        let restore = server
-            .request("POST /v1/restore")
-            .header("Idempotency-Key", "k");
-        assert_eq!(
-            Answer::of(restore.body(r#"{"to": "v1"}"#)).await.status,
-            400
-        );
-        assert_eq!(server.ids("main").await, json!(["ada", "bo"]));
-
         let delete = async |head| {
             server
                 .call(&format!("DELETE /v1/tags?name=v1&expected_head={head}"))
@@ -359,5 +350,28 @@ fn a_tag_is_deleted_only_at_its_expected_commit_and_a_restore_refuses_an_idempot
         let refused = site.cli(&["tag", "delete", "v1", "--expected-head", &second, "--json"]);
         assert_eq!(refused.error().1["code"], "head_moved");
         assert_eq!([delete(&second).await, delete(&first).await], [412, 200]);
+    });
+}
+
+#[test]
+fn a_change_that_would_ignore_an_idempotency_key_refuses_it() {
+    run(async {
+        let site = Site::folder();
+        let server = Served::new(&site, "").await;
+        let first = server.add("main", "ada").await;
+        server.add("main", "bo").await;
+        for (route, body) in [
+            ("POST /v1/restore", json!({"to": first})),
+            ("POST /v1/branches", json!({"name": "fix"})),
+            ("POST /v1/tags", json!({"name": "v1"})),
+        ] {
+            let keyed = server.request(route).header("Idempotency-Key", "k");
+            assert_eq!(Answer::of(keyed.body(body.to_string())).await.status, 400);
+        }
+        assert_eq!(server.ids("main").await, json!(["ada", "bo"]));
+        server
+            .send("POST /v1/tags", json!({"name": "fix"}))
+            .await
+            .ok();
     });
 }
