@@ -7,6 +7,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{Error, ErrorCode, LifeId, Refs, Result, Schema, Settings, Terms};
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -14,6 +15,7 @@ use crate::ambient::{Ambient, Moment};
 use crate::cache::Caches;
 use crate::compaction::Lanes;
 use crate::registry::{self, Registry, RegistryVersion};
+use crate::search::MAX_INDEX_REQUESTS;
 use crate::storage::{Location, Outcome, Storage};
 use crate::{catalog, commit, maintenance, table};
 
@@ -26,7 +28,8 @@ pub struct Engine {
     pub(crate) sql_runtime: Arc<RuntimeEnv>,
     pub(crate) compaction_lanes: Lanes,
     /// One index is built at a time.
-    pub(crate) index_lane: tokio::sync::Semaphore,
+    pub(crate) index_lane: Semaphore,
+    pub(crate) index_requests: Semaphore,
     pub(crate) registry: Registry,
     pub(crate) safety_window: Duration,
     pub(crate) io: Handle,
@@ -93,7 +96,8 @@ impl Engine {
             caches: Caches::new(&settings)?,
             sql_runtime: crate::sql::runtime(&settings)?,
             compaction_lanes: Lanes::default(),
-            index_lane: tokio::sync::Semaphore::new(1),
+            index_lane: Semaphore::new(1),
+            index_requests: Semaphore::new(MAX_INDEX_REQUESTS),
             safety_window: registry.refs.safety_window,
             registry: Registry::new(registry, confirmed),
             io: io.clone(),

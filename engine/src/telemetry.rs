@@ -83,9 +83,11 @@ metrics! {
     describe_gauge ACTORS_AWAITED "actors_awaited" "Branches that wait for room among the actors, or for a back-off to end.";
     describe_gauge QUEUE_ENTRIES "queue_entries" "Writes queued or in flight.";
     describe_gauge QUEUE_BYTES "queue_bytes" "Bytes of rows queued or in flight.";
+    describe_gauge QUEUE_WAITERS "queue_waiters" "Callers that wait for room in a queue.";
     describe_gauge HORIZON_KEYS "horizon_keys" "Keys held in effect logs.";
     describe_gauge CACHE_BYTES "cache_bytes" "Bytes held, by cache.";
     describe_gauge COMPACTION_BACKLOG "compaction_backlog" "Fragments in compactions that have not landed.";
+    describe_gauge INDEX_BUILDS "index_builds" "Segments of search indexes that are being built or wait for their turn.";
     describe_gauge UNINDEXED_ROWS "unindexed_rows" "Rows that a search index does not cover yet, over the branches that are being written.";
     describe_histogram WRITE_DURATION "write_duration_seconds" "Time from a write's call to its answer.";
     describe_histogram HTTP_REQUEST_DURATION "http_request_duration_seconds" "Time from an HTTP request to the start of its answer, by route.";

@@ -82,3 +82,20 @@ fn a_refused_write_keeps_its_room() {
         assert_eq!((greedy.entries(), handle.age("a").await), (0, Some(2)));
     });
 }
+
+#[test]
+fn callers_that_wait_for_room_are_counted() {
+    Recorder::isolated(async |metrics| {
+        for limit in [two_entries, two_notes] {
+            let handle = Site::memory().with(limit).create().await;
+            let blocker = handle.block_with(note(10_000)).await;
+            let queued = handle.queue(note(10_000)).await;
+            let mut waiting = handle.start(note(10_000));
+            assert!(futures::poll!(&mut waiting).is_pending());
+            assert_eq!(metrics.gauge("queue_waiters"), 1.0);
+            blocker.release().await;
+            tokio::try_join!(queued, waiting).unwrap();
+            assert_eq!(metrics.gauge("queue_waiters"), 0.0);
+        }
+    });
+}

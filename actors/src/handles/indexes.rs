@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use ferryline_engine::{Index, IndexInfo, Upkeep};
-use ferryline_protocol::{Error, ErrorCode, IndexKind, Result};
+use ferryline_protocol::{Error, ErrorCode, IndexDef, IndexKind, Result};
 use futures::FutureExt;
 
 use super::Branch;
 use super::example::example;
+use super::life::OneLife;
 
 impl Branch {
     /// Builds an index beside the writers, and lands it in a maintenance commit. From then on it
@@ -20,31 +21,22 @@ impl Branch {
     #[doc = example!(end)]
     pub async fn create_index(&self, index: Index) -> Result<IndexInfo> {
         let _call = self.store().begin_call()?;
-        let create = || self.try_create_index(&index).boxed();
-        self.store().outlast_cleanups(create).await
+        let life = OneLife::default();
+        let create = || self.build_and_land(&index, &life).boxed();
+        let created = self.store().outlast_cleanups(create).await?;
+        let landed = async {
+            let head = life.require(self.read(Duration::ZERO).await?)?;
+            head.landed_index(&created).await
+        };
+        landed.boxed().await.map_err(unconfirmed)
     }
 
-    async fn try_create_index(&self, index: &Index) -> Result<IndexInfo> {
-        let start = self.read(Duration::ZERO).await?;
+    async fn build_and_land(&self, index: &Index, life: &OneLife) -> Result<IndexDef> {
+        let start = life.require(self.read(Duration::ZERO).await?)?;
         let built = start.explain(start.build_index(index).await).await?;
         let created = built.index().clone();
-        self.land(Upkeep::Indexed(built)).await?;
-        let head = self.read(Duration::ZERO).await?;
-        let position = head
-            .projection()
-            .indexes()
-            .iter()
-            .position(|kept| *kept == created);
-        let gone = || {
-            Error::new(
-                ErrorCode::Conflict,
-                "the index or its column was dropped during the build",
-            )
-        };
-        Ok(head
-            .indexes()
-            .await?
-            .swap_remove(position.ok_or_else(gone)?))
+        self.land(Upkeep::Indexed(built), life).await?;
+        Ok(created)
     }
 
     /// Drops the index on a column, and returns it as it was. `kind` is needed only if there are
@@ -57,13 +49,25 @@ impl Branch {
     ) -> Result<IndexInfo> {
         let _call = self.store().begin_call()?;
         let dropping = async {
-            let (was, change) = self
-                .read(Duration::ZERO)
-                .await?
-                .drop_index(type_name, column, kind)
-                .await?;
-            self.land(Upkeep::Indexed(change)).await.map(|()| was)
+            let life = OneLife::default();
+            let start = life.require(self.read(Duration::ZERO).await?)?;
+            let (was, change) = start.drop_index(type_name, column, kind).await?;
+            self.land(Upkeep::Indexed(change), &life).await?;
+            Ok(was)
         };
         dropping.boxed().await
+    }
+}
+
+/// After the landing, failing to look does not mean that the index is absent.
+fn unconfirmed(error: Error) -> Error {
+    use ErrorCode::{AlreadyExists, BranchReplaced, Conflict, InDoubt, NotFound};
+    match error.code() {
+        AlreadyExists | BranchReplaced | Conflict | NotFound => error,
+        _ => Error::new(
+            InDoubt,
+            format!("the index was committed, but not read back: {error}"),
+        )
+        .with_hint("`ferryline index list` shows whether the branch has it"),
     }
 }

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::Branch;
 use super::example::example;
+use super::life::OneLife;
 use super::options::terms_options;
 use super::submission::Submission;
 
@@ -33,7 +34,7 @@ pub struct Merged {
     pub types: Vec<String>,
     /// Whether this repeats the answer to an earlier request.
     pub replayed: bool,
-    /// Whether the source is gone, as was asked. One that has moved on meanwhile stays.
+    /// Whether the source is known to be gone, as was asked. One that has moved on meanwhile stays.
     pub source_deleted: bool,
 }
 
@@ -129,7 +130,7 @@ impl Merge {
     }
 
     #[tracing::instrument(name = "merge", level = "debug", skip_all, fields(branch = ?self.target.name()))]
-    async fn merge(&self) -> Result<Merged> {
+    async fn merge(&self, life: &OneLife) -> Result<Merged> {
         self.terms.check()?;
         let digest = Digest::of_merge(&json!([self.source, self.on_conflict]));
         // An error about the source waits for the key, since the first request may have deleted it.
@@ -143,7 +144,7 @@ impl Merge {
         let key = self.terms.request_key().filter(|_| !self.dry_run);
         let mut submission = Submission::new(&self.target, key.clone());
         loop {
-            let target = submission.capture().await?;
+            let target = life.require(submission.capture().await?)?;
             let Some(record) = submission
                 .survive(target.recall(key.as_ref()).await)
                 .await?
@@ -260,10 +261,11 @@ impl IntoFuture for Merge {
 
     fn into_future(self) -> Self::IntoFuture {
         async move {
+            let life = OneLife::default();
             let merging = self
                 .target
                 .store()
-                .outlast_cleanups(|| self.merge().boxed());
+                .outlast_cleanups(|| self.merge(&life).boxed());
             let mut merged = self.target.counted(merging, |_| "ok").await?;
             if self.delete_source && !self.dry_run {
                 merged.source_deleted = self.delete(merged.source_head).await;

@@ -10,6 +10,7 @@ mod delete;
 mod diff;
 mod example;
 mod indexes;
+mod life;
 mod log;
 mod maintenance;
 mod merge;

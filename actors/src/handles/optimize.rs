@@ -9,6 +9,7 @@ use futures::FutureExt;
 use serde::Serialize;
 
 use super::Branch;
+use super::life::OneLife;
 use super::submission::Submission;
 
 /// On a busy branch there is always more to do.
@@ -38,11 +39,12 @@ impl Branch {
 
     #[tracing::instrument(name = "optimize", level = "debug", skip_all, fields(branch = ?self.name()))]
     pub(super) async fn compact(&self, effort: Effort) -> Result<Optimized> {
-        let (start, mut rewritten) = (self.read(Duration::ZERO).await?, 0);
+        let (life, mut rewritten) = (OneLife::default(), 0);
+        let start = life.require(self.read(Duration::ZERO).await?)?;
         let mut head = start.clone();
         for table in start.projection().tables().iter() {
             for _ in 0..MAX_PASSES {
-                let pass = self.compact_table(&head, table.id, effort).await;
+                let pass = self.compact_table(&head, table.id, effort, &life).await;
                 match head.explain(pass).await {
                     Ok(0) => break,
                     Ok(fragments) => rewritten += fragments,
@@ -50,7 +52,7 @@ impl Branch {
                     Err(error) if error.code() == ErrorCode::Expired => {}
                     Err(error) => return Err(error),
                 }
-                head = self.read(Duration::ZERO).await?;
+                head = life.require(self.read(Duration::ZERO).await?)?;
             }
         }
         Ok(Optimized {
@@ -61,20 +63,29 @@ impl Branch {
         })
     }
 
-    async fn compact_table(&self, head: &Snapshot, table: TableId, effort: Effort) -> Result<u64> {
+    async fn compact_table(
+        &self,
+        head: &Snapshot,
+        table: TableId,
+        effort: Effort,
+        life: &OneLife,
+    ) -> Result<u64> {
         let mut fragments = 0;
         for job in head.plan_optimize(table, effort).await? {
             fragments += job.fragments() as u64;
-            self.land(Upkeep::Compacted(job.run().await?)).await?;
+            self.land(Upkeep::Compacted(job.run().await?), life).await?;
         }
         Ok(fragments)
     }
 
-    /// Commits finished maintenance, as far as it still applies.
-    pub(super) async fn land(&self, done: Upkeep) -> Result<()> {
+    /// Commits finished maintenance, as far as it still applies. Fences count within a life, so
+    /// another life could not tell whether a cleanup has taken the files.
+    pub(super) async fn land(&self, done: Upkeep, life: &OneLife) -> Result<()> {
         let (done, mut submission) = (Arc::new(done), Submission::new(self, None));
         loop {
-            let prepared = submission.capture().await?.prepare_landing(done.clone())?;
+            let prepared = life
+                .require(submission.capture().await?)?
+                .prepare_landing(done.clone())?;
             if submission.send(prepared).await?.is_some() {
                 return Ok(());
             }

@@ -76,6 +76,7 @@ impl Store {
 
     /// Those of `commits` that belong to a branch whose name is `wanted`, for access control. A
     /// branch owns the commits made on it, even once it is deleted, and the one that it starts at.
+    #[doc(hidden)]
     pub async fn commits_of(
         &self,
         wanted: impl Fn(&str) -> bool + Send + Sync,

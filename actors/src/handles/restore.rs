@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 
 use super::Branch;
 use super::example::example;
+use super::life::OneLife;
 use super::options::terms_options;
 use super::submission::Submission;
 
@@ -42,7 +43,7 @@ impl Restore {
     terms_options!();
 
     #[tracing::instrument(name = "restore", level = "debug", skip_all, fields(branch = ?self.branch.name()))]
-    async fn run(&self) -> Result<CommitId> {
+    async fn run(&self, life: &OneLife) -> Result<CommitId> {
         self.terms.check()?;
         let to = self
             .branch
@@ -51,9 +52,8 @@ impl Restore {
             .await?;
         let mut submission = Submission::new(&self.branch, None);
         loop {
-            let prepared = submission
-                .capture()
-                .await?
+            let prepared = life
+                .require(submission.capture().await?)?
                 .prepare_restore(&to, self.terms.clone())
                 .await?;
             if let Some(receipt) = submission.send(prepared).await? {
@@ -69,7 +69,11 @@ impl IntoFuture for Restore {
 
     fn into_future(self) -> Self::IntoFuture {
         async move {
-            let restoring = self.branch.store().outlast_cleanups(|| self.run().boxed());
+            let life = OneLife::default();
+            let restoring = self
+                .branch
+                .store()
+                .outlast_cleanups(|| self.run(&life).boxed());
             self.branch.counted(restoring, |_| "ok").await
         }
         .boxed()

@@ -53,6 +53,7 @@ impl Snapshot {
     }
 
     /// A key for [`get`](Self::get), from the text of each of its columns.
+    #[doc(hidden)]
     pub fn parse_key(&self, type_name: &str, parts: &[&str]) -> Result<serde_json::Value> {
         key_from_text(
             &self.state.projection().tables().named(type_name)?.def,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ferryline_engine::telemetry::PREPARES;
+use ferryline_engine::telemetry::{PREPARES, QUEUE_WAITERS, Share};
 use ferryline_engine::{Entry, MAX_CLEANUPS, Prepared, Snapshot};
 use ferryline_protocol::{
-    Claim, Error, ErrorCode, LifeId, Projection, Receipt, Refusal, RequestKey, Result,
+    Claim, Error, ErrorCode, Projection, Receipt, Refusal, RequestKey, Result,
 };
 use futures::FutureExt;
 use tokio::sync::oneshot::error::RecvError;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Branch;
 use super::branch::MAX_EVICTIONS;
+use super::life::{OneLife, branch_replaced};
 use crate::actor::{Capture, Confirm};
 use crate::ticket::{Attempt, Place, Reply, Ticket};
 
@@ -27,8 +28,7 @@ pub struct Submission<'a> {
     number: u64,
     /// Absent until there is room in the queue, and again after its actor is evicted.
     place: Option<Arc<Place>>,
-    /// The life that it first met. It is never committed to another.
-    life: Option<LifeId>,
+    life: OneLife,
     /// Whether a probe has returned during this call. Every state captured since was the head at
     /// some moment of the call, so what holds there needs no further probe.
     has_probed: bool,
@@ -52,7 +52,7 @@ impl<'a> Submission<'a> {
             key,
             number: store.0.arrivals.fetch_add(1, Ordering::Relaxed),
             place: None,
-            life: None,
+            life: OneLife::default(),
             has_probed: false,
             current: None,
             captured: None,
@@ -73,7 +73,7 @@ impl<'a> Submission<'a> {
         }
         loop {
             if let Some(snapshot) = self.try_capture().await? {
-                self.stay_in_life(&snapshot)?;
+                let snapshot = self.life.require(snapshot)?;
                 metrics::counter!(PREPARES).increment(1);
                 self.current = self.has_probed.then(|| snapshot.clone());
                 (self.captured, self.captured_at) =
@@ -143,23 +143,15 @@ impl<'a> Submission<'a> {
         Ok(Some(head).filter(|_| record.is_none()))
     }
 
-    fn stay_in_life(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let life = snapshot.projection().life();
-        match *self.life.get_or_insert(life) == life {
-            true => Ok(()),
-            false => Err(branch_replaced()),
-        }
-    }
-
     /// `None` if the actor is gone.
     async fn try_capture(&mut self) -> Result<Option<Snapshot>> {
         if self.place.is_none() {
             let link = self.branch.lease().await?;
             if link.inbox.entries.available_permits() == 0 {
                 // It belongs to this life already while it waits for room.
-                link.inbox
-                    .head()
-                    .map_or(Ok(()), |head| self.stay_in_life(&head))?;
+                if let Some(head) = link.inbox.head() {
+                    self.life.require(head)?;
+                }
             }
             let permit = self.acquire(&link.inbox.entries, 1).await?;
             self.place = permit.map(|permit| Arc::new(Place::new(self.number, link, permit)));
@@ -272,6 +264,7 @@ impl<'a> Submission<'a> {
         if let Ok(free) = semaphore.clone().try_acquire_many_owned(permits as u32) {
             return Ok(Some(free));
         }
+        let _waiting = Share::of(metrics::gauge!(QUEUE_WAITERS), 1);
         let acquiring = semaphore.clone().acquire_many_owned(permits as u32);
         let acquired = Box::pin(timeout_at(self.deadline, acquiring)).await;
         Ok(acquired.map_err(|_| overloaded())?.ok())
@@ -292,9 +285,4 @@ fn overloaded() -> Error {
     let message = "the write was still waiting for its turn at its deadline";
     Error::new(ErrorCode::Overloaded, message)
         .with_hint("nothing was committed; send it again later, or raise write_timeout")
-}
-
-fn branch_replaced() -> Error {
-    let message = "the branch was deleted and created again during the write";
-    Error::new(ErrorCode::BranchReplaced, message)
 }

@@ -10,6 +10,10 @@ use super::plan::{Input, plan};
 use super::{Index, IndexInfo};
 use crate::Snapshot;
 use crate::table::{Files, Layout, Segment, TableEdit, covers};
+use crate::telemetry::{INDEX_BUILDS, Share};
+
+/// The most new indexes that one handle has in hand. Each waits for all those ahead of it.
+pub const MAX_INDEX_REQUESTS: usize = 64;
 
 /// Stored segments that no table version lists yet, and what becomes of their index.
 pub struct Indexed {
@@ -21,7 +25,6 @@ pub struct Indexed {
     segments: Vec<(Segment, Vec<Input>)>,
 }
 
-#[derive(PartialEq)]
 enum Purpose {
     Create,
     Update,
@@ -32,18 +35,25 @@ impl Snapshot {
     /// Builds a new index over all the rows that the table has here.
     pub async fn build_index(&self, wanted: &Index) -> Result<Indexed> {
         let index = wanted.define(self.projection())?;
-        if self
-            .projection()
-            .indexes()
-            .iter()
-            .any(|kept| kept.rivals(&index))
-        {
-            let message = format!("column {} has a {} index already", index.column, index.kind);
-            return Err(Error::new(ErrorCode::AlreadyExists, message)
-                .with_hint("it keeps up by itself; drop it first to change it"));
-        }
+        require_no_rival(&index, self.projection().indexes())?;
+        let Ok(_place) = self.engine().index_requests.try_acquire() else {
+            let message = format!("{MAX_INDEX_REQUESTS} indexes are waiting to be built");
+            return Err(Error::new(ErrorCode::Overloaded, message)
+                .with_hint("nothing was committed; ask again once they are done"));
+        };
         let groups = plan(self.table(index.table).await?, &index, 0);
         self.build_segments(index, Purpose::Create, groups).await
+    }
+
+    /// An index whose landing is at or before this state, or why it did not stay.
+    pub async fn landed_index(&self, index: &IndexDef) -> Result<IndexInfo> {
+        let kept = self.projection().indexes();
+        if kept.contains(index) {
+            return self.describe(index).await;
+        }
+        require_no_rival(index, kept)?;
+        let message = "the index or its column was dropped during the build";
+        Err(Error::new(ErrorCode::Conflict, message))
     }
 
     /// Builds one segment for the index that lags most, if any lags by `index_lag_rows`.
@@ -118,6 +128,7 @@ impl Snapshot {
             (self.engine(), self.table(index.table).await?, Vec::new());
         for inputs in groups {
             engine.require_writable().await?;
+            let _counted = Share::of(metrics::gauge!(INDEX_BUILDS), 1);
             let _turn = engine.index_lane.acquire().await.map_err(Error::internal)?;
             let job = (
                 self.files().clone(),
@@ -160,8 +171,14 @@ impl Indexed {
     /// The branch's indexes with this change, if that is one to their list.
     pub(crate) fn redefine(&self, kept: &[IndexDef]) -> Option<Arc<[IndexDef]>> {
         let others = kept.iter().filter(|other| !other.rivals(&self.index));
-        let own = (self.purpose == Purpose::Create).then_some(&self.index);
-        (self.purpose != Purpose::Update).then(|| others.chain(own).cloned().collect())
+        match self.purpose {
+            // Of two that were built at once, the first to land stays.
+            Purpose::Create => require_no_rival(&self.index, kept)
+                .ok()
+                .map(|()| others.chain([&self.index]).cloned().collect()),
+            Purpose::Update => None,
+            Purpose::Drop => Some(others.cloned().collect()),
+        }
     }
 
     /// Adds each segment that still describes the table. It cannot fail the commit.
@@ -179,6 +196,15 @@ impl Indexed {
             }
         }
     }
+}
+
+fn require_no_rival(index: &IndexDef, kept: &[IndexDef]) -> Result<()> {
+    if !kept.iter().any(|other| other.rivals(index)) {
+        return Ok(());
+    }
+    let message = format!("column {} has a {} index already", index.column, index.kind);
+    Err(Error::new(ErrorCode::AlreadyExists, message)
+        .with_hint("it keeps up by itself; drop it first to change it"))
 }
 
 /// Whether each id still stands for the same file, with no row revived, or is gone for good. After a

@@ -13,7 +13,7 @@ mod scratch;
 use ferryline_protocol::{IndexDef, IndexKind, Metric, Result};
 use serde::Serialize;
 
-pub use land::Indexed;
+pub use land::{Indexed, MAX_INDEX_REQUESTS};
 pub use request::{Index, Search};
 
 use crate::Snapshot;

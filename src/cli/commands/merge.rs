@@ -77,7 +77,9 @@ impl Merge {
         match (self.delete_source && !self.dry_run, merged.source_deleted) {
             (true, true) => format!("{text}\ndeleted branch {source}"),
             (true, false) => {
-                format!("{text}\nbranch {source} stays: it has moved on, or could not be deleted")
+                format!(
+                    "{text}\nbranch {source} has moved on, or its delete was not confirmed; see `ferryline branch list`"
+                )
             }
             _ => text,
         }

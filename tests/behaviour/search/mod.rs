@@ -3,6 +3,7 @@
 mod answers;
 mod fronts;
 mod model;
+mod races;
 mod upkeep;
 
 use std::ops::Range;
