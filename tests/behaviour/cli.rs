@@ -278,3 +278,17 @@ fn init_refuses_another_branch_than_main() {
     assert_eq!(ran.error().1["code"], "invalid");
     assert!(!std::path::Path::new(&site.uri).exists());
 }
+
+#[cfg(unix)]
+#[test]
+fn no_room_for_a_temporary_copy_is_not_blamed_on_the_file() {
+    let site = Site::folder();
+    init(&site);
+    let file = site.file("people.parquet", "PAR1".repeat(100_000));
+    let script = r#"trap '' XFSZ; ulimit -f 8; exec "$0" load Person "$1" --json"#;
+    let mut shell = site.command("/bin/sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_ferryline"), &file]);
+    let (status, error) = Ran::of(shell.spawn().unwrap()).error();
+    assert_eq!((status, &error["code"]), (4, &json!("unavailable")));
+    assert!(error["hint"].as_str().unwrap().contains("TMPDIR"));
+}

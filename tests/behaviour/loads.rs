@@ -164,6 +164,35 @@ fn a_row_that_keeps_its_unique_value_is_not_the_one_set_aside() {
 }
 
 #[test]
+fn malformed_rows_and_those_that_break_a_constraint_share_one_budget_of_memory() {
+    run(async {
+        let handle = Site::memory()
+            .with(|s| s.max_reject_bytes = 15_000)
+            .create()
+            .await;
+        let load = |rows: &[&str]| {
+            let file = format!("id,age\nok,1\n{}", rows.join("\n"));
+            handle.main.load(
+                Load::reader("Person", std::io::Cursor::new(file))
+                    .format(Format::Csv)
+                    .rejects(true),
+            )
+        };
+        let (malformed, twice) = ("x".repeat(10_000) + ",old", "y".repeat(10_000) + ",1");
+        for rows in [
+            &[&*malformed, &malformed][..],
+            &[&twice, &twice, &twice],
+            &[&malformed, &twice, &twice],
+        ] {
+            let error = load(rows).await.unwrap_err();
+            assert_eq!(error.code(), ErrorCode::TooLarge);
+            assert!(error.hint().contains("max_reject_bytes"), "{error}");
+        }
+        assert_eq!(load(&[&malformed]).await.unwrap().receipt.rejected, 1);
+    });
+}
+
+#[test]
 fn too_many_rejects_fail_the_load() {
     run(async {
         let handle = Site::memory().with(|s| s.max_rejects = 2).create().await;

@@ -15,6 +15,7 @@ mod options;
 mod parquet;
 mod parse;
 mod refit;
+mod rejects;
 mod source;
 mod spelling;
 mod unpack;
@@ -24,33 +25,20 @@ use std::sync::Arc;
 
 use ferryline_protocol::{Error, ErrorCode, Receipt, RequestKey, Result, Tables};
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::Value;
 
 pub use builder::Load;
 pub use format::Format;
 use options::Options;
+pub use rejects::Reject;
+use rejects::Rejects;
 use source::Source;
 pub use spelling::Decimal;
 
-use crate::values::row_to_json;
 use crate::write::{Broken, Draft, Origin, Prepared, Run, RunBuilder, Violation};
 use crate::{Digest, Memo, Snapshot};
 
 /// Setting a row aside can make another break a unique group. This bounds such a chain.
 const MAX_PASSES: usize = 32;
-
-/// A row that a load set aside.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Reject {
-    /// The line on which it starts.
-    pub line: u64,
-    /// Why it was not loaded.
-    pub error: Error,
-    /// The row by column name, or its text if it cannot be split into columns.
-    pub row: Value,
-}
 
 /// What a load did.
 #[derive(Debug, Clone)]
@@ -77,7 +65,7 @@ pub struct LoadPlan {
 #[derive(Clone)]
 struct Parsed {
     run: Arc<Run>,
-    malformed: Arc<[Reject]>,
+    malformed: Arc<Rejects>,
     /// The fence that the run was staged after.
     fence: u64,
 }
@@ -120,7 +108,7 @@ impl LoadPlan {
     pub fn finish(self, receipt: Receipt) -> Loaded {
         let mut rejects = self.violators;
         if let Some((_, Ok(parsed))) = self.parsed {
-            rejects.extend_from_slice(&parsed.malformed);
+            rejects.extend(Arc::unwrap_or_clone(parsed.malformed).rows);
         }
         rejects.retain(|_| !receipt.replayed);
         rejects.sort_by_key(|reject| reject.line);
@@ -133,8 +121,9 @@ impl LoadPlan {
         let limit = snapshot.engine().settings.max_rejects;
         let violations = self.play(&parsed, draft, limit).await;
         let violations = violations.map_err(|error| self.options.advise(error))?;
-        self.violators = with_rows(violations, &parsed.run, snapshot).await?;
-        draft.count_rejected(parsed.malformed.len() + self.violators.len());
+        let violators = Rejects::after(&parsed.malformed, violations, &parsed.run, snapshot);
+        self.violators = violators.await?.rows;
+        draft.count_rejected(parsed.malformed.rows.len() + self.violators.len());
         Ok(())
     }
 
@@ -174,7 +163,7 @@ impl LoadPlan {
                 |error: &Error| self.options.set_aside && error.code() == ErrorCode::Invalid;
             let same_columns =
                 parsed.run.layout.def.def.columns() == table.layout.def.def.columns();
-            if !same_columns && !parsed.malformed.is_empty() {
+            if !same_columns && !parsed.malformed.rows.is_empty() {
                 return Err(schema_changed());
             }
             let refitted = refit::refit(&parsed.run, &table.layout, snapshot, &self.options).await;
@@ -242,7 +231,7 @@ impl LoadPlan {
             draft.check_constraints().await?;
             let found = draft.take_violations();
             let settled = set_aside_first_kind(found, &mut set_aside);
-            if let Some(error) = set_aside.values().nth(limit - parsed.malformed.len()) {
+            if let Some(error) = set_aside.values().nth(limit - parsed.malformed.rows.len()) {
                 return Err(error.clone());
             }
             if settled {
@@ -265,21 +254,4 @@ fn set_aside_first_kind(found: Vec<Violation>, set_aside: &mut BTreeMap<u32, Err
         set_aside.entry(violation.row).or_insert(violation.error);
     }
     matches!(first, None | Some(Broken::Key))
-}
-
-async fn with_rows(
-    violations: BTreeMap<u32, Error>,
-    run: &Run,
-    snapshot: &Snapshot,
-) -> Result<Vec<Reject>> {
-    let rows: Vec<u32> = violations.keys().copied().collect();
-    let rows = run.take(snapshot.files(), &rows).await?;
-    let reject = |(position, error): (usize, Error)| {
-        Ok(Reject {
-            line: error.detail("line").and_then(Value::as_u64).unwrap_or(0),
-            row: row_to_json(&rows, position)?,
-            error,
-        })
-    };
-    violations.into_values().enumerate().map(reject).collect()
 }

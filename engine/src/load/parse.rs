@@ -11,6 +11,7 @@ use super::batches::Batches;
 use super::columns::Columns;
 use super::filter::Filter;
 use super::options::Options;
+use super::rejects::Rejects;
 use super::source::Source;
 use super::unpack::unpack;
 use super::{Format, Reject, batches, csv, json};
@@ -32,14 +33,14 @@ pub struct Job {
 
 impl Job {
     /// Sends the source's rows as chunks, and returns those that were set aside. It blocks.
-    pub fn run(self, source: &mut Source) -> Result<Vec<Reject>> {
+    pub fn run(self, source: &mut Source) -> Result<Rejects> {
         let max_bytes = self.engine.settings.max_decompressed_bytes;
         let file = unpack(source, &self.options, max_bytes)?;
         let mut rows = Rows {
             job: &self,
             builder: RowBuilder::new(&self.layout, &self.engine.ambient, 0),
             lines: Vec::new(),
-            rejects: Vec::new(),
+            rejects: Rejects::default(),
         };
         match file.format {
             Format::Csv | Format::Tsv => csv::parse(file, &mut rows)?,
@@ -70,7 +71,7 @@ pub struct Rows<'a> {
     pub job: &'a Job,
     builder: RowBuilder<'a>,
     lines: Vec<u64>,
-    rejects: Vec<Reject>,
+    rejects: Rejects,
 }
 
 impl Rows<'_> {
@@ -114,13 +115,13 @@ impl Rows<'_> {
             error.code() == ErrorCode::Invalid && error.detail("option").is_none(),
         );
         let error = options.at_line(line, error);
-        let has_room = self.rejects.len() < self.job.engine.settings.max_rejects;
+        let settings = &self.job.engine.settings;
+        let has_room = self.rejects.rows.len() < settings.max_rejects;
         if !(options.set_aside && has_room && is_the_rows) {
             return Err(options.advise(error));
         }
         let row = original();
-        self.rejects.push(Reject { line, error, row });
-        Ok(())
+        self.rejects.push(Reject { line, error, row }, settings)
     }
 
     pub fn send_if_full(&mut self) -> Result<()> {

@@ -2,7 +2,7 @@
 //! encoding becomes UTF-8.
 
 use std::cell::Cell;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, Write};
 use std::rc::Rc;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
@@ -222,9 +222,23 @@ pub fn check_unpacked(bytes: u64, max_bytes: u64) -> Result<()> {
         .with_hint("split it, or raise max_decompressed_bytes"))
 }
 
-pub fn temporary_file() -> Result<std::fs::File> {
-    tempfile::tempfile().map_err(|fault| {
-        Error::unavailable(format!("cannot make a temporary file: {fault}"))
+/// The rest of `input`, in a file that has no name and is positioned at its start.
+pub fn temporary_copy(input: &mut Input<'_>, options: &Options) -> Result<std::fs::File> {
+    let no_room = |fault| {
+        Error::unavailable(format!("cannot write a temporary file: {fault}"))
             .with_hint("set TMPDIR to a folder with room")
-    })
+    };
+    let mut copy = tempfile::tempfile().map_err(no_room)?;
+    loop {
+        let piece = match input.fill_buf() {
+            Err(fault) if fault.kind() == io::ErrorKind::Interrupted => continue,
+            piece => piece.map_err(|fault| options.unreadable(&fault))?,
+        };
+        if piece.is_empty() {
+            return copy.rewind().map(|()| copy).map_err(no_room);
+        }
+        copy.write_all(piece).map_err(no_room)?;
+        let copied = piece.len();
+        input.consume(copied);
+    }
 }

@@ -108,6 +108,8 @@ pub struct Settings {
     pub index_lag_rows: usize,
     /// Most rows that one load may set aside.
     pub max_rejects: usize,
+    /// Most memory that those rows may take.
+    pub max_reject_bytes: usize,
     /// Most bytes that a gzipped or Parquet file may decompress to.
     pub max_decompressed_bytes: u64,
 
@@ -183,6 +185,7 @@ impl Default for Settings {
             compaction_fragments: 16,
             index_lag_rows: 2048,
             max_rejects: 100_000,
+            max_reject_bytes: 512 << 20,
             max_decompressed_bytes: 64 << 30,
             max_conflicts: 1000,
             feed_poll_interval: Duration::from_millis(500),

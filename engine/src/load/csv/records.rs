@@ -12,7 +12,7 @@ use crate::load::charset::Charset;
 use crate::load::columns::check_width;
 use crate::load::options::Options;
 use crate::load::parse::line_too_long;
-use crate::load::unpack::{Input, temporary_file};
+use crate::load::unpack::{Input, temporary_copy};
 use crate::values::MAX_ROW_BYTES;
 
 pub struct Field<'a> {
@@ -139,11 +139,8 @@ impl<'a> Records<'a> {
 
     /// Shows `visit` all the records after this one, which then come again from a temporary copy.
     pub fn look_ahead(&mut self, mut visit: impl FnMut(&Record)) -> Result<()> {
-        let (mut copy, options) = (temporary_file()?, self.options);
-        let unreadable = |fault| options.unreadable(&fault);
-        std::io::copy(&mut self.input, &mut copy)
-            .and_then(|_| copy.rewind())
-            .map_err(unreadable)?;
+        let options = self.options;
+        let mut copy = temporary_copy(&mut self.input, options)?;
         let start = Start {
             input: Box::new(BufReader::new(&copy)),
             delimiter: self.delimiter,
@@ -158,7 +155,7 @@ impl<'a> Records<'a> {
             visit(&ahead.record);
         }
         drop(ahead);
-        copy.rewind().map_err(unreadable)?;
+        copy.rewind().map_err(|fault| options.unreadable(&fault))?;
         self.input = Box::new(BufReader::new(copy));
         Ok(())
     }

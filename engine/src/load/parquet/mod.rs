@@ -10,7 +10,7 @@ use ferryline_protocol::{Error, Result};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::options::Options;
-use super::unpack::{Input, check_unpacked, temporary_file};
+use super::unpack::{Input, check_unpacked, temporary_copy};
 use crate::sql::with_deep_stack;
 
 type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
@@ -21,8 +21,7 @@ pub fn read(
     max_bytes: u64,
     visit: Visit<'_>,
 ) -> Result<()> {
-    let mut copy = temporary_file()?;
-    std::io::copy(&mut input, &mut copy).map_err(|fault| options.unreadable(&fault))?;
+    let mut copy = temporary_copy(&mut input, options)?;
     guarded(|| footer::check(&mut copy))?;
     with_deep_stack(|| read_copy(copy, max_bytes, visit))
 }
