@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ferryline::arrow::ipc::reader::StreamReader;
 use ferryline::arrow::ipc::writer::StreamWriter;
-use ferryline::{Load, MAIN};
+use ferryline::{Load, MAIN, Write};
 
 use crate::site::Medium;
 use crate::targets::Goal::{Share, Within};
@@ -33,7 +33,8 @@ pub async fn load_once(loader: &str, file: &str) -> Outcome<(Duration, u64, u64)
             dataset.count_rows(None).await? as u64,
         ));
     }
-    let (store, began) = (site.create("").await?, Instant::now());
+    let began = Instant::now();
+    let store = site.create("").await?;
     store.branch(MAIN).load(Load::file("Row", file)).await?;
     let (took, peak) = (began.elapsed(), child::peak_mib()? as u64);
     let numbers = site
@@ -104,6 +105,14 @@ pub async fn scan(targets: &mut Targets) -> Outcome {
     let site = Medium::Injected.site()?;
     rows::fill(&site, ROWS).await?;
     let store = site.builder().open().await?;
+    // Rows are replaced by their equals all over the table, so `optimize` rewrites every fragment.
+    for start in (rows::FILLED_FROM..).step_by(100_000).take(100) {
+        let same = rows::batch(start..start + 100);
+        store
+            .branch(MAIN)
+            .write(Write::new().upsert("Row", same))
+            .await?;
+    }
     store.branch(MAIN).optimize().await?;
     let (snapshot, dataset) = (
         store.snapshot(MAIN).await?,

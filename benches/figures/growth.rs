@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::counter::Counter;
 use crate::drive::{WINDOW, closed_loop};
 use crate::site::{Medium, Site};
-use crate::targets::Goal::{Share, Within};
+use crate::targets::Goal::{Share, Times, Within};
 use crate::targets::Targets;
 use crate::{Outcome, child, peers, rows};
 
@@ -56,12 +56,13 @@ pub async fn endurance(targets: &mut Targets) -> Outcome {
         peak_mib,
     } = child::ask(&[ENDURE]).await?;
     println!("Writes/s by the minute: {rates:.0?}");
-    let work = format!(
-        "Ten minutes of 1024 writers, to {:.1} million rows",
-        rows as f64 / 1e6
+    targets.add(
+        "Ten minutes of 1024 writers",
+        Times(1.0, "10 million rows"),
+        rows as f64 / ROWS as f64,
     );
     targets.add(
-        work,
+        "The same, rate",
         Share(0.9, "the first minute in the last"),
         rates[9] / rates[0],
     );

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferryline::sim::store::Verb;
+use ferryline::sim::store::{Request, Verb};
 use ferryline::{MAIN, Schema, Set, Settings, Store, Write};
 use serde_json::{Value, json};
 
@@ -186,7 +186,10 @@ pub async fn cost() -> Outcome {
         let tally = open_loop(1000.0, 4 * WINDOW, send).await?;
         let (seconds, seen) = (began.elapsed().as_secs_f64(), counter.take());
         let p50 = checked(&site, store, tally).await?.latency(0.5);
-        let commits = seen.count(&[Verb::Create]) as f64;
+        let is_commit = |put: &&Request| {
+            put.verb == Verb::Create && put.path.as_ref().starts_with("__manifest")
+        };
+        let commits = seen.requests.iter().filter(is_commit).count() as f64;
         let kinds = [
             &[Verb::Put, Verb::Create][..],
             &[Verb::List],
