@@ -51,7 +51,8 @@
 //!
 //! What these pages show keeps working in later releases. Items that they hide are shared between
 //! Ferryline's own crates, and may change. Signatures also use types of `arrow`, `object_store`,
-//! `bytes`, `chrono` and `serde_json`, and Lance's [`Scanner`]. Those follow their own crates.
+//! `bytes`, `chrono` and `serde_json`, traits of `serde`, `futures`, `async-trait` and `utoipa`, and
+//! Lance's [`Scanner`]. Those follow their own crates.
 
 #[cfg(feature = "server")]
 pub mod http;

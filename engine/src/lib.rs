@@ -5,6 +5,7 @@
 //! Applications use the `ferryline` crate instead: nothing here is a stable API.
 
 mod ambient;
+mod byte_cache;
 mod cache;
 mod catalog;
 mod commit;

@@ -132,7 +132,7 @@ pub struct Pin {
     pub fragments: u64,
     /// The fingerprint of the type's definition.
     pub schema: Checksum,
-    /// Changes only when the rows do.
+    /// Changes when the rows or the set of columns do, and not through compaction.
     pub content: ContentId,
 }
 

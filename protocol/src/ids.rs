@@ -97,6 +97,7 @@ hex_id! {
 
 impl TableId {
     /// The hidden table of idempotency keys. Each life has its own versions of it.
+    #[doc(hidden)]
     pub const KEYS: Self = Self(0);
 }
 

@@ -11,6 +11,18 @@ use crate::rows::{Payloads, STAMP_BYTES};
 const LONGEST_RUN: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// A load test, and a check of everything that its writers were told.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use ferryline_sim::Simulation;
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let simulation = Simulation::default().writers(8).latency(Duration::from_millis(30));
+/// let report = simulation.duration(Duration::from_secs(1)).run(|_progress| {}).await?;
+/// assert!(report.acked > 0 && report.violations == 0);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone, Serialize)]
 #[must_use = "call `run`"]
 pub struct Simulation {

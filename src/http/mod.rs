@@ -1,15 +1,20 @@
 //! The HTTP front, and the Prometheus endpoint.
 //!
-//! ```no_run
-//! use ferryline::Store;
+//! ```
 //! use ferryline::http::{Prometheus, Server};
 //!
-//! # async fn example() -> ferryline::Result<()> {
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let schema = ferryline::Schema::from_toml("[node.Note]")?;
 //! let metrics = Prometheus::install()?;
-//! let store = Store::open("graph").await?;
-//! let server = Server::builder(store.clone()).metrics(metrics).bind("127.0.0.1:7420")?;
-//! server.run_until(async { tokio::signal::ctrl_c().await.unwrap_or(()) }).await?;
-//! store.close().await
+//! let store = ferryline::Store::builder(folder.path().to_string_lossy()).create(schema).await?;
+//! let server = Server::builder(store.clone()).metrics(metrics).bind("127.0.0.1:0")?;
+//! println!("listening on {}", server.address());
+//! # let shutdown = async {};
+//! server.run_until(shutdown).await?; // such as a wait for Ctrl-C
+//! store.close().await?;
+//! # Ok(())
 //! # }
 //! ```
 

@@ -43,7 +43,7 @@ enum Writer {
 }
 
 impl Encoder {
-    pub fn new(options: ExportOptions, schema: &SchemaRef) -> Result<Self> {
+    pub fn new(options: &ExportOptions, schema: &SchemaRef) -> Result<Self> {
         let (writer, spreadsheet_safe) = (Writer::new(options, schema)?, options.spreadsheet_safe);
         let start = match writer {
             Writer::Csv { delimiter, .. } => {
@@ -88,7 +88,7 @@ impl Encoder {
 }
 
 impl Writer {
-    fn new(options: ExportOptions, schema: &SchemaRef) -> Result<Self> {
+    fn new(options: &ExportOptions, schema: &SchemaRef) -> Result<Self> {
         let spreadsheet_safe = options.spreadsheet_safe;
         Ok(match options.format {
             Format::Csv => Self::Csv {

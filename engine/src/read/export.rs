@@ -15,7 +15,7 @@ use crate::table::{Files, Fragment, Layout};
 use crate::{Format, Snapshot};
 
 /// How to write an export. A [`Format`] converts into its defaults.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 #[must_use]
 pub struct ExportOptions {
     pub(super) format: Format,
@@ -86,7 +86,7 @@ impl Snapshot {
             .table(self.projection().tables().named(type_name)?.id)
             .await?;
         let (files, layout) = (self.files().clone(), table.layout.clone());
-        let encoder = Encoder::new(options, &layout.shape.arrow)?;
+        let encoder = Encoder::new(&options, &layout.shape.arrow)?;
         let read = move |fragment| rows_of(files.clone(), layout.clone(), fragment);
         let batches = stream::iter(table.fragments.clone())
             .then(read)

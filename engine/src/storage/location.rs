@@ -17,7 +17,7 @@ use url::Url;
 
 use super::metered::Metered;
 use super::{Storage, sync_folder};
-use crate::cache::ByteCache;
+use crate::byte_cache::ByteCache;
 use crate::format::BlockSums;
 
 const S3_RETRIES: usize = 4;

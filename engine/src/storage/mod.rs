@@ -24,7 +24,7 @@ pub use location::{Location, StoreWrapper};
 pub use reader::{Reader, for_lance};
 pub use slots::{Outcome, Slots};
 
-use crate::cache::ByteCache;
+use crate::byte_cache::ByteCache;
 use crate::format::BlockSums;
 use crate::telemetry::{PUT_RETRIES, STORE_REQUESTS};
 

@@ -22,7 +22,7 @@ use object_store::{
 use parking_lot::Mutex;
 
 use super::{Object, Storage, missing, unreachable_store};
-use crate::cache::ByteCache;
+use crate::byte_cache::ByteCache;
 use crate::format::{BlockSums, checksum_in_name, is_index_file, sums_path};
 
 const LANCE_PARALLELISM: usize = 64;

@@ -9,6 +9,7 @@ use crate::{Error, Projection, Result, TableDef, TableId, Tables, TypeKind};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Change {
     /// Only the later commit has it.
     Added,
