@@ -151,12 +151,7 @@ fn a_batch_that_is_sent_back_leaves_without_the_writes_that_came_since() {
             handle.queue(birthday("ada")).await,
         );
         // The row is in no cache or copy, so working the update out again has to read it.
-        let mut reading = handle.tap.hold(
-            When::Before,
-            first(|request: &Request| {
-                gets(request) && request.path.as_ref().starts_with("tables/")
-            }),
-        );
+        let mut reading = handle.tap.hold(When::Before, first(table_gets));
         blocker.release().await;
         reading.reached(1).await;
         let newcomer = handle.queue(insert("cy")).await;

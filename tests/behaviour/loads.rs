@@ -172,11 +172,7 @@ fn malformed_rows_and_those_that_break_a_constraint_share_one_budget_of_memory()
             .await;
         let load = |rows: &[&str]| {
             let file = format!("id,age\nok,1\n{}", rows.join("\n"));
-            handle.main.load(
-                Load::reader("Person", std::io::Cursor::new(file))
-                    .format(Format::Csv)
-                    .rejects(true),
-            )
+            handle.main.load(csv("Person", file).rejects(true))
         };
         let (malformed, twice) = ("x".repeat(10_000) + ",old", "y".repeat(10_000) + ",1");
         for rows in [

@@ -290,10 +290,9 @@ fn a_caller_that_is_parked_while_it_opens_a_table_holds_up_nobody() {
         // The table's manifest, and then its key index.
         for read in 0..2 {
             let handle = site.open().await;
-            let of_table = |r: &Request| gets(r) && r.path.as_ref().starts_with("tables/");
             let mut gate = handle
                 .tap
-                .hold(When::Before, nth(move |n| n == read, of_table));
+                .hold(When::Before, nth(move |n| n == read, table_gets));
             let mut parked = handle.start(insert("parked"));
             tokio::select! { () = gate.reached(1) => {}, _ = &mut parked => unreachable!() }
             gate.open();

@@ -6,7 +6,7 @@ use ferryline_engine::Snapshot;
 use ferryline_protocol::{Error, ErrorCode, LifeId, Result};
 
 /// Holds a call to one life, however often it starts again.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct OneLife(OnceLock<LifeId>);
 
 impl OneLife {

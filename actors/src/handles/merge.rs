@@ -142,9 +142,9 @@ impl Merge {
             )
         });
         let key = self.terms.request_key().filter(|_| !self.dry_run);
-        let mut submission = Submission::new(&self.target, key.clone());
+        let mut submission = Submission::new(&self.target, key.clone()).held_to(life);
         loop {
-            let target = life.require(submission.capture().await?)?;
+            let target = submission.capture().await?;
             let Some(record) = submission
                 .survive(target.recall(key.as_ref()).await)
                 .await?

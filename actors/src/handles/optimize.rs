@@ -81,11 +81,9 @@ impl Branch {
     /// Commits finished maintenance, as far as it still applies. Fences count within a life, so
     /// another life could not tell whether a cleanup has taken the files.
     pub(super) async fn land(&self, done: Upkeep, life: &OneLife) -> Result<()> {
-        let (done, mut submission) = (Arc::new(done), Submission::new(self, None));
+        let (done, mut submission) = (Arc::new(done), Submission::new(self, None).held_to(life));
         loop {
-            let prepared = life
-                .require(submission.capture().await?)?
-                .prepare_landing(done.clone())?;
+            let prepared = submission.capture().await?.prepare_landing(done.clone())?;
             if submission.send(prepared).await?.is_some() {
                 return Ok(());
             }

@@ -50,12 +50,10 @@ impl Restore {
             .store()
             .resolve(&self.to, Duration::ZERO)
             .await?;
-        let mut submission = Submission::new(&self.branch, None);
+        let mut submission = Submission::new(&self.branch, None).held_to(life);
         loop {
-            let prepared = life
-                .require(submission.capture().await?)?
-                .prepare_restore(&to, self.terms.clone())
-                .await?;
+            let head = submission.capture().await?;
+            let prepared = head.prepare_restore(&to, self.terms.clone()).await?;
             if let Some(receipt) = submission.send(prepared).await? {
                 return Ok(receipt.commit);
             }

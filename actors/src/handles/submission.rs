@@ -1,6 +1,7 @@
 //! The caller's side of a write: capture a snapshot, send what was prepared at it, and start
 //! again if that is refused.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -28,7 +29,7 @@ pub struct Submission<'a> {
     number: u64,
     /// Absent until there is room in the queue, and again after its actor is evicted.
     place: Option<Arc<Place>>,
-    life: OneLife,
+    life: Cow<'a, OneLife>,
     /// Whether a probe has returned during this call. Every state captured since was the head at
     /// some moment of the call, so what holds there needs no further probe.
     has_probed: bool,
@@ -52,7 +53,7 @@ impl<'a> Submission<'a> {
             key,
             number: store.0.arrivals.fetch_add(1, Ordering::Relaxed),
             place: None,
-            life: OneLife::default(),
+            life: Cow::default(),
             has_probed: false,
             current: None,
             captured: None,
@@ -64,6 +65,12 @@ impl<'a> Submission<'a> {
             was_prepared: false,
             is_restaging: false,
         }
+    }
+
+    /// For a call that began before this submission, or may start again after it.
+    pub fn held_to(self, life: &'a OneLife) -> Self {
+        let life = Cow::Borrowed(life);
+        Self { life, ..self }
     }
 
     /// The snapshot to prepare the next attempt at.

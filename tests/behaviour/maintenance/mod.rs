@@ -50,10 +50,6 @@ fn only(ids: &[&str]) -> Write {
     Write::new().overwrite("Person", people(ids))
 }
 
-fn table_gets(request: &Request) -> bool {
-    gets(request) && request.path.as_ref().starts_with("tables/")
-}
-
 fn deletes(request: &Request) -> bool {
     request.verb == Verb::Delete && !request.path.as_ref().contains("clock-")
 }

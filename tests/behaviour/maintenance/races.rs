@@ -1,6 +1,7 @@
 //! Another party is paused at the point that matters, while whole cleanups run.
 
 use std::io::Cursor;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ferryline::{Format, Load};
 use serde_json::Value;
@@ -141,6 +142,40 @@ fn an_adoption_that_a_fence_overtakes_checks_its_source_against_the_floors() {
                 (code(&adopted), &*site.whole().await.graph().await),
                 expected
             );
+        }
+    });
+}
+
+#[test]
+fn an_adoption_that_starts_again_does_not_land_on_a_branch_that_took_the_name_meanwhile() {
+    run(async {
+        for restores in [false, true] {
+            let site = Site::memory();
+            let main = site.create().await;
+            let (side, target) = (main.fork("side").await, main.fork("target").await);
+            let source = side.write(insert("old")).await.commit.life().to_string();
+            let adopt = async {
+                match restores {
+                    true => target.main.restore("side").await.map(drop),
+                    false => target.main.merge("side").await.map(drop),
+                }
+            };
+            let has_tried = AtomicBool::new(false);
+            let resolves_again = move |request: &Request| {
+                has_tried.fetch_or(commits(request), Ordering::SeqCst)
+                    && request.path.as_ref().contains(&source)
+            };
+            let restart = main.tap.hold(When::Before, first(resolves_again));
+            let overtaken = paused_at(main.tap.hold(When::Before, first(commits)), adopt, async {
+                site.open().await.on("side").write(only(&["new"])).await;
+                site.clean_up().await;
+            });
+            let adopted = paused_at(restart, overtaken, async {
+                target.main.delete().await.unwrap();
+                main.fork("target").await;
+            });
+            assert_eq!(code(&adopted.await), Some(ErrorCode::BranchReplaced));
+            assert_eq!(site.whole().await.on("target").graph().await, "");
         }
     });
 }

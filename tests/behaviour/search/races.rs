@@ -50,6 +50,28 @@ fn an_index_or_a_compaction_does_not_land_on_a_branch_that_took_the_name_meanwhi
 }
 
 #[test]
+fn dropping_an_index_spares_that_of_a_branch_that_took_the_name_meanwhile() {
+    run(async {
+        let site = Site::memory();
+        let main = site.create_with(DOCS).await;
+        main.write(docs(0..300)).await;
+        main.main.create_index(by_year()).await.unwrap();
+        main.fork("side").await;
+        let cold = site.open().await.on("side");
+        let mut gate = cold.tap.hold(When::Before, first(table_gets));
+        let between = async {
+            gate.reached(1).await;
+            cold.main.delete().await.unwrap();
+            main.fork("side").await;
+            gate.open();
+        };
+        let (answer, ()) = tokio::join!(cold.main.drop_index("Doc", "year", None), between);
+        assert_eq!(code(&answer), Some(ErrorCode::BranchReplaced));
+        assert_eq!(cold.lags().await, [0]);
+    });
+}
+
+#[test]
 fn of_two_indexes_that_are_built_at_once_the_first_to_land_stays() {
     run(async {
         let site = Site::memory();

@@ -187,6 +187,10 @@ pub fn gets(request: &Request) -> bool {
     request.verb == Verb::Get
 }
 
+pub fn table_gets(request: &Request) -> bool {
+    gets(request) && request.path.as_ref().starts_with("tables/")
+}
+
 /// Only some of the requests that `picks` picks, by their position among them.
 pub fn nth(
     wanted: impl Fn(usize) -> bool + Send + Sync + 'static,
