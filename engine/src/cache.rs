@@ -5,19 +5,16 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use ferryline_protocol::{
-    Checksum, CommitKind, LifeId, Pin, Projection, Result, SchemaId, Settings, TableId,
+    CommitKind, LifeId, Pin, Projection, Result, SchemaId, Settings, TableId,
 };
 use lance::session::Session;
 use parking_lot::Mutex;
 
 use crate::byte_cache::{ByteCache, gauge};
-use crate::format::FileId;
-use crate::storage::Object;
+use crate::storage::{FileId, Object};
 use crate::table::{KeyFilter, KeyIndex, Table};
 use crate::telemetry::Share;
-
-/// A data file, and the fingerprint of the columns that were taken from it.
-pub type CacheKey = (FileId, Checksum);
+use crate::values::CacheKey;
 
 pub struct Caches {
     pub indexes: ByteCache<CacheKey, Arc<KeyIndex>>,

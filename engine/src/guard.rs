@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferryline_protocol::{CommitId, Error, ErrorCode, LifeId, Refs, Result};
 
 use crate::ambient::Moment;
-use crate::{Engine, Snapshot, catalog};
+use crate::{Engine, Snapshot, catalog, folders};
 
 /// How many cleanups one call outlasts before it gives up.
 pub const MAX_CLEANUPS: usize = 16;
@@ -94,9 +94,7 @@ impl Engine {
 
     /// If such a file is at fault though it is there, cleanup is not to blame.
     pub(crate) async fn has_table_file(&self, object: Option<&str>) -> Result<bool> {
-        match object
-            .filter(|object| object.starts_with(crate::table::FOLDER) && object.contains('.'))
-        {
+        match object.filter(|object| object.starts_with(folders::TABLES) && object.contains('.')) {
             Some(object) => self.storage.exists(&object.into()).await,
             None => Ok(false),
         }

@@ -14,7 +14,7 @@ use crate::ambient::Moment;
 use crate::cache::KnownCommit;
 use crate::catalog::{self, Catalog};
 use crate::storage::Object;
-use crate::table::{Files, Table};
+use crate::table::{Files, Stamp, Table};
 use crate::{Engine, telemetry};
 
 /// An immutable view of a branch. Cloning it is cheap.
@@ -241,6 +241,14 @@ impl Snapshot {
     pub fn next_commit_id(&self) -> CommitId {
         let (projection, nonce) = (self.projection(), self.engine().ambient.random());
         CommitId::new(projection.life(), projection.version() + 1, nonce)
+    }
+
+    /// For a table version that is only looked at, as if it were committed next.
+    pub(crate) fn next_stamp(&self) -> Stamp {
+        Stamp {
+            commit: self.next_commit_id(),
+            time: self.engine().ambient.now(),
+        }
     }
 
     pub(crate) async fn table(&self, id: TableId) -> Result<&Arc<Table>> {

@@ -22,7 +22,7 @@ impl Head {
         Self {
             log: EffectLog::new(seen.snapshot.projection().version(), settings),
             foreign: 0,
-            turns: Arc::new(Turns::of(&seen.snapshot)),
+            turns: Arc::new(Turns::of(seen.snapshot.projection().life())),
             seen,
             counted: Share::of(metrics::gauge!(HORIZON_KEYS), 0),
         }

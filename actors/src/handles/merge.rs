@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ferryline_engine::{Digest, Memo, MergePlan, Snapshot};
+use ferryline_engine::{Digest, Memo, MergePlan, Prepared, Snapshot};
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
     Claim, CommitId, Error, ErrorCode, MAIN, MergeOutcome, OnConflict, Receipt, Result, Terms,
@@ -152,7 +152,8 @@ impl Merge {
                 continue;
             };
             if let Some(record) = record {
-                match submission.send(record.answer(&target, digest)).await? {
+                let repeat = Prepared::repeat(&record, &target, digest);
+                match submission.send(repeat).await? {
                     Some(receipt) => return Ok(Merged::new(receipt, record.value()?, Vec::new())),
                     None => continue,
                 }

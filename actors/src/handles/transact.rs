@@ -148,7 +148,7 @@ impl<T> Runs<'_, T> {
         let keyed = keyed.ok_or_else(|| Error::internal("a record was found for no key"))?;
         let receipt = self
             .submission
-            .send(record.answer(at, keyed.digest))
+            .send(Prepared::repeat(record, at, keyed.digest))
             .await?;
         let with_value = |receipt| {
             Ok(Transacted {

@@ -1,7 +1,6 @@
 //! A life's catalog: a Lance dataset in which each commit is one version and one fragment.
 
 mod load;
-mod log;
 mod rows;
 mod stored;
 mod walk;
@@ -11,32 +10,25 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferryline_protocol::{CatalogRow, Commit, CommitId, LifeId, Projection, Result};
 use lance_table::format::Manifest;
-use object_store::path::Path;
 
-use stored::StoredVersion;
+pub use stored::StoredVersion;
 pub use walk::{Step, Walk, objects_of};
 
-use crate::Engine;
 use crate::format::{FragmentEdits, Shape, first_manifest, next_manifest};
 use crate::storage::{Object, Slots, Storage};
-
-pub const FOLDER: &str = "__manifest";
-
-pub fn folder(life: LifeId) -> Path {
-    Path::from(FOLDER).join(life.to_string())
-}
+use crate::{Engine, folders};
 
 pub fn slots(storage: &Storage, life: LifeId) -> Slots<'_> {
     Slots {
         storage,
-        folder: folder(life).join("_versions"),
+        folder: folders::of_life(life).join("_versions"),
         extension: "manifest",
     }
 }
 
 /// Every life that has a folder.
 pub async fn stored_lives(storage: &Storage) -> Result<Vec<LifeId>> {
-    let names = storage.names_in(Some(&FOLDER.into())).await?;
+    let names = storage.names_in(Some(&folders::CATALOGS.into())).await?;
     Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
 }
 
@@ -95,7 +87,7 @@ impl Catalog {
     /// Version 1 of a life, and the fragment that it names.
     pub async fn first(engine: &Engine, rows: &[CatalogRow]) -> Result<(Self, Object)> {
         let projection = Arc::new(Projection::reduce(None, rows)?);
-        let shape = Arc::new(rows::shape(folder(projection.life()))?);
+        let shape = Arc::new(rows::shape(folders::of_life(projection.life()))?);
         let (fragment, object) = rows::encode(&shape, rows, engine.ambient.random()).await?;
         let catalog = Self {
             manifest: first_manifest(&shape, vec![fragment], projection.commit().time)?,

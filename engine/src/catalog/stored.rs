@@ -8,8 +8,9 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use lance_table::format::Fragment;
 use object_store::path::Path;
 
-use super::{Catalog, folder, rows, slots};
+use super::{Catalog, rows, slots};
 use crate::cache::Caches;
+use crate::folders;
 use crate::format::{CatalogObject, DataFile, Shape};
 use crate::storage::{Object, PARALLEL_REQUESTS, Reader, Storage};
 
@@ -40,7 +41,7 @@ impl StoredVersion {
             life,
             version: *version,
             reader: Reader::new(storage, object.carried.clone()),
-            shape: Arc::new(rows::shape(folder(life))?),
+            shape: Arc::new(rows::shape(folders::of_life(life))?),
             object,
             path,
         })

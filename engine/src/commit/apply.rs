@@ -7,8 +7,8 @@ use ferryline_protocol::{Counts, Error, Result};
 use super::supersede::{Fate, supersede};
 use crate::Snapshot;
 use crate::storage::Object;
-use crate::table::{Layout, Stamp, Table, TableEdit};
-use crate::values::{LooseRow, batch_of};
+use crate::table::{Table, TableEdit};
+use crate::values::{Layout, LooseRow, batch_of};
 use crate::write::{Held, RowRef, TableChange};
 
 /// One entry's change to one table.
@@ -55,7 +55,7 @@ pub async fn preview(
     if edit.is_empty() {
         return Ok(None);
     }
-    let stamp = Stamp::next(head);
+    let stamp = head.next_stamp();
     edit.finish(head.engine(), stamp).await.map(Some)
 }
 

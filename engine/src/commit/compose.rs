@@ -10,12 +10,12 @@ use ferryline_protocol::{
 use futures::FutureExt;
 use indexmap::IndexMap;
 
+use super::Batch;
 use super::apply::{Part, apply};
-use super::{Batch, Upkeep};
 use crate::storage::Object;
 use crate::table::{Stamp, Table, TableEdit};
 use crate::write::{Intent, Overlay};
-use crate::{Snapshot, idempotency};
+use crate::{Snapshot, Upkeep, idempotency};
 
 /// A commit's content, in memory.
 #[derive(Default)]
@@ -181,7 +181,8 @@ impl Composer<'_> {
         }
         let mut edit = TableEdit::new(self.head.table(TableId::KEYS).await?.clone());
         if has_keys {
-            let answered = entries.iter().map(Arc::as_ref).zip(&self.composed.receipts);
+            let answered = (entries.iter().zip(&self.composed.receipts))
+                .filter_map(|(entry, receipt)| Some((entry.keyed.as_ref()?, receipt)));
             idempotency::record(&self.head, answered.collect(), &mut edit, self.stamp.time).await?;
         }
         self.finish(edit).await

@@ -5,7 +5,6 @@ mod compose;
 mod first;
 mod lookup;
 mod supersede;
-mod upkeep;
 mod wave;
 
 use std::sync::Arc;
@@ -16,11 +15,11 @@ use ferryline_protocol::{CommitId, Error, ErrorCode, Receipt, Refusal, Result, T
 pub use apply::preview;
 use compose::Fault;
 pub use first::{first_life, fork_life};
-pub use upkeep::Upkeep;
 use wave::{Sent, Wave};
 
+use crate::idempotency::Keys;
 use crate::write::Intent;
-use crate::{Entry, Snapshot, catalog, idempotency};
+use crate::{Entry, Snapshot, Upkeep, catalog};
 
 /// What one commit is to hold.
 pub struct Batch {
@@ -89,7 +88,7 @@ async fn overtaken(head: &Snapshot) -> Result<Option<Published>> {
 async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let engine = head.engine();
     futures::try_join!(engine.require_writable(), head.complete())?;
-    let repeats = match idempotency::repeats(head, &batch.entries).await {
+    let repeats = match repeats(head, &batch.entries).await {
         Ok(repeats) => repeats,
         Err(error) => return Ok(Published::Faulty(TableId::KEYS, error)),
     };
@@ -135,4 +134,22 @@ async fn catch_up(head: &Snapshot, lost: CommitId, theirs: Bytes) -> Result<Snap
         Some(found) => Ok(found),
         None => engine.newest_state(life, Some(head)).await,
     }
+}
+
+/// The positions of the entries whose keys have been used since they were prepared.
+async fn repeats(head: &Snapshot, entries: &[Arc<Entry>]) -> Result<Vec<usize>> {
+    let content = head.projection().content(TableId::KEYS);
+    let (mut keys, mut repeats) = (None, Vec::new());
+    for (position, entry) in entries.iter().enumerate() {
+        let is_stale = || entry.claim.captured.content(TableId::KEYS) != content;
+        let Some(key) = entry.request_key().filter(|_| is_stale()) else {
+            continue;
+        };
+        let keys = match &keys {
+            Some(keys) => keys,
+            None => keys.insert(Keys::open(head).await?),
+        };
+        repeats.extend(keys.recall(key).await?.map(|_| position));
+    }
+    Ok(repeats)
 }

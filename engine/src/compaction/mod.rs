@@ -4,60 +4,28 @@ mod land;
 mod optimize;
 mod plan;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use ferryline_protocol::{Error, ErrorCode, Result, TableId};
+use ferryline_protocol::{Error, Result, TableId};
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use roaring::RoaringBitmap;
-use tokio::sync::Semaphore;
 
 pub use land::Compacted;
 pub use optimize::Effort;
 
 use crate::Snapshot;
-use crate::format::{FileId, Origin, Packing, encode_origins};
-use crate::table::{Files, Fragment, FragmentWriter, Layout, Table};
+use crate::format::{Origin, Packing, encode_origins};
+use crate::table::{Files, Fragment, FragmentWriter, Table};
+use crate::values::Layout;
 
 /// Tiers below this one are cheap enough to run several at a time.
 const FIRST_LARGE_TIER: u32 = 2;
-const PARALLEL_SMALL_JOBS: usize = 8;
 const SMALL_READAHEAD: usize = 32;
 const LARGE_READAHEAD: usize = 2;
 /// A diff compares a smaller output by value, which costs less than following its origins.
 const ORIGINS_FROM_BYTES: usize = 64 << 10;
-const MAX_DAMAGED: usize = 4096;
-
-/// Limits the compactions that run at once. Small ones have their own lane, because they are
-/// what keeps the fragment count down while a large one takes its time.
-pub struct Lanes {
-    small: Semaphore,
-    large: Semaphore,
-    /// Files that failed a compaction. Picking one again would stop its tier for good.
-    damaged: Mutex<HashSet<FileId>>,
-}
-
-impl Default for Lanes {
-    fn default() -> Self {
-        Self {
-            small: Semaphore::new(PARALLEL_SMALL_JOBS),
-            large: Semaphore::new(1),
-            damaged: Mutex::default(),
-        }
-    }
-}
-
-impl Lanes {
-    fn note(&self, file: FileId, error: &Error) {
-        let mut damaged = self.damaged.lock();
-        if error.code() == ErrorCode::Corrupt && damaged.len() < MAX_DAMAGED {
-            damaged.insert(file);
-        }
-    }
-}
 
 /// Fragments of one table and one size tier that are to become one.
 pub struct Compaction {

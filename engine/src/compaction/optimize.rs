@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use ferryline_protocol::{Result, TableId, Terms};
+use ferryline_protocol::{Result, TableId};
 
 use super::plan::{MAX_INPUTS, tier, weight};
 use super::{Compaction, FIRST_LARGE_TIER};
+use crate::Snapshot;
 use crate::table::{Fragment, Table};
-use crate::write::{Draft, Intent};
-use crate::{Prepared, Snapshot, Upkeep};
 
 /// How much rewriting is worth it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,13 +62,6 @@ impl Snapshot {
             Arc::new(Compaction::new(self, table, tier, inputs))
         };
         Ok(groups.into_iter().map(job).collect())
-    }
-
-    /// Prepares the maintenance commit that lands `done`, as far as it still applies by then.
-    pub fn prepare_landing(&self, done: Arc<Upkeep>) -> Result<Prepared> {
-        Draft::new(self.clone(), Terms::default())
-            .with_intent(Intent::Land(done))
-            .into_prepared(None)
     }
 }
 

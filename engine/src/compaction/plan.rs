@@ -29,7 +29,7 @@ impl Snapshot {
             return Vec::new();
         };
         let underway = || underway.iter().filter(|job| job.table() == id);
-        let mut taken = self.engine().compaction_lanes.damaged.lock().clone();
+        let mut taken = self.engine().compaction_lanes.damaged();
         taken.extend((underway().flat_map(|job| &job.inputs)).map(|fragment| fragment.file.id));
         let full = settings.fragment_bytes as u64;
         let mut tiers: BTreeMap<u32, Vec<&Arc<Fragment>>> = BTreeMap::new();

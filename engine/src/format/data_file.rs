@@ -18,9 +18,9 @@ use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::Fragment;
 use object_store::path::Path;
 
-use super::{BlockSums, FileId, FilterPages, Shape, filter_path, origins_path, sums_path};
+use super::{FilterPages, Shape, filter_path, origins_path};
 use crate::pacing::BATCH_ROWS;
-use crate::storage::{Object, Reader, for_lance};
+use crate::storage::{BlockSums, FileId, Object, Reader, for_lance, sums_path};
 
 /// Lance fetches a file of up to this size whole, which lets its checksum be checked.
 pub const WHOLE_FILE_BYTES: usize = 256 << 10;

@@ -10,9 +10,9 @@ use lance_file::versions::{create_writer, data_file_columns};
 use lance_file::writer::{FileWriter, FileWriterOptions};
 
 use super::sink::Sink;
-use super::{DataFile, FILE_VERSION, FileId, Shape};
+use super::{DataFile, FILE_VERSION, Shape};
 use crate::ambient::encoding;
-use crate::storage::Object;
+use crate::storage::{FileId, Object};
 
 /// Rows that an encoder holds before it writes pages, over all its columns.
 const ENCODER_BUFFER_BYTES: u64 = 32 << 20;

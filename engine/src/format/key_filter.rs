@@ -10,8 +10,8 @@ use ferryline_protocol::{Error, Result};
 use object_store::path::Path;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
-use super::FileId;
 use crate::pacing::pace;
+use crate::storage::FileId;
 
 const PAGE_BYTES: usize = 4096;
 const SLOTS: usize = 1362;

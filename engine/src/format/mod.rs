@@ -1,11 +1,9 @@
 //! Lance's files, encoded into memory and decoded again, without Lance's commit path.
 
-mod block_sums;
 mod carried;
 mod data_file;
 mod deletions;
 mod encoder;
-mod file_id;
 mod key_filter;
 mod manifest;
 mod origins;
@@ -14,22 +12,23 @@ mod sink;
 use std::collections::BTreeSet;
 
 use arrow::datatypes::SchemaRef;
-use ferryline_protocol::{Checksum, Error, Result};
+use ferryline_protocol::{Error, Result};
 use lance_file::version::ConcreteFileVersion;
 use object_store::path::Path;
 
-pub use block_sums::{BlockSums, INDEX_FOLDER, is_index_file, sums_path};
 pub use carried::CatalogObject;
 pub use data_file::{DataFile, Selection, WHOLE_FILE_BYTES};
 pub use deletions::{decode_deletions, deletions_path, encode_deletions};
 pub use encoder::{FileEncoder, Packing};
-pub use file_id::FileId;
 pub use key_filter::{FilterPages, Probe, filter_path};
 pub use manifest::{
     FragmentEdits, decode_manifest, decode_segments, encode_manifest, first_manifest,
     next_manifest, reshaped_manifest,
 };
 pub use origins::{Origin, encode_origins, origins_path, read_origins};
+
+use crate::folders;
+use crate::storage::BlockSums;
 
 const FILE_VERSION: ConcreteFileVersion = ConcreteFileVersion::V2_2;
 
@@ -63,22 +62,13 @@ impl Shape {
     }
 }
 
-/// The checksum that ends the name of every data file and deletion file.
-pub fn checksum_in_name(path: &Path) -> Option<Checksum> {
-    let name = path.filename()?;
-    if let Some(stem) = name.strip_suffix(".bin") {
-        return stem.rsplit('-').next()?.parse().ok().map(Checksum);
-    }
-    FileId::parse(name).map(|id| id.checksum)
-}
-
 /// Checks an object that holds its own checksum. Any other passes.
 pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
     match path.extension() {
         Some("sums") => BlockSums::decode(path, bytes).map(drop),
         Some("keys") => key_filter::check_filter(path, bytes),
         Some("origins") => origins::decode_origins(path, bytes).map(drop),
-        Some("manifest") if path.as_ref().starts_with(crate::catalog::FOLDER) => {
+        Some("manifest") if path.as_ref().starts_with(folders::CATALOGS) => {
             CatalogObject::decode(path, bytes).map(drop)
         }
         _ => Ok(()),

@@ -10,8 +10,7 @@ use ferryline_protocol::{Checksum, Error, Result};
 use object_store::path::Path;
 use roaring::RoaringBitmap;
 
-use super::FileId;
-use crate::storage::{Object, Storage};
+use crate::storage::{FileId, Object, Storage};
 
 /// One file whose rows were copied, in order.
 pub struct Origin {

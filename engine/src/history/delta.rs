@@ -12,8 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream, try_join};
 use roaring::RoaringBitmap;
 
 use super::{RowSet, Version};
-use crate::format::{DataFile, FileId, Origin, origins_path, read_origins};
-use crate::storage::PARALLEL_REQUESTS;
+use crate::format::{DataFile, Origin, origins_path, read_origins};
+use crate::storage::{FileId, PARALLEL_REQUESTS};
 
 /// How many compactions deep a file is followed. What lies deeper is compared by value.
 const MAX_ROUNDS: usize = 8;

@@ -3,6 +3,7 @@
 mod bases;
 mod delta;
 mod feed;
+mod log;
 mod page;
 mod rows;
 mod version;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::TimestampMicrosecondType;
 use chrono::{DateTime, Utc};
-use ferryline_protocol::{Claim, Error, ErrorCode, Receipt, RequestKey, Result, TableId};
+use ferryline_protocol::{Error, ErrorCode, Receipt, RequestKey, Result, TableId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -16,9 +16,9 @@ use serde_json::{Value, json};
 
 pub use digest::{Digest, Digester};
 
+use crate::Snapshot;
 use crate::table::{Address, Finder, Table, TableEdit};
 use crate::values::{Cell, KeyList, RowBuilder};
-use crate::{Entry, Prepared, Snapshot};
 
 /// The hidden table's columns after `author` and `key`.
 const DIGEST: usize = 2;
@@ -78,14 +78,13 @@ pub struct Record {
 
 impl Record {
     /// The answer to a request with this digest under the same key.
-    pub fn answer(&self, snapshot: &Snapshot, digest: Digest) -> Prepared {
+    pub(crate) fn answer(&self, digest: Digest) -> Result<Receipt> {
         let mut receipt = self.outcome.receipt;
         receipt.replayed = true;
-        let answer = match self.digest == digest.to_string() {
+        match self.digest == digest.to_string() {
             true => Ok(receipt),
             false => Err(self.key.mismatch()),
-        };
-        Prepared::Repeat(Claim::new(snapshot.projection().clone()), answer)
+        }
     }
 
     /// What the transaction that used the key returned.
@@ -108,28 +107,10 @@ impl Snapshot {
     }
 }
 
-/// The positions of the entries whose keys have been used since they were prepared.
-pub async fn repeats(head: &Snapshot, entries: &[Arc<Entry>]) -> Result<Vec<usize>> {
-    let content = head.projection().content(TableId::KEYS);
-    let (mut keys, mut repeats) = (None, Vec::new());
-    for (position, entry) in entries.iter().enumerate() {
-        let is_stale = || entry.claim.captured.content(TableId::KEYS) != content;
-        let Some(key) = entry.request_key().filter(|_| is_stale()) else {
-            continue;
-        };
-        let keys = match &keys {
-            Some(keys) => keys,
-            None => keys.insert(Keys::open(head).await?),
-        };
-        repeats.extend(keys.recall(key).await?.map(|_| position));
-    }
-    Ok(repeats)
-}
-
-/// Adds a row for each entry that has a key, and drops the fragments whose keys have all expired.
+/// Adds a row for each key, and drops the fragments whose keys have all expired.
 pub async fn record(
     head: &Snapshot,
-    answered: Vec<(&Entry, &Receipt)>,
+    answered: Vec<(&(RequestKey, Memo), &Receipt)>,
     edit: &mut TableEdit,
     now: DateTime<Utc>,
 ) -> Result<()> {
@@ -137,10 +118,7 @@ pub async fn record(
     let expires = now + engine.settings.idempotency_ttl;
     let expiry = expires.to_rfc3339_opts(chrono::SecondsFormat::Micros, true);
     let mut rows = RowBuilder::new(&keys.table.layout, &engine.ambient, 0);
-    for (entry, receipt) in answered {
-        let Some((key, memo)) = &entry.keyed else {
-            continue;
-        };
+    for ((key, memo), receipt) in answered {
         if let Some(expired) = keys.find(key).await? {
             edit.delete(head.files(), expired).await?;
         }
@@ -156,14 +134,14 @@ pub async fn record(
 }
 
 /// The hidden table at one commit.
-struct Keys<'a> {
+pub struct Keys<'a> {
     snapshot: &'a Snapshot,
     table: &'a Arc<Table>,
     finder: Finder,
 }
 
 impl<'a> Keys<'a> {
-    async fn open(snapshot: &'a Snapshot) -> Result<Self> {
+    pub async fn open(snapshot: &'a Snapshot) -> Result<Self> {
         let table = snapshot.table(TableId::KEYS).await?;
         Ok(Self {
             finder: table.finder(snapshot.files()),
@@ -177,7 +155,7 @@ impl<'a> Keys<'a> {
         self.finder.find(encoded.key(0)).await
     }
 
-    async fn recall(&self, key: &RequestKey) -> Result<Option<Record>> {
+    pub async fn recall(&self, key: &RequestKey) -> Result<Option<Record>> {
         let Some(address) = self.find(key).await? else {
             return Ok(None);
         };

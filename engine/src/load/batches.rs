@@ -9,7 +9,8 @@ use super::filter::Filter;
 use super::options::Options;
 use super::parse::{Chunk, Rows};
 use super::unpack::Unpacked;
-use super::{Format, ipc, parquet};
+use super::{ipc, parquet};
+use crate::Format;
 use crate::pacing::BATCH_ROWS;
 use crate::values::{conform, row_to_json};
 

@@ -7,11 +7,11 @@ use encoding_rs::Encoding;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{CommitId, Error, Mode, Result};
 
-use super::Format;
 use super::dataset::DatasetReader;
 use super::options::Options;
 use super::source::Source;
 use super::spelling::{Decimal, check_date_format};
+use crate::Format;
 
 enum Input {
     File(PathBuf),

@@ -13,7 +13,8 @@ use super::options::Options;
 use super::source::Source;
 use super::spelling::{Conventions, readings};
 use super::unpack::{Unpacked, unpack};
-use super::{Format, Load, batches, csv, json};
+use super::{Load, batches, csv, json};
+use crate::Format;
 use crate::values::{fits_json, fits_text};
 
 type Text = std::string::String;

@@ -11,13 +11,13 @@ use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Format;
 use super::columns::check_width;
 use super::filter::Filter;
 use super::options::Options;
 use super::parse::{Job, Rows, line_too_long};
 use super::spelling::{Conventions, is_round, readings};
 use super::unpack::{Input, Unpacked};
+use crate::Format;
 use crate::values::{Cell, MAX_ROW_BYTES};
 
 /// What a double is sure to hold.

@@ -7,7 +7,6 @@ mod columns;
 mod csv;
 mod dataset;
 mod filter;
-mod format;
 mod infer;
 mod ipc;
 mod json;
@@ -27,13 +26,13 @@ use ferryline_protocol::{Error, ErrorCode, Receipt, RequestKey, Result, Tables};
 use parking_lot::Mutex;
 
 pub use builder::Load;
-pub use format::Format;
 use options::Options;
 pub use rejects::Reject;
 use rejects::Rejects;
 use source::Source;
 pub use spelling::Decimal;
 
+use crate::values::Layout;
 use crate::write::{Broken, Draft, Origin, Prepared, Run, RunBuilder, Violation};
 use crate::{Digest, Memo, Snapshot};
 
@@ -95,7 +94,7 @@ impl LoadPlan {
         if let Some(record) = snapshot.recall(self.key.as_ref()).await?
             && let Some(digest) = self.digest().await?
         {
-            return Ok(record.answer(snapshot, digest));
+            return Ok(Prepared::repeat(&record, snapshot, digest));
         }
         let mut draft = Draft::new(snapshot.clone(), self.options.terms.clone());
         match self.fill(&mut draft, snapshot).await {
@@ -177,7 +176,7 @@ impl LoadPlan {
         &self,
         mut source: Source,
         snapshot: &Snapshot,
-        layout: &Arc<crate::table::Layout>,
+        layout: &Arc<Layout>,
     ) -> Result<Parsed> {
         let engine = snapshot.engine();
         let (sender, mut chunks) = tokio::sync::mpsc::channel(2);

@@ -14,10 +14,9 @@ use super::options::Options;
 use super::rejects::Rejects;
 use super::source::Source;
 use super::unpack::unpack;
-use super::{Format, Reject, batches, csv, json};
-use crate::Engine;
-use crate::table::Layout;
-use crate::values::{Cell, MAX_ROW_BYTES, RowBuilder};
+use super::{Reject, batches, csv, json};
+use crate::values::{Cell, Layout, MAX_ROW_BYTES, RowBuilder};
+use crate::{Engine, Format};
 
 pub struct Chunk {
     pub rows: RecordBatch,

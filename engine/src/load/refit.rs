@@ -9,8 +9,7 @@ use serde_json::Value;
 
 use super::options::Options;
 use crate::Snapshot;
-use crate::table::Layout;
-use crate::values::conform;
+use crate::values::{Layout, conform};
 use crate::write::{Run, RunBuilder};
 
 /// The same rows for a table that has `layout` now.

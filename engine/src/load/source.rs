@@ -4,8 +4,8 @@ use std::io::Read;
 
 use ferryline_protocol::{Error, Result};
 
-use super::Format;
 use super::options::Options;
+use crate::Format;
 use crate::idempotency::{Digest, Digester};
 
 pub struct Source {

@@ -9,10 +9,10 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use ferryline_protocol::{Error, ErrorCode, Result};
 use flate2::read::MultiGzDecoder;
 
-use super::Format;
 use super::charset::Charset;
 use super::options::Options;
 use super::source::Source;
+use crate::Format;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const MAGIC_BYTES: u64 = 4;

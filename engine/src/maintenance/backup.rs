@@ -172,9 +172,7 @@ impl Backup<'_> {
     /// Returns the copy's registry, if it has one.
     async fn require_own_copy(&self, survey: &Survey) -> Result<Option<RegistryVersion>> {
         let Some(registry) = RegistryVersion::newest(&self.copy).await? else {
-            return crate::engine::require_vacant(&self.copy)
-                .await
-                .map(|()| None);
+            return registry::require_vacant(&self.copy).await.map(|()| None);
         };
         if registry.refs.life(MAIN) != survey.refs.life(MAIN) {
             return Err(self.refusal("is another store"));

@@ -21,12 +21,12 @@ use serde::Serialize;
 use super::plan::{Planner, earlier};
 use super::survey::{self, Reason, Survey};
 use super::sweep::{self, Judge, Kind, Verdict};
-use super::trace::{self, Tracer};
+use super::trace::Tracer;
 use super::{Meter, settle};
 use crate::storage::Object;
 use crate::telemetry::{CLEANED_BYTES, CLEANED_OBJECTS};
 use crate::write::Draft;
-use crate::{Engine, Prepared, Snapshot, catalog};
+use crate::{Engine, Prepared, Snapshot, catalog, folders};
 
 /// What S3 takes in one request.
 const BULK_DELETE: usize = 1000;
@@ -93,7 +93,7 @@ impl Engine {
     /// The store's own time, later than that of every object which was there before this call.
     async fn store_time(&self) -> Result<DateTime<Utc>> {
         let folder =
-            Path::from(trace::FOLDER).join(format!("clock-{:016x}", self.ambient.random()));
+            Path::from(folders::CLEANUP).join(format!("clock-{:016x}", self.ambient.random()));
         let object = Object {
             path: folder.clone().join("now"),
             bytes: Bytes::new(),
@@ -264,7 +264,7 @@ impl CleanupRun {
             .await?;
         if !cleaned.dry_run {
             storage
-                .remove_empty_folders(emptied.into_iter().map(catalog::folder).collect())
+                .remove_empty_folders(emptied.into_iter().map(folders::of_life).collect())
                 .await;
         }
         Ok(cleaned)

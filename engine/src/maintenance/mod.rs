@@ -22,7 +22,6 @@ use object_store::path::Path;
 
 pub use backup::BackedUp;
 pub use cleanup::{Cleaned, CleanupRun};
-pub use trace::FOLDER;
 pub use usage::{Holder, HolderKind, Usage};
 pub use verify::{Damage, Verified};
 

@@ -8,11 +8,10 @@ use futures::stream::{self, BoxStream, StreamExt};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::{Mark, mark, trace};
-use crate::format::INDEX_FOLDER;
+use super::{Mark, mark};
 use crate::guard::floor_of;
-use crate::storage::Storage;
-use crate::{catalog, registry, table};
+use crate::storage::{INDEX_FOLDER, Storage};
+use crate::{catalog, folders, registry};
 
 /// What an object is, by its name. Whatever Ferryline would not have named so is left alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,24 +39,24 @@ impl Kind {
             pairs.contains(&(folder, extension))
         };
         match parts[..] {
-            [table::FOLDER, id, folder, _] if is_ours(folder, path.extension()?) => {
+            [folders::TABLES, id, folder, _] if is_ours(folder, path.extension()?) => {
                 id.parse::<TableId>().ok().map(|_| Self::File)
             }
-            [table::FOLDER, id, INDEX_FOLDER, _, _, ..] => {
+            [folders::TABLES, id, INDEX_FOLDER, _, _, ..] => {
                 id.parse::<TableId>().ok().map(|_| Self::File)
             }
-            [catalog::FOLDER, life, "data", _] => life.parse::<LifeId>().ok().map(|_| Self::File),
-            [catalog::FOLDER, life, "_versions", _] => {
+            [folders::CATALOGS, life, "data", _] => life.parse::<LifeId>().ok().map(|_| Self::File),
+            [folders::CATALOGS, life, "_versions", _] => {
                 let life = life.parse().ok()?;
                 Some(Self::CatalogVersion(
                     life,
                     catalog::slots(storage, life).version_of(path)?,
                 ))
             }
-            [catalog::FOLDER, _, "_turns", _]
-            | [registry::FOLDER, "_turns", _]
-            | [trace::FOLDER, ..] => Some(Self::Aid),
-            [registry::FOLDER, _] => registry::slots(storage)
+            [folders::CATALOGS, _, "_turns", _]
+            | [folders::REGISTRY, "_turns", _]
+            | [folders::CLEANUP, ..] => Some(Self::Aid),
+            [folders::REGISTRY, _] => registry::slots(storage)
                 .version_of(path)
                 .map(Self::RegistryVersion),
             _ => None,
@@ -68,10 +67,10 @@ impl Kind {
 /// Every object of the store.
 pub fn list(storage: &Storage) -> BoxStream<'_, Result<(Kind, ObjectMeta)>> {
     let folders = [
-        table::FOLDER,
-        catalog::FOLDER,
-        trace::FOLDER,
-        registry::FOLDER,
+        folders::TABLES,
+        folders::CATALOGS,
+        folders::CLEANUP,
+        folders::REGISTRY,
     ];
     let objects = stream::iter(folders).flat_map(|folder| storage.list(&folder.into()));
     let known = |object: ObjectMeta| Some((Kind::of(storage, &object.location)?, object));

@@ -18,12 +18,11 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::{Mark, Meter, mark};
-use crate::Engine;
 use crate::catalog::{self, Step, Walk, objects_of};
 use crate::storage::{Object, PARALLEL_REQUESTS, Storage};
 use crate::table::{Files, Table};
+use crate::{Engine, folders};
 
-pub const FOLDER: &str = "_cleanup";
 /// A trace of this many versions is not extended, so that none is rewritten for ever.
 const FULL_TRACE: u64 = 1 << 15;
 /// Fewer versions are read again sooner than their trace.
@@ -49,7 +48,7 @@ pub struct Tracer<'a> {
 type Marks = Arc<[Mark]>;
 
 fn path_of(life: LifeId, versions: &RangeInclusive<u64>) -> Path {
-    Path::from(FOLDER).join(format!(
+    Path::from(folders::CLEANUP).join(format!(
         "{life}-{}-{}.trace",
         versions.start(),
         versions.end()
@@ -72,7 +71,10 @@ impl<'a> Tracer<'a> {
         shelf: &'a Storage,
         saves: bool,
     ) -> Result<Self> {
-        let (mut stored, mut listing) = (HashMap::<_, Vec<_>>::new(), shelf.list(&FOLDER.into()));
+        let (mut stored, mut listing) = (
+            HashMap::<_, Vec<_>>::new(),
+            shelf.list(&folders::CLEANUP.into()),
+        );
         while let Some(object) = listing.try_next().await? {
             if let Some((life, versions)) = parse(&object.location) {
                 stored.entry(life).or_default().push(versions);

@@ -17,7 +17,6 @@ use ferryline_protocol::{
 use conflicts::Conflicts;
 use rows::{MergedRows, Sides};
 
-use crate::table::Stamp;
 use crate::write::{Draft, Overlay};
 use crate::{Memo, Prepared, Snapshot, migration};
 
@@ -141,13 +140,13 @@ impl MergePlan {
             merged: Some(self.source.projection().clone()),
             ..Overlay::of_all(CommitKind::Merge, self.source.projection())
         };
-        draft.lay(overlay, Stamp::next(target)).await
+        draft.lay(overlay, target.next_stamp()).await
     }
 
     async fn three_way(&mut self, commits: &Commits<'_>, draft: &mut Draft) -> Result<()> {
         let pairing = commits.pair(draft)?;
         draft
-            .lay(commits.overlay(&pairing), Stamp::next(commits.target))
+            .lay(commits.overlay(&pairing), commits.target.next_stamp())
             .await?;
         let mut conflicts = Conflicts::new(commits, &pairing);
         for pair in pairing.types.iter().filter(|pair| pair.take == Take::Both) {

@@ -2,7 +2,6 @@
 
 use ferryline_protocol::{CommitKind, Result, Terms};
 
-use crate::table::Stamp;
 use crate::write::{Draft, Overlay};
 use crate::{Prepared, Snapshot};
 
@@ -22,7 +21,7 @@ impl Snapshot {
         }
         to.make_adoptable().await?;
         let overlay = Overlay::of_all(CommitKind::Restore, to.projection());
-        draft.lay(overlay, Stamp::next(self)).await?;
+        draft.lay(overlay, self.next_stamp()).await?;
         draft.into_prepared(None)
     }
 }

@@ -6,7 +6,6 @@ use ferryline_protocol::{CommitKind, Counts, Migration, Result, Schema, SchemaCh
 
 pub use check::{check_all_constraints, check_new_constraints};
 
-use crate::table::Stamp;
 use crate::write::{Draft, Overlay};
 use crate::{Prepared, Snapshot};
 
@@ -53,7 +52,7 @@ impl SchemaPlan {
             adopted: Vec::new(),
             merged: None,
         };
-        draft.lay(overlay, Stamp::next(snapshot)).await?;
+        draft.lay(overlay, snapshot.next_stamp()).await?;
         for def in migration.tables.iter() {
             check_new_constraints(snapshot, def.id, draft).await?;
         }

@@ -11,7 +11,8 @@ use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 
 use super::encoder::Encoder;
 use crate::compaction::live_rows;
-use crate::table::{Files, Fragment, Layout};
+use crate::table::{Files, Fragment};
+use crate::values::Layout;
 use crate::{Format, Snapshot};
 
 /// How to write an export. A [`Format`] converts into its defaults.

@@ -4,7 +4,7 @@ use ferryline_protocol::{Result, TableId, TypeKind};
 use lance::dataset::scanner::Scanner;
 use serde::{Serialize, Serializer};
 
-use crate::{Snapshot, table};
+use crate::{Snapshot, folders};
 
 /// One table at one commit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -46,7 +46,7 @@ impl Snapshot {
                 id: def.id,
                 rows: pin.rows,
                 fragments: pin.fragments,
-                uri: format!("{}/{}", self.engine().uri(), table::folder(def.id)),
+                uri: format!("{}/{}", self.engine().uri(), folders::of_table(def.id)),
                 version: pin.version,
             })
         });

@@ -1,6 +1,7 @@
 //! The registry under `_refs/`: the store's format version, its branches, its tags and its floors.
 
 mod editor;
+mod vacant;
 mod version;
 
 use std::sync::Arc;
@@ -10,10 +11,11 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use editor::Editor;
-pub use version::{FOLDER, RegistryVersion, slots};
+pub use vacant::{already_a_store, require_vacant};
+pub use version::{RegistryVersion, slots};
 
 use crate::ambient::Moment;
-use crate::{Engine, Turns};
+use crate::{Engine, Turns, folders};
 
 /// How often a read of the registry may take too long to be trusted.
 const MAX_SLOW_READS: usize = 4;
@@ -29,7 +31,7 @@ impl Registry {
     pub fn new(known: RegistryVersion, at: Moment) -> Self {
         Self {
             known: Mutex::new((Arc::new(known), at)),
-            editor: Editor::new(Turns::in_folder(Path::from(FOLDER))),
+            editor: Editor::new(Turns::in_folder(Path::from(folders::REGISTRY))),
         }
     }
 

@@ -6,9 +6,9 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::folders;
 use crate::storage::{Slots, Storage};
 
-pub const FOLDER: &str = "_refs";
 const FORMAT: u64 = 1;
 
 pub struct RegistryVersion {
@@ -35,7 +35,7 @@ struct FormatOnly {
 pub fn slots(storage: &Storage) -> Slots<'_> {
     Slots {
         storage,
-        folder: Path::from(FOLDER),
+        folder: Path::from(folders::REGISTRY),
         extension: "json",
     }
 }

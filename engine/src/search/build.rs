@@ -14,8 +14,8 @@ use tokio::sync::oneshot;
 
 use super::plan::Input;
 use super::scratch::Scratch;
-use crate::format::{BlockSums, INDEX_FOLDER, cause_of};
-use crate::storage::Object;
+use crate::format::cause_of;
+use crate::storage::{BlockSums, INDEX_FOLDER, Object};
 use crate::table::{Files, Segment, Table, detached_version};
 
 /// Vectors to a partition of an index.

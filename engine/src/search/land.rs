@@ -9,8 +9,9 @@ use super::build::{aside, build};
 use super::plan::{Input, plan};
 use super::{Index, IndexInfo};
 use crate::Snapshot;
-use crate::table::{Files, Layout, Segment, TableEdit, covers};
+use crate::table::{Files, Segment, TableEdit, covers};
 use crate::telemetry::{INDEX_BUILDS, Share};
+use crate::values::Layout;
 
 /// The most new indexes that one handle has in hand. Each waits for all those ahead of it.
 pub const MAX_INDEX_REQUESTS: usize = 64;

@@ -13,8 +13,7 @@ use object_store::{
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-use crate::format::is_index_file;
-use crate::storage::{Object, Reader};
+use crate::storage::{Object, Reader, is_index_file};
 
 #[derive(Debug)]
 pub struct Scratch {

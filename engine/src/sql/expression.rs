@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 
 use super::{config, exhausted, growth, parse, timed_out, with_deep_stack};
 use crate::Engine;
-use crate::table::Layout;
+use crate::values::Layout;
 
 /// Holds DataFusion's functions and no table.
 static FUNCTIONS: LazyLock<SessionState> =

@@ -16,9 +16,8 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::metered::Metered;
-use super::{Storage, sync_folder};
+use super::{BlockSums, Storage, sync_folder};
 use crate::byte_cache::ByteCache;
-use crate::format::BlockSums;
 
 const S3_RETRIES: usize = 4;
 

@@ -1,6 +1,8 @@
 //! The object store as the engine uses it: whole immutable objects, and numbered slots.
 
 mod backoff;
+mod block_sums;
+mod file_id;
 mod location;
 mod metered;
 mod reader;
@@ -20,12 +22,13 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::sync::OnceCell;
 
 pub use backoff::Backoff;
+pub use block_sums::{BlockSums, INDEX_FOLDER, is_index_file, sums_path};
+pub use file_id::{FileId, checksum_in_name};
 pub use location::{Location, StoreWrapper};
 pub use reader::{Reader, for_lance};
 pub use slots::{Outcome, Slots};
 
 use crate::byte_cache::ByteCache;
-use crate::format::BlockSums;
 use crate::telemetry::{PUT_RETRIES, STORE_REQUESTS};
 
 /// Requests that one operation keeps in flight.

@@ -21,9 +21,11 @@ use object_store::{
 };
 use parking_lot::Mutex;
 
-use super::{Object, Storage, missing, unreachable_store};
+use super::{
+    BlockSums, Object, Storage, checksum_in_name, is_index_file, missing, sums_path,
+    unreachable_store,
+};
 use crate::byte_cache::ByteCache;
-use crate::format::{BlockSums, checksum_in_name, is_index_file, sums_path};
 
 const LANCE_PARALLELISM: usize = 64;
 const RECENT_FAILURES: usize = 256;

@@ -13,9 +13,9 @@ use super::version::{detached_version, seal};
 use super::{Address, Files, Fragment, FragmentWriter, Segment, Stamp, Table, covers};
 use crate::Engine;
 use crate::format::{
-    DataFile, FileId, FragmentEdits, Packing, deletions_path, encode_deletions, next_manifest,
+    DataFile, FragmentEdits, Packing, deletions_path, encode_deletions, next_manifest,
 };
-use crate::storage::Object;
+use crate::storage::{FileId, Object};
 use crate::values::batch_bytes;
 
 /// The most bytes of rows that a commit stores with [`Packing::Quick`].

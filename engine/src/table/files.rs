@@ -7,12 +7,12 @@ use arrow::compute::{concat_batches, take_record_batch};
 use ferryline_protocol::{Error, GroupId, Result};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
-use super::{KeyFilter, KeyIndex, Layout};
+use super::{KeyFilter, KeyIndex};
 use crate::Engine;
 use crate::format::{DataFile, Selection, filter_path};
 use crate::storage::{Object, Reader};
 use crate::telemetry::INDEX_LOADS;
-use crate::values::batch_bytes;
+use crate::values::{Layout, batch_bytes};
 
 #[derive(Clone)]
 pub struct Files {

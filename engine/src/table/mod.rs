@@ -5,7 +5,6 @@ mod files;
 mod filter;
 mod finder;
 mod index;
-mod layout;
 mod lookup;
 mod segments;
 mod version;
@@ -13,7 +12,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use ferryline_protocol::{Checksum, Error, Pin, Result, TableDef, TableId};
+use ferryline_protocol::{Checksum, Error, Pin, Result, TableDef};
 use lance_table::format::Manifest;
 use lance_table::io::commit::ManifestNamingScheme;
 use object_store::path::Path;
@@ -26,20 +25,15 @@ pub use filter::KeyFilter;
 use finder::SharedGuides;
 pub use finder::{Finder, Guides};
 pub use index::KeyIndex;
-pub use layout::Layout;
 pub use lookup::{Address, Lookup};
 pub use segments::{Segment, Segments, covers};
 pub use version::{Stamp, detached_version, empty_table};
 pub use writer::{FragmentWriter, ROW_WEIGHT};
 
+use crate::folders;
 use crate::format::{DataFile, decode_deletions, decode_manifest, decode_segments, deletions_path};
 use crate::telemetry::TABLE_OPENS;
-
-pub const FOLDER: &str = "tables";
-
-pub fn folder(table: TableId) -> Path {
-    Path::from(FOLDER).join(table.to_string())
-}
+use crate::values::Layout;
 
 pub struct Table {
     pub pin: Pin,
@@ -53,7 +47,7 @@ pub struct Table {
 
 impl Table {
     pub fn manifest_path(pin: &Pin) -> Path {
-        ManifestNamingScheme::V2.manifest_path(&folder(pin.table), pin.version)
+        ManifestNamingScheme::V2.manifest_path(&folders::of_table(pin.table), pin.version)
     }
 
     /// Every object that this version needs.

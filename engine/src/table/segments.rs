@@ -13,8 +13,8 @@ use object_store::path::Path;
 
 use super::{Fragment, Table};
 use crate::Engine;
-use crate::format::{INDEX_FOLDER, WHOLE_FILE_BYTES, sums_path};
-use crate::storage::{Object, for_lance};
+use crate::format::WHOLE_FILE_BYTES;
+use crate::storage::{INDEX_FOLDER, Object, for_lance, sums_path};
 
 pub type Segment = IndexMetadata;
 

@@ -7,10 +7,11 @@ use chrono::{DateTime, Utc};
 use ferryline_protocol::{Checksum, CommitId, ContentId, Pin, Result, TableDef};
 use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
 
-use super::{Fragment, Layout, Segment, Segments, Table};
+use super::{Fragment, Segment, Segments, Table};
+use crate::Engine;
 use crate::format::{encode_manifest, first_manifest, reshaped_manifest};
 use crate::storage::Object;
-use crate::{Engine, Snapshot};
+use crate::values::Layout;
 
 const LAST_FIELD: &str = "ferryline.last_field_id";
 
@@ -19,16 +20,6 @@ const LAST_FIELD: &str = "ferryline.last_field_id";
 pub struct Stamp {
     pub commit: CommitId,
     pub time: DateTime<Utc>,
-}
-
-impl Stamp {
-    /// For a version that is only looked at, as if it were committed next.
-    pub fn next(head: &Snapshot) -> Self {
-        Self {
-            commit: head.next_commit_id(),
-            time: head.engine().ambient.now(),
-        }
-    }
 }
 
 /// The first version of a new table.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use ferryline_protocol::{GroupId, Result};
 
-use super::{KeyFilter, KeyIndex, Layout};
+use super::{KeyFilter, KeyIndex};
 use crate::Engine;
 use crate::format::{DataFile, FileEncoder, Packing};
 use crate::storage::Object;
-use crate::values::{KeyList, batch_bytes};
+use crate::values::{KeyList, Layout, batch_bytes};
 
 /// The least that a row weighs when fragments are sized, however well it compresses. It holds a
 /// full fragment to about a million rows, which bounds its indexes and deletion files.
@@ -84,7 +84,7 @@ impl FragmentWriter {
         self.finish_at_level(engine, 0).await
     }
 
-    /// The same, at a [`level`](crate::format::FileId::level).
+    /// The same, at a [`level`](crate::storage::FileId::level).
     pub async fn finish_at_level(
         self,
         engine: &Engine,

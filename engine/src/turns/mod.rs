@@ -9,7 +9,7 @@ mod marker;
 
 use std::time::Duration;
 
-use ferryline_protocol::Result;
+use ferryline_protocol::{LifeId, Result};
 use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -18,7 +18,7 @@ use marker::Marker;
 
 use crate::storage::Backoff;
 use crate::telemetry::TURNS;
-use crate::{Engine, Snapshot, catalog};
+use crate::{Engine, folders};
 
 /// A look also waits for this many wins, so that a quiet publisher hardly ever makes one.
 const WINS_PER_LOOK: u32 = 4;
@@ -47,8 +47,8 @@ struct Held {
 
 impl Turns {
     /// The turns at a life's catalog.
-    pub fn of(snapshot: &Snapshot) -> Self {
-        Self::in_folder(catalog::folder(snapshot.projection().life()))
+    pub fn of(life: LifeId) -> Self {
+        Self::in_folder(folders::of_life(life))
     }
 
     pub(crate) fn in_folder(folder: Path) -> Self {

@@ -14,10 +14,9 @@ use serde_json::Value;
 
 use super::datum::Datum;
 use super::row::{check_row, json_cells, row_too_large};
-use super::{Cell, LooseRow, MAX_ROW_BYTES, UTC, item_field};
+use super::{Cell, Layout, LooseRow, MAX_ROW_BYTES, UTC, item_field};
 use crate::ambient::Ambient;
 use crate::pacing::BATCH_ROWS;
-use crate::table::Layout;
 
 pub const BATCH_BYTES: usize = 8 << 20;
 

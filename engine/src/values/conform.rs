@@ -7,10 +7,9 @@ use ferryline_protocol::{Column, ColumnType, Error, Result, TypeDef};
 use super::builder::{BATCH_BYTES, ColumnBuilder};
 use super::json::cell_to_json;
 use super::row::{Cell, MAX_ROW_BYTES, generated_id, row_too_large};
-use super::{array_bytes, arrow_type, batch_bytes};
+use super::{Layout, array_bytes, arrow_type, batch_bytes};
 use crate::ambient::Ambient;
 use crate::pacing::BATCH_ROWS;
-use crate::table::Layout;
 
 /// The batch in the table's schema, piece by piece. Errors count its first row as `first_row`.
 pub fn conform<'a>(

@@ -5,6 +5,7 @@ mod conform;
 mod datum;
 mod json;
 mod keys;
+mod layout;
 mod loose;
 mod row;
 
@@ -19,6 +20,7 @@ pub use conform::conform;
 pub use datum::{fits_json, fits_text};
 pub use json::{cell_to_json, row_to_json, rows_to_json};
 pub use keys::{KeyEncoder, KeyList, bare_if_single, key_from_text, value_to_json};
+pub use layout::{CacheKey, Layout};
 pub use loose::{LooseRow, LooseRows};
 pub use row::{Cell, MAX_ROW_BYTES};
 

@@ -19,18 +19,18 @@ const MAX_UNSTAGED_BYTES: usize = 1 << 30;
 
 pub struct Draft {
     /// With the overlay on it, if there is one.
-    pub(super) snapshot: Snapshot,
+    pub snapshot: Snapshot,
     /// The captured state, and all that was read of it but rows.
     claim: Claim,
     intent: Intent,
     pub(super) terms: Terms,
-    pub(super) tables: Vec<TableDraft>,
-    pub(super) reads: Marks,
+    pub tables: Vec<TableDraft>,
+    pub reads: Marks,
     pub(super) violations: Violations,
     pub(super) counts: Counts,
 }
 
-pub(super) struct TableDraft {
+pub struct TableDraft {
     pub stored: Arc<Table>,
     pub by_key: Finder,
     pub change: TableChange,
@@ -153,7 +153,7 @@ impl Draft {
     }
 
     /// The table's position in `self.tables`.
-    pub(super) async fn open(&mut self, id: TableId) -> Result<usize> {
+    pub async fn open(&mut self, id: TableId) -> Result<usize> {
         if let Some(position) = self.tables.iter().position(|t| t.change.table == id) {
             return Ok(position);
         }

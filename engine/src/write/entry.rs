@@ -10,7 +10,7 @@ use ferryline_protocol::{
 use super::{Overlay, Redo, Run};
 use crate::table::{Files, Guides, KeyIndex};
 use crate::values::KeyList;
-use crate::{Memo, Upkeep};
+use crate::{Digest, Memo, Record, Snapshot, Upkeep};
 
 /// The outcome of preparing at one snapshot. No kind stands until its claim is admitted.
 pub enum Prepared {
@@ -20,6 +20,13 @@ pub enum Prepared {
     Answer(Claim, Result<Counts>),
     /// The answer to a request whose idempotency key is used.
     Repeat(Claim, Result<Receipt>),
+}
+
+impl Prepared {
+    /// The answer to a request with this digest, whose key has this record at the snapshot.
+    pub fn repeat(record: &Record, at: &Snapshot, digest: Digest) -> Self {
+        Self::Repeat(Claim::new(at.projection().clone()), record.answer(digest))
+    }
 }
 
 /// A write that is ready to be admitted.

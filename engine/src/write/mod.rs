@@ -1,10 +1,11 @@
-//! Preparing a write, on the caller's task: its operations become [`Step`](step::Step)s, those
+//! Preparing a write, on the caller's task: its operations become [`Step`]s, those
 //! are played on a [`Draft`] of a snapshot, the constraints are checked, and an [`Entry`] comes out.
 
 mod constraints;
 mod delete;
 mod draft;
 mod entry;
+mod landing;
 mod overlay;
 mod plan;
 mod precondition;
@@ -15,7 +16,6 @@ mod run;
 mod spool;
 mod staging;
 mod step;
-mod transaction;
 mod update;
 mod violations;
 
@@ -26,5 +26,5 @@ pub use plan::Plan;
 pub use redo::Redo;
 pub use run::{Held, Origin, Run};
 pub use staging::RunBuilder;
-pub use transaction::Transaction;
+pub use step::Step;
 pub use violations::{Broken, Violation, column_names, in_group, over_limit};

@@ -64,7 +64,7 @@ impl Plan {
             None => *(self.digest).insert(Digest::of_operations(&self.request.operations).await?),
         };
         let record = snapshot.recall(self.key.as_ref()).await?;
-        Ok(record.map(|record| record.answer(snapshot, digest)))
+        Ok(record.map(|record| Prepared::repeat(&record, snapshot, digest)))
     }
 
     async fn play(&mut self, snapshot: &Snapshot, draft: &mut Draft) -> Result<()> {

@@ -13,9 +13,9 @@ use super::draft::TableDraft;
 use super::step::Step;
 use super::update::Assignments;
 use crate::Engine;
-use crate::format::FileId;
-use crate::table::{Address, Layout, Table};
-use crate::values::{KeyList, batch_bytes, conform};
+use crate::storage::FileId;
+use crate::table::{Address, Table};
+use crate::values::{KeyList, Layout, batch_bytes, conform};
 
 /// The most keys that a write may update in one table, since a whole batch waits for each redo.
 const MAX_KEYS: u32 = 16;

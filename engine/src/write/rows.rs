@@ -70,7 +70,7 @@ impl Draft {
         Ok(spots)
     }
 
-    pub(super) async fn get(&mut self, table: usize, keys: &KeyList) -> Result<Found> {
+    pub async fn get(&mut self, table: usize, keys: &KeyList) -> Result<Found> {
         let spots = self.locate(table, keys).await?;
         let (table, sorted) = (&self.tables[table], distinct(&spots));
         let batches = table.rows(self.snapshot.files(), &sorted);

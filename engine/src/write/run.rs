@@ -10,8 +10,8 @@ use super::RunBuilder;
 use super::spool::Spool;
 use crate::Engine;
 use crate::format::DataFile;
-use crate::table::{Files, Layout};
-use crate::values::{KeyList, LooseRows, batch_bytes, batch_of};
+use crate::table::Files;
+use crate::values::{KeyList, Layout, LooseRows, batch_bytes, batch_of};
 
 /// Where a run's rows came from, so that an error can point at one.
 #[derive(Clone)]

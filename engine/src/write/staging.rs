@@ -12,8 +12,8 @@ use super::spool::Spool;
 use super::{Held, Origin, Run};
 use crate::Engine;
 use crate::format::{DataFile, Packing};
-use crate::table::{FragmentWriter, Layout};
-use crate::values::{KeyList, RowBuilder, batch_bytes, conform};
+use crate::table::FragmentWriter;
+use crate::values::{KeyList, Layout, RowBuilder, batch_bytes, conform};
 
 /// Holds rows in memory until they pass `stage_bytes`, and from then on streams them to storage.
 pub struct RunBuilder<'a> {

@@ -10,8 +10,7 @@ use super::{Draft, Run};
 use crate::Snapshot;
 use crate::read::distinct;
 use crate::sql::Expression;
-use crate::table::Layout;
-use crate::values::KeyList;
+use crate::values::{KeyList, Layout};
 
 pub struct Step {
     /// Its position among the operations, from 1.

@@ -14,8 +14,7 @@ use super::rows::Spot;
 use super::{Draft, Origin, RunBuilder};
 use crate::Engine;
 use crate::sql::Expression;
-use crate::table::Layout;
-use crate::values::{Cell, bare_if_single, cell_to_json, conform, single_cell};
+use crate::values::{Cell, Layout, bare_if_single, cell_to_json, conform, single_cell};
 
 /// What an update does to a row.
 pub struct Assignments {

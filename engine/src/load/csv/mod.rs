@@ -9,12 +9,12 @@ use serde_json::Value;
 pub use header::{Score, filled};
 pub use records::{Field, Record, Records};
 
-use super::Format;
 use super::filter::Filter;
 use super::options::Options;
 use super::parse::{Job, Rows};
 use super::spelling::{Conventions, Readings, readings};
 use super::unpack::Unpacked;
+use crate::Format;
 use crate::values::Cell;
 
 /// Cells that other programs write for null.

@@ -12,11 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::step::Step;
-use super::{Draft, Prepared};
 use crate::commit::preview;
 use crate::sql::Query;
 use crate::values::KeyList;
+use crate::write::{Draft, Prepared, Step};
 use crate::{Answer, Found, Memo, Snapshot};
 
 /// One run of a transaction: reads of one snapshot, with its own writes laid over it.

@@ -10,8 +10,7 @@ use bytes::{BufMut, Bytes};
 use ferryline_protocol::{Checksum, Error, Result};
 use object_store::path::Path;
 
-use super::FileId;
-use crate::storage::Object;
+use super::{FileId, Object};
 
 const BLOCK_BYTES: usize = 1024;
 

@@ -21,7 +21,7 @@ impl Upkeep {
         }
     }
 
-    pub(super) async fn land(&self, head: &Snapshot, edit: &mut TableEdit) {
+    pub(crate) async fn land(&self, head: &Snapshot, edit: &mut TableEdit) {
         match self {
             Self::Compacted(done) => done.land(head, edit).await,
             Self::Indexed(done) => done.land(head, edit).await,

@@ -7,9 +7,13 @@ use arrow::datatypes::{Schema, SchemaRef};
 use ferryline_protocol::{Checksum, Error, GroupId, Result, TableDef};
 use lance_core::datatypes::Field;
 
-use crate::cache::CacheKey;
-use crate::format::{FileId, Shape};
-use crate::values::arrow_schema;
+use super::arrow_schema;
+use crate::folders;
+use crate::format::Shape;
+use crate::storage::FileId;
+
+/// A data file, and the fingerprint of the columns that were taken from it.
+pub type CacheKey = (FileId, Checksum);
 
 pub struct Layout {
     pub def: Arc<TableDef>,
@@ -23,7 +27,7 @@ pub struct Layout {
 impl Layout {
     /// The layout of a new table.
     pub fn new(def: Arc<TableDef>) -> Result<Self> {
-        let shape = Shape::new(super::folder(def.id), arrow_schema(&def.def))?;
+        let shape = Shape::new(folders::of_table(def.id), arrow_schema(&def.def))?;
         Ok(Self::with_shape(def, shape))
     }
 
@@ -34,7 +38,7 @@ impl Layout {
             return None;
         }
         let shape = Shape {
-            folder: super::folder(def.id),
+            folder: folders::of_table(def.id),
             arrow: columns_over(&def, lance),
             lance: lance.clone(),
         };
@@ -86,11 +90,11 @@ impl Layout {
         }
     }
 
-    pub(super) fn rows_key(&self, file: FileId) -> CacheKey {
+    pub fn rows_key(&self, file: FileId) -> CacheKey {
         (file, self.all_fields)
     }
 
-    pub(super) fn index_key(&self, file: FileId, group: GroupId) -> CacheKey {
+    pub fn index_key(&self, file: FileId, group: GroupId) -> CacheKey {
         (file, self.group_fields[group.index()])
     }
 }

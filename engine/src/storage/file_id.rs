@@ -3,13 +3,14 @@
 use std::fmt;
 
 use ferryline_protocol::Checksum;
+use object_store::path::Path;
 
 /// A fragment's identity. Lance's fragment ids collide between branches; these never do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId {
     /// Its lowest byte is the [`level`](Self::level).
-    pub(super) nonce: u64,
-    pub(super) checksum: Checksum,
+    pub nonce: u64,
+    pub checksum: Checksum,
 }
 
 impl FileId {
@@ -27,7 +28,7 @@ impl FileId {
         self.level() > 1
     }
 
-    pub(super) fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let (nonce, checksum) = name.strip_suffix(".lance")?.split_at_checked(16)?;
         Some(Self {
             nonce: u64::from_str_radix(nonce, 16).ok()?,
@@ -40,4 +41,13 @@ impl fmt::Display for FileId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}{}.lance", self.nonce, self.checksum)
     }
+}
+
+/// The checksum that ends the name of every data file and deletion file.
+pub fn checksum_in_name(path: &Path) -> Option<Checksum> {
+    let name = path.filename()?;
+    if let Some(stem) = name.strip_suffix(".bin") {
+        return stem.rsplit('-').next()?.parse().ok().map(Checksum);
+    }
+    FileId::parse(name).map(|id| id.checksum)
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use ferryline_protocol::{Commit, CommitId, Error, ErrorCode, Refs, Result};
 
-use super::{StoredVersion, slots};
 use crate::Snapshot;
+use crate::catalog::{StoredVersion, slots};
 
 impl Snapshot {
     /// Up to `limit` commits that led to this state, or that came `before` one of those. It ends

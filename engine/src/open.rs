@@ -1,0 +1,88 @@
+//! Opening a store, and creating one.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{Error, ErrorCode, LifeId, Refs, Result, Schema, Settings, Terms};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use crate::ambient::{Ambient, Moment};
+use crate::cache::Caches;
+use crate::lanes::Lanes;
+use crate::registry::{self, Registry, RegistryVersion, already_a_store, require_vacant};
+use crate::search::MAX_INDEX_REQUESTS;
+use crate::storage::{Location, Outcome, Storage};
+use crate::{Engine, commit};
+
+impl Engine {
+    /// Opens an existing store. Connections to it run on `io`.
+    pub async fn open(
+        location: Location,
+        settings: Settings,
+        ambient: Ambient,
+        io: &Handle,
+    ) -> Result<Arc<Self>> {
+        settings.check()?;
+        let asked = ambient.moment();
+        let storage = location.connect(&settings, io, false)?;
+        let Some(registry) = RegistryVersion::newest(&storage).await? else {
+            let message = format!("{} is not a Ferryline store", storage.uri());
+            return Err(Error::new(ErrorCode::NotFound, message).with_hint(
+                "check the location, or create a store with `ferryline init --schema FILE`",
+            ));
+        };
+        Self::assemble(storage, settings, ambient, (registry, asked), io)
+    }
+
+    /// Creates a store in an empty location. It exists once its registry does, which comes last.
+    pub async fn create(
+        location: Location,
+        settings: Settings,
+        ambient: Ambient,
+        io: &Handle,
+        schema: Schema,
+        terms: Terms,
+    ) -> Result<Arc<Self>> {
+        settings.check()?;
+        terms.check()?;
+        let storage = location.connect(&settings, io, true)?;
+        require_vacant(&storage).await?;
+        let life = LifeId(ambient.random());
+        let refs = Refs::first(life, settings.safety_window);
+        let registry = RegistryVersion { number: 1, refs };
+        let bytes = registry.encode(ambient.random())?;
+        let known = (registry, ambient.moment());
+        let engine = Self::assemble(storage, settings, ambient, known, io)?;
+        let first = commit::first_life(&engine, life, schema, &terms).await?;
+        let slots = registry::slots(&engine.storage);
+        match slots.claim(1, bytes, engine.settings.publish_timeout).await {
+            Outcome::Won => Ok(engine),
+            Outcome::Lost(_) => Err(already_a_store(&engine.storage)),
+            Outcome::Unknown(cause) => Err(Error::in_doubt(first, cause)
+                .with_hint("create the store again; `already_exists` then means that it was made")),
+        }
+    }
+
+    fn assemble(
+        storage: Storage,
+        settings: Settings,
+        ambient: Ambient,
+        (registry, confirmed): (RegistryVersion, Moment),
+        io: &Handle,
+    ) -> Result<Arc<Self>> {
+        crate::telemetry::describe();
+        Ok(Arc::new(Self {
+            caches: Caches::new(&settings)?,
+            sql_runtime: crate::sql::runtime(&settings)?,
+            compaction_lanes: Lanes::default(),
+            index_lane: Semaphore::new(1),
+            index_requests: Semaphore::new(MAX_INDEX_REQUESTS),
+            safety_window: registry.refs.safety_window,
+            registry: Registry::new(registry, confirmed),
+            io: io.clone(),
+            storage,
+            settings,
+            ambient,
+        }))
+    }
+}

@@ -1,0 +1,40 @@
+//! Whether a location may become a store.
+
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{Error, ErrorCode, Result};
+
+use super::RegistryVersion;
+use crate::folders;
+use crate::storage::Storage;
+
+/// Allows what an interrupted creation leaves behind, and what file systems add by themselves.
+pub async fn require_vacant(storage: &Storage) -> Result<()> {
+    if RegistryVersion::newest(storage).await?.is_some() {
+        return Err(already_a_store(storage));
+    }
+    let names = storage.names_in(None).await?;
+    let begun = names.iter().any(|name| name == folders::REGISTRY);
+    let ours = [
+        folders::REGISTRY,
+        folders::CATALOGS,
+        folders::TABLES,
+        folders::CLEANUP,
+    ];
+    let harmless = |name: &str| {
+        name.starts_with('.') || name == "lost+found" || (begun && ours.contains(&name))
+    };
+    if let Some(name) = names.iter().find(|name| !harmless(name)) {
+        let message = format!("{} is not empty: it holds {}", storage.uri(), quoted(name));
+        return Err(Error::invalid(message).with_hint("give the store a folder of its own"));
+    }
+    let checked = storage.require_create_if_absent().await;
+    if checked.is_err() && !begun {
+        storage.discard_create_check().await;
+    }
+    checked
+}
+
+pub fn already_a_store(storage: &Storage) -> Error {
+    let message = format!("{} is already a store", storage.uri());
+    Error::new(ErrorCode::AlreadyExists, message).with_hint("open it, or choose another location")
+}
