@@ -1,10 +1,11 @@
 //! Deleting a branch: a tombstone ends its life, and then its name is freed.
 
-use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result, Terms};
+use ferryline_protocol::{CommitId, Error, ErrorCode, LifeId, MAIN, Result, Terms};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Branch;
+use super::life::OneLife;
 use super::submission::Submission;
 
 /// Options for deleting a branch. Await it to do so; that gives the head that the branch had.
@@ -15,12 +16,22 @@ use super::submission::Submission;
 pub struct DeleteBranch {
     branch: Branch,
     terms: Terms,
+    life: OneLife,
 }
 
 impl DeleteBranch {
     pub(super) fn new(branch: Branch) -> Self {
-        let terms = Terms::default();
-        Self { branch, terms }
+        Self {
+            branch,
+            terms: Terms::default(),
+            life: OneLife::default(),
+        }
+    }
+
+    /// Any other life of the name is left alone, with `branch_replaced`.
+    pub(super) fn only(self, life: LifeId) -> Self {
+        let life = OneLife::of(life);
+        Self { life, ..self }
     }
 
     /// Names the person or service behind the delete.
@@ -57,7 +68,7 @@ impl DeleteBranch {
     }
 
     async fn publish_tombstone(&self) -> Result<CommitId> {
-        let mut submission = Submission::new(&self.branch, None);
+        let mut submission = Submission::new(&self.branch, None).held_to(&self.life);
         loop {
             let prepared = submission
                 .capture()

@@ -9,6 +9,7 @@ use futures::{FutureExt, try_join};
 use super::Store;
 use super::example::example;
 use super::options::{PAGE_LIMIT, scope_options};
+use super::refs::Need;
 
 /// Options for comparing two commits.
 #[derive(Debug, Clone)]
@@ -71,14 +72,14 @@ impl Diff {
     /// The types that differ. It opens no table, and never leaves out one whose rows differ.
     pub async fn types(&self) -> Result<TypeDiff> {
         let _call = self.store.begin_call()?;
-        let (from, to) = self.states().boxed().await?;
+        let (from, to) = self.states(Need::Pins).boxed().await?;
         from.diff_types(&to, &self.scope)
     }
 
     /// One page of the rows that differ.
     pub async fn rows(&self) -> Result<RowDiff> {
         let _call = self.store.begin_call()?;
-        let (from, to) = self.states().boxed().await?;
+        let (from, to) = self.states(Need::Files).boxed().await?;
         let start = self
             .cursor
             .map_or_else(Position::default, |cursor| cursor.position);
@@ -87,7 +88,7 @@ impl Diff {
             .await
     }
 
-    async fn states(&self) -> Result<(Snapshot, Snapshot)> {
+    async fn states(&self, need: Need) -> Result<(Snapshot, Snapshot)> {
         let (store, max_age) = (&self.store, self.store.settings().max_staleness);
         if let Some(DiffCursor {
             commits: [from, to],
@@ -100,8 +101,8 @@ impl Diff {
             );
         }
         let (from, to) = try_join!(
-            store.resolve(&self.from, max_age),
-            store.resolve(&self.to, max_age)
+            store.resolve_for(need, &self.from, max_age),
+            store.resolve_for(need, &self.to, max_age)
         )?;
         match self.from_base {
             true => Ok((from.merge_bases(&to).await?.swap_remove(0), to)),

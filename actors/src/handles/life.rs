@@ -10,6 +10,10 @@ use ferryline_protocol::{Error, ErrorCode, LifeId, Result};
 pub struct OneLife(OnceLock<LifeId>);
 
 impl OneLife {
+    pub fn of(life: LifeId) -> Self {
+        Self(life.into())
+    }
+
     /// The snapshot, unless it is of another life than the first that was shown here.
     pub fn require(&self, snapshot: Snapshot) -> Result<Snapshot> {
         let life = snapshot.projection().life();

@@ -6,7 +6,8 @@ use std::time::Duration;
 use ferryline_engine::{Digest, Memo, MergePlan, Prepared, Snapshot};
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
-    Claim, CommitId, Error, ErrorCode, MAIN, MergeOutcome, OnConflict, Receipt, Result, Terms,
+    Claim, CommitId, Error, ErrorCode, LifeId, MAIN, MergeOutcome, OnConflict, Receipt, Result,
+    Terms,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -52,10 +53,12 @@ pub struct Merge {
 }
 
 /// What a merge leaves under its idempotency key.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Ending {
     outcome: MergeOutcome,
     source_head: CommitId,
+    /// A later life of the source's name can have the same head.
+    source_life: LifeId,
 }
 
 impl Branch {
@@ -130,15 +133,15 @@ impl Merge {
     }
 
     #[tracing::instrument(name = "merge", level = "debug", skip_all, fields(branch = ?self.target.name()))]
-    async fn merge(&self, life: &OneLife) -> Result<Merged> {
+    async fn merge(&self, life: &OneLife) -> Result<(Merged, Ending)> {
         self.terms.check()?;
         let digest = Digest::of_merge(&json!([self.source, self.on_conflict]));
         // An error about the source waits for the key, since the first request may have deleted it.
         let mut plan = self.source().await.map(|source| {
-            let head = source.projection().head();
+            let state = source.projection().clone();
             (
                 MergePlan::new(source, self.terms.clone(), self.on_conflict, self.dry_run),
-                head,
+                state,
             )
         });
         let key = self.terms.request_key().filter(|_| !self.dry_run);
@@ -154,12 +157,14 @@ impl Merge {
             if let Some(record) = record {
                 let repeat = Prepared::repeat(&record, &target, digest);
                 match submission.send(repeat).await? {
-                    Some(receipt) => return Ok(Merged::new(receipt, record.value()?, Vec::new())),
+                    Some(receipt) => {
+                        return Ok(record.value::<Ending>()?.with(receipt, Vec::new()));
+                    }
                     None => continue,
                 }
             }
-            let (plan, source_head) = match &mut plan {
-                Ok((plan, head)) => (plan, *head),
+            let (plan, source) = match &mut plan {
+                Ok(planned) => planned,
                 Err(error) => match submission
                     .stands(Claim::new(target.projection().clone()))
                     .await?
@@ -170,7 +175,8 @@ impl Merge {
             };
             let ending = |outcome| Ending {
                 outcome,
-                source_head,
+                source_head: source.head(),
+                source_life: source.life(),
             };
             let memo = |outcome| Memo::with_value(digest, &json!(ending(outcome)));
             let Some((prepared, summary)) = submission
@@ -180,7 +186,7 @@ impl Merge {
                 continue;
             };
             if let Some(receipt) = submission.send(prepared).await? {
-                return Ok(Merged::new(receipt, ending(summary.outcome), summary.types));
+                return Ok(ending(summary.outcome).with(receipt, summary.types));
             }
         }
     }
@@ -213,46 +219,35 @@ impl Merge {
     }
 
     /// The merge is committed by now, so no failure here may pass for its own.
-    async fn delete(&self, head: CommitId) -> bool {
-        let delete = self
-            .target
-            .store()
-            .branch(&self.source)
-            .delete()
-            .expected_head(head);
-        match self
-            .terms
-            .author
-            .iter()
-            .fold(delete, super::DeleteBranch::author)
-            .await
-        {
-            Err(error) if error.code() != ErrorCode::NotFound => {
-                tracing::warn!(source = ?self.source, %error, "a merged branch is not deleted");
-                false
-            }
-            _ => true,
+    async fn delete(&self, merged: Ending) -> bool {
+        let source = self.target.store().branch(&self.source);
+        let delete = (source.delete().only(merged.source_life)).expected_head(merged.source_head);
+        let authors = self.terms.author.iter();
+        let Err(error) = authors.fold(delete, super::DeleteBranch::author).await else {
+            return true;
+        };
+        let is_gone = matches!(
+            error.code(),
+            ErrorCode::NotFound | ErrorCode::BranchReplaced
+        );
+        if !is_gone {
+            tracing::warn!(source = ?self.source, %error, "a merged branch is not deleted");
         }
+        is_gone
     }
 }
 
-impl Merged {
-    fn new(
-        receipt: Receipt,
-        Ending {
-            outcome,
-            source_head,
-        }: Ending,
-        types: Vec<String>,
-    ) -> Self {
-        Self {
+impl Ending {
+    fn with(self, receipt: Receipt, types: Vec<String>) -> (Merged, Self) {
+        let merged = Merged {
             commit: receipt.commit,
-            outcome,
-            source_head,
+            outcome: self.outcome,
+            source_head: self.source_head,
             types,
             replayed: receipt.replayed,
             source_deleted: false,
-        }
+        };
+        (merged, self)
     }
 }
 
@@ -267,9 +262,9 @@ impl IntoFuture for Merge {
                 .target
                 .store()
                 .outlast_cleanups(|| self.merge(&life).boxed());
-            let mut merged = self.target.counted(merging, |_| "ok").await?;
+            let (mut merged, ending) = self.target.counted(merging, |_| "ok").await?;
             if self.delete_source && !self.dry_run {
-                merged.source_deleted = self.delete(merged.source_head).await;
+                merged.source_deleted = self.delete(ending).await;
             }
             Ok(merged)
         }

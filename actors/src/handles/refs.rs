@@ -91,12 +91,25 @@ impl Store {
         self.resolve(from, Duration::ZERO).await
     }
 
-    /// As in git, a commit comes before a name that is spelt like its id.
     pub(super) async fn resolve(&self, reference: &str, max_age: Duration) -> Result<Snapshot> {
+        self.resolve_for(Need::Files, reference, max_age).await
+    }
+
+    /// As in git, a commit comes before a name that is spelt like its id.
+    pub(super) async fn resolve_for(
+        &self,
+        need: Need,
+        reference: &str,
+        max_age: Duration,
+    ) -> Result<Snapshot> {
         let Ok(commit) = reference.parse::<CommitId>() else {
             return self.resolve_name(reference, max_age).await;
         };
-        match self.0.engine.open_commit(commit).await {
+        let opened = match need {
+            Need::Pins => self.0.engine.open_commit(commit).await,
+            Need::Files => self.0.engine.open_retained(commit).await,
+        };
+        match opened {
             Err(error) if matches!(error.code(), ErrorCode::NotFound | ErrorCode::Expired) => {
                 (self.resolve_name(reference, max_age).await).map_err(|_| error)
             }
@@ -121,6 +134,14 @@ impl Store {
             found => found,
         }
     }
+}
+
+/// What a caller wants of a commit.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    /// To compare it with another, which no cleanup can change the result of.
+    Pins,
+    Files,
 }
 
 /// Options for deleting a tag. Await it to do so.

@@ -9,9 +9,11 @@ use crate::{Engine, Snapshot, catalog};
 
 impl Engine {
     /// Reads the state at one commit. `not_found` means that it does not exist and never will.
+    ///
+    /// A cached state costs no request, so a cleanup may have moved or expired it unheard of. Its
+    /// pins hold either way, but its files may not.
     pub async fn open_commit(self: &Arc<Self>, id: CommitId) -> Result<Snapshot> {
-        let version = self.registry.known().refs.locate(id);
-        let found = match version.and_then(|version| Snapshot::cached(self, id.life(), version)) {
+        let found = match self.cached_commit(id) {
             Some(known) => holding(Some(known), id)?,
             None => {
                 Box::pin(self.undisturbed(
@@ -22,6 +24,19 @@ impl Engine {
             }
         };
         found.make_durable().await.map(|()| found)
+    }
+
+    /// The same, in the files that hold the commit now.
+    pub async fn open_retained(self: &Arc<Self>, id: CommitId) -> Result<Snapshot> {
+        // Without the cache, opening it reads the floors anyway.
+        if self.cached_commit(id).is_some() {
+            self.current_registry().await?;
+        }
+        self.open_commit(id).await
+    }
+
+    fn cached_commit(self: &Arc<Self>, id: CommitId) -> Option<Snapshot> {
+        Snapshot::cached(self, id.life(), self.registry.known().refs.locate(id)?)
     }
 
     /// The commit's own row, and never from a cache.

@@ -18,6 +18,16 @@ const RESERVED_COLUMNS: [&str; 7] = [
     "_score",
 ];
 
+/// SQL reads these as values, so a query would pass the column over without an error.
+const SQL_VALUES: [&str; 6] = [
+    "true",
+    "false",
+    "null",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+];
+
 pub fn check_type_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
     check_names("type", names, |name| name.starts_with('_'))
 }
@@ -43,6 +53,9 @@ fn check_names<'a>(
                 "use letters, digits and _, with no digit first, up to {MAX_NAME_BYTES} bytes"
             );
             return refuse("would need quotes in SQL", &rule);
+        }
+        if SQL_VALUES.contains(&&*folded) {
+            return refuse("is a value in SQL", "choose another name");
         }
         if is_reserved(&folded) {
             return refuse("is reserved", "drop the leading _");

@@ -80,6 +80,8 @@ fn each_fault_is_named() {
         ("node.A.columns.x = 'vector<0>'", "no valid length"),
         (&deep, "nest more than"),
         ("node.A.columns.'a.b' = 'bool'", "would need quotes"),
+        ("node.A.columns.Current_Date = 'date'", "is a value in SQL"),
+        ("node.A.columns.null = 'bool'", "is a value in SQL"),
         ("node.A.columns._rowid = 'bool'", "is reserved"),
         ("node.A.columns = { x = 'bool', X = 'bool' }", "repeats \"x\""),
         ("node.A.columns.id = 'int64'", "id must be a string"),

@@ -305,6 +305,9 @@ fn its_conditions_hold_and_its_key_outlives_its_source() {
             (first.commit, first.outcome, true)
         );
         assert_eq!(main.branch_names().await, ["main"]);
+        main.store.create_branch("side", new).await.unwrap();
+        assert_eq!(keyed(&main).await.unwrap(), again);
+        assert_eq!(main.branch_names().await, ["main", "side"]);
         assert_eq!(
             code(&main.main.merge("v1").idempotency_key("k").await),
             Some(ErrorCode::IdempotencyMismatch)

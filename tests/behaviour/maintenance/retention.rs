@@ -158,6 +158,39 @@ fn a_deleted_branch_leaves_nothing_but_what_its_tag_and_its_fork_need() {
 }
 
 #[test]
+fn a_cached_commit_is_read_as_the_cleanup_of_another_process_has_left_it() {
+    run(async {
+        for asks in ["head", "older", "diff"] {
+            // With no rows cached, the read needs the files.
+            let site = Site::memory().with(|s| s.row_cache_bytes = 0);
+            let main = site.create().await;
+            let empty = main.store.create_tag("empty", "main").await.unwrap().head;
+            let older = main.write(insert("ada")).await.commit;
+            main.write(insert("bo")).await;
+            let head = main.write(insert("cy")).await.commit;
+            site.clean_up().await;
+            match asks {
+                "head" => assert_eq!(states(&main, &[head]).await, "+"),
+                "older" => assert_eq!(
+                    code(&main.store.snapshot(older).await),
+                    Some(ErrorCode::Expired)
+                ),
+                _ => assert_eq!(
+                    main.store
+                        .diff(empty, head)
+                        .rows()
+                        .await
+                        .unwrap()
+                        .changes
+                        .len(),
+                    3
+                ),
+            }
+        }
+    });
+}
+
+#[test]
 fn a_base_that_is_gone_is_expired_and_no_older_one_takes_its_place() {
     run(async {
         let site = Site::memory();
