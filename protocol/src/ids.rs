@@ -79,6 +79,10 @@ hex_id! {
     LifeId
 }
 hex_id! {
+    /// Tells apart the stores that were restored from backups of one store. Random.
+    AdoptionId
+}
+hex_id! {
     /// A table, whatever it is called. Random, and never reused.
     TableId
 }

@@ -35,7 +35,7 @@ pub use error::{Error, ErrorCode, Result};
 pub use floors::{CleanupPlan, Floor, Floors, Footing};
 pub use footprint::{Facet, Marks};
 pub use history::*;
-pub use ids::{Checksum, CommitId, ContentId, LifeId, SchemaId, TableId};
+pub use ids::{AdoptionId, Checksum, CommitId, ContentId, LifeId, SchemaId, TableId};
 pub use index::{IndexDef, IndexKind, Metric};
 pub use key::Key;
 pub use receipt::{Counts, Receipt};

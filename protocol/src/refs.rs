@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::text::{quoted, suggest};
-use crate::{CleanupPlan, CommitId, Error, ErrorCode, Floor, Floors, Footing, LifeId, Result};
+use crate::{
+    AdoptionId, CleanupPlan, CommitId, Error, ErrorCode, Floor, Floors, Footing, LifeId, Result,
+};
 
 /// The branch that every store starts with. It cannot be deleted.
 pub const MAIN: &str = "main";
@@ -73,6 +75,9 @@ pub struct Refs {
     pub floors: Floors,
     /// Set while the store is a backup to which nothing else has written.
     pub backup: Option<BackupState>,
+    /// Set when a backup becomes a store of its own. The backups of that store have it too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<AdoptionId>,
 }
 
 /// How far the last backup to a store has come.
@@ -105,7 +110,7 @@ pub enum RefEdit {
     /// Gives a vacant name to a head. Its first tag has it read at this state, if that is of its life.
     AddTag(String, Footing),
     /// Makes a backup a store of its own.
-    Adopt,
+    Adopt(AdoptionId),
     /// From now on every life gets a floor, so that a first cleanup misses none that ends meanwhile.
     TrackLives,
     /// Records a cleanup's floors.
@@ -144,7 +149,8 @@ impl Refs {
             RefEdit::AddBranch(name, life, footing, cleanups) => {
                 self.add_branch(name, *life, *footing, *cleanups)?;
             }
-            RefEdit::Adopt => return Ok(self.backup.take().is_some()),
+            RefEdit::Adopt(_) if self.backup.is_none() => return Ok(false),
+            RefEdit::Adopt(id) => (self.backup, self.adoption) = (None, Some(*id)),
             RefEdit::TrackLives if !self.floors.lives.is_empty() => return Ok(false),
             RefEdit::TrackLives => {
                 let floors = self

@@ -92,8 +92,13 @@ impl Engine {
     }
 
     /// A PUT that timed out can still land in an empty slot, so this races it with an empty commit.
-    /// Returns false if no PUT can have been sent, because the slot before is empty or a tombstone.
+    /// Returns false if no PUT can have been sent, because the slot before is empty or a tombstone,
+    /// or because this is a backup, which a writer would have adopted first.
     async fn fill_slot(self: &Arc<Self>, id: CommitId) -> Result<bool> {
+        let was_a_backup = self.registry.known().refs.backup.is_some();
+        if was_a_backup && self.current_registry().await?.refs.backup.is_some() {
+            return Ok(false);
+        }
         let before = self.open_slot(id.life(), id.version() - 1).await?;
         let Some(before) = before.filter(|before| !before.projection().is_deleted()) else {
             return Ok(false);

@@ -56,10 +56,7 @@ impl Feed {
         let fork_point = engine.registry.known().refs.fork_point(branch, now.life());
         let version = match start {
             FeedStart::Cursor(cursor) if cursor.life != now.life() => return Err(replaced(branch)),
-            FeedStart::Cursor(cursor) if cursor.version <= now.version() => {
-                return above_floor(head, cursor);
-            }
-            FeedStart::Cursor(_) => return Err(not_on(branch, "the cursor's commit")),
+            FeedStart::Cursor(cursor) => return resume(head, branch, cursor).await,
             FeedStart::Now => now.version(),
             FeedStart::After(commit) if Some(commit) == fork_point => 1,
             FeedStart::After(commit) if commit.life() != now.life() => {
@@ -74,31 +71,28 @@ impl Feed {
             }
             FeedStart::After(commit) => commit.version(),
         };
-        let (life, position) = (now.life(), Position::default());
-        let cursor = above_floor(
-            head,
-            FeedCursor {
-                life,
-                version,
-                position,
-            },
-        )?;
+        let version = above_floor(head, version)?;
         if let FeedStart::After(commit) = start
-            && commit.life() == life
+            && commit.life() == now.life()
         {
             head.at(commit).await?;
         }
+        let first = expired_unless_read(head, version, head.earlier(version).await).await?;
         // Only here, since a follower must not fail once a type that it watches is dropped.
-        let first = expired_unless_read(head, cursor, head.earlier(cursor.version).await).await?;
         self.scope
-            .check(first.projection().tables(), now.tables())
-            .map(|()| cursor)
+            .check(first.projection().tables(), now.tables())?;
+        Ok(FeedCursor {
+            life: now.life(),
+            version,
+            position: Position::default(),
+            head: first.projection().head(),
+        })
     }
 
     /// The commits from a [`cursor`](Self::cursor) on, up to `head`.
     #[tracing::instrument(name = "changes", level = "debug", skip_all)]
     pub async fn page(&self, head: &Snapshot, cursor: FeedCursor) -> Result<ChangePage> {
-        expired_unless_read(head, cursor, self.read(head, cursor).await).await
+        expired_unless_read(head, cursor.version, self.read(head, cursor).await).await
     }
 
     async fn read(&self, head: &Snapshot, cursor: FeedCursor) -> Result<ChangePage> {
@@ -122,6 +116,9 @@ impl Feed {
             page.commits.extend(commit);
             page.next.position = rest.unwrap_or_default();
             page.next.version += u64::from(rest.is_none());
+            if page.next.reached() == after.projection().version() {
+                page.next.head = after.projection().head();
+            }
             before = after;
         }
         page.caught_up = page.next.version == newest;
@@ -165,32 +162,53 @@ async fn fetch(head: &Snapshot, version: u64) -> Result<Fetched> {
     }
 }
 
-/// Only maintenance lies between a life's oldest commit and its floor, so a cursor there moves up.
-fn above_floor(head: &Snapshot, cursor: FeedCursor) -> Result<FeedCursor> {
-    let registry = head.engine().registry.known();
-    let misses_nothing = |floor: &Floor| {
-        let oldest = floor.head.filter(|oldest| oldest.life() == cursor.life);
-        oldest.is_none_or(|oldest| oldest.version() <= cursor.version)
+/// The cursor, if the branch has the commits that led to it.
+async fn resume(head: &Snapshot, branch: &str, cursor: FeedCursor) -> Result<FeedCursor> {
+    let is_elsewhere = || {
+        not_on(branch, "the cursor's commit").with_hint(
+            "the store may have been restored; read the branch afresh, and follow it from there",
+        )
     };
-    let floor = registry.refs.floors.of(cursor.life).filter(misses_nothing);
-    let version = floor
-        .ok_or_else(|| expired(head))?
-        .version
-        .max(cursor.version);
-    Ok(FeedCursor { version, ..cursor })
+    if cursor.reached() > head.projection().version() {
+        return Err(is_elsewhere());
+    }
+    let version = above_floor(head, cursor.version)?;
+    let cursor = FeedCursor { version, ..cursor };
+    let reached = head
+        .earlier(cursor.reached().min(head.projection().version()))
+        .await;
+    match expired_unless_read(head, version, reached)
+        .await?
+        .projection()
+        .head()
+        == cursor.head
+    {
+        true => Ok(cursor),
+        false => Err(is_elsewhere()),
+    }
 }
 
-async fn expired_unless_read<T>(
-    head: &Snapshot,
-    cursor: FeedCursor,
-    result: Result<T>,
-) -> Result<T> {
+/// Only maintenance lies between a life's oldest commit and its floor, so a cursor there moves up.
+fn above_floor(head: &Snapshot, version: u64) -> Result<u64> {
+    let (registry, life) = (head.engine().registry.known(), head.projection().life());
+    let misses_nothing = |floor: &Floor| {
+        let oldest = floor.head.filter(|oldest| oldest.life() == life);
+        oldest.is_none_or(|oldest| oldest.version() <= version)
+    };
+    let floor = registry.refs.floors.of(life).filter(misses_nothing);
+    Ok(floor.ok_or_else(|| expired(head))?.version.max(version))
+}
+
+async fn expired_unless_read<T>(head: &Snapshot, version: u64, result: Result<T>) -> Result<T> {
     if result
         .as_ref()
         .is_err_and(|error| error.code() == ErrorCode::Corrupt)
     {
-        let floor = floor_of(&head.engine().current_registry().await?.refs, cursor.life);
-        if floor.is_none_or(|floor| floor > cursor.version) {
+        let floor = floor_of(
+            &head.engine().current_registry().await?.refs,
+            head.projection().life(),
+        );
+        if floor.is_none_or(|floor| floor > version) {
             return Err(expired(head));
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferryline_protocol::{BackupState, CleanupPlan, Floor, RefEdit, Result};
+use ferryline_protocol::{AdoptionId, BackupState, CleanupPlan, Floor, RefEdit, Result};
 use futures::TryStreamExt;
 
 use super::survey::{Span, Survey};
@@ -41,7 +41,8 @@ impl Engine {
             self.submit_edit(RefEdit::BeginCleanup(Arc::new(plan)))
                 .await?;
         }
-        self.submit_edit(RefEdit::Adopt).await
+        let id = AdoptionId(self.ambient.random());
+        self.submit_edit(RefEdit::Adopt(id)).await
     }
 
     /// An interrupted backup has stored every file, but only some of the new catalog versions.

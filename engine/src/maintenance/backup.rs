@@ -181,7 +181,9 @@ impl Backup<'_> {
             return Err(self.refusal("is not a backup, or has been changed since"));
         }
         // A backup that was adopted has the same `main`, and its own commits in the same slots.
-        if registry.refs.floors.oldest_registry != self.first_registry() {
+        if registry.refs.adoption != survey.refs.adoption
+            || registry.refs.floors.oldest_registry != self.first_registry()
+        {
             return Err(self.refusal("is a backup of another store"));
         }
         Ok(Some(registry))

@@ -67,6 +67,19 @@ pub struct FeedCursor {
     /// Where to go on in the version after that.
     #[doc(hidden)]
     pub position: Position,
+    /// The effective head at the last version that has been reached. A store that was restored from
+    /// a backup has other commits at the same versions.
+    #[doc(hidden)]
+    pub head: CommitId,
+}
+
+impl FeedCursor {
+    /// The last version of which anything has been delivered.
+    #[doc(hidden)]
+    pub fn reached(&self) -> u64 {
+        let is_midway = self.position != Position::default();
+        self.version.saturating_add(is_midway.into())
+    }
 }
 
 /// The checksum keeps a cursor that was cut short from passing for another place.
@@ -107,10 +120,13 @@ impl FromStr for DiffCursor {
 
 impl fmt::Display for FeedCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        seal(
-            f,
-            &format!("{}.{}.{}", self.life, self.version, self.position),
-        )
+        let Self {
+            life,
+            version,
+            position,
+            head,
+        } = self;
+        seal(f, &format!("{life}.{version}.{head}.{position}"))
     }
 }
 
@@ -119,11 +135,12 @@ impl FromStr for FeedCursor {
 
     fn from_str(text: &str) -> Result<Self> {
         unseal(text, "the change feed", |parts| {
-            let ([life, version], position) = parts.split_first_chunk()?;
+            let ([life, version, head], position) = parts.split_first_chunk()?;
             Some(Self {
                 life: life.parse().ok()?,
                 version: version.parse().ok().filter(|version| *version > 0)?,
                 position: Position::parse(position)?,
+                head: head.parse().ok()?,
             })
         })
     }
@@ -150,6 +167,7 @@ mod tests {
             life: LifeId(1),
             version: 20,
             position,
+            head: commits[0],
         };
         let (diff_text, feed_text) = (diff.to_string(), feed.to_string());
         assert_eq!((diff_text.parse(), feed_text.parse()), (Ok(diff), Ok(feed)));

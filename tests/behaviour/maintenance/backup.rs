@@ -153,6 +153,80 @@ fn it_never_writes_over_a_store_that_is_not_its_own_untouched_backup() {
 }
 
 #[test]
+fn stores_that_were_restored_from_one_source_do_not_share_a_destination() {
+    run(async {
+        let site = Site::memory();
+        let ([one, other, copy], main) = ([0; 3].map(|_| site.another()), site.create().await);
+        for (restored, id) in [(&one, "one"), (&other, "two")] {
+            main.store.backup(restored.builder()).await.unwrap();
+            restored.open().await.write(insert(id)).await;
+        }
+        let back_up = async |site: &Site| site.open().await.store.backup(copy.builder()).await;
+        back_up(&one).await.unwrap();
+        assert_eq!(code(&back_up(&other).await), Some(ErrorCode::AlreadyExists));
+        one.open().await.write(insert("three")).await;
+        back_up(&one).await.unwrap();
+        assert_eq!(copy.whole().await.graph().await, "one three");
+    });
+}
+
+#[test]
+fn looking_in_a_backup_for_a_commit_that_it_lacks_leaves_it_a_backup() {
+    run(async {
+        let site = Site::memory();
+        let (main, copy) = (site.create().await, site.another());
+        main.store.backup(copy.builder()).await.unwrap();
+        let (later, reader) = (main.write(insert("ada")).await.commit, copy.open().await);
+        assert_eq!(
+            code(&reader.store.commit(later).await),
+            Some(ErrorCode::NotFound)
+        );
+        main.store.backup(copy.builder()).await.unwrap();
+        assert_eq!(reader.store.commit(later).await.unwrap().id, later);
+    });
+}
+
+#[test]
+fn a_restored_store_refuses_a_feed_cursor_that_has_passed_a_commit_which_it_lacks() {
+    run(async {
+        let site = Site::memory();
+        let (main, copy) = (site.create().await, site.another());
+        let start = main.main.changes().await.unwrap().next;
+        main.store.backup(copy.builder()).await.unwrap();
+        main.add_people(&["lost", "too"]).await;
+        let restored = copy.open().await;
+        for id in ["one", "two"] {
+            // One row ends the page within the commit, and two after it.
+            for limit in [1, 2] {
+                let cursor = main
+                    .main
+                    .changes()
+                    .cursor(start)
+                    .limit(limit)
+                    .await
+                    .unwrap()
+                    .next;
+                main.main.changes().cursor(cursor).await.unwrap();
+                let resumed = restored.main.changes().cursor(cursor).await;
+                assert_eq!(code(&resumed), Some(ErrorCode::NotFound), "{id} {limit}");
+            }
+            restored.write(insert(id)).await;
+        }
+        assert_eq!(
+            restored
+                .main
+                .changes()
+                .cursor(start)
+                .await
+                .unwrap()
+                .commits
+                .len(),
+            2
+        );
+    });
+}
+
+#[test]
 fn a_store_opens_after_it_is_moved() {
     run(async {
         let (site, moved) = (Site::folder(), Site::folder());
