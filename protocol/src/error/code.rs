@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// The kind of an [`Error`](crate::Error). After every code but [`InDoubt`](Self::InDoubt), nothing was committed.
+/// The kind of an [`Error`](crate::Error). After every code but [`InDoubt`](Self::InDoubt),
+/// nothing was committed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorCode {
@@ -23,7 +24,8 @@ pub enum ErrorCode {
     /// What the write read has changed: since the commit that it names, or again and again until
     /// its deadline.
     Conflict,
-    /// The sides of a merge cannot be combined. [`Error::conflicts`] says where.
+    /// The sides of a merge cannot be combined. [`Error::conflicts`](crate::Error::conflicts) says
+    /// where.
     MergeConflict,
     /// The head is not the one that the write expected.
     HeadMoved,
@@ -37,7 +39,8 @@ pub enum ErrorCode {
     Overloaded,
     /// The store cannot be reached, or is closed. Try again.
     Unavailable,
-    /// The write may or may not be committed. [`Error::commit`] names the commit.
+    /// The write may or may not be committed. [`Error::commit`](crate::Error::commit) names the
+    /// commit.
     InDoubt,
     /// Stored bytes are damaged or missing.
     Corrupt,
