@@ -174,15 +174,10 @@ async fn resume(head: &Snapshot, branch: &str, cursor: FeedCursor) -> Result<Fee
     }
     let version = above_floor(head, cursor.version)?;
     let cursor = FeedCursor { version, ..cursor };
-    let reached = head
-        .earlier(cursor.reached().min(head.projection().version()))
-        .await;
-    match expired_unless_read(head, version, reached)
-        .await?
-        .projection()
-        .head()
-        == cursor.head
-    {
+    // The floor may have risen past this head, over maintenance alone.
+    let reached = cursor.reached().min(head.projection().version());
+    let state = expired_unless_read(head, version, head.earlier(reached).await).await?;
+    match state.projection().head() == cursor.head {
         true => Ok(cursor),
         false => Err(is_elsewhere()),
     }
@@ -204,10 +199,8 @@ async fn expired_unless_read<T>(head: &Snapshot, version: u64, result: Result<T>
         .as_ref()
         .is_err_and(|error| error.code() == ErrorCode::Corrupt)
     {
-        let floor = floor_of(
-            &head.engine().current_registry().await?.refs,
-            head.projection().life(),
-        );
+        let registry = head.engine().current_registry().await?;
+        let floor = floor_of(&registry.refs, head.projection().life());
         if floor.is_none_or(|floor| floor > version) {
             return Err(expired(head));
         }
