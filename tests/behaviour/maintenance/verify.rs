@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::*;
 
-/// A store that has every kind of object, each needed by a retained commit.
-async fn with_every_kind(site: &Site) {
+/// A store that has every kind of object, each needed by a retained commit. Returns those from
+/// before its newest version, which would stand in for any of its own that is removed.
+async fn with_every_kind(site: &Site) -> Vec<String> {
     let main = site.create().await;
     main.write(numbered(0..12_000, 1)).await;
     main.write(numbered(12_000..24_000, 1)).await;
@@ -13,19 +14,19 @@ async fn with_every_kind(site: &Site) {
     main.write(delete("p1").insert("Knows", edge("p2", "p3")))
         .await;
     main.store.create_tag("v1", "main").await.unwrap();
-    // The newest version would serve its objects from its copy.
     main.write(Write::new().idempotency_key("k")).await;
+    let earlier = site.objects("").await.into_keys().collect();
     main.store.cleanup().await.unwrap();
+    earlier
 }
 
 #[test]
 fn it_names_each_kind_of_object_that_is_cut_changed_or_removed() {
     run(async {
         let site = Site::folder();
-        with_every_kind(&site).await;
-        let (mut kinds, all) = (BTreeSet::new(), site.objects("").await);
+        let (mut kinds, all) = (BTreeSet::new(), with_every_kind(&site).await);
         // Backwards, so that the version of each sequence is its oldest.
-        for object in all.keys().rev().filter(|object| object.contains('.')) {
+        for object in all.iter().rev().filter(|object| object.contains('.')) {
             let parts: Vec<&str> = object.split('/').collect();
             if !kinds.insert((parts[0], parts.get(2).copied())) {
                 continue;
