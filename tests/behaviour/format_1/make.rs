@@ -43,11 +43,9 @@ fn write_the_fixture() {
         let main = site.create_with(SCHEMA).await;
         fill(&main).await;
         branch_and_merge(&main).await;
-        let wider = SCHEMA.replace(r#"age = "int64?""#, r#"age = "int64?", town = "string?""#);
-        main.main
-            .apply_schema(Schema::from_toml(&wider).unwrap())
-            .await
-            .unwrap();
+        keep_a_cursor(&main).await;
+        let wider = with_pets().replace(r#"age = "int64?""#, r#"age = "int64?", town = "string?""#);
+        apply(&main, &wider).await;
         main.write(Write::new().update("Person", ["ada"], Set::new().value("town", "Oban")))
             .await;
         for (column, kind) in [
@@ -89,12 +87,35 @@ async fn fill(main: &Handle) {
     main.write(write).await;
 }
 
+fn with_pets() -> String {
+    format!("{SCHEMA}[node.Pet]")
+}
+
+async fn apply(branch: &Handle, schema: &str) {
+    let schema = Schema::from_toml(schema).unwrap();
+    branch.main.apply_schema(schema).await.unwrap();
+}
+
+/// Both sides add one type, so the merge leaves an alias.
 async fn branch_and_merge(main: &Handle) {
     main.store.create_tag("v1", "main").await.unwrap();
     main.fork("gone").await.main.delete().await.unwrap();
     let side = main.fork("team/side").await;
     side.write(birthday("ada").delete("Person", ["cy"])).await;
-    main.write(insert("di")).await;
-    main.main.merge("team/side").await.unwrap();
-    side.write(insert("unmerged")).await;
+    let pet = |id| json!({"id": id});
+    apply(&side, &with_pets()).await;
+    side.write(Write::new().insert("Pet", pet("tom"))).await;
+    apply(main, &with_pets()).await;
+    main.write(insert("di").insert("Pet", pet("rex"))).await;
+    keyed_merge(&main.main).await.unwrap();
+    let unmerged = insert("unmerged").insert("Pet", pet("kit"));
+    side.write(unmerged.delete("Pet", ["tom"])).await;
+}
+
+/// It stops within a commit.
+async fn keep_a_cursor(main: &Handle) {
+    let fork = main.store.snapshot("v1").await.unwrap().commit();
+    let feed = main.store.branch("team/side").changes();
+    let page = feed.after(fork).limit(1).await.unwrap();
+    std::fs::write(CURSOR, page.next.to_string()).unwrap();
 }

@@ -5,12 +5,17 @@ mod make;
 use std::path::Path;
 use std::time::SystemTime;
 
-use ferryline::{CommitKind, ErrorCode, MergeOutcome, Search, Write};
+use ferryline::{Branch, CommitKind, ErrorCode, Merge, MergeOutcome, Search, Write};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+/// What a consumer of the fixture's change feed has saved.
+const CURSOR: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/tests/fixtures/format-1.cursor"
+);
 /// Enough for a file to have a key filter.
 const TICKS: i64 = 33_000;
 const DOCS: i64 = 300;
@@ -28,6 +33,10 @@ fn doc(id: i64) -> Value {
 
 fn keyed() -> Write {
     insert("eve").author("importer").idempotency_key("order-17")
+}
+
+fn keyed_merge(main: &Branch) -> Merge {
+    main.merge("team/side").idempotency_key("review-4")
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -94,6 +103,12 @@ fn every_row_of_every_branch_and_tag_is_there() {
             person("cy", Some(52))
         ]);
         assert_eq!(rows(&main, "v1", people).await, tagged);
+        let pets = "SELECT * FROM Pet ORDER BY id";
+        assert_eq!(
+            rows(&main, "main", pets).await,
+            json!([{"id": "rex"}, {"id": "tom"}])
+        );
+        assert_eq!(rows(&main, "team/side", pets).await, json!([{"id": "kit"}]));
         for at in ["main", "team/side", "v1"] {
             let knows = ["bo", "cy"]
                 .into_iter()
@@ -141,7 +156,10 @@ fn its_history_and_its_indexes_answer() {
         let diff = main.store.diff("v1", "team/side").rows().await.unwrap();
         let mut changed = Vec::from_iter(diff.changes.iter().map(|change| change.key.to_string()));
         changed.sort();
-        assert_eq!(changed.join(" "), r#""ada" "cy" "unmerged" ["ada","cy"]"#);
+        assert_eq!(
+            changed.join(" "),
+            r#""ada" "cy" "kit" "unmerged" ["ada","cy"]"#
+        );
 
         let snapshot = main.snapshot().await;
         let indexes = snapshot.indexes().await.unwrap();
@@ -160,6 +178,30 @@ fn its_history_and_its_indexes_answer() {
     });
 }
 
+/// A cursor may stop within a commit, so the order of a commit's changes has to stay too.
+#[test]
+fn a_saved_cursor_resumes_its_feed() {
+    run(async {
+        let site = copy_of_the_fixture();
+        let side = site.open().await.store.branch("team/side");
+        let cursor = std::fs::read_to_string(CURSOR).unwrap().parse().unwrap();
+        let page = side.changes().cursor(cursor).await.unwrap();
+        let keys = page.commits.iter().map(|commit| {
+            let keys = commit.changes.iter().map(|change| change.key.to_string());
+            Vec::from_iter(keys).join(" ")
+        });
+        assert_eq!(
+            Vec::from_iter(keys),
+            [
+                r#""cy" ["ada","cy"]"#,
+                "",
+                r#""tom""#,
+                r#""unmerged" "kit" "tom""#
+            ]
+        );
+    });
+}
+
 #[test]
 fn it_takes_writes_and_keeps_its_keys_and_constraints() {
     run(async {
@@ -171,6 +213,16 @@ fn it_takes_writes_and_keeps_its_keys_and_constraints() {
         let early = site.builder().clock(move || then).open().await.unwrap();
         let replayed = early.branch("main").write(keyed()).await.unwrap();
         assert_eq!((replayed.replayed, replayed.commit), (true, first.id));
+        let merged = keyed_merge(&early.branch("main")).await.unwrap();
+        let merge = main.log(5).await.remove(4);
+        assert_eq!(
+            (merged.replayed, merged.outcome),
+            (true, MergeOutcome::Merged)
+        );
+        assert_eq!(
+            (merged.commit, merged.source_head),
+            (merge.id, merge.parents[1])
+        );
 
         let tick = |id: i64| Write::new().insert("Tick", json!({"id": id}));
         let same_email = json!({"id": "x", "email": "ada@example.org"});
@@ -195,6 +247,10 @@ fn it_takes_writes_and_keeps_its_keys_and_constraints() {
         assert_eq!(
             fresh.ids().await,
             ["ada", "bo", "di", "eve", "last", "unmerged"]
+        );
+        assert_eq!(
+            fresh.column("SELECT id FROM Pet ORDER BY id").await,
+            ["kit", "rex"]
         );
         assert_eq!(fresh.table("Tick").await.rows, TICKS as u64);
         assert_eq!(fresh.store.verify().await.unwrap().damaged, []);

@@ -170,6 +170,31 @@ fn stores_that_were_restored_from_one_source_do_not_share_a_destination() {
     });
 }
 
+/// The format's fixture was never a backup, so it does not hold these names still.
+#[test]
+fn the_registry_of_a_backup_is_spelled_as_the_format_says() {
+    run(async {
+        let (main, copy) = (Site::memory().create().await, Site::folder());
+        let newest = || {
+            let is_version = |path: &std::path::PathBuf| path.extension() == Some("json".as_ref());
+            let folder = std::path::Path::new(&copy.uri).join("_refs");
+            let mut files = copy.files().into_iter().filter(is_version);
+            let path = files.find(|path| path.starts_with(&folder)).unwrap();
+            let version: serde_json::Value =
+                serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+            let refs = &version["refs"];
+            (
+                refs["backup"].clone(),
+                refs["adoption"].as_str().map(str::len),
+            )
+        };
+        main.store.backup(copy.builder()).await.unwrap();
+        assert_eq!(newest(), (json!("whole"), None));
+        copy.open().await.write(insert("ada")).await;
+        assert_eq!(newest(), (json!(null), Some(16)));
+    });
+}
+
 #[test]
 fn looking_in_a_backup_for_a_commit_that_it_lacks_leaves_it_a_backup() {
     run(async {
