@@ -80,11 +80,7 @@ fn a_column_of_every_type_can_be_added_compacted_and_read_by_stock_lance() {
                 .await
         };
         insert(1).await;
-        handle
-            .main
-            .apply_schema(Schema::from_toml(EVERY_TYPE).unwrap())
-            .await
-            .unwrap();
+        handle.apply(EVERY_TYPE).await.unwrap();
         handle
             .write(Write::new().insert("All", extreme_rows()))
             .await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ferryline::{Index, IndexKind, Schema, Set};
+use ferryline::{Index, IndexKind, Set};
 
 use super::*;
 
@@ -45,7 +45,7 @@ fn write_the_fixture() {
         branch_and_merge(&main).await;
         keep_a_cursor(&main).await;
         let wider = with_pets().replace(r#"age = "int64?""#, r#"age = "int64?", town = "string?""#);
-        apply(&main, &wider).await;
+        main.apply(&wider).await.unwrap();
         main.write(Write::new().update("Person", ["ada"], Set::new().value("town", "Oban")))
             .await;
         for (column, kind) in [
@@ -91,11 +91,6 @@ fn with_pets() -> String {
     format!("{SCHEMA}[node.Pet]")
 }
 
-async fn apply(branch: &Handle, schema: &str) {
-    let schema = Schema::from_toml(schema).unwrap();
-    branch.main.apply_schema(schema).await.unwrap();
-}
-
 /// Both sides add one type, so the merge leaves an alias.
 async fn branch_and_merge(main: &Handle) {
     main.store.create_tag("v1", "main").await.unwrap();
@@ -103,9 +98,9 @@ async fn branch_and_merge(main: &Handle) {
     let side = main.fork("team/side").await;
     side.write(birthday("ada").delete("Person", ["cy"])).await;
     let pet = |id| json!({"id": id});
-    apply(&side, &with_pets()).await;
+    side.apply(&with_pets()).await.unwrap();
     side.write(Write::new().insert("Pet", pet("tom"))).await;
-    apply(main, &with_pets()).await;
+    main.apply(&with_pets()).await.unwrap();
     main.write(insert("di").insert("Pet", pet("rex"))).await;
     keyed_merge(&main.main).await.unwrap();
     let unmerged = insert("unmerged").insert("Pet", pet("kit"));

@@ -206,17 +206,14 @@ fn a_write_that_was_staged_for_other_field_ids_is_prepared_again_after_an_adopti
 #[test]
 fn a_type_that_was_dropped_and_added_again_is_not_the_one_that_the_other_side_knows() {
     run(async {
-        let schema = |text: &str| ferryline::Schema::from_toml(text).unwrap();
         let (nodes, edge) = ("[node.A]\n[node.B]\n", "[edge.E]\nfrom = 'A'\nto = 'B'");
         let main = Site::memory().create_with(&format!("{nodes}{edge}")).await;
         let (side, writer) = (main.fork("side").await, main.fork("writer").await);
-        side.main
-            .apply_schema(schema("[node.A]\n[node.Old]\nrenamed_from = 'B'"))
+        side.apply("[node.A]\n[node.Old]\nrenamed_from = 'B'")
             .allow_drop(true)
             .await
             .unwrap();
-        side.main
-            .apply_schema(schema(&format!("{nodes}[node.Old]\n{edge}")))
+        side.apply(&format!("{nodes}[node.Old]\n{edge}"))
             .await
             .unwrap();
         let row = |name| Write::new().insert(name, json!({"id": "x"}));

@@ -175,13 +175,11 @@ fn stores_that_were_restored_from_one_source_do_not_share_a_destination() {
 fn the_registry_of_a_backup_is_spelled_as_the_format_says() {
     run(async {
         let (main, copy) = (Site::memory().create().await, Site::folder());
-        let newest = || {
-            let is_version = |path: &std::path::PathBuf| path.extension() == Some("json".as_ref());
-            let folder = std::path::Path::new(&copy.uri).join("_refs");
-            let mut files = copy.files().into_iter().filter(is_version);
-            let path = files.find(|path| path.starts_with(&folder)).unwrap();
-            let version: serde_json::Value =
-                serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        let newest = async || {
+            let mut names = copy.objects("_refs").await.into_keys();
+            let name = names.find(|name| name.ends_with(".json")).unwrap();
+            let bytes = std::fs::read(format!("{}/{name}", copy.uri)).unwrap();
+            let version: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
             let refs = &version["refs"];
             (
                 refs["backup"].clone(),
@@ -189,9 +187,9 @@ fn the_registry_of_a_backup_is_spelled_as_the_format_says() {
             )
         };
         main.store.backup(copy.builder()).await.unwrap();
-        assert_eq!(newest(), (json!("whole"), None));
+        assert_eq!(newest().await, (json!("whole"), None));
         copy.open().await.write(insert("ada")).await;
-        assert_eq!(newest(), (json!(null), Some(16)));
+        assert_eq!(newest().await, (json!(null), Some(16)));
     });
 }
 

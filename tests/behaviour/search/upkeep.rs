@@ -1,6 +1,6 @@
 //! Indexes beside writers, compaction, branches, history and maintenance.
 
-use ferryline::{ErrorCode, Schema};
+use ferryline::ErrorCode;
 
 use super::*;
 
@@ -194,12 +194,7 @@ fn branches_and_tags_share_the_files_and_a_merge_or_restore_keeps_the_targets_in
 fn an_index_goes_with_its_column() {
     run(async {
         let handle = indexed(&Site::memory()).await;
-        let apply = |schema: String| {
-            handle
-                .main
-                .apply_schema(Schema::from_toml(&schema).unwrap())
-                .allow_drop(true)
-        };
+        let apply = |schema: String| handle.apply(&schema).allow_drop(true);
         apply(DOCS.replace("body = 'string?'", "added = 'bool?'"))
             .await
             .unwrap();

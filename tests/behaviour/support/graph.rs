@@ -134,10 +134,13 @@ impl Handle {
         all.concat().join(" ")
     }
 
+    pub fn apply(&self, schema: &str) -> ApplySchema {
+        self.main.apply_schema(Schema::from_toml(schema).unwrap())
+    }
+
     /// Applies [`GRAPH`] with each text replaced.
     pub fn alter(&self, edits: &[(&str, &str)]) -> ApplySchema {
-        self.main
-            .apply_schema(Schema::from_toml(&graph_with(edits)).unwrap())
+        self.apply(&graph_with(edits))
     }
 
     pub async fn branch_names(&self) -> Vec<String> {
