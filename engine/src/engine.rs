@@ -60,7 +60,7 @@ impl Engine {
         AbortOnDropHandle::new(self.io.spawn(work.in_current_span()))
     }
 
-    /// [`Storage::require_create_if_absent`], for a caller's task.
+    /// Readies the store for a change. A backup becomes a store of its own.
     pub(crate) async fn require_writable(self: &Arc<Self>) -> Result<()> {
         if self.registry.known().refs.backup.is_some() {
             // It is no part of the write, which has not been sent.
@@ -71,6 +71,11 @@ impl Engine {
                     _ => error,
                 })?;
         }
+        self.require_create_if_absent().await
+    }
+
+    /// [`Storage::require_create_if_absent`], for a caller's task.
+    pub(crate) async fn require_create_if_absent(self: &Arc<Self>) -> Result<()> {
         if self.storage.is_known_to_enforce_create() {
             return Ok(());
         }

@@ -14,6 +14,7 @@ mod engine;
 mod file_format;
 mod folders;
 mod format;
+mod formulas;
 mod guard;
 mod history;
 mod idempotency;
@@ -40,7 +41,7 @@ mod values;
 mod write;
 
 pub use ambient::{Ambient, Clock, wait_for_encoding_on_this_thread};
-pub use commit::{Batch, Published, publish};
+pub use commit::{Batch, Published, not_there_yet, publish};
 pub use compaction::{Compacted, Compaction, Effort};
 pub use engine::Engine;
 pub use file_format::Format;
@@ -50,9 +51,10 @@ pub use idempotency::{Digest, Memo, Record};
 pub use lance::dataset::scanner::Scanner;
 pub use load::{Decimal, Load, LoadPlan, Loaded, Reject};
 pub use maintenance::{
-    BackedUp, Cleaned, CleanupRun, Damage, Holder, HolderKind, Meter, Progress, Usage, Verified,
+    BackedUp, Cleaned, CleanupRun, CleanupScope, Damage, Holder, HolderKind, Meter, Progress,
+    Usage, Verified,
 };
-pub use merge::{MergePlan, MergeSummary};
+pub use merge::{MergeOptions, MergePlan, MergeSummary};
 pub use migration::SchemaPlan;
 pub use read::{Answer, Export, ExportOptions, Found, TableInfo};
 pub use search::{Index, IndexInfo, Indexed, Search};

@@ -39,13 +39,31 @@ pub struct Floors {
     pub(crate) lives: BTreeMap<LifeId, Floor>,
     /// Commits that are read at a later version, which has the same rows in compacted files.
     pub(crate) moved: BTreeMap<CommitId, u64>,
+    /// History below the floors that a backup has kept, though its store has not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stretches: Vec<Stretch>,
+}
+
+/// Consecutive versions of one life, with a gap between them and its floor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stretch {
+    /// The life.
+    pub life: LifeId,
+    /// Where they start.
+    pub floor: Floor,
+    /// The last of them.
+    pub last: u64,
 }
 
 /// What one cleanup is about to retain.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct CleanupPlan {
     /// The new floor of each life that it looked at, or none for a life that goes.
     pub lives: BTreeMap<LifeId, Option<Floor>>,
+    /// The new floor of each stretch that it looked at, or none for one that goes.
+    pub stretches: Vec<(Stretch, Option<Floor>)>,
+    /// The tags that only a backup had left, and that go.
+    pub tags: Vec<String>,
     /// See [`Floors::oldest_registry`].
     pub oldest_registry: u64,
     /// It deletes nothing that was written from then on.
@@ -94,6 +112,17 @@ impl Floors {
                     .for_each(|head| self.read_from(head, floor.version));
             }
         }
+        self.stretches.retain_mut(|stretch| {
+            let planned = plan
+                .stretches
+                .iter()
+                .find(|(seen, _)| (seen.life, seen.last) == (stretch.life, stretch.last));
+            let floor = planned.map_or(Some(stretch.floor), |(_, floor)| *floor);
+            stretch.floor = floor
+                .filter(|new| new.version > stretch.floor.version)
+                .unwrap_or(stretch.floor);
+            floor.is_some() && self.lives.contains_key(&stretch.life)
+        });
         self.cleanups += 1;
         self.began = self.began.max(Some(plan.cutoff));
         self.oldest_registry = self.oldest_registry.max(plan.oldest_registry);
@@ -127,9 +156,14 @@ impl Floors {
         }
     }
 
-    pub(crate) fn spans(&self, commit: CommitId) -> bool {
-        self.of(commit.life())
-            .is_some_and(|floor| floor.version <= commit.version())
+    /// Whether the commit's version is among those that its life retains.
+    pub fn spans(&self, commit: CommitId) -> bool {
+        let (life, version) = (commit.life(), commit.version());
+        let has_it = |stretch: &Stretch| {
+            stretch.life == life && (stretch.floor.version..=stretch.last).contains(&version)
+        };
+        self.of(life).is_some_and(|floor| floor.version <= version)
+            || self.stretches.iter().any(has_it)
     }
 
     /// The error for something of this life that is not retained.
@@ -156,7 +190,13 @@ impl Refs {
     }
 
     fn names(&self) -> impl Iterator<Item = CommitId> + use<'_> {
-        let oldest = self.floors.lives.values().filter_map(|floor| floor.head);
+        let earlier = self.floors.stretches.iter().map(|stretch| &stretch.floor);
+        let oldest = self
+            .floors
+            .lives
+            .values()
+            .chain(earlier)
+            .filter_map(|floor| floor.head);
         self.tags.values().copied().chain(oldest)
     }
 

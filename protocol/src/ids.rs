@@ -87,6 +87,10 @@ hex_id! {
     TableId
 }
 hex_id! {
+    /// A column of one table. A column that is dropped and added again gets another.
+    ColumnId
+}
+hex_id! {
     /// A table's rows. Equal ids mean equal rows; compaction keeps the id.
     ContentId
 }

@@ -103,7 +103,8 @@ impl IndexDef {
         )
     }
 
-    pub(crate) fn suits(&self, tables: &Tables) -> bool {
+    /// Whether the schema has a column for it.
+    pub fn suits(&self, tables: &Tables) -> bool {
         tables
             .get(self.table)
             .is_some_and(|table| self.kind.column_of(table, &self.column).is_ok())

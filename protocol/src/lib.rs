@@ -6,8 +6,10 @@
 
 mod admission;
 mod ancestry;
+mod backup;
 pub mod carried;
 mod catalog;
+pub mod digits;
 mod effect_log;
 mod error;
 mod floors;
@@ -32,10 +34,10 @@ pub use ancestry::{Ancestry, Settled};
 pub use catalog::{CatalogRow, Commit, CommitKind, Pin, Projection};
 pub use effect_log::EffectLog;
 pub use error::{Error, ErrorCode, Result};
-pub use floors::{CleanupPlan, Floor, Floors, Footing};
+pub use floors::{CleanupPlan, Floor, Floors, Footing, Stretch};
 pub use footprint::{Facet, Marks};
 pub use history::*;
-pub use ids::{AdoptionId, Checksum, CommitId, ContentId, LifeId, SchemaId, TableId};
+pub use ids::{AdoptionId, Checksum, ColumnId, CommitId, ContentId, LifeId, SchemaId, TableId};
 pub use index::{IndexDef, IndexKind, Metric};
 pub use key::Key;
 pub use receipt::{Counts, Receipt};
@@ -50,4 +52,4 @@ pub use schema::{
 };
 pub use serialized::{to_value, to_values};
 pub use settings::{HttpSettings, Retention, Settings};
-pub use tables::{Group, GroupId, Role, TableDef, Tables};
+pub use tables::{ColumnIds, Group, GroupId, Role, TableDef, Tables};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::text::{quoted, suggest};
@@ -66,7 +67,7 @@ pub fn check_ref_name(name: &str) -> Result<()> {
 /// Every name in a store. Branches and tags share one set of names, so none is ambiguous.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Refs {
-    branches: BTreeMap<String, Life>,
+    pub(crate) branches: BTreeMap<String, Life>,
     pub(crate) tags: BTreeMap<String, CommitId>,
     /// No catalog or registry version that is younger than this is ever deleted.
     #[serde(with = "humantime_serde")]
@@ -78,6 +79,19 @@ pub struct Refs {
     /// Set when a backup becomes a store of its own. The backups of that store have it too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adoption: Option<AdoptionId>,
+    /// In a backup, the names that its store no longer has, each with when that was noticed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub leftovers: BTreeMap<String, DateTime<Utc>>,
+    /// How many times a backup has been brought up to date.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub backups: u64,
+    /// Set while a cleanup of a backup may still delete what the next backup would count on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sweeping: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// How far the last backup to a store has come.
@@ -115,6 +129,10 @@ pub enum RefEdit {
     TrackLives,
     /// Records a cleanup's floors.
     BeginCleanup(Arc<CleanupPlan>),
+    /// The same in a backup, which stays one. It must have been brought up to date this many times.
+    BeginBackupCleanup(Arc<CleanupPlan>, u64),
+    /// Lets backups go on, unless another cleanup has begun since this many.
+    EndBackupCleanup(u64),
     /// Forgets at which versions these commits were read, unless they are still named.
     ForgetMoved(BTreeSet<CommitId>),
     /// Frees a tag's name, if it names the commit or none is given.
@@ -137,12 +155,6 @@ impl Refs {
         }
     }
 
-    /// The same names and floors for a backup, whose registry has its own versions.
-    pub fn into_backup(mut self, oldest_registry: u64) -> Self {
-        (self.backup, self.floors.oldest_registry) = (Some(BackupState::Whole), oldest_registry);
-        self
-    }
-
     /// Makes one change, or none on an error. Returns whether anything differs.
     pub fn apply(&mut self, edit: &RefEdit) -> Result<bool> {
         match edit {
@@ -150,21 +162,18 @@ impl Refs {
                 self.add_branch(name, *life, *footing, *cleanups)?;
             }
             RefEdit::Adopt(_) if self.backup.is_none() => return Ok(false),
-            RefEdit::Adopt(id) => (self.backup, self.adoption) = (None, Some(*id)),
-            RefEdit::TrackLives if !self.floors.lives.is_empty() => return Ok(false),
-            RefEdit::TrackLives => {
-                let floors = self
-                    .branches
-                    .values()
-                    .map(|life| (life.id, Floor::at_start(life.from)));
-                self.floors.lives = floors.collect();
+            RefEdit::Adopt(id) => {
+                (self.backup, self.adoption, self.sweeping) = (None, Some(*id), false);
+                self.leftovers.clear();
             }
-            RefEdit::BeginCleanup(plan) => {
-                let tagged = BTreeSet::from_iter(self.tags.values());
-                self.floors.begin(plan, |commit| tagged.contains(&commit));
-                // Only a life that has a tombstone ever goes.
-                self.branches
-                    .retain(|_, life| self.floors.lives.contains_key(&life.id));
+            RefEdit::TrackLives if !self.floors.lives.is_empty() => return Ok(false),
+            RefEdit::TrackLives => self.track_lives(),
+            RefEdit::BeginCleanup(plan) => self.begin_cleanup(plan),
+            RefEdit::BeginBackupCleanup(plan, backups) => {
+                self.begin_backup_cleanup(plan, *backups)?
+            }
+            RefEdit::EndBackupCleanup(cleanups) => {
+                self.sweeping &= *cleanups != self.floors.cleanups
             }
             RefEdit::ForgetMoved(commits) => {
                 let named = self.named_commits();
@@ -177,6 +186,25 @@ impl Refs {
             RefEdit::DropTag(name, expected) => self.drop_tag(name, *expected)?,
         }
         Ok(true)
+    }
+
+    pub(crate) fn track_lives(&mut self) {
+        for life in self.branches.values() {
+            self.floors
+                .lives
+                .entry(life.id)
+                .or_insert(Floor::at_start(life.from));
+        }
+    }
+
+    pub(crate) fn begin_cleanup(&mut self, plan: &CleanupPlan) {
+        self.tags.retain(|name, _| !plan.tags.contains(name));
+        let tagged = BTreeSet::from_iter(self.tags.values());
+        self.floors.begin(plan, |commit| tagged.contains(&commit));
+        // Only a life that has a tombstone ever goes, or one that only a backup had left.
+        (self.branches).retain(|_, life| self.floors.lives.contains_key(&life.id));
+        (self.leftovers)
+            .retain(|name, _| self.tags.contains_key(name) || self.branches.contains_key(name));
     }
 
     fn add_branch(

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::text::{quoted, suggest};
-use crate::{Error, ErrorCode, Result, Schema, SchemaId, TableId, TypeDef};
+use crate::{ColumnId, Error, ErrorCode, Result, Schema, SchemaId, TableId, TypeDef};
 
 /// The position of a [`Group`] in its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -61,8 +61,12 @@ pub struct Group {
     pub columns: Vec<usize>,
 }
 
+/// A column's id, and those that other branches gave to it before a merge joined them. Two columns
+/// are the same if they share one.
+pub type ColumnIds = BTreeSet<ColumnId>;
+
 /// One type with its table.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TableDef {
     /// The table.
     pub id: TableId,
@@ -74,6 +78,8 @@ pub struct TableDef {
     pub incident: Vec<(TableId, GroupId)>,
     /// The tables that other branches made for this same type, and that a merge has joined with it.
     pub aliases: BTreeSet<TableId>,
+    /// By column name. The id of a column that is not here follows from its name and its Lance field.
+    pub column_ids: BTreeMap<String, ColumnIds>,
 }
 
 impl TableDef {
@@ -108,12 +114,13 @@ static KEYS: LazyLock<Arc<TableDef>> = LazyLock::new(|| {
         groups: groups_of(&def, &HashMap::new()).unwrap_or_default(),
         incident: Vec::new(),
         aliases: BTreeSet::new(),
+        column_ids: BTreeMap::new(),
         def,
     })
 });
 
 /// A branch's schema, with a table for each type.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tables {
     schema: Schema,
     tables: IndexMap<TableId, Arc<TableDef>>,
@@ -134,6 +141,7 @@ impl Tables {
                 groups: groups_of(def, &by_name).ok_or_else(unbound)?,
                 incident: Vec::new(),
                 aliases: BTreeSet::new(),
+                column_ids: BTreeMap::new(),
             };
             tables.insert(id, table);
         }
@@ -149,12 +157,13 @@ impl Tables {
         })
     }
 
-    /// Gives each table of a schema that was just made its aliases.
-    pub(crate) fn with_aliases(mut self, of: impl Fn(TableId) -> BTreeSet<TableId>) -> Self {
-        for table in self.tables.values_mut().filter_map(Arc::get_mut) {
-            table.aliases = of(table.id);
+    /// The same schema, with what `identify` makes of each table's aliases and column ids.
+    pub fn identified(&self, mut identify: impl FnMut(&mut TableDef)) -> Self {
+        let mut tables = self.clone();
+        for table in tables.tables.values_mut() {
+            identify(Arc::make_mut(table));
         }
-        self
+        tables
     }
 
     /// The schema alone.
@@ -238,13 +247,19 @@ struct Stored<S> {
     revision: SchemaId,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     aliases: BTreeMap<TableId, BTreeSet<TableId>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    columns: BTreeMap<TableId, BTreeMap<String, ColumnIds>>,
 }
 
 impl Serialize for Tables {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let ids = self.iter().map(|table| (table.name().to_owned(), table.id));
         let aliased = self.iter().filter(|table| !table.aliases.is_empty());
+        let altered = self.iter().filter(|table| !table.column_ids.is_empty());
         let stored = Stored {
+            columns: altered
+                .map(|table| (table.id, table.column_ids.clone()))
+                .collect(),
             aliases: aliased
                 .map(|table| (table.id, table.aliases.clone()))
                 .collect(),
@@ -262,11 +277,15 @@ impl<'de> Deserialize<'de> for Tables {
             schema,
             tables,
             revision,
-            aliases,
+            mut aliases,
+            mut columns,
         } = Stored::deserialize(deserializer)?;
         let id_of = |def: &TypeDef| tables.get(def.name()).copied();
         let ids: Vec<TableId> = schema.types().filter_map(id_of).collect();
         let tables = Self::new(schema, &ids, revision).map_err(serde::de::Error::custom)?;
-        Ok(tables.with_aliases(|id| aliases.get(&id).cloned().unwrap_or_default()))
+        Ok(tables.identified(|table| {
+            table.aliases = aliases.remove(&table.id).unwrap_or_default();
+            table.column_ids = columns.remove(&table.id).unwrap_or_default();
+        }))
     }
 }

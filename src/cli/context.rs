@@ -14,9 +14,9 @@ pub struct Context {
     /// A folder, or s3://bucket/prefix
     #[arg(long, global = true, env = "FERRYLINE_STORE", value_name = "PATH|URI")]
     pub store: Option<String>,
-    /// The branch to work on
-    #[arg(long, global = true, default_value = MAIN, value_name = "NAME")]
-    pub branch: String,
+    /// The branch to work on [default: main]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub branch: Option<String>,
     /// Who the log credits with the change
     #[arg(long, global = true, value_name = "NAME")]
     pub author: Option<String>,
@@ -37,6 +37,25 @@ pub struct Context {
 }
 
 impl Context {
+    pub fn branch(&self) -> &str {
+        self.branch.as_deref().unwrap_or(MAIN)
+    }
+
+    /// The value of an option that stands in for `--branch`, or else the branch.
+    pub fn instead_of_branch<'a>(
+        &'a self,
+        option: &str,
+        value: Option<&'a str>,
+    ) -> Result<&'a str> {
+        match (value, &self.branch) {
+            (Some(value), Some(branch)) if value != branch => {
+                Err(Error::invalid(format!("--{option} and --branch differ"))
+                    .with_hint("give one of them"))
+            }
+            _ => Ok(value.unwrap_or(self.branch())),
+        }
+    }
+
     pub fn settings(&self) -> Result<Settings> {
         match &self.config {
             Some(path) => parse_file(path, Settings::from_toml),
@@ -61,10 +80,17 @@ impl Context {
     /// The state at `--at`, or else the branch's current one.
     pub async fn snapshot(&self, at: &At) -> Result<Snapshot> {
         let store = self.open().await?;
-        match &at.at {
-            Some(reference) => store.snapshot(reference).await,
-            None => store.branch(&self.branch).snapshot().await,
+        let Some(reference) = &at.at else {
+            return store.branch(self.branch()).snapshot().await;
+        };
+        let snapshot = store.snapshot(reference).await?;
+        if let Some(branch) = &self.branch
+            && !store.branch(branch).contains(snapshot.commit()).await?
+        {
+            return Err(Error::invalid("--at is not in the history of --branch")
+                .with_hint("give one of them"));
         }
+        Ok(snapshot)
     }
 }
 

@@ -42,7 +42,7 @@ pub struct InputFile {
         requires = "no_header"
     )]
     columns: Vec<String>,
-    /// Such as windows-1251 [default: UTF-8, UTF-16 or Windows-1252, as found]
+    /// Such as windows-1251 [default: UTF-8, or as a byte-order mark says]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
     /// How dates are written, such as %d/%m/%Y [default: as the file shows]
@@ -51,6 +51,9 @@ pub struct InputFile {
     /// What starts a fraction [default: as the file shows]
     #[arg(long, value_name = "point|comma", value_parser = named::<Decimal>)]
     decimal: Option<Decimal>,
+    /// Take away the ' that a CSV export puts before a formula [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    spreadsheet_safe: Option<bool>,
 }
 
 fn delimiter(text: &str) -> Result<char, std::char::ParseCharError> {
@@ -74,6 +77,7 @@ impl InputFile {
             load.skip_lines(self.skip_lines).no_quotes(self.no_quotes),
             Load::format,
         );
+        load = (self.spreadsheet_safe.into_iter()).fold(load, Load::spreadsheet_safe);
         load = self.null.iter().fold(load, Load::null);
         load = self.delimiter.into_iter().fold(load, Load::delimiter);
         load = self

@@ -1,6 +1,7 @@
 //! Parses the command line, runs one command, and reports its outcome.
 
 mod commands;
+mod common_options;
 mod context;
 mod input_file;
 mod interrupt;
@@ -40,7 +41,9 @@ pub fn main() -> ExitCode {
 }
 
 fn parse() -> Result<Cli, clap::Error> {
-    let matches = Cli::command().try_get_matches()?;
+    let mut command = common_options::hide_unused(Cli::command());
+    let matches = command.try_get_matches_from_mut(std::env::args_os())?;
+    common_options::refuse_unused(&mut command, &matches)?;
     let mut cli = Cli::from_arg_matches(&matches)?;
     // A load test goes to real storage only when the command itself says so.
     if matches!(cli.command, Command::Sim(_))

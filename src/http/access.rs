@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result};
 
+use super::call::one_of;
 use super::tokens::{Action, Grant};
 use crate::{Branch, Snapshot, Store};
 
@@ -18,11 +19,46 @@ pub struct Access {
 
 impl Access {
     pub fn new(store: Store, grant: Option<Arc<Grant>>, action: Action) -> Result<Self> {
-        match grant.as_ref().is_none_or(|grant| grant.allows(action)) {
-            true => Ok(Self { store, grant }),
+        let access = Self { store, grant };
+        access.require(action).map(|()| access)
+    }
+
+    pub fn allows(&self, action: Action) -> bool {
+        self.grant.as_ref().is_none_or(|grant| grant.allows(action))
+    }
+
+    pub fn require(&self, action: Action) -> Result<()> {
+        match self.allows(action) {
+            true => Ok(()),
             false => Err(forbidden(
                 format!("have the action {action:?}").to_lowercase(),
             )),
+        }
+    }
+
+    /// A broken constraint or a conflict quotes stored rows, which only a reader may see.
+    pub fn withhold_rows(&self, error: Error) -> Error {
+        let what = match error.code() {
+            _ if self.allows(Action::Read) => return error,
+            ErrorCode::Constraint => "a row would break a constraint",
+            ErrorCode::MergeConflict => "the merge has conflicts",
+            _ => return error,
+        };
+        let bare = Error::new(error.code(), what)
+            .with_hint("a token that has the action read is shown the rows");
+        let kept = ["operation", "type", "column", "constraint"].into_iter();
+        let kept = kept.filter_map(|name| Some((name, error.detail(name)?.clone())));
+        kept.fold(bare, |bare, (name, value)| bare.with(name, value))
+    }
+
+    /// A merge's base may be a commit of a third branch.
+    pub async fn withhold_base(&self, error: Error) -> Error {
+        let base = error
+            .detail("base_commit")
+            .and_then(|id| id.as_str()?.parse().ok());
+        match base {
+            Some(base) if self.require_commit(base).await.is_err() => error.without_base_rows(),
+            _ => error,
         }
     }
 
@@ -73,21 +109,28 @@ impl Access {
         }
     }
 
-    /// The state at a REF, or else at a branch.
+    /// The state at a REF, or else at a branch. With both, the REF must be in the branch's history.
     pub async fn snapshot(&self, at: Option<&str>, branch: Option<&str>) -> Result<Snapshot> {
-        match at {
-            None => self.branch(branch)?.snapshot().await,
-            Some(at) if self.limited().is_none() => self.store.snapshot(at).await,
+        let snapshot = match at {
+            None => return self.branch(branch)?.snapshot().await,
+            Some(at) if self.limited().is_none() => self.store.snapshot(at).await?,
             Some(at) => match self.commit_named(at).await? {
-                Some(commit) => self.store.snapshot(commit).await,
-                None => self.branch(Some(at))?.snapshot().await,
+                Some(commit) => self.store.snapshot(commit).await?,
+                None => self.branch(Some(at))?.snapshot().await?,
             },
+        };
+        if branch.is_some() && !self.branch(branch)?.contains(snapshot.commit()).await? {
+            return Err(
+                Error::invalid("at is not in the history of branch").with_hint("give one of them")
+            );
         }
+        Ok(snapshot)
     }
 
     /// [`checked`](Self::checked) for `from`, or else `branch`, or else `main`.
     pub async fn source(&self, from: Option<&str>, branch: Option<&str>) -> Result<String> {
-        self.checked(from.or(branch).unwrap_or(MAIN)).await
+        self.checked(one_of("the branch", from, branch)?.unwrap_or(MAIN))
+            .await
     }
 
     /// A REF for the same commit that, whatever happens to the names meanwhile, was checked.

@@ -110,7 +110,7 @@ impl Body {
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_str(self.text()?).map_err(|fault| {
+        ferryline_protocol::digits::parse_json(self.text()?).map_err(|fault| {
             Error::invalid(format!("malformed request: {fault}"))
                 .with_hint("/openapi.json has its shape")
         })

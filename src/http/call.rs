@@ -58,6 +58,13 @@ impl Call {
         })
     }
 
+    pub fn no_options(&self) -> Result<()> {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct NoOptions {}
+        self.options::<NoOptions>().map(drop)
+    }
+
     pub async fn body(&self, payload: web::Payload) -> Result<Body> {
         Body::read(&self.service, &self.request, payload).await
     }
@@ -120,5 +127,16 @@ impl Call {
                 .with_hint("look at the log, or send it again if it had an idempotency key")
         };
         Ok(task.await.map_err(stopped)??.into_response())
+    }
+}
+
+/// What a request can give in either of two places. It may give both only if they agree.
+pub fn one_of<T: PartialEq>(what: &str, one: Option<T>, other: Option<T>) -> Result<Option<T>> {
+    match (one, other) {
+        (Some(one), Some(other)) if one != other => {
+            let message = format!("the request gives {what} twice, with different values");
+            Err(Error::invalid(message).with_hint("give it in one place"))
+        }
+        (one, other) => Ok(one.or(other)),
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use actix_web::body::BoxBody;
 use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
+use actix_web::http::Method;
 use actix_web::http::header::{self, HeaderMap, HeaderValue};
 use actix_web::http::uri::Authority;
 use actix_web::middleware::Next;
@@ -33,7 +34,9 @@ pub async fn screen(
 ) -> actix_web::Result<ServiceResponse> {
     let started = Instant::now();
     let chunked = hold_if_chunked(&mut request);
-    let mut response = match admit(&service, &request) {
+    let admitted = admit(&service, &request);
+    let mut response = match admitted.and_then(|grant| refuse_stray_body(&request).map(|()| grant))
+    {
         Ok(grant) => {
             request.extensions_mut().insert(grant);
             next.call(request).await?
@@ -81,6 +84,19 @@ fn admit(service: &Service, request: &ServiceRequest) -> Result<Option<Arc<Grant
         None => require_local(request.headers()).map(|()| None),
         Some(_) if OPEN_ROUTES.contains(&request.path()) => Ok(None),
         Some(tokens) => authenticate(tokens, request.headers()).map(Some),
+    }
+}
+
+/// No such route reads one, and it may hold a condition that the sender counts on. Some clients send
+/// `{}` or `null`, which are too short for that.
+fn refuse_stray_body(request: &ServiceRequest) -> Result<()> {
+    let length = request.headers().get(header::CONTENT_LENGTH);
+    let length = length.and_then(|length| length.to_str().ok()?.parse().ok());
+    let has_body = length > Some("null".len()) || request.chunked().unwrap_or(true);
+    match has_body && request.method() == Method::DELETE {
+        true => Err(Error::invalid("a DELETE has no body")
+            .with_hint("give its options in the query string")),
+        false => Ok(()),
     }
 }
 

@@ -292,3 +292,32 @@ fn no_room_for_a_temporary_copy_is_not_blamed_on_the_file() {
     assert_eq!((status, &error["code"]), (4, &json!("unavailable")));
     assert!(error["hint"].as_str().unwrap().contains("TMPDIR"));
 }
+
+#[test]
+fn a_command_refuses_the_common_options_that_it_would_ignore() {
+    let site = Site::folder();
+    run(async {
+        let main = site.create().await;
+        main.fork("side").await.write(insert("ada")).await;
+    });
+    for (arguments, is_taken) in [
+        ("usage --branch side", false),
+        ("--branch side verify", false),
+        ("branch delete side --branch main", false),
+        ("tag list --branch side", false),
+        ("log --author ada", false),
+        ("changes --author ada", false),
+        ("optimize --author ada", false),
+        ("tag create v1 --from side --branch main", false),
+        ("tables --at side --branch main", false),
+        ("tables --at main --branch side", true),
+        ("--author ada tables", true),
+        ("usage --author ada --log-format json", true),
+    ] {
+        let ran = site.cli(&Vec::from_iter(arguments.split(' ').chain(["--json"])));
+        match is_taken {
+            true => drop(ran.json()),
+            false => assert_eq!(ran.error().1["code"], "invalid", "{arguments}"),
+        }
+    }
+}

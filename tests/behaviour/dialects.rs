@@ -86,8 +86,7 @@ fn f1_every_usual_form_of_a_file_loads_the_same_rows() {
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&tabs, u16::to_le_bytes),
-        windows_1252(CLEAN),
+        utf16(&format!("\u{feff}{tabs}"), u16::to_le_bytes),
         gzipped(CLEAN),
         [gzipped(&CLEAN[..20]), gzipped(&CLEAN[20..])].concat(),
         tabs.into(),
@@ -101,7 +100,6 @@ fn f1_every_usual_form_of_a_file_loads_the_same_rows() {
         "id,shop_name,price,day,at,paid\n\"1,000\",Café €,1.234,3/4/2024,3/4/2024 1:05 PM,Y\n+2, two ,\"-1,234.50\",12/31/2024 0:00,,N\n".into(),
         "id,shop_name,price,day,at,paid\n1000.0,Café €,1234e-3,\"Mar 4, 2024\",2024-03-04 14:05:00+01,t\n2, two ,\u{2212}1 234.5,20241231,,0\n".into(),
         format!("\u{feff}{lines}").into(),
-        windows_1252(&lines),
         utf16(&format!("\u{feff}{array}"), u16::to_le_bytes),
         gzipped(&array),
     ];
@@ -121,6 +119,45 @@ fn f1_every_usual_form_of_a_file_loads_the_same_rows() {
                     .as_ref(),
                 Ok(&clean),
                 "{shown}"
+            );
+        }
+    });
+}
+
+#[test]
+fn text_in_another_encoding_is_refused_until_that_is_named() {
+    let named = |name: &[u8]| [b"id,shop_name\n1,", name].concat();
+    let cases = [
+        (named(b"Dvo\xf8\xe1k"), "windows-1250", "Dvořák"),
+        (named(b"\xd3\xf4\xe0"), "windows-1251", "Уфа"),
+        (
+            windows_1252("id,shop_name\n1,Café €"),
+            "windows-1252",
+            "Café €",
+        ),
+        (
+            windows_1252(r#"{"id": 1, "shop_name": "é"}"#),
+            "latin1",
+            "é",
+        ),
+        (
+            utf16("id,shop_name\n1,ł", u16::to_le_bytes),
+            "utf-16le",
+            "ł",
+        ),
+    ];
+    run(async {
+        for (bytes, encoding, name) in cases {
+            let error = refusal(file(bytes.clone()).rejects(true)).await;
+            assert!(error.hint().contains("--encoding"), "{error}");
+            assert!(error.position().is_some(), "{error}");
+            assert_eq!(
+                code(&file(bytes.clone()).infer_schema().await),
+                Some(ErrorCode::Invalid)
+            );
+            assert_eq!(
+                column("shop_name", file(bytes).encoding(encoding)).await[0],
+                name
             );
         }
     });
@@ -154,7 +191,7 @@ fn what_is_truly_ambiguous_names_the_option_that_settles_it_and_is_never_set_asi
         |load| load.date_format("%d/%m/%Y"),
         |load| load.decimal(Decimal::Comma),
     );
-    let cases: [(&[u8], _, Settle, _, _); 8] = [
+    let cases: [(&[u8], _, Settle, _, _); 7] = [
         (
             b"id,day\n1,01/02/2024\n",
             "--date-format",
@@ -204,13 +241,6 @@ fn what_is_truly_ambiguous_names_the_option_that_settles_it_and_is_never_set_asi
             "price",
             json!(1234.0),
         ),
-        (
-            b"id,shop_name\n1,\xcc\xee\xf1\xea\xe2\xe0\n",
-            "--encoding",
-            |load| load.encoding("windows-1251"),
-            "shop_name",
-            json!("Москва"),
-        ),
     ];
     run(async {
         for (bytes, option, settle, name, value) in cases {
@@ -253,10 +283,13 @@ fn what_would_be_misread_is_refused_with_its_place_and_cause() {
         (file("id,shop_name\n1,a\nid,shop_name\n"), "line 3", "names"),
         (file(",id\n0,1\n"), "line 2", "--ignore-extra"),
         (file("id,shop_name\n1,a,b\n"), "line 2", "3 cells"),
-        (file(*b"id,shop_name\n1,\xc3\xa9\n2,\xe9\n"), "line 3, column shop_name", "UTF-8"),
-        (file(*b"id,shop_name\n1,\xe9\n2,\xc3\xa9\n"), "line 3, column shop_name", "--encoding"),
-        (file(*b"\xff\xfei\0d\0\n\0\0\xd81\0"), "", "UTF-16"),
+        (file(*b"id,shop_name\n1,\xc3\xa9\n2,\xe9\n"), "line 3", "UTF-8"),
+        (file(*b"id,shop_name\n1,\xe9\n2,\xc3\xa9\n"), "line 2", "--encoding"),
+        (file(*b"\xff\xfei\0d\0\n\0\0\xd81\0"), "line 2", "UTF-16"),
         (file(*b"PK\x03\x04").name("in.csv"), "in.csv", "workbook"),
+        (file("7\n8,y\n").columns(["id", "shop_name"]), "line 1", "1 cells"),
+        (file("7\n8\nid\n9\n"), "line 1, column 7", "--skip-lines"),
+        (file("{\"id\": 1}").null("NA"), "", "null does not apply"),
         (file(cut), "", "cannot read"),
         (file("{\"id\": 1, \"id\": 2}"), "line 1", "twice"),
         (file("[{\"id\": 1},\n{\"id\": 2}"), "line 2", "never ends"),
@@ -354,7 +387,7 @@ fn input_past_a_limit_is_refused_without_being_read_to_its_end() {
 #[test]
 fn an_inferred_schema_is_the_narrowest_that_its_file_loads_into() {
     let csv = "People\nId;Zip code;2024;Height (m);Born;Seen;OK;Tags\n1;01234;5;1,5;31.12.1990;2024-01-01 10:00;yes;[1]\n2;99999;;2;01.02.1991;2024-01-02;no;[2.5]\n";
-    let of_csv = json!({"Id": "int64", "Zip_code": "string", "_2024": "int64?", "Height_m": "float64", "Born": "date", "Seen": "timestamp", "OK": "bool", "Tags": "list<float64>"});
+    let of_csv = json!({"Id": "int64", "Zip_code": "string", "_2024": "int64?", "Height_m": "float64", "Born": "date", "Seen": "timestamp", "OK": "string", "Tags": "list<float64>"});
     let lines = format!(
         "{}\n{}",
         json!({"name": "1", "x": 1.0, "v": vec![0.5; 16], "day": "31 Dec 2024"}),

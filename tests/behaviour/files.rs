@@ -164,21 +164,38 @@ fn an_empty_table_and_a_row_like_its_header_survive_too() {
 }
 
 #[test]
-fn formulas_are_exported_exactly_unless_the_file_is_to_be_safe_for_a_spreadsheet() {
+fn a_formula_is_exported_as_text_and_loads_to_the_same_row() {
     run(async {
         let handle = Site::memory().create().await;
-        let rows =
-            json!([{"id": "=1+1", "email": " @x", "age": -1}, {"id": "a;=1", "email": "\t-1"}]);
+        let rows = json!([
+            {"id": "=1+1", "email": " @x", "age": -1},
+            {"id": "a;=1", "email": "\t-1"},
+            {"id": "'=2", "email": "'tis"},
+        ]);
         handle.write(Write::new().insert("Person", rows)).await;
         let safe = |format| ExportOptions::from(format).spreadsheet_safe(true);
-        assert_eq!(
-            exported(&handle, "Person", Format::Csv).await,
-            b"id,email,age\n=1+1, @x,-1\n\"a;=1\",\"\t-1\",\n"
-        );
-        assert_eq!(
-            exported(&handle, "Person", safe(Format::Csv)).await,
-            b"id,email,age\n'=1+1,' @x,-1\n\"a;=1\",\"'\t-1\",\n"
-        );
+        let exact = ExportOptions::from(Format::Csv).spreadsheet_safe(false);
+        for (options, is_safe, rows) in [
+            (
+                Format::Csv.into(),
+                true,
+                "\"'=1+1\",\"' @x\",-1\n\"a;=1\",\"'\t-1\",\n\"''=2\",'tis,\n",
+            ),
+            (exact, false, "=1+1, @x,-1\n\"a;=1\",\"\t-1\",\n'=2,'tis,\n"),
+        ] {
+            let file = exported(&handle, "Person", options).await;
+            assert_eq!(
+                String::from_utf8_lossy(&file),
+                format!("id,email,age\n{rows}")
+            );
+            let (copy, all) = (
+                Site::memory().create().await,
+                "SELECT * FROM Person ORDER BY id",
+            );
+            let load = Load::reader("Person", Cursor::new(file)).spreadsheet_safe(is_safe);
+            copy.main.load(load).await.unwrap();
+            assert_eq!(copy.sql(all).await, handle.sql(all).await);
+        }
         assert_eq!(
             code(
                 &handle
@@ -216,7 +233,12 @@ fn f2_the_widest_integers_stay_exact_and_a_wider_one_is_refused() {
             assert!(diff.contains(&format!("\"age\":{age}}}")), "{diff}");
         }
         assert_eq!(
-            exported(&handle, "Person", Format::Csv).await,
+            exported(
+                &handle,
+                "Person",
+                ExportOptions::from(Format::Csv).spreadsheet_safe(false)
+            )
+            .await,
             file.as_bytes()
         );
         for file in [

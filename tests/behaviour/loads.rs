@@ -91,7 +91,7 @@ fn a_bad_file_loads_nothing_and_says_where_it_is_bad() {
             (csv("Person", "id,ID\n"), "in.csv line 1", "twice"),
             (csv("Person", "age\n1\n"), "in.csv line 1, column id", "lacks column id"),
             (csv("Person", ""), "in.csv line 1", "empty"),
-            (csv("Person", *b"\xef\xbb\xbfid\n\xe9\n"), "in.csv line 2, column id", "not UTF-8"),
+            (csv("Person", *b"\xef\xbb\xbfid\n\xe9\n"), "in.csv line 2", "not UTF-8"),
             (csv("Person", "id\n\"a\nb\nc\n").rejects(true), "in.csv line 2", "closing quote"),
             (csv("Person", "id\n\"a\"b\n"), "in.csv line 2", "closing quote"),
             (csv("Person", "id\n\"a\"\""), "in.csv line 2", "closing quote"),

@@ -107,7 +107,7 @@ fn a_load_overwrites_and_sets_bad_rows_aside() {
     run(async {
         let handle = seeded(&Site::memory()).await;
         let file =
-            Load::reader("Person", Cursor::new("id,age\na,1\nb,2\nb,3\nc,old\n")).name("in.csv");
+            Load::reader("Person", Cursor::new("id,age\na,1\nb,2\nb,3\nd,old\n")).name("in.csv");
         let loaded = handle
             .main
             .load(file.mode(Mode::Overwrite).rejects(true))
@@ -134,5 +134,66 @@ fn a_compaction_that_lands_later_brings_no_row_back() {
         gate.open();
         handle.store.close().await.unwrap();
         assert_eq!(site.open().await.ids().await, ["c"]);
+    });
+}
+
+fn overwriting(text: &'static str) -> Load {
+    Load::reader("Person", text.as_bytes())
+        .mode(Mode::Overwrite)
+        .rejects(true)
+}
+
+#[test]
+fn a_rejected_row_leaves_its_stored_row_and_its_edges_alone() {
+    run(async {
+        for rows in [
+            "id,age\na,5\nb,x\n",
+            "id,age,email\na,5,same\nb,6,same\n",
+            "{\"id\": \"a\", \"age\": 5}\n{\"id\": \"b\", \"aeg\": 6}",
+        ] {
+            let handle = Site::memory().create().await;
+            handle.add_people(&["a", "b", "c"]).await;
+            let edges = [edge("a", "b"), edge("a", "c")];
+            handle.write(set_age("b", 1).insert("Knows", edges)).await;
+            let loaded = handle.main.load(overwriting(rows)).await.unwrap();
+            assert_eq!(
+                (counts(&loaded.receipt), loaded.rejects.len()),
+                ((0, 1, 2), 1)
+            );
+            assert_eq!(handle.graph().await, "a:5 b:1 a>b");
+        }
+    });
+}
+
+#[test]
+fn an_overwrite_is_refused_if_it_has_no_rows_or_a_rejected_one_without_a_key() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle.add_people(&["a", "b"]).await;
+        for (load, cause) in [
+            (overwriting("").name("empty.jsonl"), "--allow-empty"),
+            (overwriting("id,age\n"), "--allow-empty"),
+            (overwriting("id,age\na,x\n"), "--allow-empty"),
+            (
+                overwriting("id,age\na,1\n").filter("age > 1"),
+                "--allow-empty",
+            ),
+            (
+                overwriting("<html>502</html>").name("page.jsonl"),
+                "key cannot be read",
+            ),
+            (overwriting("id,age\na,1\n,2\n"), "key cannot be read"),
+            (overwriting("age,id\n1,a\n2,x,b\n"), "key cannot be read"),
+        ] {
+            let error = handle.main.load(load).await.unwrap_err();
+            assert!(error.hint().contains(cause), "{error}: {}", error.hint());
+            assert_eq!(handle.graph().await, "a b");
+        }
+        handle
+            .main
+            .load(overwriting("id\n").allow_empty(true))
+            .await
+            .unwrap();
+        assert_eq!(handle.graph().await, "");
     });
 }

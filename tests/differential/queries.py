@@ -182,7 +182,9 @@ class Generator:
         rest, rows = self.from_where(outer, outermost)
         keys = [] if one_row else self.keys(rows, self.pick(0, 1, 1, 1, 1, 2, 2, 3))
         wanted = types or [self.pick(INT64, rows.any_type()) for _ in range(self.pick(1, 1, 2, 3))]
-        clause, groups = self.group_by(rows, keys, wanted, sets=self.chance(0.2))
+        # Ferryline refuses grouping sets in a correlated subquery.
+        sets = not rows.outer and self.chance(0.2)
+        clause, groups = self.group_by(rows, keys, wanted, sets)
         outputs = [
             value(groups, type, 1) if self.chance(0.25) else result
             for type, result in zip(wanted, groups.columns[len(keys) :])

@@ -8,7 +8,9 @@ use std::time::Duration;
 use ferryline_engine::telemetry::{WRITE_DURATION, WRITES};
 use ferryline_engine::{Load, LoadPlan, Loaded, Plan, Transaction};
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{Error, ErrorCode, Receipt, Result, Schema, Write, check_ref_name};
+use ferryline_protocol::{
+    CommitId, Error, ErrorCode, Receipt, Result, Schema, Write, check_ref_name,
+};
 use futures::FutureExt;
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
@@ -166,6 +168,13 @@ impl Branch {
         let _call = self.store().begin_call()?;
         let state = self.read(self.max_staleness).await?;
         Ok(Snapshot::new(self.store().clone(), state))
+    }
+
+    /// Whether a commit is the branch's head, or led to it.
+    pub async fn contains(&self, commit: CommitId) -> Result<bool> {
+        let _call = self.store().begin_call()?;
+        let head = self.read(Duration::ZERO).await?;
+        Ok(head.projection().descends_from(commit))
     }
 
     pub(super) async fn read(&self, max_age: Duration) -> Result<ferryline_engine::Snapshot> {

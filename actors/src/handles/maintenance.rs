@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use ferryline_engine::telemetry::CLEANUPS;
 use ferryline_engine::{
-    BackedUp, Cleaned, CleanupRun, Effort, MAX_CLEANUPS, Meter, Progress, Usage, Verified,
+    BackedUp, Cleaned, CleanupRun, CleanupScope, Effort, MAX_CLEANUPS, Meter, Progress, Usage,
+    Verified,
 };
-use ferryline_protocol::{ErrorCode, LifeId, MAIN, Result, Retention, Settled};
+use ferryline_protocol::{ErrorCode, LifeId, MAIN, Result, Settled};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
@@ -24,8 +25,7 @@ const PARALLEL_FENCES: usize = 16;
 #[must_use = "await it"]
 pub struct Cleanup {
     store: Store,
-    retention: Retention,
-    dry_run: bool,
+    scope: CleanupScope,
     meter: Meter,
 }
 
@@ -49,8 +49,7 @@ impl Store {
     pub fn cleanup(&self) -> Cleanup {
         Cleanup {
             store: self.clone(),
-            retention: Retention::default(),
-            dry_run: false,
+            scope: CleanupScope::default(),
             meter: Meter::default(),
         }
     }
@@ -113,19 +112,27 @@ impl<T> IntoFuture for Pass<T> {
 impl Cleanup {
     /// Keeps this many of each branch's newest commits, not counting maintenance. Its head always stays.
     pub fn keep(mut self, commits: u64) -> Self {
-        self.retention.keep = Some(commits);
+        self.scope.retention.keep = Some(commits);
         self
     }
 
-    /// Keeps the commits that are younger than this, by the store's clock, even of deleted branches.
+    /// Keeps whatever was a branch's head within this time, by the store's clock, even if the branch
+    /// is deleted.
     pub fn older_than(mut self, age: Duration) -> Self {
-        self.retention.older_than = Some(age);
+        self.scope.retention.older_than = Some(age);
+        self
+    }
+
+    /// Removes history of this branch alone. By default it is that of every branch.
+    pub fn branch(mut self, name: impl Into<String>) -> Self {
+        self.scope.branch = Some(name.into());
         self
     }
 
     /// Only reports, and writes nothing.
-    pub fn dry_run(self, dry_run: bool) -> Self {
-        Self { dry_run, ..self }
+    pub fn dry_run(mut self, dry_run: bool) -> Self {
+        self.scope.dry_run = dry_run;
+        self
     }
 
     /// Calls `listener` as the work goes on.
@@ -159,11 +166,12 @@ impl Cleanup {
     /// `cleanups` counts this one too, once it has begun.
     async fn attempt(&self, cleanups: &mut u64) -> Result<Cleaned> {
         let engine = &self.store.0.engine;
-        if !self.dry_run && engine.keeps_only_the_head(&self.retention).await? {
-            self.store.branch(MAIN).compact(Effort::Tidy).await?;
+        let (scope, branch) = (&self.scope, self.scope.branch.as_deref().unwrap_or(MAIN));
+        if !scope.dry_run && engine.keeps_only_the_head(&scope.retention, branch).await? {
+            self.store.branch(branch).compact(Effort::Tidy).await?;
         }
-        let run = CleanupRun::begin(engine, &self.retention, self.dry_run).await?;
-        *cleanups += u64::from(!self.dry_run);
+        let run = CleanupRun::begin(engine, scope).await?;
+        *cleanups += u64::from(!scope.dry_run);
         let fences: Vec<_> = run
             .branches()
             .into_iter()
@@ -214,7 +222,8 @@ impl IntoFuture for Cleanup {
         async move {
             let cleaned = self.run().await;
             let outcome = if cleaned.is_ok() { "ok" } else { "failed" };
-            metrics::counter!(CLEANUPS, "outcome" => outcome).increment((!self.dry_run).into());
+            metrics::counter!(CLEANUPS, "outcome" => outcome)
+                .increment((!self.scope.dry_run).into());
             cleaned
         }
         .boxed()

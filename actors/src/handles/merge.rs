@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ferryline_engine::{Digest, Memo, MergePlan, Prepared, Snapshot};
+use ferryline_engine::{Digest, Memo, MergeOptions, MergePlan, Prepared, Snapshot};
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
     Claim, CommitId, Error, ErrorCode, LifeId, MAIN, MergeOutcome, OnConflict, Receipt, Result,
@@ -45,9 +45,8 @@ pub struct Merge {
     target: Branch,
     source: String,
     terms: Terms,
-    on_conflict: OnConflict,
+    options: MergeOptions,
     expected_source_head: Option<CommitId>,
-    dry_run: bool,
     delete_source: bool,
     only_a_branch: bool,
 }
@@ -75,9 +74,8 @@ impl Branch {
             target: self.clone(),
             source: source.to_string(),
             terms: Terms::default(),
-            on_conflict: OnConflict::default(),
+            options: MergeOptions::default(),
             expected_source_head: None,
-            dry_run: false,
             delete_source: false,
             only_a_branch: false,
         }
@@ -93,12 +91,17 @@ impl Merge {
         self
     }
 
-    /// Which side has its way in a row that both changed. It never overrides a constraint.
-    pub fn on_conflict(self, on_conflict: OnConflict) -> Self {
-        Self {
-            on_conflict,
-            ..self
-        }
+    /// Which side has its way in a row that both changed, or over a column that one dropped and the
+    /// other wrote in. It never overrides a constraint.
+    pub fn on_conflict(mut self, on_conflict: OnConflict) -> Self {
+        self.options.on_conflict = on_conflict;
+        self
+    }
+
+    /// Fails with `forbidden` if the merge would change the target's schema.
+    pub fn keep_schema(mut self, keep_schema: bool) -> Self {
+        self.options.keep_schema = keep_schema;
+        self
     }
 
     /// Merges only if this is the source's head, and otherwise fails with `head_moved`.
@@ -111,8 +114,9 @@ impl Merge {
     }
 
     /// Finds the outcome or the conflicts, but commits and deletes nothing.
-    pub fn dry_run(self, dry_run: bool) -> Self {
-        Self { dry_run, ..self }
+    pub fn dry_run(mut self, dry_run: bool) -> Self {
+        self.options.dry_run = dry_run;
+        self
     }
 
     /// Deletes the source branch afterwards, unless it has commits that were not merged.
@@ -135,16 +139,16 @@ impl Merge {
     #[tracing::instrument(name = "merge", level = "debug", skip_all, fields(branch = ?self.target.name()))]
     async fn merge(&self, life: &OneLife) -> Result<(Merged, Ending)> {
         self.terms.check()?;
-        let digest = Digest::of_merge(&json!([self.source, self.on_conflict]));
+        let digest = Digest::of_merge(&json!([self.source, self.options.on_conflict]));
         // An error about the source waits for the key, since the first request may have deleted it.
         let mut plan = self.source().await.map(|source| {
             let state = source.projection().clone();
             (
-                MergePlan::new(source, self.terms.clone(), self.on_conflict, self.dry_run),
+                MergePlan::new(source, self.terms.clone(), self.options),
                 state,
             )
         });
-        let key = self.terms.request_key().filter(|_| !self.dry_run);
+        let key = self.terms.request_key().filter(|_| !self.options.dry_run);
         let mut submission = Submission::new(&self.target, key.clone()).held_to(life);
         loop {
             let target = submission.capture().await?;
@@ -202,7 +206,7 @@ impl Merge {
         }
         let source = match self.delete_source || self.only_a_branch {
             true => store.branch(name).read(Duration::ZERO).await?,
-            false => store.resolve(name, Duration::ZERO).await?,
+            false => store.resolve_to_build_on(name).await?,
         };
         match self
             .expected_source_head
@@ -263,7 +267,7 @@ impl IntoFuture for Merge {
                 .store()
                 .outlast_cleanups(|| self.merge(&life).boxed());
             let (mut merged, ending) = self.target.counted(merging, |_| "ok").await?;
-            if self.delete_source && !self.dry_run {
+            if self.delete_source && !self.options.dry_run {
                 merged.source_deleted = self.delete(ending).await;
             }
             Ok(merged)

@@ -88,7 +88,13 @@ impl Store {
 
     async fn source_for(&self, name: &str, from: &str) -> Result<Snapshot> {
         check_ref_name(name)?;
-        self.resolve(from, Duration::ZERO).await
+        self.resolve_to_build_on(from).await
+    }
+
+    /// The current state of a REF that a change is to rest on.
+    pub(super) async fn resolve_to_build_on(&self, reference: &str) -> Result<Snapshot> {
+        let resolved = self.resolve(reference, Duration::ZERO).boxed().await;
+        resolved.map_err(ferryline_engine::not_there_yet)
     }
 
     pub(super) async fn resolve(&self, reference: &str, max_age: Duration) -> Result<Snapshot> {

@@ -1,7 +1,6 @@
 //! Giving a branch the content of another commit.
 
 use std::fmt;
-use std::time::Duration;
 
 use ferryline_protocol::{CommitId, Result, Terms};
 use futures::FutureExt;
@@ -45,11 +44,7 @@ impl Restore {
     #[tracing::instrument(name = "restore", level = "debug", skip_all, fields(branch = ?self.branch.name()))]
     async fn run(&self, life: &OneLife) -> Result<CommitId> {
         self.terms.check()?;
-        let to = self
-            .branch
-            .store()
-            .resolve(&self.to, Duration::ZERO)
-            .await?;
+        let to = self.branch.store().resolve_to_build_on(&self.to).await?;
         let mut submission = Submission::new(&self.branch, None).held_to(life);
         loop {
             let head = submission.capture().await?;

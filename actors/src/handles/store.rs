@@ -96,7 +96,13 @@ impl Store {
     #[doc = example!(end)]
     pub async fn commit(&self, id: CommitId) -> Result<Commit> {
         let _call = self.begin_call()?;
-        self.0.engine.find_commit(id).boxed().await
+        self.0.engine.find_commit(id, true).boxed().await
+    }
+
+    /// The same without writing anything. Where only a commit could settle it, the answer is `in_doubt`.
+    pub async fn find_commit(&self, id: CommitId) -> Result<Commit> {
+        let _call = self.begin_call()?;
+        self.0.engine.find_commit(id, false).boxed().await
     }
 
     /// Succeeds if this handle is open, and the store answers a request and is still there.

@@ -42,6 +42,21 @@ pub async fn newest_commit(storage: &Storage, life: LifeId, floor: u64) -> Resul
     .await
 }
 
+/// The first version in `range` that is `past` something, which all later ones are too.
+pub async fn first_past<F: Future<Output = Result<bool>>>(
+    mut range: std::ops::Range<u64>,
+    past: impl Fn(u64) -> F,
+) -> Result<u64> {
+    while !range.is_empty() {
+        let middle = range.start.midpoint(range.end);
+        match past(middle).await? {
+            true => range.end = middle,
+            false => range.start = middle + 1,
+        }
+    }
+    Ok(range.start)
+}
+
 /// The commit of a version that exists.
 pub async fn commit_at(storage: &Storage, life: LifeId, version: u64) -> Result<Commit> {
     commit_in(

@@ -136,7 +136,7 @@ impl Composer<'_> {
         commit
             .types
             .extend(changes.into_iter().map(|change| change.name));
-        self.head = laid.state;
+        (self.head, self.indexes) = (laid.state, laid.indexes);
         (
             self.composed.rows,
             self.composed.tables,

@@ -8,7 +8,8 @@ use super::{Batch, publish};
 use crate::{Engine, Snapshot, catalog};
 
 impl Engine {
-    /// Reads the state at one commit. `not_found` means that it does not exist and never will.
+    /// Reads the state at one commit, and writes nothing. `not_found` means that it does not exist
+    /// and never will, and `in_doubt` that it may yet be made.
     ///
     /// A cached state costs no request, so a cleanup may have moved or expired it unheard of. Its
     /// pins hold either way, but its files may not.
@@ -18,7 +19,7 @@ impl Engine {
             None => {
                 Box::pin(self.undisturbed(
                     |refs| refs.locate(id),
-                    |version| self.read_commit(id, version),
+                    |version| self.read_commit(id, version, false),
                 ))
                 .await?
             }
@@ -39,9 +40,10 @@ impl Engine {
         Snapshot::cached(self, id.life(), self.registry.known().refs.locate(id)?)
     }
 
-    /// The commit's own row, and never from a cache.
-    pub async fn find_commit(self: &Arc<Self>, id: CommitId) -> Result<Commit> {
-        let read = |version: Option<u64>| self.read_commit(id, version.map(|_| id.version()));
+    /// The commit's own row, and never from a cache. With `settle`, it is never `in_doubt`.
+    pub async fn find_commit(self: &Arc<Self>, id: CommitId, settle: bool) -> Result<Commit> {
+        let read =
+            |version: Option<u64>| self.read_commit(id, version.map(|_| id.version()), settle);
         let found = self.undisturbed(|refs| refs.locate(id), read).await?;
         found.make_durable().await?;
         Ok(found.projection().commit().clone())
@@ -73,10 +75,23 @@ impl Engine {
         })
     }
 
-    async fn read_commit(self: &Arc<Self>, id: CommitId, version: Option<u64>) -> Result<Snapshot> {
+    async fn read_commit(
+        self: &Arc<Self>,
+        id: CommitId,
+        version: Option<u64>,
+        settle: bool,
+    ) -> Result<Snapshot> {
         let version = version.ok_or_else(|| expired(&self.registry.known().refs, id))?;
         let mut owner = self.open_slot(id.life(), version).await?;
-        if owner.is_none() && self.fill_slot(id).await? {
+        if owner.is_none()
+            && let Some(before) = self.state_before_open_slot(id).await?
+        {
+            if !settle {
+                return Err(Error::in_doubt(id, "its place is still empty").with_hint(
+                    "ask again after the branch's next commit, or settle it with write access",
+                ));
+            }
+            fill_slot(&before, id).await?;
             owner = self.open_slot(id.life(), version).await?;
         }
         holding(owner, id)
@@ -91,33 +106,45 @@ impl Engine {
             .map(Some)
     }
 
-    /// A PUT that timed out can still land in an empty slot, so this races it with an empty commit.
-    /// Returns false if no PUT can have been sent, because the slot before is empty or a tombstone,
-    /// or because this is a backup, which a writer would have adopted first.
-    async fn fill_slot(self: &Arc<Self>, id: CommitId) -> Result<bool> {
+    /// `None` if no PUT can have been sent for this empty slot, because the one before is empty or a
+    /// tombstone, or because this is a backup, which a writer would have adopted first.
+    async fn state_before_open_slot(self: &Arc<Self>, id: CommitId) -> Result<Option<Snapshot>> {
         let was_a_backup = self.registry.known().refs.backup.is_some();
         if was_a_backup && self.current_registry().await?.refs.backup.is_some() {
-            return Ok(false);
+            return Ok(None);
         }
         let before = self.open_slot(id.life(), id.version() - 1).await?;
-        let Some(before) = before.filter(|before| !before.projection().is_deleted()) else {
-            return Ok(false);
-        };
-        let filler = Batch {
-            id: before.next_commit_id(),
-            entries: Vec::new(),
-            upkeep: Vec::new(),
-        };
-        match Box::pin(publish(&before, &filler)).await {
-            Ok(_) => Ok(true),
-            Err(error) if matches!(error.code(), ErrorCode::InDoubt | ErrorCode::Unavailable) => {
-                let message =
-                    format!("commit {id} is not there yet, and cannot be ruled out: {error}");
-                Err(Error::unavailable(message)
-                    .with_hint("look it up again; settling it needs write access to the store"))
-            }
-            Err(error) => Err(error),
+        Ok(before.filter(|before| !before.projection().is_deleted()))
+    }
+}
+
+/// A PUT that timed out can still land in an empty slot, so this races it with an empty commit.
+async fn fill_slot(before: &Snapshot, id: CommitId) -> Result<()> {
+    let filler = Batch {
+        id: before.next_commit_id(),
+        entries: Vec::new(),
+        upkeep: Vec::new(),
+    };
+    match Box::pin(publish(before, &filler)).await {
+        Err(error) if matches!(error.code(), ErrorCode::InDoubt | ErrorCode::Unavailable) => {
+            let message = format!("commit {id} is not there yet, and cannot be ruled out: {error}");
+            Err(Error::unavailable(message)
+                .with_hint("look it up again; settling it needs write access to the store"))
         }
+        published => published.map(drop),
+    }
+}
+
+/// For a change that names a commit which is in doubt. From it, `in_doubt` would say that the change
+/// itself may have been made.
+pub fn not_there_yet(error: Error) -> Error {
+    match error
+        .commit()
+        .filter(|_| error.code() == ErrorCode::InDoubt)
+    {
+        Some(id) => Error::invalid(format!("there is no commit {id} so far"))
+            .with_hint("nothing was changed; check the id, or look the commit up to settle it"),
+        None => error,
     }
 }
 

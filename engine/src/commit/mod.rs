@@ -7,6 +7,8 @@ mod lookup;
 mod supersede;
 mod wave;
 
+pub use lookup::not_there_yet;
+
 use std::sync::Arc;
 
 use bytes::Bytes;

@@ -77,10 +77,12 @@ pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
 
 /// One of Lance's errors, without the place in its own source that it ends with.
 pub fn cause_of(fault: &lance_core::Error) -> String {
-    fault
-        .to_string()
-        .split(", /")
-        .next()
-        .unwrap_or_default()
-        .to_owned()
+    without_source_paths(&fault.to_string())
+}
+
+/// Lance ends a message with the place in its source, as a path of the machine that built it.
+pub fn without_source_paths(message: &str) -> String {
+    let is_place = |part: &&str| part.contains(".rs:");
+    let parts = Vec::from_iter(message.split(", ").filter(|part| !is_place(part)));
+    parts.join(", ")
 }

@@ -84,7 +84,7 @@ async fn pieces(
     other: Option<&Version>,
     alike: &(impl Fn(Option<&DataFile>) -> bool + Sync),
 ) -> Result<Vec<Piece>> {
-    let Some(Version { files, table }) = version else {
+    let Some(Version { files, table, .. }) = version else {
         return Ok(Vec::new());
     };
     let theirs = other.iter().flat_map(|other| &other.table.fragments);

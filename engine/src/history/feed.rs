@@ -86,6 +86,7 @@ impl Feed {
             version,
             position: Position::default(),
             head: first.projection().head(),
+            renames: Default::default(),
         })
     }
 
@@ -110,12 +111,20 @@ impl Feed {
                 Fetched::Known(state) => state,
                 Fetched::Stored(bytes) => before.successor(bytes).await?,
             };
+            let schemas = [&before, &after, head].map(|state| &**state.projection().tables());
+            let (tables, renames) = page.next.renames.follow(&self.scope.types, schemas)?;
+            let scope = Scope {
+                tables: (!self.scope.types.is_empty()).then_some(tables),
+                ..self.scope.clone()
+            };
             let (commit, rest) = self
-                .commit([&before, &after], page.next.position, &mut room)
+                .commit([&before, &after], &scope, page.next.position, &mut room)
                 .await?;
             page.commits.extend(commit);
             page.next.position = rest.unwrap_or_default();
-            page.next.version += u64::from(rest.is_none());
+            if rest.is_none() {
+                (page.next.version, page.next.renames) = (page.next.version + 1, renames);
+            }
             if page.next.reached() == after.projection().version() {
                 page.next.head = after.projection().head();
             }
@@ -129,6 +138,7 @@ impl Feed {
     async fn commit(
         &self,
         states @ [before, after]: [&Snapshot; 2],
+        scope: &Scope,
         start: Position,
         room: &mut Page,
     ) -> Result<(Option<ChangedCommit>, Option<Position>)> {
@@ -136,18 +146,14 @@ impl Feed {
             after.projection().commit(),
             type_changes(before.projection(), after.projection()),
         );
-        let is_wanted =
-            !self.scope.filters_types() || types.iter().any(|change| self.scope.has(change));
+        let is_wanted = !scope.filters_types() || types.iter().any(|change| scope.has(change));
         if !row.kind.moves_the_head() || !is_wanted {
             return Ok((None, None));
         }
         let (mut commit, mut rest) = (ChangedCommit::new(row, types), None);
         match self.view {
-            View::Types => commit.types.retain(|change| self.scope.has(change)),
-            _ => {
-                (commit.changes, rest) =
-                    room.fill(states, &commit.types, &self.scope, start).await?
-            }
+            View::Types => commit.types.retain(|change| scope.has(change)),
+            _ => (commit.changes, rest) = room.fill(states, &commit.types, scope, start).await?,
         }
         commit.complete = rest.is_none();
         Ok((Some(commit), rest))

@@ -88,7 +88,7 @@ async fn keys_of<'a>(
     fragment: usize,
     offsets: &'a RoaringBitmap,
 ) -> Result<(usize, Part<'a>)> {
-    let Version { files, table } = version;
+    let Version { files, table, .. } = version;
     let (layout, file) = (&table.layout, &table.fragments[fragment].file);
     let is_whole = offsets.len() * SHARE_FOR_AN_INDEX >= u64::from(file.rows) && !file.is_small()
         || files.cached_index(layout, file, GroupId::KEY).is_some();

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, DynComparator, make_comparator, new_null_array};
+use arrow::array::{ArrayRef, DynComparator, UInt64Array, make_comparator, new_null_array};
+use arrow::compute::take;
 use ferryline_protocol::{Column, Error, GroupId, Result, TableDef, TableId};
 
 use crate::Snapshot;
@@ -16,12 +17,37 @@ use crate::values::{BATCH_BYTES, arrow_type};
 pub struct Version {
     pub files: Files,
     pub table: Arc<Table>,
+    /// The positions of the columns that it is to do without.
+    hidden: Vec<usize>,
 }
 
 impl Version {
     pub async fn open(at: &Snapshot, id: TableId) -> Result<Self> {
         let (files, table) = (at.files().clone(), at.table(id).await?.clone());
-        Ok(Self { files, table })
+        Ok(Self {
+            files,
+            table,
+            hidden: Vec::new(),
+        })
+    }
+
+    /// Does without each column that only has the name of one of `other`'s.
+    pub fn aligned_with(self, other: &Self) -> Self {
+        let (ours, theirs) = (&self.table.layout, &other.table.layout);
+        let is_another = |(at, column): &(usize, &Column)| {
+            let namesake = other.position(column);
+            namesake.is_some_and(|namesake| {
+                ours.column_ids(*at)
+                    .is_disjoint(&theirs.column_ids(namesake))
+            })
+        };
+        let columns = self.def().def.columns().iter().enumerate();
+        let hidden = columns.filter(is_another).map(|(at, _)| at).collect();
+        Self { hidden, ..self }
+    }
+
+    pub fn has(&self, column: &Column) -> bool {
+        self.position(column).is_some()
     }
 
     /// `None` if the commit lacks the table.
@@ -70,6 +96,7 @@ impl Version {
             .columns()
             .iter()
             .position(|own| own.matches(column))
+            .filter(|position| !self.hidden.contains(position))
     }
 
     /// The `wanted` rows. A column that the table lacks is all null.
@@ -80,8 +107,10 @@ impl Version {
     ) -> Result<Picked> {
         let taken = distinct(wanted);
         let own = |column: &Column| version?.position(column);
-        let mut stored = match version.filter(|_| !taken.is_empty()) {
-            Some(Self { files, table }) => {
+        let mut stored = match version
+            .filter(|_| !taken.is_empty() && columns.iter().any(|c| own(c).is_some()))
+        {
+            Some(Self { files, table, .. }) => {
                 let positions: Vec<usize> = columns.iter().filter_map(own).collect();
                 table
                     .take_columns(files, &taken, &positions)
@@ -111,6 +140,21 @@ pub struct Picked {
     pub columns: Vec<ArrayRef>,
     /// For each row that was asked for, its place in the columns.
     pub rows: Vec<Option<usize>>,
+}
+
+impl Picked {
+    /// Gives each row the value that `other`'s row of the same key has in one column.
+    pub fn copy_column(&mut self, other: &Self, column: usize) -> Result<()> {
+        let mut places = vec![None; self.columns[column].len()];
+        for (own, theirs) in self.rows.iter().zip(&other.rows) {
+            if let Some(own) = own {
+                places[*own] = theirs.map(|place| place as u64);
+            }
+        }
+        let copied = take(&other.columns[column], &UInt64Array::from(places), None);
+        self.columns[column] = copied.map_err(Error::internal)?;
+        Ok(())
+    }
 }
 
 /// Compares what two versions gave for the same list of keys.

@@ -12,7 +12,7 @@ use super::unpack::Unpacked;
 use super::{ipc, parquet};
 use crate::Format;
 use crate::pacing::BATCH_ROWS;
-use crate::values::{conform, row_to_json};
+use crate::values::{Cell, conform, row_to_json};
 
 /// A bad row has the rest of its piece converted again, so pieces are short after one.
 const SHORT_PIECE_ROWS: usize = 64;
@@ -54,8 +54,7 @@ impl<'r, 'a> Batches<'r, 'a> {
             None => {
                 let names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
                 let targets = job.columns().targets(&names)?;
-                let filter =
-                    Filter::new(job, &names, &targets, |at| fields[at].data_type().clone())?;
+                let filter = Filter::of_arrow(job, &names, &targets, fields)?;
                 self.columns.insert((targets, filter))
             }
         };
@@ -78,6 +77,16 @@ impl<'r, 'a> Batches<'r, 'a> {
         self.convert(&loaded, &lines)
     }
 
+    /// Sets aside the first row of a batch.
+    fn reject(&mut self, line: u64, error: Error, batch: &RecordBatch) -> Result<()> {
+        let (row, job) = (row_to_json(batch, 0).unwrap_or_default(), self.rows.job);
+        let cell_of = |target: usize| {
+            let value = row.get(&job.layout.def.def.columns()[target].name);
+            value.map_or(Cell::Absent, Cell::of_json)
+        };
+        self.rows.reject(line, error, cell_of, || row.clone())
+    }
+
     fn convert(&mut self, batch: &RecordBatch, lines: &[u64]) -> Result<()> {
         let (job, mut start, mut length) = (self.rows.job, 0, BATCH_ROWS);
         loop {
@@ -96,9 +105,7 @@ impl<'r, 'a> Batches<'r, 'a> {
                     // The rows ahead of the bad one go first.
                     Some(bad @ 1..) => length = bad as usize,
                     _ => {
-                        self.rows.reject(lines[start], error.without("row"), || {
-                            row_to_json(&piece, 0).unwrap_or_default()
-                        })?;
+                        self.reject(lines[start], error.without("row"), &piece)?;
                         (start, length) = (start + 1, SHORT_PIECE_ROWS);
                     }
                 },

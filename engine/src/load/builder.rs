@@ -107,8 +107,8 @@ impl Load {
         self
     }
 
-    /// The encoding of a text file, such as `windows-1251`. UTF-8, UTF-16 and Windows-1252 are
-    /// found without it.
+    /// The encoding of a text file, such as `windows-1251`. The default is UTF-8, and a
+    /// byte-order mark overrules either.
     pub fn encoding(mut self, label: impl Into<String>) -> Self {
         self.options.encoding = Some(label.into());
         self
@@ -159,6 +159,18 @@ impl Load {
     /// Lets an upsert set to null the columns that the file lacks. By default it is refused.
     pub fn fill_missing(mut self, fill: bool) -> Self {
         self.options.fill_missing = fill;
+        self
+    }
+
+    /// Lets an overwrite load no rows, and so empty the type. By default that is refused.
+    pub fn allow_empty(mut self, allow: bool) -> Self {
+        self.options.allow_empty = allow;
+        self
+    }
+
+    /// Takes away the `'` that a CSV export puts before a formula, which is the default.
+    pub fn spreadsheet_safe(mut self, spreadsheet_safe: bool) -> Self {
+        self.options.keep_escapes = !spreadsheet_safe;
         self
     }
 

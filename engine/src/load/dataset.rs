@@ -24,6 +24,7 @@ pub struct DatasetReader {
     uri: String,
     scan: Option<Scan>,
     ahead: Cursor<Vec<u8>>,
+    has_ended: bool,
 }
 
 impl DatasetReader {
@@ -32,6 +33,7 @@ impl DatasetReader {
             uri,
             scan: None,
             ahead: Cursor::default(),
+            has_ended: false,
         }
     }
 
@@ -50,8 +52,10 @@ impl DatasetReader {
                 self.scan.insert((batches.fuse().boxed(), writer))
             }
         };
-        if let Some(batch) = batches.try_next().await? {
-            writer.write(&batch)?;
+        match batches.try_next().await? {
+            Some(batch) => writer.write(&batch)?,
+            None if !std::mem::replace(&mut self.has_ended, true) => writer.finish()?,
+            None => {}
         }
         Ok(std::mem::take(writer.get_mut()))
     }

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, new_null_array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use ferryline_protocol::{Error, Result, TypeDef};
 use serde_json::Value;
 
+use super::options::needs_option;
 use super::parse::Job;
+use super::spelling::is_time;
 use crate::sql::Expression;
 use crate::values::{Cell, arrow_type, single_cell};
 
@@ -30,15 +33,31 @@ impl<'a> Filter<'a> {
         let data_type = |at: usize| {
             targets[at].map_or(DataType::Utf8, |target| arrow_type(&columns[target].kind))
         };
-        Self::new(job, names, targets, data_type)
+        Self::new(job, names, targets, data_type, true)
+    }
+
+    /// For a file whose columns have types. Text that is loaded as a time is compared as one.
+    pub fn of_arrow(
+        job: &'a Job,
+        names: &[String],
+        targets: &[Option<usize>],
+        fields: &Fields,
+    ) -> Result<Option<Self>> {
+        let columns = job.layout.def.def.columns();
+        let data_type = |at: usize| match targets[at].map(|target| &columns[target].kind) {
+            Some(kind) if is_time(kind) && fields[at].data_type().is_string() => arrow_type(kind),
+            _ => fields[at].data_type().clone(),
+        };
+        Self::new(job, names, targets, data_type, false)
     }
 
     /// A column goes by its name in the file, and by the one that it is loaded into.
-    pub fn new(
+    fn new(
         job: &'a Job,
         names: &[String],
         targets: &[Option<usize>],
         data_type: impl Fn(usize) -> DataType,
+        is_text: bool,
     ) -> Result<Option<Self>> {
         let (Some(text), def) = (&job.options.filter, &job.layout.def.def) else {
             return Ok(None);
@@ -53,9 +72,19 @@ impl<'a> Filter<'a> {
             .iter()
             .map(|(name, at)| Field::new(*name, data_type(*at), true));
         let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+        let left_out = offered
+            .iter()
+            .filter(|(_, at)| is_text && targets[**at].is_none());
+        let untyped = Vec::from_iter(left_out.map(|(name, _)| *name));
         let condition = Expression::condition_over(&job.engine, &schema, &text.into()).map_err(|error| {
             error.with_hint("give --where a SQL condition on the file's columns; a name with spaces needs \"quotes\"")
         })?;
+        if let Some(name) = condition.compared_as_text(&untyped, &schema) {
+            let message = format!("--where compares {name}, which is left out and so has no type");
+            let hint =
+                format!("write CAST({name} AS DOUBLE) for its number, or CAST({name} AS TEXT)");
+            return Err(needs_option("where", message, hint));
+        }
         Ok(Some(Self {
             def,
             schema: Arc::new(
@@ -93,7 +122,26 @@ impl<'a> Filter<'a> {
     }
 
     pub fn kept_of(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        self.holds(self.needs().map(|at| batch.column(at).clone()).collect())
+        let strict = CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        };
+        let column = |(at, field): (usize, &Arc<Field>)| {
+            let values = cast_with_options(batch.column(at), field.data_type(), &strict);
+            values.map_err(|fault| {
+                needs_option(
+                    "where",
+                    fault.to_string(),
+                    "write times as 2024-12-31T23:59:59Z",
+                )
+            })
+        };
+        self.holds(
+            self.needs()
+                .zip(self.schema.fields())
+                .map(column)
+                .collect::<Result<_>>()?,
+        )
     }
 
     fn holds(&self, columns: Vec<ArrayRef>) -> Result<BooleanArray> {

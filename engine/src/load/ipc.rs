@@ -16,6 +16,7 @@ use super::unpack::Input;
 
 const FILE_MAGIC: &[u8; 4] = b"ARRO";
 const CONTINUATION: [u8; 4] = [0xff; 4];
+const MAX_PADDING: usize = 64;
 const MAX_MESSAGE_BYTES: usize = 512 << 20;
 
 pub fn read(
@@ -30,7 +31,7 @@ pub fn read(
         },
         StreamDecoder::new(),
     );
-    let mut word = frames.first_word()?;
+    let (mut word, is_file) = frames.first_word()?;
     loop {
         let frame = frames.frame(word)?;
         let is_last = frame.is_none();
@@ -47,9 +48,7 @@ pub fn read(
         .schema()
         .ok_or_else(|| malformed("it has no schema"))?;
     visit(&RecordBatch::new_empty(schema))?;
-    // A file's footer, or an error of the source that tells a cut from an end.
-    let rest = std::io::copy(frames.input, &mut std::io::sink());
-    rest.map(drop).map_err(|fault| options.unreadable(&fault))
+    frames.finish(is_file)
 }
 
 fn decode(decoder: &mut StreamDecoder, bytes: &mut Buffer) -> Result<Option<RecordBatch>> {
@@ -63,17 +62,42 @@ struct Frames<'a, R> {
 }
 
 impl<R: BufRead> Frames<'_, R> {
-    /// The start of the first message, past a file's magic and its padding.
-    fn first_word(&mut self) -> Result<Option<[u8; 4]>> {
+    /// The start of the first message, past a file's magic and its padding, and whether it had those.
+    fn first_word(&mut self) -> Result<(Option<[u8; 4]>, bool)> {
         let mut word = self.word()?;
-        if word == Some(*FILE_MAGIC) {
+        let is_file = word == Some(*FILE_MAGIC);
+        if is_file {
             self.word()?;
             word = self.word()?;
             while word == Some([0; 4]) {
                 word = self.word()?;
             }
         }
-        Ok(word)
+        Ok((word, is_file))
+    }
+
+    /// Only a file's footer may follow the last message. Anything else may be more rows.
+    fn finish(&mut self, is_file: bool) -> Result<()> {
+        let mut rest = Vec::new();
+        let read = (self.input.take(MAX_MESSAGE_BYTES as u64)).read_to_end(&mut rest);
+        read.map_err(|fault| self.options.unreadable(&fault))?;
+        let footer = rest
+            .strip_suffix(b"ARROW1")
+            .and_then(<[u8]>::split_last_chunk);
+        let is_whole = match footer {
+            Some((footer, length)) => {
+                footer
+                    .len()
+                    .saturating_sub(u32::from_le_bytes(*length) as usize)
+                    < MAX_PADDING
+            }
+            None => !is_file && rest.len() < MAX_PADDING && rest.iter().all(|byte| *byte == 0),
+        };
+        match is_whole {
+            true => Ok(()),
+            false => Err(malformed("it is cut short, or more follows its end")
+                .with_hint("load one whole stream or file at a time")),
+        }
     }
 
     fn word(&mut self) -> Result<Option<[u8; 4]>> {
@@ -92,7 +116,11 @@ impl<R: BufRead> Frames<'_, R> {
     /// The whole message that starts with `word`, or `None` at the end of the stream.
     fn frame(&mut self, word: Option<[u8; 4]>) -> Result<Option<Vec<u8>>> {
         let length = match word {
-            None => return Ok(None),
+            None => {
+                return Err(
+                    malformed("it is cut short").with_hint("close the writer, which marks the end")
+                );
+            }
             Some(CONTINUATION) => self.word()?.ok_or_else(|| malformed("it is cut short"))?,
             Some(_) => return Err(malformed("it does not start as one")),
         };

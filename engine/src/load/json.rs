@@ -4,12 +4,12 @@ use std::fmt;
 use std::io::{self, BufRead, Read};
 
 use ferryline_protocol::ColumnType::{Date, Float32, Float64, Int32, Int64, Timestamp};
+use ferryline_protocol::digits::{long_number, parse_json};
 use ferryline_protocol::text::{quoted, suggest};
 use ferryline_protocol::{Error, Result};
 use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::columns::check_width;
 use super::filter::Filter;
@@ -19,9 +19,6 @@ use super::spelling::{Conventions, is_round, readings};
 use super::unpack::{Input, Unpacked};
 use crate::Format;
 use crate::values::{Cell, MAX_ROW_BYTES};
-
-/// What a double is sure to hold.
-const EXACT_DIGITS: usize = 15;
 
 /// An object's fields, with any name that repeats.
 pub struct Fields(pub Vec<(String, Value)>);
@@ -40,19 +37,8 @@ impl<'de> Visitor<'de> for Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((name, raw)) = map.next_entry::<_, &RawValue>()? {
-            let value = match serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)? {
-                // A double may have rounded it to a whole number, so the column gets its digits.
-                Value::Number(number)
-                    if number.is_f64()
-                        && raw.get().len() > EXACT_DIGITS
-                        && number.as_f64().is_some_and(|float| float.fract() == 0.0) =>
-                {
-                    raw.get().into()
-                }
-                value => value,
-            };
-            self.0.push((name, value));
+        while let Some(field) = map.next_entry()? {
+            self.0.push(field);
         }
         Ok(self)
     }
@@ -64,27 +50,20 @@ pub fn read(
     options: &Options,
     mut visit: impl FnMut(u64, Result<Fields>, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    let (mut charset, mut text) = (
-        file.charset,
-        Text {
-            input: file.input,
-            options,
-            line: 1,
-            taken: Vec::new(),
-        },
-    );
+    let mut text = Text {
+        input: file.input,
+        options,
+        line: 1,
+        taken: Vec::new(),
+    };
     let is_array = text.take_if(b'[')?;
     let mut is_first = true;
     while text.has_row(is_array, std::mem::take(&mut is_first))? {
         let line = text.line;
         text.take_row(is_array || file.format == Format::Json)?;
         let bytes = text.taken.trim_ascii();
-        let parse = |row: &str| serde_json::from_str(row).map_err(|fault| malformed(&fault));
-        visit(
-            line,
-            charset.decode(bytes).and_then(|row| parse(&row)),
-            bytes,
-        )?;
+        let fields = parse_json(&String::from_utf8_lossy(bytes));
+        visit(line, fields.map_err(|fault| malformed(&fault)), bytes)?;
     }
     Ok(())
 }
@@ -196,13 +175,22 @@ fn malformed(fault: &serde_json::Error) -> Error {
 
 pub fn parse(file: Unpacked<'_>, rows: &mut Rows<'_>) -> Result<()> {
     let mut objects = Objects::new(rows.job)?;
-    read(file, &rows.job.options, |line, fields, bytes| match fields
-        .and_then(|fields| objects.add(line, fields, rows))
-    {
-        Ok(()) => rows.send_if_full(),
-        Err(error) => rows.reject(line, error, || {
-            serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into())
-        }),
+    read(file, &rows.job.options, |line, fields, bytes| {
+        let (mut fields, added) = match fields {
+            Ok(Fields(fields)) => (fields, Ok(())),
+            Err(malformed) => (Vec::new(), Err(malformed)),
+        };
+        let Err(error) = added.and_then(|()| objects.add(line, &mut fields, rows)) else {
+            return rows.send_if_full();
+        };
+        let text = || String::from_utf8_lossy(bytes).into();
+        let original = || serde_json::from_slice(bytes).unwrap_or_else(|_| text());
+        rows.reject(
+            line,
+            error,
+            |target| objects.cell_of(&fields, target),
+            original,
+        )
     })?;
     objects.finish()
 }
@@ -247,7 +235,12 @@ impl<'a> Objects<'a> {
         Ok(target)
     }
 
-    fn add(&mut self, line: u64, Fields(mut fields): Fields, rows: &mut Rows<'_>) -> Result<()> {
+    fn add(
+        &mut self,
+        line: u64,
+        fields: &mut [(String, Value)],
+        rows: &mut Rows<'_>,
+    ) -> Result<()> {
         let targets: Vec<_> = fields
             .iter()
             .map(|(name, _)| self.target(name))
@@ -276,6 +269,18 @@ impl<'a> Objects<'a> {
         }
     }
 
+    /// What a row has for one of the type's columns, unless it names that twice.
+    fn cell_of<'v>(&self, fields: &'v [(String, Value)], target: usize) -> Cell<'v> {
+        let columns = self.job.columns();
+        let mut named = fields
+            .iter()
+            .filter(|(name, _)| columns.known(name) == Some(target));
+        match (named.next(), named.next()) {
+            (Some((_, value)), None) => self.cell(value, Some(target)),
+            _ => Cell::Absent,
+        }
+    }
+
     /// Databases put numbers in quotes, so that no reader takes them for doubles.
     fn cell<'v>(&self, value: &'v Value, target: Option<usize>) -> Cell<'v> {
         match (
@@ -287,6 +292,7 @@ impl<'a> Objects<'a> {
             {
                 Cell::Text(text)
             }
+            (_, None) if let Some(digits) = long_number(value) => Cell::Text(digits),
             _ => Cell::of_json(value),
         }
     }

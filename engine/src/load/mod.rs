@@ -2,7 +2,6 @@
 
 mod batches;
 mod builder;
-mod charset;
 mod columns;
 mod csv;
 mod dataset;
@@ -22,11 +21,12 @@ mod unpack;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferryline_protocol::{Error, ErrorCode, Receipt, RequestKey, Result, Tables};
+use ferryline_protocol::{Error, ErrorCode, Mode, Receipt, RequestKey, Result, Tables};
 use parking_lot::Mutex;
 
 pub use builder::Load;
-use options::Options;
+use options::{Options, needs_option};
+use parse::Findings;
 pub use rejects::Reject;
 use rejects::Rejects;
 use source::Source;
@@ -64,7 +64,7 @@ pub struct LoadPlan {
 #[derive(Clone)]
 struct Parsed {
     run: Arc<Run>,
-    malformed: Arc<Rejects>,
+    findings: Arc<Findings>,
     /// The fence that the run was staged after.
     fence: u64,
 }
@@ -107,7 +107,7 @@ impl LoadPlan {
     pub fn finish(self, receipt: Receipt) -> Loaded {
         let mut rejects = self.violators;
         if let Some((_, Ok(parsed))) = self.parsed {
-            rejects.extend(Arc::unwrap_or_clone(parsed.malformed).rows);
+            rejects.extend(Arc::unwrap_or_clone(parsed.findings).malformed.rows);
         }
         rejects.retain(|_| !receipt.replayed);
         rejects.sort_by_key(|reject| reject.line);
@@ -120,9 +120,40 @@ impl LoadPlan {
         let limit = snapshot.engine().settings.max_rejects;
         let violations = self.play(&parsed, draft, limit).await;
         let violations = violations.map_err(|error| self.options.advise(error))?;
-        let violators = Rejects::after(&parsed.malformed, violations, &parsed.run, snapshot);
+        let violators = Rejects::after(
+            &parsed.findings.malformed,
+            violations,
+            &parsed.run,
+            snapshot,
+        );
         self.violators = violators.await?.rows;
-        draft.count_rejected(parsed.malformed.rows.len() + self.violators.len());
+        self.check_outcome(&parsed)?;
+        draft.count_rejected(parsed.findings.malformed.rows.len() + self.violators.len());
+        Ok(())
+    }
+
+    /// Refuses a load that has too little left once its bad rows are set aside.
+    fn check_outcome(&self, parsed: &Parsed) -> Result<()> {
+        let is_set_aside = |line: &u64| {
+            self.violators
+                .binary_search_by_key(line, |r| r.line)
+                .is_ok()
+        };
+        let mut reliances = parsed.findings.reliances.iter();
+        if let Some(unproven) = reliances.find(|reliance| reliance.lines.iter().all(is_set_aside)) {
+            return Err(unproven.otherwise.clone());
+        }
+        let is_empty = parsed.run.len() as usize == self.violators.len();
+        if is_empty && self.options.mode == Mode::Overwrite && !self.options.allow_empty {
+            let message = format!(
+                "the overwrite has no rows, and would empty {}",
+                self.options.type_name
+            );
+            let hint = "check the file, or pass --allow-empty if that is meant";
+            return Err(self
+                .options
+                .in_file(needs_option("allow_empty", message, hint)));
+        }
         Ok(())
     }
 
@@ -162,7 +193,7 @@ impl LoadPlan {
                 |error: &Error| self.options.set_aside && error.code() == ErrorCode::Invalid;
             let same_columns =
                 parsed.run.layout.def.def.columns() == table.layout.def.def.columns();
-            if !same_columns && !parsed.malformed.rows.is_empty() {
+            if !same_columns && !parsed.findings.malformed.rows.is_empty() {
                 return Err(schema_changed());
             }
             let refitted = refit::refit(&parsed.run, &table.layout, snapshot, &self.options).await;
@@ -192,9 +223,9 @@ impl LoadPlan {
             lines.extend(chunk.lines);
             run.push(chunk.rows).await?;
         }
-        let (malformed, source) = parsing.await.map_err(Error::internal)?;
+        let (findings, source) = parsing.await.map_err(Error::internal)?;
         *self.source.lock() = Some(source);
-        let malformed = malformed?;
+        let findings = findings?;
         let name = self.options.name.clone();
         Ok(Parsed {
             run: Arc::new(
@@ -204,7 +235,7 @@ impl LoadPlan {
                 })
                 .await?,
             ),
-            malformed: malformed.into(),
+            findings: findings.into(),
             fence: snapshot.projection().fence(),
         })
     }
@@ -226,11 +257,25 @@ impl LoadPlan {
                 draft.collect_violations(0);
             }
             let included = |row| !set_aside.contains_key(&row);
-            draft.put(self.options.mode, &parsed.run, included).await?;
+            match self.options.mode {
+                Mode::Overwrite => {
+                    let mut spared = parsed.findings.spared.clone();
+                    for row in set_aside.keys() {
+                        spared.push(Some(parsed.run.key(*row).bytes()))?;
+                    }
+                    draft
+                        .overwrite_sparing(&parsed.run, included, &spared)
+                        .await?;
+                }
+                mode => draft.put(mode, &parsed.run, included).await?,
+            }
             draft.check_constraints().await?;
             let found = draft.take_violations();
             let settled = set_aside_first_kind(found, &mut set_aside);
-            if let Some(error) = set_aside.values().nth(limit - parsed.malformed.rows.len()) {
+            if let Some(error) = set_aside
+                .values()
+                .nth(limit - parsed.findings.malformed.rows.len())
+            {
                 return Err(error.clone());
             }
             if settled {

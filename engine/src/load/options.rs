@@ -5,6 +5,7 @@ use ferryline_protocol::{Error, ErrorCode, Mode, Result, Terms, TypeDef};
 use serde::Serialize;
 
 use super::Decimal;
+use crate::Format;
 
 /// Those that serialize decide which rows a file gives, and so go into its digest.
 #[derive(Default, Serialize)]
@@ -26,6 +27,11 @@ pub struct Options {
     pub renames: Vec<(String, String)>,
     pub ignore_extra: bool,
     pub filter: Option<String>,
+    /// Whether a `'` before a formula is part of its cell.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_escapes: bool,
+    #[serde(skip)]
+    pub allow_empty: bool,
     #[serde(skip)]
     pub set_aside: bool,
     #[serde(skip)]
@@ -52,7 +58,10 @@ impl Options {
             .get_ref()
             .and_then(|cause| cause.downcast_ref::<Error>())
         {
-            return own.clone();
+            return match own.detail("line") {
+                Some(_) => self.in_file(own.clone()),
+                None => own.clone(),
+            };
         }
         Error::invalid(format!("cannot read {}: {fault}", self.shown_name()))
             .with_hint("check the path and its permissions, and that the file is whole")
@@ -65,6 +74,34 @@ impl Options {
 
     pub fn in_file(&self, error: Error) -> Error {
         (self.name.iter()).fold(error, |error, name| error.with("file", &**name))
+    }
+
+    /// Refuses an option that the format has no use for: its sender expects other values.
+    pub fn check_suits(&self, format: Format) -> Result<()> {
+        let is_csv = matches!(format, Format::Csv | Format::Tsv);
+        let is_text = !matches!(format, Format::Arrow | Format::Parquet);
+        let given = [
+            ("null", !self.null.is_empty(), is_csv),
+            ("delimiter", self.delimiter.is_some(), is_csv),
+            ("no_quotes", self.no_quotes, is_csv),
+            ("skip_lines", self.skip_lines > 0, is_csv),
+            ("columns", self.columns.is_some(), is_csv),
+            ("decimal", self.decimal.is_some(), is_csv),
+            ("encoding", self.encoding.is_some(), is_text),
+            ("date_format", self.date_format.is_some(), is_text),
+        ];
+        let Some((option, ..)) = given
+            .iter()
+            .find(|(_, is_given, suits)| *is_given && !suits)
+        else {
+            return Ok(());
+        };
+        let message = format!("the option {option} does not apply to {format:?}").to_lowercase();
+        Err(self.in_file(needs_option(
+            option,
+            message,
+            "leave it out, or check the file's format",
+        )))
     }
 
     /// Refuses a file that lacks a column, if that would fail every row or erase stored values.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use ferryline_protocol::{Error, ErrorCode, Result};
+use ferryline_protocol::{Error, ErrorCode, Mode, Result};
 use serde_json::Value;
 use tokio::sync::mpsc::Sender;
 
@@ -13,14 +13,24 @@ use super::filter::Filter;
 use super::options::Options;
 use super::rejects::Rejects;
 use super::source::Source;
+use super::spelling::Reliance;
 use super::unpack::unpack;
 use super::{Reject, batches, csv, json};
-use crate::values::{Cell, Layout, MAX_ROW_BYTES, RowBuilder};
+use crate::values::{Cell, KeyList, Layout, MAX_ROW_BYTES, RowBuilder};
 use crate::{Engine, Format};
 
 pub struct Chunk {
     pub rows: RecordBatch,
     pub lines: Vec<u64>,
+}
+
+/// What parsing found, beside the rows to load.
+#[derive(Default, Clone)]
+pub struct Findings {
+    pub malformed: Rejects,
+    /// The keys of those, if the load is an overwrite.
+    pub spared: KeyList,
+    pub reliances: Vec<Reliance>,
 }
 
 pub struct Job {
@@ -31,15 +41,15 @@ pub struct Job {
 }
 
 impl Job {
-    /// Sends the source's rows as chunks, and returns those that were set aside. It blocks.
-    pub fn run(self, source: &mut Source) -> Result<Rejects> {
+    /// Sends the source's rows as chunks, and returns the rest of what it found. It blocks.
+    pub fn run(self, source: &mut Source) -> Result<Findings> {
         let max_bytes = self.engine.settings.max_decompressed_bytes;
         let file = unpack(source, &self.options, max_bytes)?;
         let mut rows = Rows {
             job: &self,
             builder: RowBuilder::new(&self.layout, &self.engine.ambient, 0),
             lines: Vec::new(),
-            rejects: Rejects::default(),
+            findings: Findings::default(),
         };
         match file.format {
             Format::Csv | Format::Tsv => csv::parse(file, &mut rows)?,
@@ -50,7 +60,7 @@ impl Job {
             }
         }
         rows.send()?;
-        Ok(rows.rejects)
+        Ok(rows.findings)
     }
 
     pub fn columns(&self) -> Columns<'_> {
@@ -58,6 +68,20 @@ impl Job {
             def: &self.layout.def.def,
             options: &self.options,
         }
+    }
+
+    /// Whether a row is sound and passes the filter.
+    pub fn would_load<'c>(
+        &self,
+        targets: &[Option<usize>],
+        filter: Option<&Filter<'_>>,
+        cell_at: impl Fn(usize) -> Cell<'c>,
+    ) -> bool {
+        let fits = |(at, target): (usize, &Option<usize>)| {
+            target.is_none_or(|target| cell_at(at).fits(&self.layout.def.def, target))
+        };
+        targets.iter().enumerate().all(fits)
+            && filter.is_none_or(|filter| filter.keeps(&cell_at) == Ok(true))
     }
 
     pub fn send(&self, chunk: Chunk) -> Result<()> {
@@ -70,7 +94,7 @@ pub struct Rows<'a> {
     pub job: &'a Job,
     builder: RowBuilder<'a>,
     lines: Vec<u64>,
-    rejects: Rejects,
+    pub findings: Findings,
 }
 
 impl Rows<'_> {
@@ -102,11 +126,13 @@ impl Rows<'_> {
         Ok(())
     }
 
-    /// Sets a row aside, or else fails the load with its error.
-    pub fn reject(
+    /// Sets a row aside, or else fails the load with its error. `cell_of` gives what the row has
+    /// for one of the type's columns.
+    pub fn reject<'c>(
         &mut self,
         line: u64,
         error: Error,
+        cell_of: impl Fn(usize) -> Cell<'c>,
         original: impl FnOnce() -> Value,
     ) -> Result<()> {
         let (options, is_the_rows) = (
@@ -115,12 +141,25 @@ impl Rows<'_> {
         );
         let error = options.at_line(line, error);
         let settings = &self.job.engine.settings;
-        let has_room = self.rejects.rows.len() < settings.max_rejects;
+        let has_room = self.findings.malformed.rows.len() < settings.max_rejects;
         if !(options.set_aside && has_room && is_the_rows) {
             return Err(options.advise(error));
         }
+        if options.mode == Mode::Overwrite
+            && (self
+                .findings
+                .spared
+                .push_cells(&self.job.layout.def, cell_of))
+            .is_err()
+        {
+            let hint = "the row's key cannot be read, so an overwrite might delete its stored row; \
+                        mend or remove the line, or upsert";
+            return Err(error.with_hint(hint));
+        }
         let row = original();
-        self.rejects.push(Reject { line, error, row }, settings)
+        self.findings
+            .malformed
+            .push(Reject { line, error, row }, settings)
     }
 
     pub fn send_if_full(&mut self) -> Result<()> {

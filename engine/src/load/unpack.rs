@@ -1,16 +1,15 @@
-//! From a file's bytes to its content: gzip is undone, the format is found, and text in a known
-//! encoding becomes UTF-8.
+//! From a file's bytes to its content: gzip is undone, the format is found, and text becomes
+//! UTF-8.
 
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, Write};
 use std::rc::Rc;
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use ferryline_protocol::{Error, ErrorCode, Result};
 use flate2::read::MultiGzDecoder;
 
-use super::charset::Charset;
-use super::options::Options;
+use super::options::{Options, needs_option};
 use super::source::Source;
 use crate::Format;
 
@@ -26,7 +25,6 @@ pub type Input<'a> = Box<dyn BufRead + 'a>;
 pub struct Unpacked<'a> {
     pub format: Format,
     pub input: Input<'a>,
-    pub charset: Charset,
 }
 
 pub fn unpack<'a>(
@@ -45,23 +43,13 @@ pub fn unpack<'a>(
         b"ARRO" | b"\xff\xff\xff\xff" => Some(Format::Arrow),
         _ => None,
     });
-    if let Some(format @ (Format::Arrow | Format::Parquet)) = format {
-        return Ok(Unpacked {
-            format,
-            input,
-            charset: Charset::Utf8,
-        });
-    }
-    let (input, charset) = as_text(&start, input, options).map_err(unreadable)?;
     let (format, input) = match format {
-        Some(format) => (format, input),
-        None => sniff_text(input).map_err(unreadable)?,
+        Some(binary @ (Format::Arrow | Format::Parquet)) => (binary, input),
+        Some(text) => (text, as_text(&start, input, options)?),
+        None => sniff_text(as_text(&start, input, options)?).map_err(unreadable)?,
     };
-    Ok(Unpacked {
-        format,
-        input,
-        charset,
-    })
+    options.check_suits(format)?;
+    Ok(Unpacked { format, input })
 }
 
 fn sniff_text(mut input: Input<'_>) -> io::Result<(Format, Input<'_>)> {
@@ -102,58 +90,53 @@ fn refuse_foreign(start: &[u8]) -> Result<()> {
     Err(Error::invalid(format!("the file is {kind}")).with_hint(hint))
 }
 
-fn as_text<'a>(
-    start: &[u8],
-    mut input: Input<'a>,
-    options: &Options,
-) -> io::Result<(Input<'a>, Charset)> {
-    let marked = Encoding::for_bom(start).inspect(|(_, length)| input.consume(*length));
-    let named = || Encoding::for_label(options.encoding.as_ref()?.as_bytes());
-    let wide = match start {
-        [1..=255, 0, ..] => Some(UTF_16LE),
-        [0, 1..=255, ..] => Some(UTF_16BE),
-        _ => None,
+/// A byte-order mark overrules the encoding that is named, which is UTF-8 by default.
+fn as_text<'a>(start: &[u8], input: Input<'a>, options: &Options) -> Result<Input<'a>> {
+    let named = (options.encoding.as_ref()).and_then(|label| Encoding::for_label(label.as_bytes()));
+    // UTF-16 without a mark is valid UTF-8 as well, and would fail with a baffling message.
+    if named.is_none() && Encoding::for_bom(start).is_none() && start.contains(&0) {
+        return Err(options.at_line(1, undecodable(UTF_8)));
+    }
+    let decoded = Decoded {
+        input,
+        decoder: Some(named.unwrap_or(UTF_8).new_decoder()),
+        line: 1,
+        fault: None,
     };
-    Ok(
-        match marked.map(|(encoding, _)| encoding).or_else(named).or(wide) {
-            None => (input, Charset::Unknown),
-            Some(encoding) if encoding == UTF_8 => (input, Charset::Utf8),
-            Some(encoding) => {
-                let decoder = Some(encoding.new_decoder_without_bom_handling());
-                (
-                    Box::new(BufReader::with_capacity(
-                        BUFFER_BYTES,
-                        Transcoded { input, decoder },
-                    )),
-                    Charset::Utf8,
-                )
-            }
-        },
+    Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, decoded)))
+}
+
+fn undecodable(encoding: &'static Encoding) -> Error {
+    let hint = "pass its encoding, as in --encoding windows-1252 or --encoding utf-16le, or save it as UTF-8";
+    needs_option(
+        "encoding",
+        format!("the file is not {}", encoding.name()),
+        hint,
     )
 }
 
 /// Fails on a malformed sequence, where ready-made readers would put a replacement character.
-struct Transcoded<'a> {
+struct Decoded<'a> {
     input: Input<'a>,
     /// Until the input has ended.
     decoder: Option<Decoder>,
+    line: u64,
+    fault: Option<Error>,
 }
 
-impl Read for Transcoded<'_> {
+impl Read for Decoded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(decoder) = &mut self.decoder {
+        while let (Some(decoder), None) = (&mut self.decoder, &self.fault) {
             let bytes = self.input.fill_buf()?;
             let is_last = bytes.is_empty();
             let (result, read, written) =
                 decoder.decode_to_utf8_without_replacement(bytes, buffer, is_last);
+            self.line += buffer[..written]
+                .iter()
+                .filter(|byte| **byte == b'\n')
+                .count() as u64;
             if let DecoderResult::Malformed(..) = result {
-                let error = Error::invalid(format!(
-                    "the file is not valid {}",
-                    decoder.encoding().name()
-                ));
-                return Err(io::Error::other(
-                    error.with_hint("check that it is whole, or pass --encoding"),
-                ));
+                self.fault = Some(undecodable(decoder.encoding()).with("line", self.line));
             }
             self.input.consume(read);
             self.decoder.take_if(|_| is_last);
@@ -161,7 +144,7 @@ impl Read for Transcoded<'_> {
                 return Ok(written);
             }
         }
-        Ok(0)
+        (self.fault.clone()).map_or(Ok(0), |fault| Err(io::Error::other(fault)))
     }
 }
 

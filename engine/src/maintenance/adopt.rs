@@ -1,4 +1,4 @@
-//! The first change to a backup makes it a store of its own, which no backup writes to again.
+//! The first change to a backup, but for a cleanup, makes it a store of its own, which no backup writes to again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,9 +21,9 @@ impl Engine {
                 refs.floors.began.unwrap_or_default(),
             );
             let mut plan = CleanupPlan {
-                lives: Default::default(),
                 oldest_registry,
                 cutoff,
+                ..CleanupPlan::default()
             };
             let survey = Survey::take(self, refs).await?;
             for span in &survey.lives {

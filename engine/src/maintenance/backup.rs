@@ -1,14 +1,17 @@
 //! Copies what a store retains to another location, which then opens as a store.
 //!
 //! Files go first, then catalog versions, then the registry, so nothing there ever names what is
-//! not. Nothing is removed from the copy.
+//! not. Nothing is removed from the copy, and all that it held stays readable.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use ferryline_protocol::{BackupState, CommitId, Error, ErrorCode, MAIN, Ref, Result};
+use ferryline_protocol::{
+    BackupState, CommitId, Error, ErrorCode, LifeId, MAIN, Ref, Refs, Result,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
+use roaring::RoaringTreemap;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -18,9 +21,10 @@ use super::trace::Tracer;
 use super::{Mark, Meter, mark};
 use crate::format::check_sealed;
 use crate::guard::MAX_CLEANUPS;
+use crate::guard::floor_of;
 use crate::registry::{self, RegistryVersion};
 use crate::storage::{Location, Object, Outcome, Reader, Storage};
-use crate::{Engine, Snapshot};
+use crate::{Engine, Snapshot, catalog};
 
 const PARALLEL_COPIES: usize = 32;
 const BYTES_IN_FLIGHT: u64 = 256 << 20;
@@ -46,6 +50,37 @@ struct Backup<'a> {
     copy: Storage,
     meter: &'a Meter,
     room: Semaphore,
+}
+
+/// What the copy has before a backup.
+#[derive(Default)]
+struct Present {
+    /// Each object's mark, combined with its size.
+    objects: HashSet<Mark>,
+    versions: HashMap<LifeId, RoaringTreemap>,
+}
+
+impl Present {
+    async fn list(copy: &Storage) -> Result<Self> {
+        let (mut present, mut listing) = (Self::default(), sweep::list(copy));
+        while let Some((kind, object)) = listing.try_next().await? {
+            present.objects.insert(mark(&object.location) ^ object.size);
+            if let Kind::CatalogVersion(life, version) = kind {
+                present.versions.entry(life).or_default().insert(version);
+            }
+        }
+        Ok(present)
+    }
+
+    /// For each life that the copy retains, the last version before a gap.
+    fn held(&self, copy: &Refs) -> BTreeMap<LifeId, u64> {
+        let last = |(life, versions): (&LifeId, &RoaringTreemap)| {
+            let unbroken =
+                (floor_of(copy, *life)?..).take_while(|version| versions.contains(*version));
+            Some((*life, unbroken.last()?))
+        };
+        self.versions.iter().filter_map(last).collect()
+    }
 }
 
 impl Engine {
@@ -82,9 +117,13 @@ impl Backup<'_> {
             self.engine.current_registry().await?.refs.clone(),
         )
         .await?;
-        self.close_over_merges(&mut survey).await?;
         let mut registry = self.require_own_copy(&survey).await?;
-        let waves = self.missing_objects(&survey).await?;
+        self.close_over_merges(&mut survey).await?;
+        if let Some(copy) = &registry {
+            self.leave_out_unwanted(&mut survey, &copy.refs).await?;
+        }
+        let present = Present::list(&self.copy).await?;
+        let waves = self.missing_objects(&survey, &present).await?;
         let (objects, bytes) = (
             waves.iter().flatten().count() as u64,
             waves.iter().flatten().map(|object| object.size).sum(),
@@ -108,12 +147,17 @@ impl Backup<'_> {
         let main = branches.iter().find(|branch| branch.name == MAIN);
         let commit = main.ok_or_else(|| survey.refs.no_branch(MAIN))?.head;
         let first = self.first_registry();
-        let number = registry.map_or(first, |last| last.number + 1);
-        self.publish(&RegistryVersion {
-            number,
-            refs: survey.refs.into_backup(first),
-        })
-        .await?;
+        let number = registry.as_ref().map_or(first, |last| last.number + 1);
+        let copy = registry.map(|last| last.refs);
+        let held = copy
+            .as_ref()
+            .map(|copy| present.held(copy))
+            .unwrap_or_default();
+        let mut refs = survey
+            .refs
+            .into_backup(copy, &held, self.engine.ambient.now());
+        refs.floors.oldest_registry = first;
+        self.publish(&RegistryVersion { number, refs }).await?;
         Ok(BackedUp {
             store: self.copy.uri().to_owned(),
             commit,
@@ -169,6 +213,21 @@ impl Backup<'_> {
         Ok(())
     }
 
+    /// Leaves out what a cleanup of the copy has removed, and the tombstones of branches that it has.
+    async fn leave_out_unwanted(&self, survey: &mut Survey, copy: &Refs) -> Result<()> {
+        let lives = survey.lives.iter().map(|span| span.life);
+        survey.refs = survey.refs.clone().wanted_by(copy, lives);
+        let named: HashSet<LifeId> = copy.branches("").iter().map(|(_, life)| life.id).collect();
+        for span in &mut survey.lives {
+            span.floor = floor_of(&survey.refs, span.life).unwrap_or(span.floor);
+            let last = span.newest.id.version();
+            if span.name.is_none() && named.contains(&span.life) && last > span.floor {
+                span.newest = catalog::commit_at(&self.engine.storage, span.life, last - 1).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns the copy's registry, if it has one.
     async fn require_own_copy(&self, survey: &Survey) -> Result<Option<RegistryVersion>> {
         let Some(registry) = RegistryVersion::newest(&self.copy).await? else {
@@ -185,6 +244,14 @@ impl Backup<'_> {
             || registry.refs.floors.oldest_registry != self.first_registry()
         {
             return Err(self.refusal("is a backup of another store"));
+        }
+        if registry.refs.sweeping {
+            let message = format!(
+                "a cleanup of {} is under way, or was interrupted",
+                self.copy.uri()
+            );
+            return Err(Error::new(ErrorCode::Conflict, message)
+                .with_hint("let it finish, or clean that store up again, and then back up"));
         }
         Ok(Some(registry))
     }
@@ -203,7 +270,11 @@ impl Backup<'_> {
     }
 
     /// The files that the copy lacks, and the catalog versions, oldest first.
-    async fn missing_objects(&self, survey: &Survey) -> Result<[Vec<ObjectMeta>; 2]> {
+    async fn missing_objects(
+        &self,
+        survey: &Survey,
+        present: &Present,
+    ) -> Result<[Vec<ObjectMeta>; 2]> {
         let tracer = Tracer::new(self.engine, self.meter, &self.copy, true).await?;
         let (bases, others): (Vec<_>, Vec<_>) = (survey.reasons(self.engine).await?.into_iter())
             .partition(|reason| matches!(reason, Reason::MergeBase(_)));
@@ -211,18 +282,13 @@ impl Backup<'_> {
             survey.marks(&tracer, &others).await?,
             survey.marks(&tracer, &bases).await?,
         );
-        let mut present: HashSet<Mark> = HashSet::new();
-        let mut listing = sweep::list(&self.copy);
-        while let Some((_, object)) = listing.try_next().await? {
-            present.insert(mark(&object.location) ^ object.size);
-        }
         let (mut files, mut versions, mut listing) =
             (Vec::new(), Vec::new(), sweep::list(&self.engine.storage));
         while let Some((kind, object)) = listing.try_next().await? {
             let mark = mark(&object.location);
             match kind {
                 _ if !(required.remove(&mark) || optional.contains(&mark))
-                    || present.contains(&(mark ^ object.size)) => {}
+                    || present.objects.contains(&(mark ^ object.size)) => {}
                 Kind::CatalogVersion(_, version) => versions.push((version, object)),
                 _ => files.push(object),
             }

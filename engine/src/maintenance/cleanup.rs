@@ -12,13 +12,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use ferryline_protocol::{
-    CleanupPlan, CommitId, Error, LifeId, MAIN, RefEdit, Refs, Result, Retention, Settled, Terms,
+    CleanupPlan, CommitId, Error, LifeId, RefEdit, Refs, Result, Retention, Settled, Terms,
 };
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use serde::Serialize;
 
-use super::plan::{Planner, earlier};
+use super::plan::{CleanupScope, Planner, earlier};
 use super::survey::{self, Reason, Survey};
 use super::sweep::{self, Judge, Kind, Verdict};
 use super::trace::Tracer;
@@ -58,6 +58,8 @@ pub struct CleanupRun {
     /// What each fence lets its branch forget.
     pub settled: Arc<Settled>,
     cleaned: Cleaned,
+    /// A backup has no writers to fence, and a fence would take a slot that its store has used.
+    is_backup: bool,
 }
 
 impl Engine {
@@ -67,24 +69,25 @@ impl Engine {
         Ok(began.map(|began| (self.ambient.now() - began).to_std().unwrap_or_default()))
     }
 
-    /// Whether `retention` would keep nothing of `main` but its head.
-    pub async fn keeps_only_the_head(&self, retention: &Retention) -> Result<bool> {
+    /// Whether `retention` would keep nothing of a branch but its head, and the store is no backup.
+    pub async fn keeps_only_the_head(&self, retention: &Retention, branch: &str) -> Result<bool> {
         let refs = &self.current_registry().await?.refs;
-        let life = refs.life(MAIN).ok_or_else(|| refs.no_branch(MAIN))?;
-        let span = survey::span(self, refs, life, Some(MAIN.to_owned())).await?;
+        let life = refs.life(branch).ok_or_else(|| refs.no_branch(branch))?;
+        let span = survey::span(self, refs, life, Some(branch.to_owned())).await?;
         let Some((span, now)) = span
             .zip(refs.floors.of(life))
-            .filter(|_| !retention.keeps_everything())
+            .filter(|_| !retention.keeps_everything() && refs.backup.is_none())
         else {
             return Ok(false);
         };
         let planner = Planner {
             engine: self,
             retention,
+            only: None,
             cutoff: self.ambient.now(),
         };
         Ok(planner
-            .floor(&span, now)
+            .floor(&span, now, planner.oldest_counted(&span))
             .await?
             .and_then(|floor| floor.head)
             == Some(span.newest.head()?))
@@ -118,12 +121,20 @@ impl Engine {
 /// The commits and the branches that a plan lets go.
 async fn count_expiring(engine: &Engine, survey: &Survey, plan: &CleanupPlan) -> Result<Cleaned> {
     let mut cleaned = Cleaned::default();
-    for span in &survey.lives {
+    let lives = survey
+        .lives
+        .iter()
+        .map(|span| (span, plan.lives.get(&span.life).copied().flatten(), 1));
+    let stretches = survey.stretches.iter().zip(&plan.stretches);
+    for (span, floor, branches) in lives
+        .chain(stretches.map(|(span, (_, floor))| (span, *floor, 0)))
+        .collect::<Vec<_>>()
+    {
         let number = async |version| {
             let commit = catalog::commit_at(&engine.storage, span.life, version).await?;
             Ok::<_, Error>(commit.number.max(1))
         };
-        match plan.lives.get(&span.life).copied().flatten() {
+        match floor {
             Some(floor) if floor.version == span.floor => {}
             Some(floor) => {
                 cleaned.commits += number(floor.version).await? - number(span.floor).await?;
@@ -131,7 +142,7 @@ async fn count_expiring(engine: &Engine, survey: &Survey, plan: &CleanupPlan) ->
             None => {
                 cleaned.commits +=
                     (span.newest.number + 1).saturating_sub(number(span.floor).await?);
-                cleaned.branches += 1;
+                cleaned.branches += branches;
             }
         }
     }
@@ -141,33 +152,40 @@ async fn count_expiring(engine: &Engine, survey: &Survey, plan: &CleanupPlan) ->
 impl CleanupRun {
     /// A dry run writes nothing, and so goes by this machine's clock.
     #[tracing::instrument(name = "begin_cleanup", level = "debug", skip_all)]
-    pub async fn begin(engine: &Arc<Engine>, retention: &Retention, dry_run: bool) -> Result<Self> {
-        let mut cutoff = engine.ambient.now();
+    pub async fn begin(engine: &Arc<Engine>, scope: &CleanupScope) -> Result<Self> {
+        let (dry_run, mut cutoff) = (scope.dry_run, engine.ambient.now());
+        let is_backup = engine.current_registry().await?.refs.backup.is_some();
         if !dry_run {
-            engine.require_writable().await?;
+            engine.require_create_if_absent().await?;
             cutoff = engine.store_time().await?;
+        }
+        if !dry_run && !is_backup {
             engine.edit_refs(RefEdit::TrackLives).await?;
         }
         let mut refs = engine.current_registry().await?.refs.clone();
         refs.apply(&RefEdit::TrackLives)?;
         let survey = Survey::take(engine, refs).await?;
-        let plan = Planner {
+        let only = scope.branch.as_deref().map(|name| survey.life_of(name));
+        let planner = Planner {
             engine,
-            retention,
+            retention: &scope.retention,
+            only: only.transpose()?,
             cutoff,
-        }
-        .plan(&survey)
-        .await?;
+        };
+        let plan = Arc::new(planner.plan(&survey).await?);
         let cleaned = Cleaned {
             dry_run,
             ..count_expiring(engine, &survey, &plan).await?
         };
-        let (edit, mut refs) = (RefEdit::BeginCleanup(Arc::new(plan)), survey.refs);
-        let mut settled = Settled::default();
+        let edit = match is_backup {
+            true => RefEdit::BeginBackupCleanup(plan, survey.refs.backups),
+            false => RefEdit::BeginCleanup(plan),
+        };
+        let (mut refs, mut settled) = (survey.refs, Settled::default());
         if dry_run {
             refs.apply(&edit)?;
         } else {
-            engine.edit_refs(edit).await?;
+            engine.submit_edit(edit).await?;
             refs = engine.registry.known().refs.clone();
             settled =
                 settle::settled_lives(engine, &Survey::take(engine, refs.clone()).await?).await?;
@@ -178,6 +196,7 @@ impl CleanupRun {
             cutoff,
             settled: Arc::new(settled),
             cleaned,
+            is_backup,
         })
     }
 
@@ -187,7 +206,7 @@ impl CleanupRun {
             .refs
             .branches("")
             .into_iter()
-            .filter(|_| !self.cleaned.dry_run);
+            .filter(|_| !self.cleaned.dry_run && !self.is_backup);
         branches
             .map(|(name, life)| (name.to_owned(), life.id))
             .collect()
@@ -217,7 +236,12 @@ impl CleanupRun {
         let unneeded =
             BTreeSet::from_iter(self.refs.floors.moved().filter(|id| !needed.contains(id)));
         if !dry_run && !unneeded.is_empty() {
-            engine.edit_refs(RefEdit::ForgetMoved(unneeded)).await?;
+            engine.submit_edit(RefEdit::ForgetMoved(unneeded)).await?;
+        }
+        if !dry_run && self.is_backup {
+            engine
+                .submit_edit(RefEdit::EndBackupCleanup(self.refs.floors.cleanups))
+                .await?;
         }
         Ok(cleaned)
     }

@@ -22,6 +22,7 @@ use object_store::path::Path;
 
 pub use backup::BackedUp;
 pub use cleanup::{Cleaned, CleanupRun};
+pub use plan::CleanupScope;
 pub use usage::{Holder, HolderKind, Usage};
 pub use verify::{Damage, Verified};
 

@@ -1,17 +1,31 @@
 //! Where a retention puts each life's floor. It takes a binary search, not a walk.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use ferryline_protocol::{CleanupPlan, Floor, Result, Retention};
+use ferryline_protocol::{CleanupPlan, Error, Floor, LifeId, Refs, Result, Retention};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::PARALLEL_LIVES;
 use super::survey::{Span, Survey};
+use crate::catalog::first_past;
 use crate::storage::missing;
 use crate::{Engine, catalog, registry};
+
+/// What a cleanup is asked to do.
+#[derive(Debug, Clone, Default)]
+pub struct CleanupScope {
+    /// What to keep.
+    pub retention: Retention,
+    /// The only branch whose history may go.
+    pub branch: Option<String>,
+    /// Whether to write nothing.
+    pub dry_run: bool,
+}
 
 pub struct Planner<'a> {
     pub engine: &'a Engine,
     pub retention: &'a Retention,
+    /// The only life whose history may go.
+    pub only: Option<LifeId>,
     pub cutoff: DateTime<Utc>,
 }
 
@@ -23,63 +37,78 @@ pub fn earlier(time: DateTime<Utc>, length: std::time::Duration) -> DateTime<Utc
     earlier.unwrap_or(DateTime::<Utc>::MIN_UTC)
 }
 
-/// The first version in `range` that is `past` something, which all later ones are too.
-async fn first_past<F: Future<Output = Result<bool>>>(
-    mut range: std::ops::Range<u64>,
-    past: impl Fn(u64) -> F,
-) -> Result<u64> {
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        match past(middle).await? {
-            true => range.end = middle,
-            false => range.start = middle + 1,
-        }
-    }
-    Ok(range.start)
-}
-
 impl Planner<'_> {
     pub async fn plan(&self, survey: &Survey) -> Result<CleanupPlan> {
+        let (refs, mut plan) = (&survey.refs, CleanupPlan::default());
         let floor = async |span: &Span| {
-            let now = survey
-                .refs
-                .floors
-                .of(span.life)
-                .unwrap_or(Floor::at_start(None));
-            self.floor(span, now).await.map(|floor| (span.life, floor))
+            let now = refs.floors.of(span.life).unwrap_or(Floor::at_start(None));
+            let is_let_go = span
+                .name
+                .as_ref()
+                .is_some_and(|name| self.lets_go(refs, name));
+            let floor = self.floor(span, now, self.oldest_counted(span)).await?;
+            Ok::<_, Error>((span.life, floor.filter(|_| !is_let_go)))
         };
-        let floors: Vec<_> = survey.lives.iter().map(floor).collect();
-        Ok(CleanupPlan {
-            lives: stream::iter(floors)
-                .buffered(PARALLEL_LIVES)
-                .try_collect()
-                .await?,
-            oldest_registry: self.oldest_registry().await?,
-            cutoff: self.cutoff,
-        })
+        let floors = stream::iter(Vec::from_iter(survey.lives.iter().map(floor)));
+        plan.lives = floors.buffered(PARALLEL_LIVES).try_collect().await?;
+        for (stretch, span) in refs.floors.stretches.iter().zip(&survey.stretches) {
+            let life = survey.lives.iter().find(|life| life.life == span.life);
+            let counted = life.and_then(|life| self.oldest_counted(life));
+            plan.stretches
+                .push((*stretch, self.floor(span, stretch.floor, counted).await?));
+        }
+        let tags = refs.tags("").into_iter().map(|tag| tag.name);
+        plan.tags = tags.filter(|name| self.lets_go(refs, name)).collect();
+        // A backup's first registry version tells which store it is of.
+        if refs.backup.is_none() {
+            plan.oldest_registry = self.oldest_registry().await?;
+        }
+        // Trimming one branch does not put off the store's own next cleanup.
+        plan.cutoff = self
+            .only
+            .map_or(self.cutoff, |_| refs.floors.began.unwrap_or_default());
+        Ok(plan)
     }
 
-    /// `None` if the whole life goes.
-    pub async fn floor(&self, span: &Span, now: Floor) -> Result<Option<Floor>> {
-        if self.retention.keeps_everything() {
+    /// Whether only a backup still has this name, and has had it for long enough.
+    fn lets_go(&self, refs: &Refs, name: &str) -> bool {
+        let oldest = earlier(self.cutoff, self.retention.older_than.unwrap_or_default());
+        let is_old =
+            |since: &DateTime<Utc>| self.retention.older_than.is_none() || *since <= oldest;
+        self.only.is_none()
+            && !self.retention.keeps_everything()
+            && refs.leftovers.get(name).is_some_and(is_old)
+    }
+
+    /// The number of the oldest commit that stays for being among its branch's newest.
+    pub fn oldest_counted(&self, span: &Span) -> Option<u64> {
+        let keep = self.retention.keep.unwrap_or(1).max(1);
+        (span.name.as_ref()).map(|_| (span.newest.number + 1).saturating_sub(keep))
+    }
+
+    /// `None` if the whole span goes. The commits from the number `counted` on stay.
+    pub async fn floor(
+        &self,
+        span: &Span,
+        now: Floor,
+        counted: Option<u64>,
+    ) -> Result<Option<Floor>> {
+        if self.retention.keeps_everything() || self.only.is_some_and(|only| only != span.life) {
             return Ok(Some(now));
         }
         let commit = |version| catalog::commit_at(&self.engine.storage, span.life, version);
-        let (all, first_young) = (
-            span.floor..span.newest.id.version() + 1,
-            self.first_young(span).await?,
-        );
-        let by_age = match first_young {
-            version if version == all.start => return Ok(Some(now)),
-            version if version == all.end && span.name.is_none() => return Ok(None),
-            version => commit(version - 1).await?.number + 1,
-        };
-        let keep = self.retention.keep.filter(|_| span.name.is_some());
-        let by_count = (span.newest.number + 1).saturating_sub(keep.unwrap_or(1).max(1));
-        // The last version with the oldest commit as its head has it in the fewest files.
-        let oldest = by_age.min(by_count);
-        let is_newer = async |version| Ok(commit(version).await?.number > oldest);
-        let version = first_past(all.start + 1..all.end, is_newer).await? - 1;
+        let counted = counted.filter(|oldest| *oldest <= span.newest.number);
+        let first_young = self.first_young(span).await?;
+        if first_young == span.floor {
+            return Ok(Some(now));
+        } else if first_young > span.newest.id.version() && counted.is_none() {
+            return Ok(None);
+        }
+        // The version before the first young one was the branch's state within the age. And the last
+        // version with the oldest counted commit as its head has that in the fewest files.
+        let is_newer =
+            async |version| Ok(commit(version).await?.number > counted.unwrap_or(u64::MAX));
+        let version = first_past(span.floor + 1..first_young, is_newer).await? - 1;
         Ok(Some(Floor {
             version,
             head: Some(commit(version).await?.head()?),

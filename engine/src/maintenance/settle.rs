@@ -28,9 +28,13 @@ pub async fn settled_lives(engine: &Arc<Engine>, survey: &Survey) -> Result<Sett
         .named_commits()
         .into_iter()
         .map(|id| (id.life(), floors.version_of(id)));
-    let ends = survey.lives.iter().flat_map(|span| {
-        [span.floor, span.newest.id.version()].map(|version| (span.life, version))
-    });
+    let ends = survey
+        .lives
+        .iter()
+        .chain(&survey.stretches)
+        .flat_map(|span| {
+            [span.floor, span.newest.id.version()].map(|version| (span.life, version))
+        });
     let retained = states(
         engine,
         BTreeSet::from_iter(named.chain(ends)).into_iter().collect(),

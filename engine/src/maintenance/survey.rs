@@ -17,6 +17,8 @@ use crate::{Engine, catalog};
 pub struct Survey {
     pub refs: Refs,
     pub lives: Vec<Span>,
+    /// One for each of the floors' stretches.
+    pub stretches: Vec<Span>,
 }
 
 /// One life's retained versions.
@@ -103,6 +105,15 @@ impl Survey {
             Vec::<Span>::from_iter(spans.into_iter().flatten()),
             engine.current_registry().await?,
         );
+        let mut stretches = Vec::new();
+        for stretch in &refs.floors.stretches {
+            stretches.push(Span {
+                life: stretch.life,
+                floor: stretch.floor.version,
+                name: None,
+                newest: catalog::commit_at(&engine.storage, stretch.life, stretch.last).await?,
+            });
+        }
         // Below a later cleanup's floor, a search for the newest version may have stopped at a gap.
         match lives
             .iter()
@@ -112,12 +123,23 @@ impl Survey {
                 .refs
                 .floors
                 .expired(span.life, "a head that was just read")),
-            None => Ok(Self { lives, refs }),
+            None => Ok(Self {
+                refs,
+                lives,
+                stretches,
+            }),
         }
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Span> {
         self.lives.iter().filter(|span| span.name.is_some())
+    }
+
+    pub fn life_of(&self, branch: &str) -> Result<LifeId> {
+        let span = self
+            .live()
+            .find(|span| span.name.as_deref() == Some(branch));
+        Ok(span.ok_or_else(|| self.refs.no_branch(branch))?.life)
     }
 
     /// The states at the heads of the live branches.
@@ -131,11 +153,6 @@ impl Survey {
         .await
     }
 
-    /// Whether the commit is one of a life's retained versions.
-    pub fn spans(&self, commit: CommitId) -> bool {
-        floor_of(&self.refs, commit.life()).is_some_and(|floor| floor <= commit.version())
-    }
-
     /// Everything that holds objects, but for what is within a life's retained versions anyway.
     pub async fn reasons(&self, engine: &Arc<Engine>) -> Result<Vec<Reason<'_>>> {
         let named = self.refs.named_commits();
@@ -143,11 +160,15 @@ impl Survey {
             0 => BTreeSet::new(),
             _ => &bases::among(engine, &self.heads(engine).await?).await? - &named,
         };
-        let is_outside = |commit: &CommitId| !self.spans(*commit);
-        Ok((self.lives.iter().map(Reason::Versions))
-            .chain(named.into_iter().filter(is_outside).map(Reason::Named))
-            .chain(bases.into_iter().filter(is_outside).map(Reason::MergeBase))
-            .collect())
+        let is_outside = |commit: &CommitId| !self.refs.floors.spans(*commit);
+        Ok((self
+            .lives
+            .iter()
+            .chain(&self.stretches)
+            .map(Reason::Versions))
+        .chain(named.into_iter().filter(is_outside).map(Reason::Named))
+        .chain(bases.into_iter().filter(is_outside).map(Reason::MergeBase))
+        .collect())
     }
 
     pub async fn marks_of(&self, tracer: &Tracer<'_>, reason: Reason<'_>) -> Result<Vec<Mark>> {

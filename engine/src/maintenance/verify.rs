@@ -148,6 +148,10 @@ impl Check<'_> {
             .buffer_unordered(PARALLEL_LIVES)
             .try_collect::<()>()
             .await?;
+        for stretch in &refs.floors.stretches {
+            self.versions(stretch.life, stretch.floor.version..=stretch.last, false)
+                .await?;
+        }
         for id in refs.named_commits() {
             let version = refs.floors.version_of(id);
             self.versions(id.life(), version..=version, false).await?;

@@ -73,7 +73,8 @@ impl<'a> Conflicts<'a> {
                 ((conflict.base, conflict.source), conflict.target) = rows;
             }
         }
-        Err(Conflict::error(&self.found, is_cut))
+        let base = bases[0].projection().head().to_string();
+        Err(Conflict::error(&self.found, is_cut).with("base_commit", base))
     }
 }
 

@@ -1,8 +1,10 @@
 //! A three-way merge, prepared and admitted like a write.
 
 mod adopted;
+mod columns;
 mod conflicts;
 mod decide;
+mod indexes;
 mod restore;
 mod rows;
 
@@ -10,22 +12,33 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CommitKind, Conflict, Counts, MergeOutcome, OnConflict, Pairing, Result, SchemaId, TableId,
-    Take, Terms, TypePair, type_changes,
+    CommitKind, Conflict, Counts, Error, ErrorCode, MergeOutcome, OnConflict, Overrides, Pairing,
+    Projection, Result, SchemaId, TableId, Take, Terms, TypePair, type_changes,
 };
 
+use columns::Loss;
 use conflicts::Conflicts;
 use rows::{MergedRows, Sides};
 
 use crate::write::{Draft, Overlay};
 use crate::{Memo, Prepared, Snapshot, migration};
 
+/// How to merge.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct MergeOptions {
+    /// Which side has its way.
+    pub on_conflict: OnConflict,
+    /// Whether to stop short of the commit.
+    pub dry_run: bool,
+    /// Whether a merge that would change the target's schema is forbidden.
+    pub keep_schema: bool,
+}
+
 /// A merge that can be prepared at one state of its target after another.
 pub struct MergePlan {
     source: Snapshot,
     terms: Terms,
-    on_conflict: OnConflict,
-    dry_run: bool,
+    options: MergeOptions,
     /// What the last preparation made of each table. A busy target seldom changes the same keys,
     /// and the next one is then quick enough to get through.
     merged: HashMap<TableId, MergedRows>,
@@ -51,13 +64,12 @@ struct Commits<'a> {
 
 impl MergePlan {
     /// A merge of exactly this state of the source.
-    pub fn new(source: Snapshot, terms: Terms, on_conflict: OnConflict, dry_run: bool) -> Self {
+    pub fn new(source: Snapshot, terms: Terms, options: MergeOptions) -> Self {
         let merged = HashMap::new();
         Self {
             source,
             terms,
-            on_conflict,
-            dry_run,
+            options,
             merged,
             fence: 0,
         }
@@ -95,7 +107,7 @@ impl MergePlan {
             .collect();
         summary.types.sort_unstable();
         summary.types.dedup();
-        Ok(match self.dry_run {
+        Ok(match self.options.dry_run {
             true => (
                 Prepared::Answer(draft.into_claim(), Ok(Counts::default())),
                 summary,
@@ -112,7 +124,7 @@ impl MergePlan {
     ) -> Result<()> {
         draft.check_head()?;
         if outcome == MergeOutcome::UpToDate {
-            return Ok(());
+            return self.bring_indexes(target, draft).await;
         }
         self.source.make_adoptable().await?;
         if std::mem::replace(&mut self.fence, target.projection().fence()) != self.fence {
@@ -136,17 +148,47 @@ impl MergePlan {
             .tables()
             .iter()
             .for_each(|def| draft.read_table(def.id));
+        let source = self.source.projection();
         let overlay = Overlay {
-            merged: Some(self.source.projection().clone()),
-            ..Overlay::of_all(CommitKind::Merge, self.source.projection())
+            indexes: indexes::of_merge(&self.source, target, &[], source.tables()).await?,
+            merged: Some(source.clone()),
+            ..Overlay::of_all(CommitKind::Merge, source)
         };
-        draft.lay(overlay, target.next_stamp()).await
+        self.lay(overlay, target, draft).await
+    }
+
+    /// Creating an index moves no head, so a source with nothing else that is new may have one.
+    async fn bring_indexes(&self, target: &Snapshot, draft: &mut Draft) -> Result<()> {
+        let tables = target.projection().tables();
+        let overlay = Overlay {
+            kind: CommitKind::Maintenance,
+            indexes: indexes::of_merge(&self.source, target, &[], tables).await?,
+            tables: tables.clone(),
+            adopted: Vec::new(),
+            merged: None,
+        };
+        match overlay.new_indexes(target.projection()).is_empty() {
+            true => Ok(()),
+            false => draft.lay(overlay, target.next_stamp()).await,
+        }
+    }
+
+    async fn lay(&self, overlay: Overlay, target: &Snapshot, draft: &mut Draft) -> Result<()> {
+        draft.lay(overlay, target.next_stamp()).await?;
+        if self.options.keep_schema && !columns::same_schema(target, draft.state()).await? {
+            return Err(
+                Error::new(ErrorCode::Forbidden, "the merge would change the schema")
+                    .with_hint("have it made by someone who may change the schema"),
+            );
+        }
+        Ok(())
     }
 
     async fn three_way(&mut self, commits: &Commits<'_>, draft: &mut Draft) -> Result<()> {
-        let pairing = commits.pair(draft)?;
-        draft
-            .lay(commits.overlay(&pairing), commits.target.next_stamp())
+        let pairing = commits
+            .pair_without_loss(self.options.on_conflict, draft)
+            .await?;
+        self.lay(commits.overlay(&pairing).await?, commits.target, draft)
             .await?;
         let mut conflicts = Conflicts::new(commits, &pairing);
         for pair in pairing.types.iter().filter(|pair| pair.take == Take::Both) {
@@ -180,23 +222,62 @@ impl MergePlan {
         let sides = Sides::open(commits, pair, laid).await?;
         let rows = match self.merged.remove(&pair.id) {
             Some(earlier) if earlier.holds_for(&sides).await? => earlier.moved_to(sides),
-            _ => MergedRows::of(sides, self.on_conflict, self.dry_run).await?,
+            _ => MergedRows::of(sides, self.options.on_conflict, self.options.dry_run).await?,
         };
         Ok(self.merged.entry(pair.id).or_insert(rows))
     }
 }
 
 impl Commits<'_> {
+    /// Where a side has written in a column that the other dropped, the winner's definition holds.
+    async fn pair_without_loss(&self, winner: OnConflict, draft: &mut Draft) -> Result<Pairing> {
+        let states = Vec::from_iter([self.source, self.target].into_iter().chain(&self.bases));
+        let states = columns::identified(&states).await?;
+        let mut pairing = self.pair(&states, &Overrides::default(), draft)?;
+        let mut losses = columns::losses(self, &pairing).await?;
+        if winner != OnConflict::Fail {
+            let (won, accepted): (Vec<Loss>, _) =
+                losses.drain(..).partition(|loss| loss.writer == winner);
+            if !won.is_empty() {
+                let tables = won.iter().map(|loss| loss.table).collect();
+                pairing = self.pair(&states, &Overrides { winner, tables }, draft)?;
+                // Nobody has chosen to lose the values of a column that the loser added.
+                losses = columns::losses(self, &pairing).await?;
+                losses.retain(|loss| !accepted.iter().any(|accepted| accepted.covers(loss)));
+            }
+        }
+        let mut conflicts = Conflicts::new(self, &pairing);
+        conflicts.extend(losses.into_iter().flat_map(|loss| loss.conflicts));
+        conflicts.require_none().await.map_err(|error| match winner {
+            OnConflict::Fail => error,
+            _ => error.with_hint("either side would lose values; give both a column for them, or choose the other side"),
+        })?;
+        Ok(pairing)
+    }
+
     /// Decides type by type, which rests on the target's content but where only it has changed.
-    fn pair(&self, draft: &mut Draft) -> Result<Pairing> {
-        let bases: Vec<_> = self.bases.iter().map(|base| &**base.projection()).collect();
-        let (source, target) = (self.source.projection(), self.target.projection());
+    /// `states` are the source's, the target's and the bases'.
+    fn pair(
+        &self,
+        states: &[Projection],
+        overrides: &Overrides,
+        draft: &mut Draft,
+    ) -> Result<Pairing> {
+        let (source, target, bases) = (&states[0], &states[1], Vec::from_iter(&states[2..]));
         let revision = SchemaId(self.target.engine().ambient.random());
-        let pairing = Pairing::of(&bases, source, target, revision);
+        let pairing =
+            Pairing::of(&bases, source, target, revision, overrides).map(|mut pairing| {
+                if pairing.tables.same_as(target.tables()) {
+                    pairing.tables = self.target.projection().tables().clone();
+                }
+                pairing
+            });
         for old in target.tables().iter() {
             let goes_by_key = |pairing: &Pairing| {
                 let is_kept = |pair: &TypePair| {
-                    pair.id == old.id && matches!(pair.take, Take::Target | Take::Both)
+                    pair.id == old.id
+                        && matches!(pair.take, Take::Target | Take::Both)
+                        && pair.dropped[1].is_empty()
                 };
                 // A footprint counts a table's groups by position, which another definition moves.
                 (pairing.tables.get(old.id)).is_some_and(|new| new.groups == old.groups)
@@ -209,21 +290,23 @@ impl Commits<'_> {
         pairing.map_err(|conflicts| Conflict::error(&conflicts, false))
     }
 
-    fn overlay(&self, pairing: &Pairing) -> Overlay {
+    async fn overlay(&self, pairing: &Pairing) -> Result<Overlay> {
         let adopted = pairing
             .types
             .iter()
             .filter(|pair| pair.take == Take::Source);
         let source = self.source.projection();
-        Overlay {
+        Ok(Overlay {
             kind: CommitKind::Merge,
+            indexes: indexes::of_merge(self.source, self.target, &self.bases, &pairing.tables)
+                .await?,
             tables: pairing.tables.clone(),
             adopted: adopted
                 .filter_map(|pair| source.pin(pair.id))
                 .copied()
                 .collect(),
             merged: Some(Arc::clone(source)),
-        }
+        })
     }
 
     async fn check_constraints(&self, pairing: &Pairing, draft: &mut Draft) -> Result<()> {

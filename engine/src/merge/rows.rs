@@ -27,6 +27,9 @@ pub struct Sides {
     bases: Vec<Option<Version>>,
     source: Version,
     target: Version,
+    /// The positions of the columns that stay though the source, or the target, dropped them. That
+    /// side then counts as having left their values alone.
+    revived: [Vec<usize>; 2],
 }
 
 /// What a merge does to one table.
@@ -56,11 +59,31 @@ impl Sides {
             Version::open(commits.source, source),
             Version::open(laid, pair.id)
         )?;
+        let align = |version: Version| version.aligned_with(&target);
+        let bases = Vec::from_iter(bases.into_iter().map(|base| base.map(align)));
+        let (source, unlaid) = (
+            align(source),
+            Version::find(commits.target, pair.target).await?,
+        );
+        let revived = [Some(source.clone()), unlaid.map(align)].map(|side| {
+            let is_revived = |(_, column): &(usize, &Column)| {
+                bases[0].as_ref().is_some_and(|base| base.has(column))
+                    && side.as_ref().is_some_and(|side| !side.has(column))
+            };
+            let columns = target.def().def.columns().iter().enumerate();
+            Vec::from_iter(columns.filter(is_revived).map(|(at, _)| at))
+        });
         Ok(Self {
             bases,
             source,
             target,
+            revived,
         })
+    }
+
+    /// Whether the target's rows lack values that they are to have, and so must all be put again.
+    fn refills_target(&self) -> bool {
+        !self.revived[1].is_empty()
     }
 
     fn columns(&self) -> &[Column] {
@@ -95,8 +118,10 @@ impl Sides {
 impl MergedRows {
     /// On a dry run, the rows are not kept.
     pub async fn of(sides: Sides, on_conflict: OnConflict, dry_run: bool) -> Result<Self> {
-        let keys = sides.touched(&sides.bases, &sides.source).await?;
-        let Version { files, table } = &sides.target;
+        let nothing = sides.refills_target().then_some(None);
+        let others = Vec::from_iter(sides.bases.iter().cloned().chain(nothing));
+        let keys = sides.touched(&others, &sides.source).await?;
+        let Version { files, table, .. } = &sides.target;
         let mut merger = Merger {
             lookups: Lookups::of(&sides).await?,
             sides: &sides,
@@ -238,10 +263,14 @@ impl Merger<'_> {
         let judge = Judge::new(&rows.bases, &rows.source, &rows.target, self.on_conflict)?;
         let mut cells: Vec<Vec<(usize, usize)>> = vec![Vec::new(); columns.len()];
         for (position, key) in keys.iter().enumerate() {
-            let decision = if rows.is_plain[position] {
-                Decision::Take
-            } else {
-                judge.decide(position)
+            let decision = match rows.is_plain[position] {
+                true => Decision::Take,
+                false => match judge.decide(position) {
+                    Decision::Untouched | Decision::Keep if self.sides.refills_target() => {
+                        Decision::Blend(Vec::new())
+                    }
+                    decided => decided,
+                },
             };
             if !matches!(decision, Decision::Untouched) {
                 self.read.push(Some(*key))?;
@@ -327,6 +356,7 @@ async fn fetch(sides: &Sides, lookups: &Lookups, keys: &[Key<'_>]) -> Result<Row
         let mut in_bases = sides.bases.iter().zip(&bases);
         is_plain.push(
             is_written
+                && sides.revived.iter().all(Vec::is_empty)
                 && in_bases.all(|(base, rows)| {
                     is_same_row(sides, base.as_ref().zip(rows[key]), target[key])
                 }),
@@ -342,11 +372,14 @@ async fn fetch(sides: &Sides, lookups: &Lookups, keys: &[Key<'_>]) -> Result<Row
     let picks: Vec<_> = (sides.bases.iter().zip(&bases))
         .map(|(base, rows)| Version::pick(base.as_ref(), rows, columns))
         .collect();
-    let (bases, source, target) = try_join!(
+    let (bases, mut source, mut target) = try_join!(
         try_join_all(picks),
         Version::pick(Some(&sides.source), &source, columns),
         Version::pick(Some(&sides.target), &target, columns)
     )?;
+    for (side, revived) in [&mut source, &mut target].into_iter().zip(&sides.revived) {
+        (revived.iter()).try_for_each(|column| side.copy_column(&bases[0], *column))?;
+    }
     Ok(Rows {
         bases,
         source,

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferryline_protocol::text::excerpt;
-use ferryline_protocol::{Error, ErrorCode, Group, GroupId, Key, Result, TableDef, TableId, Terms};
+use ferryline_protocol::{
+    Column, Error, ErrorCode, Group, GroupId, Key, Result, TableDef, TableId, Terms,
+};
 use futures::TryStreamExt;
 
 use crate::Snapshot;
@@ -27,7 +29,11 @@ pub async fn check_new_constraints(
     ) else {
         return Ok(());
     };
-    let (groups, columns) = (tightened_groups(old, new), newly_required(old, new));
+    let (groups, mut columns) = (tightened_groups(old, new), newly_required(old, new));
+    if !columns.is_empty() {
+        let stored = &laid.table(id).await?.layout.shape.arrow;
+        columns.retain(|column| stored.field(*column).is_nullable());
+    }
     if groups.is_empty() && columns.is_empty() {
         return Ok(());
     }
@@ -109,8 +115,10 @@ fn tightened_groups(old: &TableDef, new: &TableDef) -> Vec<(GroupId, u32)> {
 }
 
 fn newly_required(old: &TableDef, new: &TableDef) -> Vec<usize> {
-    let was_required =
-        |column| (old.def.columns().iter()).any(|was| was.matches(column) && !was.nullable);
+    let was_required = |column: &Column| {
+        (old.def.columns().iter()).any(|was| was.matches(column) && !was.nullable)
+            && old.column_ids.get(&column.name) == new.column_ids.get(&column.name)
+    };
     let columns = new.def.columns().iter().enumerate();
     let required = columns.filter(|(_, column)| !column.nullable && !was_required(column));
     required.map(|(position, _)| position).collect()

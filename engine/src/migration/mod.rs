@@ -50,6 +50,7 @@ impl SchemaPlan {
             kind: CommitKind::Schema,
             tables: migration.tables.clone(),
             adopted: Vec::new(),
+            indexes: Vec::new(),
             merged: None,
         };
         draft.lay(overlay, snapshot.next_stamp()).await?;

@@ -14,13 +14,11 @@ use parquet::file::properties::WriterProperties;
 use serde_json::Value;
 
 use super::ExportOptions;
-use crate::Format;
 use crate::values::{cell_to_json, row_to_json};
+use crate::{Format, formulas};
 
 /// A row group is held in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 64 << 20;
-/// What starts a formula, in both widths.
-const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
 pub struct Encoder {
     writer: Writer,
@@ -51,7 +49,7 @@ impl Encoder {
                     .join(&delimiter.to_string())
                     + "\n"
             }
-            _ if spreadsheet_safe => {
+            _ if spreadsheet_safe == Some(true) => {
                 return Err(
                     Error::invalid("only CSV and TSV can be made safe for a spreadsheet")
                         .with_hint("pass --format csv"),
@@ -89,7 +87,7 @@ impl Encoder {
 
 impl Writer {
     fn new(options: &ExportOptions, schema: &SchemaRef) -> Result<Self> {
-        let spreadsheet_safe = options.spreadsheet_safe;
+        let spreadsheet_safe = options.spreadsheet_safe.unwrap_or(true);
         Ok(match options.format {
             Format::Csv => Self::Csv {
                 delimiter: ',',
@@ -178,14 +176,19 @@ fn push_csv_row(
         .enumerate()
     {
         bytes.extend((position > 0).then_some(delimiter as u8));
-        let text = match cell_to_json(column, row)? {
+        let mut text = match cell_to_json(column, row)? {
             Value::Null => continue,
-            Value::String(text) if spreadsheet_safe && is_formula(&text) => format!("'{text}"),
             Value::String(text) => text,
             other => other.to_string(),
         };
+        let is_escaped =
+            spreadsheet_safe && !field.data_type().is_numeric() && formulas::needs_escape(&text);
+        if is_escaped {
+            text.insert(0, formulas::ESCAPE);
+        }
         // A spreadsheet may split at any delimiter, and a load refuses a repeat of the header.
-        let is_plain = !text.trim().is_empty()
+        let is_plain = !is_escaped
+            && !text.trim().is_empty()
             && !text.contains([',', ';', '\t', '"', '\n', '\r', '\u{feff}'])
             && text != *field.name();
         match is_plain {
@@ -195,8 +198,4 @@ fn push_csv_row(
     }
     bytes.push(b'\n');
     Ok(())
-}
-
-fn is_formula(text: &str) -> bool {
-    text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(FORMULA_SIGNS)
 }

@@ -21,7 +21,7 @@ use crate::{Format, Snapshot};
 pub struct ExportOptions {
     pub(super) format: Format,
     pub(super) gzip: bool,
-    pub(super) spreadsheet_safe: bool,
+    pub(super) spreadsheet_safe: Option<bool>,
 }
 
 impl From<Format> for ExportOptions {
@@ -29,7 +29,7 @@ impl From<Format> for ExportOptions {
         Self {
             format,
             gzip: false,
-            spreadsheet_safe: false,
+            spreadsheet_safe: None,
         }
     }
 }
@@ -40,11 +40,11 @@ impl ExportOptions {
         Self { gzip, ..self }
     }
 
-    /// Puts a `'` before each CSV or TSV cell that a spreadsheet would run as a formula. Such a
-    /// file no longer loads to the same rows.
+    /// Puts a `'` before each CSV or TSV cell that a spreadsheet would run as a formula. That is
+    /// the default, and a load takes it away again.
     pub fn spreadsheet_safe(self, spreadsheet_safe: bool) -> Self {
         Self {
-            spreadsheet_safe,
+            spreadsheet_safe: Some(spreadsheet_safe),
             ..self
         }
     }

@@ -26,6 +26,7 @@ use crate::table::{Table, detached_version};
 use crate::{Answer, Snapshot};
 
 const MAX_K: usize = 10_000;
+const PROBES: usize = 16;
 const MAX_TEXT_BYTES: usize = 64 << 10;
 /// An index holds a byte for each number, so this many times `k` rows are ranked again exactly.
 const REFINE_FACTOR: u32 = 2;
@@ -97,17 +98,17 @@ impl<'a> Query<'a> {
         let fields = positions
             .into_iter()
             .map(|at| layout.shape.arrow.field(at).clone());
-        let filter = search
-            .filter
-            .as_ref()
-            .map(|sql| Expression::condition(engine, layout, sql, engine.ambient.now()));
+        let filter = search.filter.as_ref().map(|sql| {
+            Expression::condition(engine, layout, sql, engine.ambient.now())?
+                .into_filter(&layout.shape.arrow)
+        });
         Ok(Self {
             schema: Arc::new(Schema::new(Vec::from_iter(fields.chain([Field::new(
                 rank,
                 DataType::Float32,
                 true,
             )])))),
-            filter: filter.transpose()?.map(Expression::into_filter),
+            filter: filter.transpose()?,
             snapshot,
             table,
             search,
@@ -221,7 +222,7 @@ impl<'a> Query<'a> {
                 scanner.distance_metric(distance_type(self.index.metric.unwrap_or_default()));
                 scanner
                     .use_index(self.uses_index())
-                    .minimum_nprobes(search.probes)
+                    .minimum_nprobes(search.probes.unwrap_or(PROBES))
                     .refine(REFINE_FACTOR);
             }
             Wanted::Text(text) => {
@@ -246,10 +247,9 @@ fn check(search: &Search, kind: &ColumnType, metric: Option<Metric>) -> Result<(
         _ if !(1..=MAX_K).contains(&search.k) => {
             (format!("k is {}", search.k), format!("give 1 to {MAX_K}"))
         }
-        _ if !(1..=MAX_K).contains(&search.probes) => (
-            format!("probes is {}", search.probes),
-            format!("give 1 to {MAX_K}"),
-        ),
+        _ if let Some(probes) = search.probes.filter(|probes| !(1..=MAX_K).contains(probes)) => {
+            (format!("probes is {probes}"), format!("give 1 to {MAX_K}"))
+        }
         Wanted::Vector(vector) if *kind != ColumnType::Vector(vector.len() as u32) => (
             format!(
                 "the vector has {} numbers, and column {} is {kind}",
@@ -270,9 +270,9 @@ fn check(search: &Search, kind: &ColumnType, metric: Option<Metric>) -> Result<(
                 "give another vector, or another metric".to_owned(),
             )
         }
-        Wanted::Text(_) if search.metric.is_some() => (
-            "a text search has no metric".to_owned(),
-            "leave the metric out".to_owned(),
+        Wanted::Text(_) if search.metric.is_some() || search.probes.is_some() => (
+            "a text search has no metric and no probes".to_owned(),
+            "leave them out".to_owned(),
         ),
         Wanted::Text(text) if text.len() > MAX_TEXT_BYTES => {
             return Err(Error::new(ErrorCode::TooLarge, "the text has over 64 KiB")

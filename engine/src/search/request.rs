@@ -65,7 +65,7 @@ pub struct Search {
     pub(super) filter: Option<Sql>,
     pub(super) columns: Vec<String>,
     pub(super) metric: Option<Metric>,
-    pub(super) probes: usize,
+    pub(super) probes: Option<usize>,
     pub(super) exact: bool,
 }
 
@@ -101,7 +101,7 @@ impl Search {
             filter: None,
             columns: Vec::new(),
             metric: None,
-            probes: 16,
+            probes: None,
             exact: false,
         }
     }
@@ -138,7 +138,10 @@ impl Search {
     /// How many partitions of each segment to look in. More find more of the nearest rows. The
     /// default is 16.
     pub fn probes(self, probes: usize) -> Self {
-        Self { probes, ..self }
+        Self {
+            probes: Some(probes),
+            ..self
+        }
     }
 
     /// Scans every row, whatever indexes there are.

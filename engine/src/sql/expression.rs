@@ -2,37 +2,33 @@
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use chrono::{DateTime, Utc};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DataFusionError, TableReference};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::BinaryExpr;
-use datafusion::prelude::{Expr, SessionContext};
+use datafusion::prelude::Expr;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{Error, GroupId, Result, Sql};
 use parking_lot::Mutex;
 
-use super::{config, exhausted, growth, parse, timed_out, with_deep_stack};
+use super::session::FUNCTIONS;
+use super::{cause_of, exhausted, pushdown, scalar, syntax, timed_out, untyped, with_deep_stack};
 use crate::Engine;
 use crate::values::Layout;
 
-/// Holds DataFusion's functions and no table.
-static FUNCTIONS: LazyLock<SessionState> =
-    LazyLock::new(|| SessionContext::new_with_config(config()).state());
+/// What a condition may call the rows of a file.
+const FILE: &str = "file";
 
 pub struct Expression {
     text: String,
     /// The columns that it needs, by position. Never none, so that there are rows to count.
     pub columns: Vec<usize>,
+    parsed: Box<Expr>,
     logical: Box<Expr>,
     physical: Arc<dyn PhysicalExpr>,
     /// The time that it has spent computing, and may spend.
@@ -55,8 +51,7 @@ impl Expression {
 
     /// A condition on rows that are not a table's.
     pub fn condition_over(engine: &Engine, schema: &SchemaRef, sql: &Sql) -> Result<Self> {
-        Self::over(engine, "file", schema, 0, sql, engine.ambient.now())?
-            .checked_as_condition(schema)
+        Self::over(engine, FILE, schema, 0, sql, engine.ambient.now())?.checked_as_condition(schema)
     }
 
     /// `counted` is the column to read if it names none.
@@ -69,8 +64,8 @@ impl Expression {
         now: DateTime<Utc>,
     ) -> Result<Self> {
         let text = sql.parts()?.0;
-        let (columns, logical, physical) = with_deep_stack(|| {
-            let parsed = parse::expression(&FUNCTIONS, sql, |fault| failed(text, &fault))?;
+        let (columns, [parsed, logical], physical) = with_deep_stack(|| {
+            let parsed = syntax::expression(&FUNCTIONS, sql, |fault| failed(text, &fault))?;
             guarded(text, || {
                 plan(TableReference::bare(name), schema, counted, parsed, now)
             })
@@ -78,6 +73,7 @@ impl Expression {
         Ok(Self {
             text: text.to_owned(),
             columns,
+            parsed: Box::new(parsed),
             logical: Box::new(logical),
             physical,
             spent: Mutex::default(),
@@ -100,9 +96,16 @@ impl Expression {
         Ok(self)
     }
 
-    /// As a filter for Lance's scanner.
-    pub fn into_filter(self) -> Expr {
-        datafusion::logical_expr::expr_rewriter::unnormalize_col(*self.logical)
+    /// A condition on rows of `schema`, as the filter of a search.
+    pub fn into_filter(self, schema: &Schema) -> Result<Expr> {
+        let filter = || pushdown::lance_filter(*self.logical, schema.project(&self.columns)?, true);
+        with_deep_stack(|| guarded(&self.text, filter))
+    }
+
+    /// One of the `untyped` columns of `schema` whose text it compares where a number may be meant.
+    pub fn compared_as_text(&self, untyped: &[&str], schema: &Schema) -> Option<String> {
+        let schema = DFSchema::try_from_qualified_schema(FILE, schema).ok()?;
+        with_deep_stack(|| untyped::compared_as_text(&self.parsed, untyped, &schema))
     }
 
     /// Forgets the time that it has spent.
@@ -150,7 +153,7 @@ fn plan(
     counted: usize,
     parsed: ExprWithAlias,
     now: DateTime<Utc>,
-) -> Planned<(Vec<usize>, Expr, Arc<dyn PhysicalExpr>)> {
+) -> Planned<(Vec<usize>, [Expr; 2], Arc<dyn PhysicalExpr>)> {
     let whole = DFSchema::try_from_qualified_schema(name.clone(), arrow)?;
     let logical = FUNCTIONS.create_logical_expr_from_sql_expr(parsed, &whole)?;
     let named = logical.column_refs().into_iter();
@@ -160,46 +163,10 @@ fn plan(
         columns.push(counted);
     }
     let schema = DFSchema::try_from_qualified_schema(name, &arrow.project(&columns)?)?;
-    let logical = expand_functions(growth::bound_expression(logical)?, &schema, now)?;
-    let physical = FUNCTIONS.create_physical_expr(logical.clone(), &schema)?;
-    Ok((columns, logical, fail_on_overflow(physical)?))
-}
-
-/// Some functions, such as `coalesce` and `now`, exist only as rewrites. The rest of DataFusion's
-/// simplifier stays out, because it folds constants with wrapping arithmetic.
-fn expand_functions(expr: Expr, schema: &DFSchema, now: DateTime<Utc>) -> Planned<Expr> {
-    let context = SimplifyContext::builder()
-        .with_schema(Arc::new(schema.clone()))
-        .with_config_options(FUNCTIONS.config_options().clone())
-        .with_query_execution_start_time(Some(now))
-        .build();
-    let coerced = ExprSimplifier::new(context.clone()).coerce(expr, schema)?;
-    let expand = |expr| {
-        let Expr::ScalarFunction(mut call) = expr else {
-            return Ok(Transformed::no(expr));
-        };
-        Ok(match call.func.simplify(call.args, &context)? {
-            ExprSimplifyResult::Simplified(expanded) => Transformed::yes(expanded),
-            ExprSimplifyResult::Original(args) => {
-                call.args = args;
-                Transformed::no(Expr::ScalarFunction(call))
-            }
-        })
-    };
-    coerced.transform_up(expand).data()
-}
-
-/// By default, a counter at its maximum would wrap around and be stored as a negative number.
-fn fail_on_overflow(expr: Arc<dyn PhysicalExpr>) -> Planned<Arc<dyn PhysicalExpr>> {
-    let check = |expr: Arc<dyn PhysicalExpr>| {
-        Ok(match expr.downcast_ref::<BinaryExpr>() {
-            Some(binary) => {
-                Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _)
-            }
-            None => Transformed::no(expr),
-        })
-    };
-    expr.transform_up(check).data()
+    let planner = scalar::Planner::new(Arc::new(schema), now);
+    let planned = planner.plan(logical.clone())?;
+    let physical = scalar::physical(&planned, planner.schema())?;
+    Ok((columns, [logical, planned], physical))
 }
 
 fn guarded<T>(text: &str, step: impl FnOnce() -> Planned<T>) -> Result<T> {
@@ -209,7 +176,7 @@ fn guarded<T>(text: &str, step: impl FnOnce() -> Planned<T>) -> Result<T> {
 }
 
 fn failed(text: &str, fault: &DataFusionError) -> Error {
-    let fault = fault.find_root().strip_backtrace();
+    let fault = cause_of(fault);
     Error::invalid(format!("the expression {} failed: {fault}", quoted(text))).with_hint(
         "give one SQL expression over the type's own columns; for a subquery, use a transaction",
     )

@@ -1,29 +1,28 @@
 //! SQL through DataFusion: queries over a snapshot, and expressions over one table's rows.
 
 mod expression;
-mod growth;
-mod parse;
+mod pushdown;
 mod query;
+mod relational;
+mod scalar;
+mod session;
+mod syntax;
+mod untyped;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::prelude::SessionConfig;
 use ferryline_protocol::{Error, ErrorCode, Result, Settings};
 
 pub use expression::Expression;
 pub use query::Query;
-
-fn config() -> SessionConfig {
-    let mut config = SessionConfig::new();
-    // Names keep the schema's spelling, without quotes.
-    config.options_mut().sql_parser.enable_ident_normalization = false;
-    config
-}
 
 /// What all of a handle's queries share: one memory budget, and no disk to spill to.
 pub fn runtime(settings: &Settings) -> Result<Arc<RuntimeEnv>> {
@@ -44,6 +43,22 @@ fn exhausted(fault: &DataFusionError) -> Option<Error> {
     Some(Error::new(ErrorCode::TooLarge, message).with_hint(hint))
 }
 
+fn unsupported(construct: &str) -> Error {
+    Error::invalid(format!("the SQL uses what is not supported: {construct}"))
+        .with_hint("write it another way; the manual's page on SQL lists what is refused")
+}
+
+/// The same columns under other names.
+fn relabelled(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)
+}
+
+/// DataFusion's words for what went wrong.
+fn cause_of(fault: &DataFusionError) -> String {
+    crate::format::without_source_paths(&fault.find_root().strip_backtrace())
+}
+
 pub fn timed_out(limit: Duration) -> Error {
     Error::new(
         ErrorCode::TooLarge,
@@ -53,7 +68,7 @@ pub fn timed_out(limit: Duration) -> Error {
 }
 
 /// DataFusion recurses, with frames of up to 100 KiB in a debug build, on whatever thread the
-/// caller has. This much is enough for any tree that [`parse`] lets through.
+/// caller has. This much is enough for any tree that [`syntax`] lets through.
 pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {
     const STACK_BYTES: usize = 32 << 20;
     stacker::maybe_grow(STACK_BYTES, STACK_BYTES, work)

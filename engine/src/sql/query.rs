@@ -6,27 +6,28 @@ use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::{DFSchema, DataFusionError};
+use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
-use datafusion::prelude::SessionContext;
+use datafusion::physical_plan::execute_stream;
 use datafusion::sql::parser::Statement;
 use ferryline_protocol::{Error, ErrorCode, Result, Sql, TableId};
 use futures::{FutureExt, TryStreamExt};
-use lance::datafusion::LanceTableProvider;
 use parking_lot::Mutex;
 
-use super::{config, exhausted, growth, parse, timed_out, with_deep_stack};
+use super::pushdown::Source;
+use super::{
+    cause_of, exhausted, relabelled, relational, session, syntax, timed_out, unsupported,
+    with_deep_stack,
+};
 use crate::read::ResultSize;
 use crate::storage::{Object, Reader};
 use crate::table::Table;
 use crate::{Answer, Snapshot};
-
-const CATALOG: &str = "ferryline";
-const SCHEMA: &str = "public";
 
 impl Snapshot {
     /// Runs one query. Types and columns are spelled as in the schema.
@@ -80,11 +81,11 @@ impl Query {
     }
 
     async fn answer(self: &Arc<Self>, sql: &Sql) -> Result<Answer> {
-        let config = config().with_default_catalog_and_schema(CATALOG, SCHEMA);
-        let context =
-            SessionContext::new_with_config_rt(config, self.snapshot.engine().sql_runtime.clone());
-        let statement = parse::statement(&context.state(), sql, |fault| self.explain(&fault))?;
-        let running = Box::pin(execute(context, self.clone(), statement));
+        let parsed = syntax::statement(&session::FUNCTIONS, sql, |fault| self.explain(&fault));
+        let (statement, using) = parsed?;
+        let runtime = self.snapshot.engine().sql_runtime.clone();
+        let state = session::for_query(self.clone(), using, runtime).map_err(Error::internal)?;
+        let running = Box::pin(execute(state, &self.snapshot, statement));
         let (schema, batches) = match AssertUnwindSafe(running).catch_unwind().await {
             Ok(result) => result.map_err(|fault| self.explain(&fault))?,
             Err(_) => return Err(self.reader.failure().unwrap_or_else(panicked)),
@@ -115,8 +116,7 @@ impl Query {
             table.manifest.clone(),
             self.reader.clone(),
         );
-        let dataset = Arc::new(dataset.await?);
-        Ok(Arc::new(LanceTableProvider::new(dataset, false, false)))
+        Ok(Arc::new(Source::new(dataset.await?)))
     }
 
     /// Sorts a failure into the store's fault, the data's and the query's.
@@ -137,7 +137,10 @@ impl Query {
                 return Error::corrupt("a file of the queried tables", cause);
             }
         }
-        let message = root.strip_backtrace();
+        if let DataFusionError::NotImplemented(construct) = root {
+            return unsupported(construct);
+        }
+        let message = cause_of(fault);
         match self.unknown.lock().take() {
             Some(unknown) if message.contains("not found") => unknown,
             _ => Error::new(ErrorCode::Invalid, format!("the query failed: {message}"))
@@ -179,35 +182,29 @@ impl SchemaProvider for Query {
 }
 
 async fn execute(
-    context: SessionContext,
-    types: Arc<Query>,
+    state: SessionState,
+    snapshot: &Snapshot,
     statement: Statement,
 ) -> Result<(SchemaRef, Vec<RecordBatch>), DataFusionError> {
-    let mut size = ResultSize::new(&types.snapshot.engine().settings);
-    if let Some(catalog) = context.catalog(CATALOG) {
-        catalog.register_schema(SCHEMA, types)?;
-    }
+    let mut size = ResultSize::new(&snapshot.engine().settings);
     let read_only = SQLOptions::new()
         .with_allow_ddl(false)
         .with_allow_dml(false)
         .with_allow_statements(false);
-    let plan = context.state().statement_to_plan(statement).await?;
+    let plan = state.statement_to_plan(statement).await?;
     read_only.verify_plan(&plan)?;
-    let frame = context
-        .execute_logical_plan(growth::bound_plan(plan)?)
-        .await?;
-    let names = distinct_names(frame.schema());
-    let planned = renamed(frame.schema().as_arrow(), &names);
-    let (mut stream, mut batches) = (frame.execute_stream().await?, Vec::new());
+    let plan = relational::plan(plan, &state, snapshot.engine().ambient.now())?;
+    let names = distinct_names(plan.schema());
+    let planned = renamed(plan.schema().as_arrow(), &names);
+    let plan = state.create_physical_plan(&plan).await?;
+    let (mut stream, mut batches) = (execute_stream(plan, state.task_ctx())?, Vec::new());
     while let Some(batch) = stream.try_next().await? {
         (size.add(&batch)).map_err(|error| DataFusionError::External(error.into()))?;
         batches.push(batch);
     }
     let schema = (batches.first()).map_or(planned, |batch| renamed(batch.schema_ref(), &names));
     for batch in &mut batches {
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        let columns = batch.columns().to_vec();
-        *batch = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
+        *batch = relabelled(batch, &schema)?;
     }
     Ok((schema, batches))
 }

@@ -47,7 +47,7 @@ impl Table {
         let layout = Arc::new(self.layout.altered(def, last_field)?);
         let (old, new) = (&self.layout.shape, &layout.shape);
         let fragments = self.fragments.clone();
-        if old.arrow == new.arrow {
+        if old.arrow == new.arrow && old.field_ids() == new.field_ids() {
             let schema = layout.def.def.fingerprint();
             let (pin, manifest) = (Pin { schema, ..self.pin }, self.manifest.clone());
             return Ok((

@@ -2,7 +2,9 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float32Type};
+use arrow::util::display::array_value_to_string;
 use ferryline_protocol::{Column, ColumnType, Error, Result, TypeDef};
+use serde_json::Value;
 
 use super::builder::{BATCH_BYTES, ColumnBuilder};
 use super::json::cell_to_json;
@@ -123,6 +125,16 @@ fn items_are_sound(array: &dyn Array) -> bool {
     })
 }
 
+/// Such values are read from their digits, as a file's are, so that no float rounds them first.
+fn holds_decimals(kind: &DataType) -> bool {
+    use DataType::{Dictionary, FixedSizeList, LargeList, List};
+    match kind {
+        List(item) | LargeList(item) | FixedSizeList(item, _) => holds_decimals(item.data_type()),
+        Dictionary(_, values) => holds_decimals(values),
+        other => other.is_decimal(),
+    }
+}
+
 /// The slow road, value by value. A failure comes with its row.
 fn convert(
     source: Option<ArrayRef>,
@@ -133,12 +145,21 @@ fn convert(
 ) -> Result<ArrayRef, (usize, Error)> {
     let mut column = ColumnBuilder::new(&def.columns()[position].kind, rows);
     let mut bytes = 0;
+    let as_digits = (source.as_ref()).is_some_and(|array| holds_decimals(array.data_type()));
     let mut push = |row| {
-        let value = source.as_ref().map(|array| cell_to_json(array, row));
+        let value = source
+            .as_ref()
+            .map(|array| match as_digits && array.is_valid(row) {
+                true => Ok(array_value_to_string(array, row)
+                    .map_err(Error::internal)?
+                    .into()),
+                false => cell_to_json(array, row),
+            });
         let value = value.transpose()?;
         let datum = match &value {
             None if def.generates(position) => generated_id(ambient),
             None => Cell::Absent.datum(def, position)?,
+            Some(Value::String(digits)) if as_digits => Cell::Text(digits).datum(def, position)?,
             Some(value) => Cell::of_json(value).datum(def, position)?,
         };
         bytes += datum.bytes();

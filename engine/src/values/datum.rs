@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Timelike};
 use ferryline_protocol::ColumnType;
+use ferryline_protocol::digits::{long_number, parse_json};
 use serde_json::{Number, Value};
 
 /// Below this, a float that is whole stands for exactly one integer.
@@ -72,6 +73,9 @@ impl<'a> Datum<'a> {
         use ColumnType::*;
         match (kind, value) {
             (String | Date | Timestamp | Binary, Value::String(text)) => Self::text(text, kind),
+            (Int32 | Int64 | Float32 | Float64, Value::Object(_)) => {
+                Self::text(long_number(value)?, kind)
+            }
             (Bool, Value::Bool(flag)) => Some(Self::Bool(*flag)),
             (Int32 | Int64, Value::Number(number)) => Self::integer(whole(number)?, kind),
             (Float32 | Float64, Value::Number(number)) => json_float(number, kind).map(Self::Float),
@@ -90,7 +94,10 @@ impl<'a> Datum<'a> {
                 items.collect::<Option<_>>().map(Self::List)
             }
             (Vector(length), Value::Array(items)) if items.len() == *length as usize => {
-                let float = |item: &Value| Some(json_float(item.as_number()?, &Float32)? as f32);
+                let float = |item| match Self::json(item, &Float32)? {
+                    Self::Float(float) if float.is_finite() => Some(float as f32),
+                    _ => None,
+                };
                 let floats = items.iter().map(float);
                 floats.collect::<Option<_>>().map(Self::Vector)
             }
@@ -116,7 +123,7 @@ impl<'a> Datum<'a> {
             Timestamp => timestamp(bare).map(Self::Int),
             Binary => BASE64_STANDARD.decode(bare).ok().map(Self::Bytes),
             List(_) | Vector(_) => {
-                let value = serde_json::from_str(bare).ok()?;
+                let value = parse_json(bare).ok()?;
                 Datum::json(&value, kind).map(Datum::into_owned)
             }
             _ => super::unlisted(kind),

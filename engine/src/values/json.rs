@@ -68,14 +68,8 @@ pub fn cell_to_json(array: &dyn Array, row: usize) -> Result<Value> {
         DataType::FixedSizeList(..) => items(&array.as_fixed_size_list().value(row))?,
         DataType::Struct(fields) => object(fields, array.as_struct().columns(), row)?,
         DataType::Dictionary(_, values) => cell_to_json(&recast(values)?, 0)?,
-        other => {
-            let text = array_value_to_string(array, row).map_err(unreadable)?;
-            if other.is_numeric() {
-                decimal(text)
-            } else {
-                text.into()
-            }
-        }
+        // A decimal too: most readers of JSON would round a number.
+        _ => (array_value_to_string(array, row).map_err(unreadable)?).into(),
     })
 }
 
@@ -103,18 +97,6 @@ pub(super) fn float32(value: f32) -> Value {
     let shortest = value.to_string().parse().ok();
     let shortest = shortest.filter(|double: &f64| *double as f32 == value);
     float64(shortest.unwrap_or(value.into()))
-}
-
-/// A number if a double holds all its digits, and otherwise text.
-fn decimal(text: String) -> Value {
-    let digits = match text.contains('.') {
-        true => text.trim_end_matches('0').trim_end_matches('.'),
-        false => &text,
-    };
-    match digits.parse::<Number>() {
-        Ok(number) if number.to_string() == digits => number.into(),
-        _ => text.into(),
-    }
 }
 
 /// A day outside the calendar's range stays a count of days.

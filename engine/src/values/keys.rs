@@ -9,6 +9,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 use bytes::Buf;
+use ferryline_protocol::digits::long_number;
 use ferryline_protocol::text::{excerpt, quoted};
 use ferryline_protocol::{ColumnType, Error, ErrorCode, GroupId, Key, Result, TableDef, TypeDef};
 use roaring::RoaringBitmap;
@@ -18,7 +19,7 @@ use super::datum::Datum;
 use super::{Cell, json};
 
 /// Encoded values in row order.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct KeyList {
     bytes: Vec<u8>,
     ends: Vec<u32>,
@@ -37,6 +38,17 @@ impl KeyList {
             list.push_parts(parts.collect::<Result<Vec<_>>>()?.iter())?;
         }
         Ok(list)
+    }
+
+    /// Adds a row's key, from the cell that it has for each of the type's columns.
+    pub fn push_cells<'a>(
+        &mut self,
+        table: &TableDef,
+        cell: impl Fn(usize) -> Cell<'a>,
+    ) -> Result<()> {
+        let columns = table.group(GroupId::KEY).columns.iter();
+        let parts = columns.map(|column| cell(*column).datum(&table.def, *column));
+        self.push_parts(parts.collect::<Result<Vec<_>>>()?.iter())
     }
 
     /// Adds one row, from its value in each of the group's columns.
@@ -135,7 +147,7 @@ impl KeyList {
 fn key_parts<'a>(def: &TypeDef, key: &'a Value) -> Result<Vec<&'a Value>> {
     let parts = match key {
         Value::Array(parts) => Some(parts.iter().collect()),
-        Value::Object(fields) if fields.len() == def.key().len() => {
+        Value::Object(fields) if fields.len() == def.key().len() && long_number(key).is_none() => {
             def.key().map(|column| fields.get(&column.name)).collect()
         }
         Value::Object(_) => None,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use ferryline_protocol::{Checksum, Error, GroupId, Result, TableDef};
+use ferryline_protocol::{Checksum, ColumnId, ColumnIds, Error, GroupId, Result, TableDef};
 use lance_core::datatypes::Field;
 
 use super::arrow_schema;
@@ -48,8 +48,11 @@ impl Layout {
     /// The layout for another definition of the table. New columns get ids after `last_field`.
     pub fn altered(&self, def: Arc<TableDef>, last_field: i32) -> Result<Self> {
         let mut before = self.shape.lance.clone();
-        let mut stays = (self.def.def.columns().iter())
-            .map(|was| def.def.columns().iter().any(|is| is.matches(was)));
+        let mut stays = self.def.def.columns().iter().enumerate().map(|(at, was)| {
+            let ids = def.column_ids.get(&was.name);
+            def.def.columns().iter().any(|is| is.matches(was))
+                && ids.is_none_or(|ids| !ids.is_disjoint(&self.column_ids(at)))
+        });
         before.fields.retain(|_| stays.next() == Some(true));
         let mut shape = Shape::new(self.shape.folder.clone(), columns_over(&def, &before))?;
         for field in &mut shape.lance.fields {
@@ -67,6 +70,19 @@ impl Layout {
         let assigned = shape.lance.try_set_field_id(Some(last_field));
         assigned.map_err(Error::internal)?;
         Ok(Self::with_shape(def, shape))
+    }
+
+    /// The ids of the column at a position. A Lance field's id is never used twice on one branch, so
+    /// it tells apart the columns of one name that have no id in the schema.
+    pub fn column_ids(&self, position: usize) -> ColumnIds {
+        let field = &self.shape.lance.fields[position];
+        let derived = || {
+            [ColumnId(
+                Checksum::of(format!("{} {}", field.id, field.name).as_bytes()).0,
+            )]
+            .into()
+        };
+        (self.def.column_ids.get(&field.name).cloned()).unwrap_or_else(derived)
     }
 
     /// Whether a file that was written for one can be read as the other's.

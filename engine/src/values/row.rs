@@ -31,6 +31,11 @@ impl<'a> Cell<'a> {
         }
     }
 
+    pub fn fits(self, def: &TypeDef, position: usize) -> bool {
+        (matches!(self, Self::Absent) && def.generates(position))
+            || self.datum(def, position).is_ok()
+    }
+
     /// Checks the cell against the column at `position`.
     pub(super) fn datum(self, def: &TypeDef, position: usize) -> Result<Datum<'a>> {
         let column = &def.columns()[position];

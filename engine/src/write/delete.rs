@@ -63,6 +63,22 @@ impl Draft {
         Ok(())
     }
 
+    /// Deletes every stored row that the draft has not touched, but for the `spared` ones.
+    pub(super) async fn delete_untouched(&mut self, table: usize, spared: &KeyList) -> Result<()> {
+        let (rows, spared) = (&self.tables[table], KeyIndex::of(spared.clone()).await);
+        rows.read_all(&mut self.reads);
+        let stored = rows.lookup(self.snapshot.files(), GroupId::KEY).await?;
+        let mut gone = KeyList::default();
+        for (position, address) in stored.live_rows().enumerate() {
+            let key = stored.key(address);
+            if rows.change.touch(key).is_none() && spared.first(key).is_none() {
+                gone.push(Some(key.bytes()))?;
+            }
+            pace(position).await;
+        }
+        self.delete(table, &gone).await
+    }
+
     async fn delete_rows(&mut self, table: usize, keys: &KeyList) -> Result<()> {
         let table = &mut self.tables[table];
         let stored_rows_are_gone = table.change.clears;

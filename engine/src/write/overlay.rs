@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CatalogRow, CommitKind, Pin, Projection, Result, TableDef, TableId, Tables,
+    CatalogRow, CommitKind, IndexDef, Pin, Projection, Result, TableDef, TableId, Tables,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -17,6 +17,8 @@ pub struct Overlay {
     pub tables: Arc<Tables>,
     /// Their files must be in place already.
     pub adopted: Vec<Pin>,
+    /// Those that the branch lacks are added to its own.
+    pub indexes: Vec<IndexDef>,
     /// The second parent of a merge.
     pub merged: Option<Arc<Projection>>,
 }
@@ -28,6 +30,8 @@ pub struct Laid {
     pub rows: Vec<CatalogRow>,
     pub tables: Vec<Arc<Table>>,
     pub objects: Vec<Object>,
+    /// All that the branch keeps afterwards.
+    pub indexes: Arc<[IndexDef]>,
 }
 
 impl Overlay {
@@ -41,6 +45,7 @@ impl Overlay {
                 .filter(|pin| pin.table != TableId::KEYS)
                 .copied()
                 .collect(),
+            indexes: state.indexes().to_vec(),
             merged: None,
         }
     }
@@ -49,8 +54,13 @@ impl Overlay {
     pub async fn lay_over(&self, head: &Snapshot, stamp: Stamp) -> Result<Laid> {
         let now = head.projection();
         let same_schema = now.tables().same_as(&self.tables);
+        let new_indexes = self.new_indexes(now);
         // Equal rows keep their own version, which may be the better compacted.
-        let is_news = |pin: &&Pin| !same_schema || now.content(pin.table) != Some(pin.content);
+        let is_news = |pin: &&Pin| {
+            !same_schema
+                || now.content(pin.table) != Some(pin.content)
+                || new_indexes.iter().any(|index| index.table == pin.table)
+        };
         let mut pins: Vec<Pin> = self.adopted.iter().filter(is_news).copied().collect();
         let (mut rows, mut tables, mut objects) = (Vec::new(), Vec::new(), Vec::new());
         if !same_schema {
@@ -66,13 +76,29 @@ impl Overlay {
             let joined = now.ancestry().joined(&source.lineage(), now.life());
             rows.push(CatalogRow::Ancestry(Arc::new(joined)));
         }
+        let kept = now
+            .indexes()
+            .iter()
+            .filter(|index| index.suits(&self.tables));
+        let indexes: Arc<[IndexDef]> = kept.chain(new_indexes.iter().copied()).cloned().collect();
+        rows.extend((!new_indexes.is_empty()).then(|| CatalogRow::Indexes(indexes.clone())));
         let state = head.overlaid(now.overlaid(self.tables.clone(), pins), &tables);
         Ok(Laid {
             state,
             rows,
             tables,
             objects,
+            indexes,
         })
+    }
+
+    pub fn new_indexes(&self, now: &Projection) -> Vec<&IndexDef> {
+        let is_kept =
+            |index| (now.indexes().iter()).any(|own| own.rivals(index) && own.suits(&self.tables));
+        self.indexes
+            .iter()
+            .filter(|index| !is_kept(index))
+            .collect()
     }
 
     /// The tables that are new or get another definition, each with its manifest if that is new.
@@ -82,9 +108,12 @@ impl Overlay {
         stamp: Stamp,
     ) -> Result<Vec<(Table, Option<Object>)>> {
         let needs_a_pin = |def: &&Arc<TableDef>| {
+            let (now, old) = (head.projection(), head.projection().tables().get(def.id));
             self.adopted.iter().all(|pin| pin.table != def.id)
-                && (head.projection().pin(def.id))
+                && (now
+                    .pin(def.id)
                     .is_none_or(|pin| pin.schema != def.def.fingerprint())
+                    || old.is_some_and(|old| old.column_ids != def.column_ids))
         };
         let version = async |def: &Arc<TableDef>| {
             if head.projection().pin(def.id).is_some() {

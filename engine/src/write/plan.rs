@@ -72,7 +72,11 @@ impl Plan {
         if let Some(read) = &self.request.read {
             let earlier = match &self.earlier {
                 Some(earlier) => earlier,
-                None => self.earlier.insert(Box::pin(snapshot.at(read.at)).await?),
+                None => self.earlier.insert(
+                    Box::pin(snapshot.at(read.at))
+                        .await
+                        .map_err(crate::not_there_yet)?,
+                ),
             };
             let checked = Box::pin(draft.check_reads(read, earlier)).await;
             Box::pin(earlier.explain(checked)).await?;

@@ -7,6 +7,7 @@ use ferryline_protocol::{Facet, Key, Mode, Result};
 use super::draft::TableDraft;
 use super::{Draft, FirstTouch, RowRef, Run, Violation};
 use crate::pacing::pace;
+use crate::values::KeyList;
 
 impl Draft {
     /// Puts the rows of `run` that `include` picks.
@@ -17,6 +18,42 @@ impl Draft {
         include: impl Fn(u32) -> bool,
     ) -> Result<()> {
         let table = self.open(run.layout.def.id).await?;
+        let position = self.put_rows(table, mode, run, include).await?;
+        match mode {
+            Mode::Overwrite => Box::pin(self.delete_all_but(table, position)).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// An overwrite that leaves alone the stored rows with the `spared` keys, and their edges.
+    pub async fn overwrite_sparing(
+        &mut self,
+        run: &Arc<Run>,
+        include: impl Fn(u32) -> bool,
+        spared: &KeyList,
+    ) -> Result<()> {
+        let table = self.open(run.layout.def.id).await?;
+        if self
+            .locate(table, spared)
+            .await?
+            .iter()
+            .all(Option::is_none)
+        {
+            return self.put(Mode::Overwrite, run, include).await;
+        }
+        (self.tables[table].by_key.expect(run.keys().all_encoded())).await?;
+        self.put_rows(table, Mode::Overwrite, run, include).await?;
+        Box::pin(self.delete_untouched(table, spared)).await
+    }
+
+    /// Returns the run's position in the table's change.
+    async fn put_rows(
+        &mut self,
+        table: usize,
+        mode: Mode,
+        run: &Arc<Run>,
+        include: impl Fn(u32) -> bool,
+    ) -> Result<u32> {
         let TableDraft { change, by_key, .. } = &mut self.tables[table];
         // Even for an upsert, which reads nothing: it keeps that work, and its failures, out of
         // the shared batch.
@@ -30,10 +67,7 @@ impl Draft {
                 .await?;
             pace(row as usize).await;
         }
-        match mode {
-            Mode::Overwrite => Box::pin(self.delete_all_but(table, position)).await,
-            _ => Ok(()),
-        }
+        Ok(position)
     }
 
     async fn put_row(&mut self, table: usize, mode: Mode, key: Key<'_>, row: RowRef) -> Result<()> {

@@ -34,7 +34,7 @@ pub enum OnConflict {
     Target,
 }
 
-/// Why a merge cannot go on. [`OnConflict`] settles only the first five.
+/// Why a merge cannot go on. [`OnConflict`] settles the first five, and a `Schema` that names a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -57,7 +57,8 @@ pub enum ConflictReason {
     MaxOut,
     /// A column that refuses null would hold one.
     Required,
-    /// The sides changed a type's definition differently, or one dropped what the other changed.
+    /// The sides changed a type's definition differently, or one dropped a type or a column that the
+    /// other changed.
     Schema,
 }
 
@@ -139,7 +140,7 @@ impl Conflict {
             count => format!("{count} conflicts"),
         };
         let (first, hint) = match conflicts.first() {
-            Some(first) if first.reason == Schema => (
+            Some(first) if first.reason == Schema && first.key.is_null() => (
                 &*first.message,
                 "apply one schema to both branches, and merge again",
             ),
@@ -165,6 +166,17 @@ impl Conflict {
 }
 
 impl Error {
+    /// The same `merge_conflict` without the rows of the merge base.
+    pub fn without_base_rows(self) -> Self {
+        let without = |conflict| Conflict {
+            base: None,
+            ..conflict
+        };
+        let conflicts = Vec::from_iter(self.conflicts().into_iter().map(without));
+        self.with("conflicts", json!(conflicts))
+            .without("base_commit")
+    }
+
     /// The conflicts of a `merge_conflict`.
     pub fn conflicts(&self) -> Vec<Conflict> {
         let parse = |listed| Vec::deserialize(listed).ok();

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::Renames;
 use crate::ids::serde_as_text;
 use crate::text::quoted;
 use crate::{Checksum, CommitId, Error, LifeId, Result};
@@ -71,6 +72,8 @@ pub struct FeedCursor {
     /// a backup has other commits at the same versions.
     #[doc(hidden)]
     pub head: CommitId,
+    #[doc(hidden)]
+    pub renames: Renames,
 }
 
 impl FeedCursor {
@@ -125,8 +128,9 @@ impl fmt::Display for FeedCursor {
             version,
             position,
             head,
+            renames,
         } = self;
-        seal(f, &format!("{life}.{version}.{head}.{position}"))
+        seal(f, &format!("{life}.{version}.{head}.{position}{renames}"))
     }
 }
 
@@ -135,8 +139,10 @@ impl FromStr for FeedCursor {
 
     fn from_str(text: &str) -> Result<Self> {
         unseal(text, "the change feed", |parts| {
-            let ([life, version, head], position) = parts.split_first_chunk()?;
+            let ([life, version, head], rest) = parts.split_first_chunk()?;
+            let (position, renames) = rest.split_first_chunk::<4>()?;
             Some(Self {
+                renames: Renames::parse(renames)?,
                 life: life.parse().ok()?,
                 version: version.parse().ok().filter(|version| *version > 0)?,
                 position: Position::parse(position)?,
@@ -168,6 +174,7 @@ mod tests {
             version: 20,
             position,
             head: commits[0],
+            renames: Renames::parse(&["1234567800000009"]).unwrap(),
         };
         let (diff_text, feed_text) = (diff.to_string(), feed.to_string());
         assert_eq!((diff_text.parse(), feed_text.parse()), (Ok(diff), Ok(feed)));

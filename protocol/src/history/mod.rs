@@ -5,10 +5,12 @@ mod changes;
 mod conflict;
 mod cursor;
 mod pairing;
+mod renames;
 mod types;
 
 pub use changes::{ChangePage, ChangedCommit, RowChange, RowDiff, RowOp, TypeDiff, View};
 pub use conflict::{Conflict, ConflictReason, MergeOutcome, OnConflict};
 pub use cursor::{DiffCursor, FeedCursor, Position};
-pub use pairing::{Pairing, Take, TypePair};
+pub use pairing::{Overrides, Pairing, Take, TypePair};
+pub use renames::Renames;
 pub use types::{Change, Scope, TypeChange, type_changes};

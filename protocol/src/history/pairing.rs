@@ -1,13 +1,13 @@
 //! The part of a merge that the catalogs decide: which types there will be, with what definitions,
 //! and where the rows of each come from.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Conflict, ConflictReason};
-use crate::{Projection, Schema, SchemaId, TableDef, TableId, Tables, TypeDef};
+use super::{Conflict, ConflictReason, OnConflict};
+use crate::{Column, ColumnIds, Projection, Schema, SchemaId, TableDef, TableId, Tables, TypeDef};
 
 /// Where a merged type's rows come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +35,17 @@ pub struct TypePair {
     pub target: Option<TableId>,
     /// Its table in each merge base.
     pub bases: Vec<Option<TableId>>,
+    /// The columns of the source, and those of the target, that the merged type lacks.
+    pub dropped: [Vec<Column>; 2],
+}
+
+/// Types that get one side's definition whatever the other did to it, by their tables in the target.
+#[derive(Debug, Default)]
+pub struct Overrides {
+    /// The side.
+    pub winner: OnConflict,
+    /// The types.
+    pub tables: Vec<TableId>,
 }
 
 /// The merged schema, and its types.
@@ -67,19 +78,22 @@ struct Kept<'a> {
     /// The side whose definition it gets.
     shaped_by: Side<'a>,
     aliases: BTreeSet<TableId>,
+    column_ids: BTreeMap<String, ColumnIds>,
 }
 
 impl Pairing {
-    /// `revision` is for a schema that is neither side's.
+    /// `revision` is for a schema that is neither side's. A table's column ids must be spelled out,
+    /// unless it has the same content and the same ids in every commit.
     pub fn of(
         bases: &[&Projection],
         source: &Projection,
         target: &Projection,
         revision: SchemaId,
+        overrides: &Overrides,
     ) -> Result<Self, Vec<Conflict>> {
         let (mut kept, mut conflicts) = (Vec::new(), Vec::new());
         for sides in pair_up(bases, source, target) {
-            match sides.decide() {
+            match sides.decide(overrides) {
                 Ok(decided) => kept.extend(decided),
                 Err(conflict) => conflicts.push(*conflict),
             }
@@ -201,15 +215,23 @@ impl<'a> Sides<'a> {
     }
 
     /// `None` if the type is dropped.
-    fn decide(&self) -> Result<Option<Kept<'a>>, Box<Conflict>> {
+    fn decide(&self, overrides: &Overrides) -> Result<Option<Kept<'a>>, Box<Conflict>> {
         let (only, take, dropper) = match (self.source, self.target) {
-            (Some(source), Some(target)) => return self.combine(source, target).map(Some),
+            (Some(source), Some(target)) => {
+                return self.combine(source, target, overrides).map(Some);
+            }
             (Some(source), None) => (source, Take::Source, "target"),
             (None, Some(target)) => (target, Take::Target, "source"),
             (None, None) => return Ok(None),
         };
         if self.bases.iter().all(Option::is_none) {
-            return Ok(Some(self.keep(only, take, only, only)));
+            return Ok(Some(self.keep(
+                only,
+                take,
+                only,
+                only,
+                only.table.column_ids.clone(),
+            )));
         }
         match self.is_unchanged(only, |side| (side.name(), side.shape(), side.content())) {
             true => Ok(None),
@@ -220,14 +242,29 @@ impl<'a> Sides<'a> {
         }
     }
 
-    fn combine(&self, source: Side<'a>, target: Side<'a>) -> Result<Kept<'a>, Box<Conflict>> {
+    fn combine(
+        &self,
+        source: Side<'a>,
+        target: Side<'a>,
+        overrides: &Overrides,
+    ) -> Result<Kept<'a>, Box<Conflict>> {
         let differs = |what| conflict(target.name(), &format!("has another {what} on each side"));
         let named_by = self
             .winner([source, target], Side::name)
             .ok_or_else(|| differs("name"))?;
-        let shaped_by = self
-            .winner([source, target], Side::shape)
-            .ok_or_else(|| differs("definition"))?;
+        let is_overridden = overrides.tables.contains(&target.table.id);
+        let shaped_by = match overrides.winner {
+            OnConflict::Source if is_overridden => Some(source),
+            OnConflict::Target if is_overridden => Some(target),
+            _ => self.winner([source, target], Side::shape),
+        };
+        let shaped_by = shaped_by.ok_or_else(|| differs("definition"))?;
+        let other = if std::ptr::eq(shaped_by.at, source.at) {
+            target
+        } else {
+            source
+        };
+        let column_ids = self.column_ids(shaped_by, other, is_overridden);
         let (same_rows, same_shape) = (
             source.content() == target.content(),
             source.shape() == target.shape(),
@@ -244,7 +281,35 @@ impl<'a> Sides<'a> {
             Take::Both
         };
         let holder = if take == Take::Source { source } else { target };
-        Ok(self.keep(holder, take, named_by, shaped_by))
+        Ok(self.keep(holder, take, named_by, shaped_by, column_ids))
+    }
+
+    /// Which column each of the merged type's is. Equal definitions can hide one that was dropped
+    /// and added again, and columns that both sides added alike are one.
+    fn column_ids(
+        &self,
+        own: Side<'a>,
+        other: Side<'a>,
+        insists: bool,
+    ) -> BTreeMap<String, ColumnIds> {
+        let merge = |column: &Column| {
+            let ours = own.ids_of(column)?;
+            let is_new = |ids| {
+                self.bases
+                    .iter()
+                    .flatten()
+                    .all(|base| !base.has(column, Some(ids)))
+            };
+            let ids = match other.ids_of(column) {
+                Some(theirs) if !ours.is_disjoint(theirs) || (is_new(ours) && is_new(theirs)) => {
+                    ours | theirs
+                }
+                Some(theirs) if is_new(theirs) && !insists => theirs.clone(),
+                _ => ours.clone(),
+            };
+            Some((column.name.clone(), ids))
+        };
+        own.table.def.columns().iter().filter_map(merge).collect()
     }
 
     fn keep(
@@ -253,7 +318,21 @@ impl<'a> Sides<'a> {
         take: Take,
         named_by: Side<'a>,
         shaped_by: Side<'a>,
+        column_ids: BTreeMap<String, ColumnIds>,
     ) -> Kept<'a> {
+        let dropped = |side: Option<Side<'a>>| {
+            let stays = |column: &&Column| {
+                let kept = shaped_by
+                    .table
+                    .def
+                    .columns()
+                    .iter()
+                    .any(|kept| kept.matches(column));
+                kept && side.is_some_and(|side| side.has(column, column_ids.get(&column.name)))
+            };
+            let columns = side.iter().flat_map(|side| side.table.def.columns());
+            Vec::from_iter(columns.filter(|column| !stays(column)).cloned())
+        };
         let id = |side: &Option<Side<'_>>| side.map(|side| side.table.id);
         let pair = TypePair {
             id: holder.table.id,
@@ -261,6 +340,7 @@ impl<'a> Sides<'a> {
             source: id(&self.source),
             target: id(&self.target),
             bases: self.bases.iter().map(id).collect(),
+            dropped: [self.source, self.target].map(dropped),
         };
         let known_as = self
             .source
@@ -272,6 +352,7 @@ impl<'a> Sides<'a> {
             pair,
             name: named_by.name(),
             shaped_by,
+            column_ids,
         }
     }
 }
@@ -283,6 +364,21 @@ impl<'a> Side<'a> {
 
     fn shape(self) -> (Option<crate::Checksum>, bool) {
         self.at.shape(self.table)
+    }
+
+    /// Those of its column of this name and type.
+    fn ids_of(self, column: &Column) -> Option<&'a ColumnIds> {
+        let own = self.table.def.column(&column.name);
+        own.filter(|own| own.matches(column))?;
+        self.table.column_ids.get(&column.name)
+    }
+
+    /// Whether it has this very column.
+    fn has(self, column: &Column, ids: Option<&ColumnIds>) -> bool {
+        match (self.ids_of(column), ids) {
+            (Some(own), Some(ids)) => !own.is_disjoint(ids),
+            (own, ids) => own.is_none() && ids.is_none(),
+        }
     }
 
     fn content(self) -> Option<crate::ContentId> {
@@ -335,13 +431,12 @@ fn bind(kept: &[Kept<'_>], revision: SchemaId) -> Result<Tables, Box<Conflict>> 
         .types()
         .filter_map(|def| ids.get(def.name()).copied())
         .collect();
-    let aliases: HashMap<_, _> = kept
-        .iter()
-        .map(|kept| (kept.pair.id, &kept.aliases))
-        .collect();
-    Ok(Tables::new(schema, &ids, revision)
-        .map_err(refused)?
-        .with_aliases(|id| aliases[&id].clone()))
+    let by_id: HashMap<_, _> = kept.iter().map(|kept| (kept.pair.id, kept)).collect();
+    let tables = Tables::new(schema, &ids, revision).map_err(refused)?;
+    Ok(tables.identified(|table| {
+        table.aliases = by_id[&table.id].aliases.clone();
+        table.column_ids = by_id[&table.id].column_ids.clone();
+    }))
 }
 
 fn conflict(name: &str, fault: &str) -> Box<Conflict> {

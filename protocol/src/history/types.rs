@@ -82,6 +82,8 @@ pub struct Scope {
     pub kind: Option<TypeKind>,
     /// The columns that rows are compared by and shown with.
     pub columns: Vec<String>,
+    /// The tables that `types` stand for, where their names alone do not say.
+    pub tables: Option<Vec<TableId>>,
 }
 
 impl Scope {
@@ -92,6 +94,9 @@ impl Scope {
 
     /// Whether the type is in it.
     pub fn has(&self, change: &TypeChange) -> bool {
+        if let Some(tables) = &self.tables {
+            return tables.contains(&change.id) && self.kind.is_none_or(|kind| kind == change.kind);
+        }
         let mut names = std::iter::once(&change.name).chain(&change.renamed_from);
         names.any(|name| self.has_type(name, change.kind))
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     Action, Assignment, EarlierReads, Mode, Operation, Request, Rows, Sql, Target, Terms, Write,
 };
+use crate::digits::parse_json;
 use crate::text::without_bom;
 use crate::{CommitId, Error, Result};
 
@@ -100,6 +101,10 @@ impl Change {
 
     fn target(&mut self) -> Result<Target> {
         match (self.keys.take(), &self.r#where) {
+            (Some(_), None) if !self.params.is_empty() && self.set_expr.is_empty() => {
+                Err(Error::invalid(r#"nothing uses "params""#)
+                    .with_hint(r#"they serve "where" and "set_expr""#))
+            }
             (Some(keys), None) => Ok(Target::Keys(keys)),
             (None, Some(condition)) => Ok(Target::Where(self.sql(condition))),
             _ => Err(
@@ -133,7 +138,7 @@ impl From<Read> for EarlierReads {
 impl Write {
     /// Parses a request such as `{"ops": [{"op": "insert", "type": "Person", "rows": [{"id": "ada"}]}]}`.
     pub fn from_json(text: &str) -> Result<Self> {
-        let body: WriteRequest = serde_json::from_str(without_bom(text)).map_err(|fault| {
+        let body: WriteRequest = parse_json(without_bom(text)).map_err(|fault| {
             Error::invalid(format!("malformed write request: {fault}")).with_hint(
                 r#"send {"ops": [{"op": "insert", "type": "Person", "rows": [{"id": "ada"}]}]}"#,
             )

@@ -72,6 +72,23 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether it has a condition, an expression or a read set. Its outcome then tells what is stored.
+    pub fn evaluates_stored_rows(&self) -> bool {
+        let evaluates = |operation: &Operation| match &operation.action {
+            Action::Put(..) | Action::Delete(Target::Keys(_)) => false,
+            Action::Update(Target::Keys(_), set) => {
+                (set.iter()).any(|(_, value)| matches!(value, Assignment::Expression(_)))
+            }
+            Action::Update(Target::Where(_), _) | Action::Delete(Target::Where(_)) => true,
+        };
+        self.read.is_some() || self.operations.iter().any(evaluates)
+    }
+
+    /// Whether it puts rows that keep some of their stored values.
+    pub fn has_updates(&self) -> bool {
+        (self.operations.iter()).any(|operation| matches!(operation.action, Action::Update(..)))
+    }
+
     /// How many rows and keys it lists.
     pub fn rows_and_keys(&self) -> usize {
         let listed = |operation: &Operation| match &operation.action {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::file::in_type;
 use super::{Schema, SchemaChange, SchemaStep, TypeDef};
 use crate::text::{quoted, suggest};
-use crate::{Error, Result, SchemaId, TableDef, TableId, Tables};
+use crate::{ColumnId, Error, Result, SchemaId, TableDef, TableId, Tables};
 
 /// A schema change that needs no stored row rewritten.
 #[derive(Debug)]
@@ -24,10 +24,10 @@ impl Migration {
         let id = |def: &TypeDef| kept.get(def.name()).copied().unwrap_or(TableId(random()));
         let ids: Vec<TableId> = to.types().map(id).collect();
         let tables = Tables::new(to.clone(), &ids, SchemaId(random()))?;
-        let tables = tables.with_aliases(|id| {
-            from.get(id)
-                .map(|old| old.aliases.clone())
-                .unwrap_or_default()
+        let tables = tables.identified(|new| {
+            if let Some(old) = from.get(new.id) {
+                inherit_ids(old, new, &mut random);
+            }
         });
         let mut changes = Vec::new();
         for new in tables.iter() {
@@ -56,6 +56,17 @@ impl Migration {
         Err(Error::invalid(message)
             .with_hint("pass --allow-drop to do that, or give a renamed type its renamed_from")
             .with("type", &*first.type_name))
+    }
+}
+
+fn inherit_ids(old: &TableDef, new: &mut TableDef, mut random: impl FnMut() -> u64) {
+    new.aliases = old.aliases.clone();
+    for name in new.def.columns().iter().map(|column| &column.name) {
+        let ids = match old.def.column(name) {
+            Some(_) => old.column_ids.get(name).cloned(),
+            None => Some([ColumnId(random())].into()),
+        };
+        new.column_ids.extend(ids.map(|ids| (name.clone(), ids)));
     }
 }
 

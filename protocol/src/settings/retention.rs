@@ -14,7 +14,7 @@ use super::HOUR;
 pub struct Retention {
     /// Keeps this many of each branch's newest commits, not counting maintenance.
     pub keep: Option<u64>,
-    /// Keeps the commits that are younger than this.
+    /// Keeps whatever was a branch's head within this time.
     #[serde(with = "humantime_serde")]
     pub older_than: Option<Duration>,
     /// The time from one cleanup, of any process, to the next.

@@ -48,8 +48,8 @@ pub struct NewRef {
 }
 
 impl NewRef {
-    pub fn source<'a>(&'a self, context: &'a Context) -> &'a str {
-        self.from.as_ref().unwrap_or(&context.branch)
+    pub fn source<'a>(&'a self, context: &'a Context) -> Result<&'a str> {
+        context.instead_of_branch("from", self.from.as_deref())
     }
 }
 
@@ -70,7 +70,7 @@ impl Branch {
         let store = context.open().await?;
         match self {
             Self::Create(new) => {
-                let created = store.create_branch(&new.name, new.source(context)).await?;
+                let created = store.create_branch(&new.name, new.source(context)?).await?;
                 print(context, &created, |created| {
                     Ok(describe("created branch", created))
                 })
@@ -96,7 +96,7 @@ impl Branch {
                 into,
                 options,
             } => {
-                let into = into.as_ref().unwrap_or(&context.branch);
+                let into = context.instead_of_branch("into", into.as_deref())?;
                 options.show(store.branch_diff(name, into), context).await
             }
             Self::List(Prefix { prefix }) => {

@@ -68,7 +68,7 @@ impl Changes {
         let mut feed = context
             .open()
             .await?
-            .branch(&context.branch)
+            .branch(context.branch())
             .changes()
             .view(*view);
         feed = types.iter().fold(feed, Feed::type_name);

@@ -10,14 +10,15 @@ use crate::cli::output::{pass_progress, print};
 /// Remove old commits, deleted branches, and files that no commit names
 ///
 /// A commit stays if either option keeps it. With neither, the [retention] of --config applies, and
-/// without that all history stays. It is safe beside writers, and safe to interrupt.
+/// without that all history stays. Every branch is trimmed, unless --branch names one. It is safe
+/// beside writers, and safe to interrupt.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline cleanup --keep 100 --older-than 7d --dry-run")]
 pub struct Cleanup {
     /// Keep this many of each branch's newest commits
     #[arg(long, value_name = "N")]
     keep: Option<u64>,
-    /// Remove only commits that are older than this
+    /// Keep whatever was a branch's head within this time
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     older_than: Option<Duration>,
     /// Show what would go, but change nothing
@@ -36,6 +37,7 @@ impl Cleanup {
             (None, None, retention) => (retention.keep, retention.older_than),
             (keep, older_than, _) => (keep, older_than),
         };
+        cleanup = (context.branch.iter()).fold(cleanup, ferryline::Cleanup::branch);
         cleanup = keep.into_iter().fold(cleanup, ferryline::Cleanup::keep);
         cleanup = older_than
             .into_iter()

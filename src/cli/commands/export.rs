@@ -12,13 +12,8 @@ use crate::cli::output_file::OutputFile;
 
 /// Write all of a type's rows as a file that loads to the same rows
 #[derive(clap::Args)]
-#[command(
-    after_help = "CSV keeps every cell exact, so a spreadsheet runs one that starts with =, +, - or @ as a formula. \
-Pass --spreadsheet-safe for a file that people will open.
-
-Example:
-  ferryline export Person --at v1.0 -o people.csv"
-)]
+#[command(after_help = "Example:
+  ferryline export Person --at v1.0 -o people.csv")]
 pub struct Export {
     /// The node or edge type
     #[arg(value_name = "TYPE")]
@@ -32,9 +27,9 @@ pub struct Export {
     /// Compress it [default: if the file's name ends in .gz]
     #[arg(long)]
     gzip: bool,
-    /// Put a ' before each CSV cell that a spreadsheet would run as a formula
-    #[arg(long)]
-    spreadsheet_safe: bool,
+    /// Put a ' before each CSV cell that a spreadsheet would run as a formula [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    spreadsheet_safe: Option<bool>,
     #[command(flatten)]
     at: At,
 }
@@ -48,9 +43,9 @@ impl Export {
             .as_ref()
             .and_then(|path| path.extension())
             .is_some_and(|end| end.eq_ignore_ascii_case("gz"));
-        let options = ExportOptions::from(format)
-            .gzip(self.gzip || is_named_gz)
-            .spreadsheet_safe(self.spreadsheet_safe);
+        let options = ExportOptions::from(format).gzip(self.gzip || is_named_gz);
+        let options =
+            (self.spreadsheet_safe.into_iter()).fold(options, ExportOptions::spreadsheet_safe);
         let snapshot = context.snapshot(&self.at).await?;
         let (export, commit) = (
             snapshot.export(&self.type_name, options).await?,

@@ -36,7 +36,9 @@ impl Get {
         let texts: Vec<&str> = self.keys.iter().map(String::as_str).collect();
         if width > 1 && texts.iter().all(|text| text.starts_with('[')) {
             let malformed = |fault| Error::invalid(format!("a key is not a JSON array: {fault}"));
-            let keys = texts.into_iter().map(serde_json::from_str);
+            let keys = texts
+                .into_iter()
+                .map(ferryline_protocol::digits::parse_json);
             return keys.collect::<serde_json::Result<_>>().map_err(malformed);
         }
         let keys = texts.chunks(width);

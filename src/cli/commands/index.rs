@@ -58,7 +58,7 @@ impl Index {
                     ferryline::Index::new(&index.type_name, &index.column, index.kind),
                 );
                 let (branch, bar) = (
-                    store.branch(&context.branch),
+                    store.branch(context.branch()),
                     progress_bar(context, None, "{spinner} {elapsed} building"),
                 );
                 bar.enable_steady_tick(std::time::Duration::from_millis(200));
@@ -82,7 +82,7 @@ impl Index {
                 let dropped = closing(
                     &store,
                     store
-                        .branch(&context.branch)
+                        .branch(context.branch())
                         .drop_index(type_name, column, *kind),
                 )
                 .await?;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ferryline::{Error, MAIN, Result, Schema};
+use ferryline::{MAIN, Result, Schema};
 use serde_json::json;
 
 use crate::cli::context::{Context, parse_file};
@@ -18,10 +18,6 @@ pub struct Init {
 
 impl Init {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        if context.branch != MAIN {
-            return Err(Error::invalid("a store starts with the branch main")
-                .with_hint("leave out --branch, and then run `ferryline branch create`"));
-        }
         let schema = parse_file(&self.schema, Schema::from_toml)?;
         let types: Vec<String> = schema.types().map(|def| def.name().to_owned()).collect();
         let mut builder = context.builder()?;

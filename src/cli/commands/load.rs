@@ -37,6 +37,9 @@ pub struct Load {
     /// Let an upsert set to null the columns that the file lacks
     #[arg(long)]
     fill_missing: bool,
+    /// Let an overwrite load no rows, and so empty the type
+    #[arg(long)]
+    allow_empty: bool,
     /// A note for the log
     #[arg(long, value_name = "TEXT")]
     message: Option<String>,
@@ -71,7 +74,7 @@ impl Load {
         let rejects = rejects.map(|path| rejects_file(path, self.input.path()));
         let rejects = rejects.transpose()?;
         let load = self.describe(load, context);
-        let loaded = store.branch(&context.branch).load(load).await;
+        let loaded = store.branch(context.branch()).load(load).await;
         bar.finish_and_clear();
         let loaded = loaded?;
         let status = print(context, &loaded.receipt, describe_receipt)?;
@@ -86,6 +89,7 @@ impl Load {
             .ignore_extra(self.ignore_extra)
             .rejects(self.rejects.is_some())
             .fill_missing(self.fill_missing)
+            .allow_empty(self.allow_empty)
             .mode(match self.mode {
                 ModeArg::Insert => Mode::Insert,
                 ModeArg::Upsert => Mode::Upsert,

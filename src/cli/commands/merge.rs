@@ -34,7 +34,7 @@ impl Merge {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         use ferryline::Merge;
         let store = context.open().await?;
-        let mut merge = (store.branch(&context.branch).merge(&self.source))
+        let mut merge = (store.branch(context.branch()).merge(&self.source))
             .dry_run(self.dry_run)
             .on_conflict(self.on_conflict)
             .delete_source(self.delete_source);

@@ -15,7 +15,7 @@ pub struct Optimize {}
 impl Optimize {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let store = context.open().await?;
-        let optimized = closing(&store, store.branch(&context.branch).optimize()).await?;
+        let optimized = closing(&store, store.branch(context.branch()).optimize()).await?;
         print(context, &optimized, |done| {
             let (before, after) = (done.fragments_before, done.fragments_after);
             Ok(format!(

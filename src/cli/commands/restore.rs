@@ -25,7 +25,7 @@ impl Restore {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         use ferryline::Restore;
         let store = context.open().await?;
-        let mut restore = store.branch(&context.branch).restore(&self.to);
+        let mut restore = store.branch(context.branch()).restore(&self.to);
         restore = context.author.iter().fold(restore, Restore::author);
         restore = self.message.iter().fold(restore, Restore::message);
         restore = self

@@ -91,7 +91,7 @@ impl Apply {
     async fn run(&self, context: &Context) -> Result<ExitCode> {
         let schema = parse_file(&self.file, ferryline::Schema::from_toml)?;
         let store = context.open().await?;
-        let mut apply = (store.branch(&context.branch).apply_schema(schema))
+        let mut apply = (store.branch(context.branch()).apply_schema(schema))
             .dry_run(self.dry_run)
             .allow_drop(self.allow_drop);
         if let Some(author) = &context.author {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ferryline::http::{Prometheus, Server, ServerBuilder, Tokens};
-use ferryline::{Error, MAIN, Result};
+use ferryline::{Error, Result};
 use serde_json::json;
 
 use crate::cli::context::{Context, closing, parse_file};
@@ -24,10 +24,6 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        if context.branch != MAIN || context.author.is_some() {
-            return Err(Error::invalid("serve takes neither --branch nor --author")
-                .with_hint("each request names its branch, and it or its token names the author"));
-        }
         let tokens = self
             .tokens
             .as_ref()

@@ -22,7 +22,7 @@ pub struct Sql {
 
 impl Sql {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let params = serde_json::from_str(self.params.as_deref().unwrap_or("[]"));
+        let params = ferryline_protocol::digits::parse_json(self.params.as_deref().unwrap_or("[]"));
         let params: Vec<Value> = params.map_err(|fault| {
             Error::invalid(format!("--params is not a JSON array: {fault}"))
                 .with_hint(r#"give one such as '["ada", 18]'"#)

@@ -32,7 +32,7 @@ impl Tag {
         let store = context.open().await?;
         match self {
             Self::Create(new) => {
-                let created = store.create_tag(&new.name, new.source(context)).await?;
+                let created = store.create_tag(&new.name, new.source(context)?).await?;
                 print(context, &created, |created| {
                     Ok(describe("created tag", created))
                 })

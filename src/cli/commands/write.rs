@@ -30,7 +30,7 @@ impl Write {
             write = write.expected_head(head);
         }
         let store = context.open().await?;
-        let branch = store.branch(&context.branch);
+        let branch = store.branch(context.branch());
         let writing = async { print(context, &branch.write(write).await?, describe_receipt) };
         closing(&store, writing).await
     }

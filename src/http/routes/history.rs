@@ -16,7 +16,7 @@ use crate::http::tokens::Action;
 struct LogOptions {
     /// The default is `main`.
     branch: Option<String>,
-    /// A branch, a tag or a commit id. It takes the place of `branch`.
+    /// A branch, a tag or a commit id. With `branch`, it must be in that one's history.
     at: Option<String>,
     /// The default is 100.
     limit: Option<usize>,
@@ -68,7 +68,7 @@ struct CommitOptions {
     id: CommitId,
 }
 
-/// Finds one commit, which settles `in_doubt`. A writer may ask too, for that reason.
+/// Finds one commit. For a token that may write, this settles `in_doubt`.
 #[utoipa::path(
     get,
     path = "/v1/commit",
@@ -85,7 +85,18 @@ pub async fn commit(call: Call) -> Reply {
     let CommitOptions { id } = call.options()?;
     call.answer(async move {
         let id = access.require_commit(id).await?;
-        Encoded::json(&access.store.commit(id).await?)
+        let mut commit = match access.allows(Action::Write) {
+            true => access.store.commit(id).await?,
+            false => access.store.find_commit(id).await?,
+        };
+        if !access.allows(Action::Read) {
+            commit.messages.clear();
+            let own = access.author(None)?;
+            commit
+                .authors
+                .retain(|author, _| Some(author) == own.as_ref());
+        }
+        Encoded::json(&commit)
     })
     .await
 }

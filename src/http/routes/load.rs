@@ -66,6 +66,10 @@ struct Options {
     rejects: Option<bool>,
     /// Lets an upsert set to null the columns that the file lacks.
     fill_missing: Option<bool>,
+    /// Lets an overwrite load no rows, and so empty the type.
+    allow_empty: Option<bool>,
+    /// Takes away the `'` that a CSV export puts before a formula. The default is true.
+    spreadsheet_safe: Option<bool>,
     /// Who the log credits. With a token, it can only be the token's author.
     author: Option<String>,
     message: Option<String>,
@@ -135,7 +139,9 @@ impl Options {
         let mut load = Load::reader(self.type_name, body)
             .mode(self.mode.unwrap_or_default())
             .rejects(self.rejects == Some(true))
-            .fill_missing(self.fill_missing == Some(true));
+            .fill_missing(self.fill_missing == Some(true))
+            .allow_empty(self.allow_empty == Some(true))
+            .spreadsheet_safe(self.spreadsheet_safe != Some(false));
         load = named
             .or(declared.map(|(_, format)| format))
             .into_iter()

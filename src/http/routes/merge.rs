@@ -31,6 +31,8 @@ struct MergeRequest {
 }
 
 /// Takes a source's changes into a branch. A `merge_conflict` lists its `conflicts`.
+///
+/// A merge that changes the schema needs the action `admin` too.
 #[utoipa::path(
     post,
     path = "/v1/merge",
@@ -47,9 +49,8 @@ pub async fn merge(call: Call, payload: web::Payload) -> Reply {
     let request: MergeRequest = call.body(payload).await?.json()?;
     let key = one_key(call.header("idempotency-key")?, request.idempotency_key)?;
     if request.delete_source {
-        call.may(Action::Branch)?;
+        access.require(Action::Branch)?;
     }
-    let shows_rows = call.may(Action::Read).is_ok();
     call.keyed_change(async move {
         let mut merge =
             match request.delete_source || access.names_own_branch(&request.source).await? {
@@ -60,6 +61,7 @@ pub async fn merge(call: Call, payload: web::Payload) -> Reply {
             };
         merge = merge
             .dry_run(request.dry_run)
+            .keep_schema(!access.allows(Action::Admin))
             .on_conflict(request.on_conflict)
             .delete_source(request.delete_source);
         merge = request
@@ -72,14 +74,10 @@ pub async fn merge(call: Call, payload: web::Payload) -> Reply {
             .fold(merge, Merge::expected_head);
         merge = request.message.into_iter().fold(merge, Merge::message);
         merge = key.into_iter().fold(merge, Merge::idempotency_key);
-        let merged = author.into_iter().fold(merge, Merge::author).await;
-        Encoded::json(&merged.map_err(|error| {
-            if shows_rows {
-                error
-            } else {
-                error.without("conflicts")
-            }
-        })?)
+        match author.into_iter().fold(merge, Merge::author).await {
+            Ok(merged) => Encoded::json(&merged),
+            Err(error) => Err(access.withhold_rows(access.withhold_base(error).await)),
+        }
     })
     .await
 }

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::ErrorBody;
 use super::load::CONTENT_TYPES;
 use crate::http::access::Access;
-use crate::http::call::Call;
+use crate::http::call::{Call, one_of};
 use crate::http::reply::{COMMIT_HEADER, Encoded, Reply, too_large};
 use crate::http::tokens::Action;
 use crate::{Format, Found, Snapshot, TableInfo};
@@ -27,7 +27,7 @@ use crate::{Format, Found, Snapshot, TableInfo};
 pub struct At {
     /// The default is `main`.
     branch: Option<String>,
-    /// A branch, a tag or a commit id. It takes the place of `branch`.
+    /// A branch, a tag or a commit id. With `branch`, it must be in that one's history.
     at: Option<String>,
 }
 
@@ -38,9 +38,9 @@ impl At {
             .await
     }
 
-    pub fn unless(self, in_body: Option<String>) -> Self {
-        let at = in_body.or(self.at);
-        Self { at, ..self }
+    pub fn or(self, in_body: Option<String>) -> Result<Self> {
+        let at = one_of("at", in_body, self.at)?;
+        Ok(Self { at, ..self })
     }
 }
 
@@ -84,7 +84,7 @@ pub async fn get(call: Call, payload: web::Payload) -> Reply {
         if request.keys.len() > limit {
             return Err(too_large("keys", "max_rows", limit));
         }
-        let snapshot = at.unless(request.at).snapshot(&access).await?;
+        let snapshot = at.or(request.at)?.snapshot(&access).await?;
         let found = snapshot.get(&request.type_name, request.keys).await?;
         if in_arrow {
             let rows = row_for_each_key(&found).map_err(Error::internal)?;
@@ -157,7 +157,7 @@ pub async fn sql(call: Call, payload: web::Payload) -> Reply {
             .iter()
             .fold(Sql::new(request.query), Sql::bind);
         let answer = at
-            .unless(request.at)
+            .or(request.at)?
             .snapshot(&access)
             .await?
             .sql(query)
@@ -176,7 +176,7 @@ pub async fn sql(call: Call, payload: web::Payload) -> Reply {
 struct ExportOptions {
     /// The default is `main`.
     branch: Option<String>,
-    /// A branch, a tag or a commit id. It takes the place of `branch`.
+    /// A branch, a tag or a commit id. With `branch`, it must be in that one's history.
     at: Option<String>,
     #[serde(rename = "type")]
     type_name: String,
@@ -185,9 +185,8 @@ struct ExportOptions {
     /// Sends the file gzipped.
     #[serde(default)]
     gzip: bool,
-    /// Puts a `'` before each CSV or TSV cell that a spreadsheet would run as a formula.
-    #[serde(default)]
-    spreadsheet_safe: bool,
+    /// Puts a `'` before each CSV or TSV cell that a spreadsheet would run as a formula. The default is true.
+    spreadsheet_safe: Option<bool>,
 }
 
 /// Streams every row of a type. After a fault the connection is cut, so no part passes for all.
@@ -219,16 +218,12 @@ pub async fn export(call: Call) -> Reply {
     let stream = call.service.streams.take(1)?;
     let opening = async move {
         let snapshot = At { branch, at }.snapshot(&access).await?;
+        let options = crate::ExportOptions::from(format).gzip(gzip);
+        let options =
+            (spreadsheet_safe.into_iter()).fold(options, crate::ExportOptions::spreadsheet_safe);
         Ok((
             snapshot.commit(),
-            snapshot
-                .export(
-                    &type_name,
-                    crate::ExportOptions::from(format)
-                        .gzip(gzip)
-                        .spreadsheet_safe(spreadsheet_safe),
-                )
-                .await?,
+            snapshot.export(&type_name, options).await?,
         ))
     };
     let (commit, mut export) = call.read(opening).await?;

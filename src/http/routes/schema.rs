@@ -91,7 +91,7 @@ pub async fn apply_schema(call: Call, payload: web::Payload) -> Reply {
             .expected_head
             .into_iter()
             .fold(apply, ApplySchema::expected_head);
-        Encoded::json(&apply.await?)
+        Encoded::json(&apply.await.map_err(|error| access.withhold_rows(error))?)
     })
     .await
 }

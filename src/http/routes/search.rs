@@ -53,6 +53,11 @@ impl SearchRequest {
                     .with_hint("give one of them"));
             }
         };
+        if self.filter.is_none() && !self.params.is_empty() {
+            return Err(
+                Error::invalid("nothing uses params").with_hint("give the where that they serve")
+            );
+        }
         let filter = self
             .filter
             .map(|text| self.params.iter().fold(Sql::new(text), Sql::bind));
@@ -82,7 +87,7 @@ pub async fn search(call: Call, payload: web::Payload) -> Reply {
     let (in_arrow, body) = (call.accepts_arrow(), call.body(payload).await?);
     call.answer(async move {
         let mut request: SearchRequest = body.json()?;
-        let snapshot = at.unless(request.at.take()).snapshot(&access).await?;
+        let snapshot = at.or(request.at.take())?.snapshot(&access).await?;
         let answer = snapshot.search(request.into_search()?).await?;
         match in_arrow {
             true => Encoded::arrow(answer.commit(), answer.schema(), answer.batches()),

@@ -36,8 +36,9 @@ impl Readiness {
 
 /// Says that the process is alive. It needs no token.
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "Alive")))]
-pub async fn healthz() -> HttpResponse {
-    HttpResponse::Ok().json(json!({"status": "ok"}))
+pub async fn healthz(call: Call) -> Reply {
+    call.no_options()?;
+    Ok(HttpResponse::Ok().json(json!({"status": "ok"})))
 }
 
 /// Says whether the store answers. It needs no token.
@@ -51,6 +52,7 @@ pub async fn healthz() -> HttpResponse {
     ),
 )]
 pub async fn readyz(call: Call) -> Reply {
+    call.no_options()?;
     let service = call.service.clone();
     call.answer(async move {
         match timeout(READY_WITHIN, service.readiness.of(&service.store)).await {
@@ -74,6 +76,7 @@ pub async fn readyz(call: Call) -> Reply {
     ),
 )]
 pub async fn metrics(call: Call) -> Reply {
+    call.no_options()?;
     let absent = || {
         Error::new(ErrorCode::NotFound, "this server has no metrics recorder")
             .with_hint("give its builder one")
@@ -83,6 +86,7 @@ pub async fn metrics(call: Call) -> Reply {
 
 /// Gives this document. Any token will do.
 #[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI 3.1")))]
-pub async fn openapi() -> HttpResponse {
-    HttpResponse::Ok().json(super::document())
+pub async fn openapi(call: Call) -> Reply {
+    call.no_options()?;
+    Ok(HttpResponse::Ok().json(super::document()))
 }

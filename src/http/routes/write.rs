@@ -1,14 +1,14 @@
 //! `POST /v1/write`.
 
 use actix_web::web;
-use ferryline_protocol::{Error, HttpSettings, Receipt, Request, Result, Write, WriteRequest};
+use ferryline_protocol::{HttpSettings, Receipt, Request, Result, Write, WriteRequest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::ErrorBody;
 use crate::Branch;
 use crate::http::access::Access;
-use crate::http::call::Call;
+use crate::http::call::{Call, one_of};
 use crate::http::reply::{Encoded, Reply, too_large};
 use crate::http::tokens::Action;
 
@@ -50,16 +50,22 @@ pub async fn write(call: Call, payload: web::Payload) -> Reply {
         let write = Write::from_json(body.text()?)?;
         let request = write.request();
         check_size(request, &access.store.settings().http)?;
+        if request.evaluates_stored_rows() {
+            let hint = "where, set_expr and read show what is stored; write by key, or use a token that may read";
+            access.require(Action::Read).map_err(|error| error.with_hint(hint))?;
+        }
+        // The errors of the other operations quote only the sender's own rows.
+        let has_updates = request.has_updates();
         if let Some(read) = &request.read {
             access.require_commit(read.at).await?;
         }
         let key = one_key(key, request.terms.idempotency_key.clone())?;
         let write = key.into_iter().fold(write, Write::idempotency_key);
-        Encoded::json(
-            &branch
-                .write(author.into_iter().fold(write, Write::author))
-                .await?,
-        )
+        let written = branch.write(author.into_iter().fold(write, Write::author)).await;
+        Encoded::json(&written.map_err(|error| match has_updates {
+            true => access.withhold_rows(error),
+            false => error,
+        })?)
     })
     .await
 }
@@ -79,11 +85,5 @@ fn check_size(request: &Request, limits: &HttpSettings) -> Result<()> {
 }
 
 pub fn one_key(in_header: Option<String>, in_request: Option<String>) -> Result<Option<String>> {
-    match (in_header, in_request) {
-        (Some(one), Some(other)) if one != other => Err(Error::invalid(
-            "the header and the request give different idempotency keys",
-        )
-        .with_hint("give the key in one place")),
-        (one, other) => Ok(one.or(other)),
-    }
+    one_of("an idempotency key", in_header, in_request)
 }

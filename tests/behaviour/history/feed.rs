@@ -202,3 +202,41 @@ fn a_recreated_branch_is_not_followed_as_if_it_were_the_old_one() {
         }
     });
 }
+
+#[test]
+fn a_feed_follows_its_type_through_renames_and_not_another_that_takes_the_name() {
+    run(async {
+        let site = Site::memory();
+        let main = site.create_with("node.A = {}").await;
+        let start = main.head().await;
+        let put = |name: &str, id: &str| Write::new().insert(name, json!({"id": id}));
+        main.write(put("A", "1")).await;
+        main.apply("node.B = { renamed_from = 'A' }\nnode.A = {}")
+            .await
+            .unwrap();
+        main.write(put("B", "2").insert("A", json!({"id": "other"})))
+            .await;
+        main.apply("node.C = { renamed_from = 'B' }\nnode.A = {}")
+            .await
+            .unwrap();
+        main.write(put("C", "3")).await;
+        for name in ["A", "C"] {
+            let mut page = main
+                .main
+                .changes()
+                .after(start)
+                .type_name(name)
+                .limit(1)
+                .await
+                .unwrap();
+            let mut seen = Vec::new();
+            while !page.commits.is_empty() {
+                seen.extend(ops(&page.commits[0].changes));
+                let saved = page.next.to_string().parse().unwrap();
+                let feed = site.open().await.main.changes().cursor(saved);
+                page = feed.type_name(name).limit(1).await.unwrap();
+            }
+            assert_eq!(seen, ["A 1 insert", "B 2 insert", "C 3 insert"], "{name}");
+        }
+    });
+}

@@ -3,6 +3,7 @@
 mod commands;
 mod diffs;
 mod feed;
+mod merge_columns;
 mod merge_races;
 mod merge_schemas;
 mod merges;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::client::*;
 use crate::support::*;
 
-const ACTIONS: [&str; 5] = ["read", "write", "branch", "merge", "admin"];
+pub const ACTIONS: [&str; 5] = ["read", "write", "branch", "merge", "admin"];
 
 async fn guarded(site: &Site, tokens: &[String]) -> Served {
     site.create().await;

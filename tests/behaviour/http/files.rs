@@ -18,10 +18,8 @@ fn a_load_takes_the_options_of_the_command() {
         Answer::of(request.body(gzipped(b"a:b:c\n=\xb3:x:1.000\nbo:y:1\n")))
             .await
             .ok();
-        let exported = server
-            .call("GET /v1/export?type=Person&format=tsv&spreadsheet_safe=true")
-            .await;
-        assert_eq!(exported.text(), "id\temail\tage\n'=ł\t\t1000\n");
+        let exported = server.call("GET /v1/export?type=Person&format=tsv").await;
+        assert_eq!(exported.text(), "id\temail\tage\n\"'=ł\"\t\t1000\n");
         assert_eq!(
             server
                 .call("GET /v1/export?type=Person&gzip=true")

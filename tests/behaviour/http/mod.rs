@@ -4,6 +4,7 @@ mod access;
 pub mod client;
 mod errors;
 mod files;
+mod leaks;
 mod lifecycle;
 mod limits;
 mod monitoring;

@@ -345,3 +345,122 @@ fn a_backup_and_a_cleanup_first_complete_a_commit_whose_publisher_died() {
         }
     });
 }
+
+/// What a REF holds in a store, or `expired` or `not_found`.
+async fn held(site: &Site, reference: impl std::fmt::Display) -> String {
+    match site.whole().await.store.snapshot(reference).await {
+        Ok(snapshot) => {
+            let answer = snapshot.sql("SELECT id FROM Person").await.unwrap();
+            answer.rows::<serde_json::Value>().unwrap()[0]["id"]
+                .to_string()
+                .replace('"', "")
+        }
+        Err(error) => error.code().to_string(),
+    }
+}
+
+#[test]
+fn a_backup_keeps_what_its_store_has_lost_until_it_is_cleaned_up_itself() {
+    run(async {
+        for (cleans_up, commits_between) in [(false, 0), (true, 0), (true, 5)] {
+            let site = Site::memory();
+            let (main, copy) = (site.create().await, site.another());
+            let old = main.write(only(&["old"])).await.commit;
+            main.store
+                .create_tag("v1", main.write(only(&["tagged"])).await.commit)
+                .await
+                .unwrap();
+            main.store.create_tag("moved", old).await.unwrap();
+            let side = main.fork("side").await;
+            side.write(only(&["side"])).await;
+            main.store.backup(copy.builder()).await.unwrap();
+
+            side.main.delete().await.unwrap();
+            for tag in ["v1", "moved"] {
+                main.store.delete_tag(tag).await.unwrap();
+            }
+            for number in 0..=commits_between {
+                main.write(only(&[&format!("n{}", commits_between - number)]))
+                    .await;
+            }
+            main.store.create_tag("moved", "main").await.unwrap();
+            if cleans_up {
+                site.clean_up_for_good().await;
+            }
+            let names = [
+                old.to_string(),
+                "v1".into(),
+                format!("moved@{old}"),
+                "side".into(),
+                "moved".into(),
+                "main".into(),
+            ];
+            let contents = async || {
+                futures::future::join_all(names.iter().map(|name| held(&copy, name))).await
+            };
+            for _ in 0..2 {
+                main.store.backup(copy.builder()).await.unwrap();
+                copy.open()
+                    .await
+                    .store
+                    .cleanup()
+                    .older_than(100 * A_LONG_TIME)
+                    .await
+                    .unwrap();
+                assert_eq!(
+                    contents().await,
+                    ["old", "tagged", "old", "side", "n0", "n0"]
+                );
+            }
+
+            let before = copy.bytes("tables").await;
+            copy.clean_up_for_good().await;
+            main.write(only(&["later"])).await;
+            main.store.backup(copy.builder()).await.unwrap();
+            assert_eq!(
+                contents().await,
+                [
+                    "expired",
+                    "not_found",
+                    "not_found",
+                    "not_found",
+                    "n0",
+                    "later"
+                ]
+            );
+            assert!(copy.bytes("tables").await < before);
+        }
+    });
+}
+
+#[test]
+fn a_backup_and_a_cleanup_of_the_copy_never_overlap() {
+    run(async {
+        let site = Site::memory();
+        let (main, copy) = (site.create().await, site.another());
+        for id in ["a", "b"] {
+            main.write(only(&[id])).await;
+        }
+        main.store.backup(copy.builder()).await.unwrap();
+        let cleaner = copy.open().await;
+        let gate = cleaner.tap.hold(When::Before, first(deletes));
+        let backing_up = async {
+            assert_eq!(
+                code(&main.store.backup(copy.builder()).await),
+                Some(ErrorCode::Conflict)
+            );
+        };
+        paused_at(gate, cleaner.store.cleanup().keep(1), backing_up)
+            .await
+            .unwrap();
+
+        let gate = cleaner.tap.hold(When::Before, first(registry_edits));
+        let backing_up = async {
+            main.write(only(&["c"])).await;
+            main.store.backup(copy.builder()).await.unwrap();
+        };
+        let overtaken = paused_at(gate, cleaner.store.cleanup().keep(1), backing_up).await;
+        assert_eq!(code(&overtaken), Some(ErrorCode::Conflict));
+        assert_eq!(held(&copy, "main").await, "c");
+    });
+}

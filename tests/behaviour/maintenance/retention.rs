@@ -111,8 +111,8 @@ fn either_option_keeps_a_commit_and_with_neither_only_what_no_commit_names_goes(
         assert_eq!(site.objects("tables").await, with_history);
         for (cleanup, expected) in [
             (cleanup().keep(3).older_than(hour), "-++++"),
-            (cleanup().keep(1).older_than(hour), "--+++"),
-            (cleanup().keep(100), "--++-"),
+            (cleanup().keep(1).older_than(hour), "-++++"),
+            (cleanup().keep(100), "-+++-"),
             (cleanup().older_than(Duration::ZERO), "---+-"),
         ] {
             cleanup.await.unwrap();
@@ -367,5 +367,43 @@ fn of_the_commands_only_cleanup_applies_the_retention_and_its_dry_run_does_not()
             (&dry["commits"], site.objects("").await),
             (&json!(20), before)
         );
+    });
+}
+
+#[test]
+fn a_cleanup_of_one_branch_leaves_the_history_of_the_others() {
+    let site = Site::folder();
+    let commits = run(async {
+        let main = site.create().await;
+        let (scratch, deleted) = (main.fork("scratch").await, main.fork("deleted").await);
+        let mut commits = Vec::new();
+        for branch in [&main, &scratch, &deleted] {
+            commits.push(branch.write(only(&["old"])).await.commit);
+            branch.write(only(&["new"])).await;
+        }
+        deleted.main.delete().await.unwrap();
+        commits
+    });
+    let clean_up = |branch| site.cli(&["cleanup", "--branch", branch, "--keep", "1", "--json"]);
+    assert_eq!(clean_up("absent").error().1["code"], "not_found");
+    assert_eq!(clean_up("scratch").json()["commits"], 1);
+    run(async { assert_eq!(states(&site.whole().await, &commits).await, "+-+") });
+}
+
+#[test]
+fn whatever_was_the_head_within_the_age_can_be_restored() {
+    run(async {
+        let site = Site::memory();
+        let main = site.create().await;
+        let first = main.write(insert("ada")).await.commit;
+        site.time.skip(Duration::from_secs(12)).await;
+        main.write(delete("ada")).await;
+        main.store
+            .cleanup()
+            .older_than(Duration::from_secs(10))
+            .await
+            .unwrap();
+        site.whole().await.main.restore(first).await.unwrap();
+        assert_eq!(main.ids().await, ["ada"]);
     });
 }

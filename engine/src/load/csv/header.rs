@@ -111,12 +111,20 @@ impl Sample<'_, '_> {
             for (delimiter, table) in &self.tables {
                 let next = table[at + 1..].iter().find(|cells| filled(cells) > 0);
                 let points = score(&table[at], next.map(Vec::as_slice));
-                if points > best.0 && are_titles(&table[..at], &table[at]) {
+                if points > best.0 && self.may_pass_over(&table[..at], &table[at]) {
                     best = (points, *delimiter, at);
                 }
             }
         }
         (best.1, best.2)
+    }
+
+    /// With no header, nothing tells a title from a short first row.
+    fn may_pass_over(&self, above: &[Cells], first: &[String]) -> bool {
+        match self.options.columns {
+            Some(_) => above.iter().all(|cells| filled(cells) == 0),
+            None => are_titles(above, first),
+        }
     }
 
     /// Whether a space follows each delimiter, in the header and in the first row.
@@ -140,6 +148,10 @@ pub fn filled(cells: &[String]) -> usize {
 /// A title is mostly empty. Or else it has another width, and stands alone or apart.
 fn are_titles(above: &[Cells], header: &[String]) -> bool {
     let is_apart = above.len() == 1 || above.last().is_some_and(|cells| filled(cells) == 0);
+    // Above a lone name, a row looks just like a title.
+    if header.len() == 1 {
+        return above.last().is_none_or(|cells| filled(cells) == 0);
+    }
     above.iter().all(|cells| {
         filled(cells) <= (filled(header) / 2).max(1) || (is_apart && cells.len() != header.len())
     })
@@ -170,12 +182,7 @@ fn split(line: &[u8], delimiter: u8, options: &Options) -> Cells {
         .next()
         .and_then(Result::ok)
         .unwrap_or_default();
-    let text = |cell| {
-        str::from_utf8(cell).map_or_else(
-            |_| encoding_rs::WINDOWS_1252.decode(cell).0.into_owned(),
-            str::to_owned,
-        )
-    };
+    let text = |cell| String::from_utf8_lossy(cell).into_owned();
     record.iter().take(MAX_COLUMNS + 1).map(text).collect()
 }
 

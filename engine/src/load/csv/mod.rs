@@ -12,7 +12,7 @@ pub use records::{Field, Record, Records};
 use super::filter::Filter;
 use super::options::Options;
 use super::parse::{Job, Rows};
-use super::spelling::{Conventions, Readings, readings};
+use super::spelling::{Convention, Conventions, Readings, is_time, readings};
 use super::unpack::Unpacked;
 use crate::Format;
 use crate::values::Cell;
@@ -39,15 +39,12 @@ pub fn open<'a>(
     };
     let start = header::find(file.input, options, usual, score)
         .map_err(|fault| options.unreadable(&fault))?;
-    let mut records = Records::new(start, file.charset, options);
+    let mut records = Records::new(start, options);
     if let Some(names) = &options.columns {
         return Ok((records, names.clone()));
     }
     while records.advance()? {
         let header = &records.record;
-        if let Some((_, error)) = &header.undecodable {
-            return Err(options.at_line(header.line, error.clone()));
-        }
         if !header.is_blank() {
             let names = header
                 .fields()
@@ -73,7 +70,8 @@ pub fn parse<'a>(file: Unpacked<'a>, rows: &mut Rows<'a>) -> Result<()> {
     };
     let (mut records, names) = open(file, options, score)?;
     let sheet = Sheet::new(job, names, records.record.clone())?;
-    let mut conventions = Conventions::new(options, records.delimiter);
+    let mut conventions =
+        Conventions::new(options, records.delimiter, job.engine.settings.max_rejects);
     while records.advance()? {
         if sheet.is_spacing(&records.record) {
             continue;
@@ -81,7 +79,8 @@ pub fn parse<'a>(file: Unpacked<'a>, rows: &mut Rows<'a>) -> Result<()> {
         let respelt = sheet.respell(&mut records, &mut conventions)?;
         sheet.add(&records.record, &respelt, rows)?;
     }
-    conventions.finish()
+    rows.findings.reliances = conventions.finish()?;
+    Ok(())
 }
 
 /// One file's columns, and where they go.
@@ -144,23 +143,52 @@ impl<'a> Sheet<'a> {
         }
     }
 
+    /// Notes the conventions that a record shows. Only a row that is loaded counts.
+    fn witness(
+        &self,
+        record: &Record,
+        found: &[(usize, &Column, Readings)],
+        conventions: &mut Conventions,
+    ) {
+        let shown = found
+            .iter()
+            .filter_map(|(_, column, found)| Convention::shown_by(&column.kind, found));
+        let shown = Vec::from_iter(shown);
+        if !shown.iter().any(|shown| conventions.wants_witness(*shown)) {
+            return;
+        }
+        let respell = |(at, column, found): &(usize, &Column, Readings)| {
+            let own = shown
+                .iter()
+                .find(|shown| shown.of_times == is_time(&column.kind));
+            let preferred = found[own.map_or(0, |shown| shown.side)].iter();
+            let standard = preferred.chain(found.iter().flatten()).next()?;
+            Some((*at, standard.clone()))
+        };
+        let respelt = Vec::from_iter(found.iter().filter_map(respell));
+        let cell_at = |position| self.cell_at(record, &respelt, position);
+        if self.check(record).is_ok()
+            && self
+                .job
+                .would_load(&self.targets, self.filter.as_ref(), cell_at)
+        {
+            (shown.into_iter()).for_each(|shown| conventions.note(shown, record.line));
+        }
+    }
+
     /// The standard spellings of those of the current record's cells that need one.
     fn respell(
         &self,
         records: &mut Records<'_>,
         conventions: &mut Conventions,
     ) -> Result<Vec<(usize, String)>> {
-        let note = |conventions: &mut Conventions, found: &[(usize, &Column, Readings)]| {
-            found
-                .iter()
-                .for_each(|(_, column, found)| conventions.note(&column.kind, found));
-        };
         let found = self.readings(&records.record);
-        note(conventions, &found);
+        self.witness(&records.record, &found, conventions);
         if found.iter().any(|(at, column, found)| {
             conventions.needs_more(records.record.field(*at).text, &column.kind, found)
         }) {
-            records.look_ahead(|record| note(conventions, &self.readings(record)))?;
+            records
+                .look_ahead(|record| self.witness(record, &self.readings(record), conventions))?;
             conventions.is_complete = true;
         }
         let (record, mut respelt) = (&records.record, Vec::new());
@@ -177,21 +205,33 @@ impl<'a> Sheet<'a> {
     }
 
     fn add(&self, record: &Record, respelt: &[(usize, String)], rows: &mut Rows<'_>) -> Result<()> {
-        let cell_at = |position: usize| match respelt.iter().find(|(at, _)| *at == position) {
-            Some((_, standard)) => Cell::Text(standard),
-            None if position >= record.width() => Cell::Absent,
-            None => self.cell(position, record.field(position)),
-        };
+        let cell_at = |position| self.cell_at(record, respelt, position);
         let added = self.check(record).and_then(|()| {
             rows.add_cells(record.line, &self.targets, self.filter.as_ref(), cell_at)
         });
-        match added {
-            Ok(()) => rows.send_if_full(),
-            Err(error) => rows.reject(
-                record.line,
-                suggest_option(error, &self.job.layout.def.def),
-                || self.original(record),
-            ),
+        let Err(error) = added else {
+            return rows.send_if_full();
+        };
+        // In a row of another width, any cell may have slipped into the key's place.
+        let position = |target| {
+            let position = self.targets.iter().position(|t| *t == Some(target));
+            position.filter(|_| self.check_width(record).is_ok())
+        };
+        let error = suggest_option(error, &self.job.layout.def.def);
+        let cell_of = |target| position(target).map_or(Cell::Absent, cell_at);
+        rows.reject(record.line, error, cell_of, || self.original(record))
+    }
+
+    fn cell_at<'r>(
+        &self,
+        record: &'r Record,
+        respelt: &'r [(usize, String)],
+        position: usize,
+    ) -> Cell<'r> {
+        match respelt.iter().find(|(at, _)| *at == position) {
+            Some((_, standard)) => Cell::Text(standard),
+            None if position >= record.width() => Cell::Absent,
+            None => self.cell(position, record.field(position)),
         }
     }
 
@@ -213,9 +253,6 @@ impl<'a> Sheet<'a> {
 
     fn check(&self, record: &Record) -> Result<()> {
         self.check_width(record)?;
-        if let Some((position, error)) = record.undecodable.clone() {
-            return Err(error.with("column", self.names.get(position).cloned()));
-        }
         let is_named = |(field, name): (Field<'_>, &String)| {
             name == "_" || (!field.quoted && field.text == name)
         };
@@ -270,10 +307,7 @@ impl<'a> Sheet<'a> {
 /// Names the option that a refused cell may call for.
 fn suggest_option(error: Error, def: &TypeDef) -> Error {
     let value = error.detail("value").and_then(Value::as_str);
-    let is_time = |name: &str| {
-        def.column(name)
-            .is_some_and(|column| matches!(column.kind, ColumnType::Date | ColumnType::Timestamp))
-    };
+    let is_time = |name: &str| def.column(name).is_some_and(|column| is_time(&column.kind));
     let hint = match NULL_MARKS.into_iter().find(|mark| Some(*mark) == value) {
         Some(mark) => format!("if it means null, pass --null '{mark}'"),
         None if value.is_some()

@@ -8,7 +8,7 @@ use csv_core::ReadFieldResult;
 use ferryline_protocol::{Error, Result};
 
 use super::header::Start;
-use crate::load::charset::Charset;
+use crate::formulas::unescaped;
 use crate::load::columns::check_width;
 use crate::load::options::Options;
 use crate::load::parse::line_too_long;
@@ -32,8 +32,6 @@ pub struct Record {
     text: String,
     /// Each field's place in `text`, and whether it was quoted.
     fields: Vec<(Range<usize>, bool)>,
-    /// The first field that is not in the file's encoding.
-    pub undecodable: Option<(usize, Error)>,
 }
 
 impl Record {
@@ -85,7 +83,6 @@ pub struct Records<'a> {
     pub delimiter: u8,
     is_padded: bool,
     parser: csv_core::Reader,
-    charset: Charset,
     lines: LineCounter,
     pub record: Record,
     /// The current field as the file spells it, and without its quotes.
@@ -94,7 +91,7 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(start: Start<'a>, charset: Charset, options: &'a Options) -> Self {
+    pub fn new(start: Start<'a>, options: &'a Options) -> Self {
         Self {
             input: start.input,
             options,
@@ -104,7 +101,6 @@ impl<'a> Records<'a> {
                 .delimiter(start.delimiter)
                 .quoting(!options.no_quotes)
                 .build(),
-            charset,
             lines: LineCounter {
                 breaks: start.lines_passed,
                 after_return: false,
@@ -121,7 +117,7 @@ impl<'a> Records<'a> {
             return Ok(false);
         }
         let record = &mut self.record;
-        (record.line, record.undecodable) = (self.lines.breaks + 1, None);
+        record.line = self.lines.breaks + 1;
         record.text.clear();
         record.fields.clear();
         while !self.read_field()? {
@@ -149,7 +145,7 @@ impl<'a> Records<'a> {
         };
         let mut ahead = Records {
             lines: self.lines.clone(),
-            ..Records::new(start, self.charset, options)
+            ..Records::new(start, options)
         };
         while ahead.advance()? {
             visit(&ahead.record);
@@ -214,17 +210,14 @@ impl<'a> Records<'a> {
             );
         }
         let start = record.text.len();
-        match self.charset.decode(&self.value[..end]) {
-            Ok(text) => record.text.push_str(&text),
-            Err(error) => {
-                record
-                    .text
-                    .push_str(&String::from_utf8_lossy(&self.value[..end]));
-                record
-                    .undecodable
-                    .get_or_insert((record.fields.len(), error));
-            }
-        }
+        // The input is UTF-8 by now, and is split only at ASCII.
+        let text = String::from_utf8_lossy(&self.value[..end]);
+        record
+            .text
+            .push_str(match quoted && !self.options.keep_escapes {
+                true => unescaped(&text),
+                false => &text,
+            });
         record.fields.push((start..record.text.len(), quoted));
         Ok(ends_record)
     }

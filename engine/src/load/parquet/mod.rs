@@ -3,11 +3,13 @@
 mod footer;
 
 use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use ferryline_protocol::{Error, Result};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::metadata::ParquetMetaData;
 
 use super::options::Options;
 use super::unpack::{Input, check_unpacked, temporary_copy};
@@ -27,7 +29,9 @@ pub fn read(
 }
 
 fn read_copy(copy: File, max_bytes: u64, visit: Visit<'_>) -> Result<()> {
+    let bytes = guarded(|| copy.try_clone())?;
     let file = guarded(|| ParquetRecordBatchReaderBuilder::try_new(copy))?;
+    guarded(|| refuse_joined(bytes, file.metadata()))?;
     let sizes = file
         .metadata()
         .row_groups()
@@ -38,6 +42,25 @@ fn read_copy(copy: File, max_bytes: u64, visit: Visit<'_>) -> Result<()> {
     visit(&RecordBatch::new_empty(batches.schema()))?;
     while let Some(batch) = guarded(|| batches.next().transpose())? {
         visit(&batch)?;
+    }
+    Ok(())
+}
+
+/// Of two files that were joined, the second's footer would describe the first's pages, and the
+/// second's rows would go unread. The seam then lies after those pages.
+fn refuse_joined(mut file: File, footer: &ParquetMetaData) -> io::Result<()> {
+    const SEAM: &[u8] = b"PAR1PAR1";
+    let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    let ends = chunks
+        .map(|chunk| chunk.byte_range())
+        .map(|(start, length)| start.saturating_add(length));
+    file.seek(SeekFrom::Start(ends.max().unwrap_or(1)))?;
+    let mut last = 0_u64;
+    for byte in BufReader::new(file).bytes() {
+        last = last << 8 | u64::from(byte?);
+        if last.to_be_bytes() == SEAM {
+            return Err(io::Error::other("it is several files in one"));
+        }
     }
     Ok(())
 }

@@ -54,7 +54,7 @@ pub fn is_ambiguous(readings: &Readings) -> bool {
     matches!(readings, [Some(one), Some(other)] if one != other)
 }
 
-fn is_time(kind: &ColumnType) -> bool {
+pub fn is_time(kind: &ColumnType) -> bool {
     matches!(kind, ColumnType::Date | ColumnType::Timestamp)
 }
 
@@ -67,40 +67,76 @@ pub fn is_round(text: &str, kind: &ColumnType) -> bool {
     is_whole(kind) && text.trim_end().ends_with(".000")
 }
 
+/// One of the two ways to write numbers, or one of the two to write dates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Convention {
+    pub of_times: bool,
+    /// The position in [`Readings`].
+    pub side: usize,
+}
+
+impl Convention {
+    /// A value that has only one reading shows the convention.
+    pub fn shown_by(kind: &ColumnType, readings: &Readings) -> Option<Self> {
+        let side = match readings {
+            [Some(_), None] => 0,
+            [None, Some(_)] => 1,
+            _ => return None,
+        };
+        let of_times = is_time(kind);
+        Some(Self { of_times, side })
+    }
+}
+
+/// A reading that rests on other rows of the file. It holds only if one of them is loaded.
+#[derive(Clone)]
+pub struct Reliance {
+    pub lines: Vec<u64>,
+    pub otherwise: Error,
+}
+
 /// What a file has shown of its conventions.
 #[derive(Default)]
 pub struct Conventions {
     chosen_decimal: Option<Decimal>,
     delimiter: u8,
-    decimals: [bool; 2],
-    orders: [bool; 2],
+    /// For numbers and for times, and for each side, the lines that show it.
+    witnesses: [[Vec<u64>; 2]; 2],
+    /// One more than a constraint can set aside.
+    enough_witnesses: usize,
+    /// For numbers and for times, the first reading that only witnesses decided.
+    relied_on: [Option<(usize, Error)>; 2],
     /// Whether they come from the whole file.
     pub is_complete: bool,
     /// The error for the first value that was read with a decimal point on trust.
-    pub on_trust: Option<Error>,
+    on_trust: Option<Error>,
 }
 
 impl Conventions {
-    pub fn new(options: &Options, delimiter: u8) -> Self {
+    pub fn new(options: &Options, delimiter: u8, max_rejects: usize) -> Self {
         Self {
             chosen_decimal: options.decimal,
             delimiter,
+            enough_witnesses: 1 + if options.set_aside { max_rejects } else { 0 },
             ..Self::default()
         }
     }
 
-    /// A value that has only one reading shows the convention.
-    pub fn note(&mut self, kind: &ColumnType, readings: &Readings) {
-        let seen = if is_time(kind) {
-            &mut self.orders
-        } else {
-            &mut self.decimals
-        };
-        match readings {
-            [Some(_), None] => seen[0] = true,
-            [None, Some(_)] => seen[1] = true,
-            _ => {}
+    pub fn wants_witness(&self, shown: Convention) -> bool {
+        let lines = &self.witnesses[usize::from(shown.of_times)][shown.side];
+        !self.is_complete && lines.len() < self.enough_witnesses
+    }
+
+    /// The row on `line` is to be loaded.
+    pub fn note(&mut self, shown: Convention, line: u64) {
+        let lines = &mut self.witnesses[usize::from(shown.of_times)][shown.side];
+        if lines.last() != Some(&line) {
+            lines.push(line);
         }
+    }
+
+    fn seen(&self, of_times: bool) -> [bool; 2] {
+        (self.witnesses[usize::from(of_times)].each_ref()).map(|lines| !lines.is_empty())
     }
 
     /// Whether the rest of the file must be looked at for this value.
@@ -108,7 +144,7 @@ impl Conventions {
         // `1.234` between commas is what every program writes, so it is trusted until disproved.
         let is_usual = self.delimiter == b','
             && !text.contains(',')
-            && !self.decimals[1]
+            && !self.seen(false)[1]
             && !is_round(text, kind);
         is_ambiguous(readings)
             && !self.is_complete
@@ -130,9 +166,7 @@ impl Conventions {
         let side = match chosen {
             Some(side) => side,
             None if !is_ambiguous(&readings) => usize::from(readings[0].is_none()),
-            None => self
-                .side(text, kind)
-                .ok_or_else(|| place(ambiguous(text, kind, &readings)))?,
+            None => self.side(text, kind, || place(ambiguous(text, kind, &readings)))?,
         };
         if !self.is_complete
             && chosen.is_none()
@@ -156,32 +190,42 @@ impl Conventions {
         Ok(standard.filter(|standard| standard != text && fits_text(standard, kind)))
     }
 
-    fn side(&self, text: &str, kind: &ColumnType) -> Option<usize> {
-        match if is_time(kind) {
-            self.orders
-        } else {
-            self.decimals
-        } {
-            [true, false] => Some(0),
-            [false, true] => Some(1),
-            [false, false]
-                if !is_time(kind)
-                    && self.delimiter != b';'
-                    && !is_round(text, kind)
-                    && (is_whole(kind) || !text.contains(',')) =>
-            {
-                Some(0)
-            }
-            _ => None,
+    fn side(&mut self, text: &str, kind: &ColumnType, doubt: impl Fn() -> Error) -> Result<usize> {
+        let usual = usual_side(text, kind, self.delimiter);
+        let side = match self.seen(is_time(kind)) {
+            [true, false] => 0,
+            [false, true] => 1,
+            [false, false] => return usual.ok_or_else(doubt),
+            [true, true] => return Err(doubt()),
+        };
+        if usual != Some(side) {
+            self.relied_on[usize::from(is_time(kind))].get_or_insert_with(|| (side, doubt()));
         }
+        Ok(side)
     }
 
     /// Fails if the file has turned out to have decimal commas, after a point was trusted.
-    pub fn finish(self) -> Result<()> {
-        self.on_trust
-            .filter(|_| self.decimals[1])
-            .map_or(Ok(()), Err)
+    pub fn finish(self) -> Result<Vec<Reliance>> {
+        if let (Some(error), [_, true]) = (&self.on_trust, self.seen(false)) {
+            return Err(error.clone());
+        }
+        let reliance = |(relied_on, mut lines): (Option<(usize, Error)>, [Vec<u64>; 2])| {
+            let (side, otherwise) = relied_on?;
+            let lines = std::mem::take(&mut lines[side]);
+            Some(Reliance { lines, otherwise })
+        };
+        let both = self.relied_on.into_iter().zip(self.witnesses);
+        Ok(both.filter_map(reliance).collect())
     }
+}
+
+/// The reading of an ambiguous value in a file that shows no convention, if one is safe.
+pub fn usual_side(text: &str, kind: &ColumnType, delimiter: u8) -> Option<usize> {
+    let has_point = !is_time(kind)
+        && delimiter != b';'
+        && !is_round(text, kind)
+        && (is_whole(kind) || !text.contains(','));
+    has_point.then_some(0)
 }
 
 fn ambiguous(text: &str, kind: &ColumnType, readings: &Readings) -> Error {

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, FieldRef, Int64Type};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::logical_expr::{
-    ColumnarValue, LogicalPlan, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
 };
 use datafusion::prelude::Expr;
 
+use super::rewrite_up;
 use crate::values::array_bytes;
 
 /// The most that one call may make, for one batch of rows.
@@ -46,43 +46,35 @@ fn growth_of(function: &str) -> Option<Growth> {
     })
 }
 
-pub fn bound_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let bound = |node: LogicalPlan| {
-        // A filter compares with a literal as it is. Elsewhere every row may get a copy.
-        let copies = !matches!(
-            node,
-            LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Values(_)
-        );
-        let bound = |expr| match &expr {
-            Expr::Literal(value, _) if copies && value.size() > LARGE_LITERAL_BYTES => {
-                Ok(measured(expr))
-            }
-            _ => bound_call(expr),
-        };
-        node.map_expressions(|expr| expr.transform_up(bound))
+/// For an expression whose value every row gets a copy of, unlike a filter's.
+pub fn bound_literals(expr: Expr) -> Result<Expr> {
+    rewrite_up(expr, |node| match &node {
+        Expr::Literal(value, _) if value.size() > LARGE_LITERAL_BYTES => Ok(measured(node)),
+        _ => Ok(node),
+    })
+}
+
+/// A constant is made volatile, or it would be folded, pass as one row, and then be copied to each.
+fn measured(expr: Expr) -> Expr {
+    let volatility = match expr.any_column_refs() {
+        true => Volatility::Immutable,
+        false => Volatility::Volatile,
     };
-    plan.transform_up_with_subqueries(bound).data()
+    ScalarUDF::from(Measured(Signature::any(1, volatility))).call(vec![expr])
 }
 
-pub fn bound_expression(expr: Expr) -> Result<Expr> {
-    expr.transform_up(bound_call).data()
-}
-
-/// It is volatile, or a constant would be folded, pass as one row, and then be copied to each.
-fn measured(expr: Expr) -> Transformed<Expr> {
-    let signature = Signature::any(1, Volatility::Volatile);
-    Transformed::yes(ScalarUDF::from(Measured(signature)).call(vec![expr]))
-}
-
-fn bound_call(expr: Expr) -> Result<Transformed<Expr>> {
+pub fn bound_call(expr: Expr) -> Result<Expr> {
     let is_literal = |argument: &Expr| matches!(argument, Expr::Literal(..));
     Ok(match expr {
+        // What only joins literals is no larger than the query.
+        Expr::BinaryExpr(ref binary) if is_literal(&binary.left) && is_literal(&binary.right) => {
+            expr
+        }
         Expr::BinaryExpr(ref binary) if binary.op == Operator::StringConcat => measured(expr),
         Expr::ScalarFunction(call) if matches!(call.name(), "range" | "generate_series") => {
             return plan_err!("{} is allowed only after FROM", call.name());
         }
         Expr::ScalarFunction(mut call) => {
-            // What only joins literals is no larger than the query, and is left to the optimizer.
             let may_grow = |by: &Growth| *by != Growth::Sum || !call.args.iter().all(is_literal);
             let growth = growth_of(call.name()).filter(may_grow);
             if let Some(growth) = growth {
@@ -91,10 +83,10 @@ fn bound_call(expr: Expr) -> Result<Transformed<Expr>> {
             let is_constant = call.args.iter().all(|argument| !argument.any_column_refs());
             match (growth, Expr::ScalarFunction(call)) {
                 (Some(_), call) if is_constant => measured(call),
-                (_, call) => Transformed::new_transformed(call, growth.is_some()),
+                (_, call) => call,
             }
         }
-        other => Transformed::no(other),
+        other => other,
     })
 }
 

@@ -2,6 +2,11 @@
 //!
 //! DataFusion walks trees recursively, and a stack overflow ends the process. Hence the limits.
 
+mod bare_names;
+mod clauses;
+mod repairs;
+mod using;
+
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
@@ -10,14 +15,18 @@ use datafusion::config::Dialect;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, ExprWithAlias, TableFactor, VisitMut, VisitorMut,
+    self, Expr, ExprWithAlias, SelectItem, SelectItemQualifiedWildcardKind, TableFactor, VisitMut,
+    VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use ferryline_protocol::digits::long_number;
 use ferryline_protocol::text::{excerpt, quoted};
 use ferryline_protocol::{Error, ErrorCode, Result, Sql};
 use serde_json::Value;
+
+pub use using::UsingJoins;
 
 /// Not counting literals and commas, so that a list of values may be of any length.
 const MAX_TOKENS: usize = 4096;
@@ -27,14 +36,14 @@ const MAX_GROUPING_SETS: usize = 256;
 /// A parameter counts each time that it is used.
 const MAX_BOUND_BYTES: usize = 64 << 20;
 
-/// One query. `explain` words DataFusion's complaints.
+/// One query, and what plans its joins with `USING`. `explain` words DataFusion's complaints.
 pub fn statement(
     state: &SessionState,
     sql: &Sql,
     explain: impl Fn(DataFusionError) -> Error,
-) -> Result<Statement> {
+) -> Result<(Statement, UsingJoins)> {
     let (text, params) = sql.parts()?;
-    let mut binder = Binder::new(text, params)?;
+    let mut binder = Binder::new(state, text, params)?;
     let parsed = state.sql_to_statement(text, &Dialect::Generic);
     let mut statement = parsed.map_err(&explain)?;
     let query = match &mut statement {
@@ -42,10 +51,13 @@ pub fn statement(
         query => query,
     };
     match query {
-        Statement::Statement(query) => binder.bind(query)?,
+        Statement::Statement(query) => {
+            binder.bind(query)?;
+            _ = query.visit(&mut binder.using);
+        }
         _ => return Err(explain(DataFusionError::Plan("it is no SELECT".into()))),
     }
-    Ok(statement)
+    Ok((statement, binder.using))
 }
 
 /// One expression, and nothing after it.
@@ -55,7 +67,7 @@ pub fn expression(
     explain: impl Fn(DataFusionError) -> Error,
 ) -> Result<ExprWithAlias> {
     let (text, params) = sql.parts()?;
-    let mut binder = Binder::new(text, params)?;
+    let mut binder = Binder::new(state, text, params)?;
     let parsed = state.sql_to_expr_with_alias(text, &Dialect::Generic);
     let mut expression = parsed.map_err(&explain)?;
     if let Some(alias) = expression.alias {
@@ -68,6 +80,8 @@ pub fn expression(
 
 /// Puts each parameter into the tree as a literal node, so that no value is ever parsed.
 struct Binder<'a> {
+    functions: &'a SessionState,
+    using: UsingJoins,
     params: &'a [Value],
     depth: usize,
     relations: usize,
@@ -81,7 +95,7 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(text: &str, params: &'a [Value]) -> Result<Self> {
+    fn new(functions: &'a SessionState, text: &str, params: &'a [Value]) -> Result<Self> {
         // The parser reports text that cannot be split into tokens.
         let tokens = Tokenizer::new(&GenericDialect {}, text).tokenize();
         let tokens = tokens.unwrap_or_default();
@@ -93,6 +107,8 @@ impl<'a> Binder<'a> {
             return Err(too_many_relations());
         }
         Ok(Self {
+            functions,
+            using: UsingJoins::default(),
             params,
             depth: 0,
             relations,
@@ -139,6 +155,7 @@ impl VisitorMut for Binder<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        refuse(clauses::of_query(query))?;
         let name = self.names.remove(&std::ptr::from_ref(query));
         self.open_queries
             .push(name.map(|name| (name, self.relations)));
@@ -157,7 +174,27 @@ impl VisitorMut for Binder<'_> {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        for item in &select.projection {
+            if let SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(table),
+                _,
+            ) = item
+                && let Some(table) = table.0.last().and_then(ast::ObjectNamePart::as_ident)
+            {
+                (self.using.qualified).insert((table.value.clone(), "*".to_owned()));
+            }
+        }
+        refuse(clauses::of_select(select))
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        refuse(clauses::of_expression(expr, self.functions))?;
+        if let Expr::CompoundIdentifier(names) = expr
+            && let [.., table, column] = &names[..]
+        {
+            (self.using.qualified).insert((table.value.clone(), column.value.clone()));
+        }
         self.grouping_sets = self.grouping_sets.saturating_mul(match expr {
             Expr::Cube(columns) => 1 << columns.len().min(16),
             Expr::Rollup(columns) => columns.len() + 1,
@@ -186,10 +223,12 @@ impl VisitorMut for Binder<'_> {
                 Err(error) => return ControlFlow::Break(error),
             }
         }
+        repairs::repair(expr);
         ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        refuse(clauses::of_table(table))?;
         self.relations += 1;
         if let TableFactor::Table { name, .. } = table
             && let Some(name) = name.0.last().and_then(ast::ObjectNamePart::as_ident)
@@ -216,6 +255,13 @@ impl VisitorMut for Binder<'_> {
     }
 }
 
+fn refuse(clause: Option<&str>) -> ControlFlow<Error> {
+    match clause {
+        Some(clause) => ControlFlow::Break(super::unsupported(clause)),
+        None => ControlFlow::Continue(()),
+    }
+}
+
 /// About what a value takes in the tree.
 fn bytes_of(value: &Value) -> usize {
     match value {
@@ -230,6 +276,11 @@ fn literal(value: &Value) -> Result<Expr> {
         Value::Bool(flag) => ast::Value::Boolean(*flag),
         Value::Number(number) => ast::Value::Number(number.to_string(), false),
         Value::String(text) => ast::Value::SingleQuotedString(text.clone()),
+        _ if let Some(digits) = long_number(value) => {
+            let mut number = Expr::value(ast::Value::Number(digits.to_owned(), false));
+            repairs::repair(&mut number);
+            return Ok(Expr::Nested(Box::new(number)));
+        }
         Value::Array(_) | Value::Object(_) => {
             let message = format!("{} cannot be a parameter", excerpt(value));
             return Err(Error::invalid(message)

@@ -1,5 +1,7 @@
 //! A schema to start from: for each of a file's columns, the narrowest type that holds all its values.
 
+mod guess;
+
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::DataType;
 use ferryline_protocol::ColumnType::{self, *};
@@ -11,16 +13,13 @@ use super::columns::{check_width, is_of_a_name};
 use super::csv::Score;
 use super::options::Options;
 use super::source::Source;
-use super::spelling::{Conventions, readings};
 use super::unpack::{Unpacked, unpack};
 use super::{Load, batches, csv, json};
 use crate::Format;
-use crate::values::{fits_json, fits_text};
+use crate::values::{arrow_type, cell_to_json};
+use guess::{Guess, decimal_survives, survives};
 
 type Text = std::string::String;
-
-/// A list of numbers is taken for a vector from this length on.
-const VECTOR_FROM: usize = 16;
 
 impl Load {
     /// Reads the whole file, and returns a schema with one node type that it can be loaded into.
@@ -33,39 +32,10 @@ impl Load {
     }
 }
 
-/// What is known of one column.
-#[derive(Default)]
-struct Guess {
-    /// The types that hold every value so far, narrowest first. `None` before the first value.
-    kinds: Option<Vec<ColumnType>>,
-    values: u64,
-}
-
 #[derive(Default)]
 struct Guesses {
     columns: IndexMap<Text, Guess>,
     rows: u64,
-}
-
-impl Guess {
-    fn narrow(
-        &mut self,
-        first: impl FnOnce() -> Vec<ColumnType>,
-        holds: impl FnMut(&ColumnType) -> bool,
-    ) {
-        self.kinds.get_or_insert_with(first).retain(holds);
-        self.values += 1;
-    }
-}
-
-fn candidates(list: Option<&Value>) -> Vec<ColumnType> {
-    let scalars = [Int64, Float64, Bool, Date, Timestamp, String];
-    let Some(Value::Array(items)) = list else {
-        return scalars.into();
-    };
-    let lists = scalars.into_iter().map(|item| List(Box::new(item)));
-    let vector = (items.len() >= VECTOR_FROM).then_some(Vector(items.len() as u32));
-    vector.into_iter().chain(lists).chain([String]).collect()
 }
 
 fn infer(options: &Options, mut source: Source) -> Result<Schema> {
@@ -101,27 +71,6 @@ fn as_header(cells: &[Text], next: Option<&[Text]>) -> Score {
     ((width(cells) > 1 && next.is_none_or(fits)).into(), false)
 }
 
-fn holds_text(text: &str, kind: &ColumnType, options: &Options) -> bool {
-    let digits = text.trim().trim_start_matches(['-', '+']).as_bytes();
-    // Postal codes and phone numbers would lose their first characters as numbers.
-    let is_code = matches!(digits, [b'0', b'0'..=b'9', ..]) || text.trim().starts_with('+');
-    let (found, is_number) = (
-        readings(text, kind, options),
-        matches!(kind, Int64 | Float64),
-    );
-    let is_fraction = *kind == Int64
-        && found
-            .iter()
-            .flatten()
-            .any(|standard| standard.contains('.'));
-    let fits = fits_text(text, kind)
-        || found
-            .iter()
-            .flatten()
-            .any(|standard| fits_text(standard, kind));
-    fits && !is_fraction && !(is_number && is_code)
-}
-
 impl Guesses {
     fn read_csv<'a>(&mut self, file: Unpacked<'a>, options: &'a Options) -> Result<()> {
         let (mut records, names) = csv::open(file, options, as_header)?;
@@ -136,8 +85,7 @@ impl Guesses {
             self.rows += 1;
             for (field, name) in records.record.fields().zip(&names) {
                 if field.quoted || field.text != options.null {
-                    let first = || candidates(serde_json::from_str(field.text).ok().as_ref());
-                    self.columns[name].narrow(first, |kind| holds_text(field.text, kind, options));
+                    self.columns[name].add_text(field.text, records.delimiter, options);
                 }
             }
         }
@@ -147,25 +95,9 @@ impl Guesses {
     fn add_object(&mut self, fields: json::Fields, options: &Options) -> Result<()> {
         self.rows += 1;
         for (name, value) in fields.0 {
-            let respelt = |kind: &ColumnType| match (&value, kind) {
-                (Value::String(text), Date | Timestamp) => {
-                    let standard = Conventions::default().choose(
-                        text,
-                        kind,
-                        readings(text, kind, options),
-                        |error| error,
-                    );
-                    !matches!(standard, Ok(None)) && text.contains(|c: char| !c.is_ascii_digit())
-                }
-                _ => false,
-            };
-            let is_fraction = |kind: &ColumnType| *kind == Int64 && value.is_f64();
             let guess = self.columns.entry(name).or_default();
             if !value.is_null() {
-                guess.narrow(
-                    || candidates(Some(&value)),
-                    |kind| (fits_json(&value, kind) && !is_fraction(kind)) || respelt(kind),
-                );
+                guess.add_json(&value, options);
             }
         }
         check_width(self.columns.len())
@@ -175,7 +107,8 @@ impl Guesses {
         self.rows += batch.num_rows() as u64;
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             let guess = self.columns.entry(field.name().clone()).or_default();
-            guess.kinds = Some(Vec::from_iter(kind_of(field.data_type())));
+            let candidates = guess.declare(kinds_of(field.data_type()));
+            candidates.retain(|candidate| holds_all(array, &candidate.kind));
             guess.values += (array.len() - array.logical_null_count()) as u64;
         }
         check_width(self.columns.len())
@@ -183,17 +116,28 @@ impl Guesses {
 
     fn schema(self, type_name: &str) -> Result<Schema> {
         let (mut columns, mut key) = (serde_json::Map::new(), None);
+        // Where a column could be read in both ways, it shows neither.
+        let shown = self
+            .columns
+            .values()
+            .filter_map(|guess| guess.remaining().next()?.convention());
+        let shown = Vec::from_iter(shown);
         for (name, guess) in self
             .columns
             .iter()
             .filter(|(name, _)| name.contains(is_of_a_name))
         {
-            let kinds = guess.kinds.as_deref().unwrap_or(&[String]);
-            let kind = kinds.first().ok_or_else(|| {
-                Error::invalid("no column type holds all of a column's values")
-                    .with("column", &**name)
-                    .with_hint("flatten it, or write it as text")
-            })?;
+            let best = guess
+                .remaining()
+                .find(|candidate| candidate.is_certain(&shown));
+            let kind = best.map(|candidate| &candidate.kind);
+            let kind = kind
+                .or(guess.candidates.is_none().then_some(&String))
+                .ok_or_else(|| {
+                    Error::invalid("no column type holds all of a column's values")
+                        .with("column", &**name)
+                        .with_hint("flatten it, or write it as text")
+                })?;
             let (name, mark) = (
                 identifier(name),
                 if guess.values < self.rows { "?" } else { "" },
@@ -245,6 +189,28 @@ fn identifier(name: &str) -> Text {
     } else {
         format!("_{joined}")
     }
+}
+
+/// The types to try for an Arrow column.
+fn kinds_of(data_type: &DataType) -> Vec<ColumnType> {
+    match kind_of(data_type) {
+        Some(vector @ Vector(_)) => vec![vector, List(Box::new(Float64))],
+        Some(Float64) if data_type.is_decimal() => vec![Float64, Int64],
+        other => Vec::from_iter(other),
+    }
+}
+
+fn holds_all(array: &dyn Array, kind: &ColumnType) -> bool {
+    let from = array.data_type();
+    let is_nested = from.is_nested() && !matches!(kind, Vector(_));
+    let holds = |row| match cell_to_json(array, row) {
+        Ok(Value::Null) => true,
+        Ok(Value::String(digits)) if from.is_decimal() => decimal_survives(&digits, kind),
+        value => value.is_ok_and(|value| survives(&value, kind)),
+    };
+    let needs_no_check =
+        matches!(kind, String | Binary) || (*from == arrow_type(kind) && !is_nested);
+    needs_no_check || (0..array.len()).all(holds)
 }
 
 fn kind_of(data_type: &DataType) -> Option<ColumnType> {

@@ -1,0 +1,75 @@
+//! A call of a Rust function on Arrow arrays, as a node of an expression.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use datafusion::prelude::Expr;
+
+/// Calls with the same `name`, result type and arguments must compute the same.
+pub fn kernel(
+    name: &'static str,
+    args: Vec<Expr>,
+    returns: DataType,
+    run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Expr {
+    let kernel = Kernel {
+        name,
+        returns,
+        run: Box::new(run),
+        signature: Signature::any(args.len(), Volatility::Immutable),
+    };
+    ScalarUDF::from(kernel).call(args)
+}
+
+type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
+
+struct Kernel {
+    name: &'static str,
+    returns: DataType,
+    run: Box<Run>,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        (self.run)(&ColumnarValue::values_to_arrays(&call.args)?).map(ColumnarValue::Array)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name, &self.returns) == (other.name, &other.returns)
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.name, &self.returns).hash(state);
+    }
+}

@@ -1,0 +1,100 @@
+//! JSON numbers that have more digits than a float keeps.
+//!
+//! serde_json would round `4503599627370496.5` to a whole number, which an integer column then
+//! takes. So such a number is wrapped in an object before parsing, and keeps its digits.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// The wrapper's only field. No column can have this name.
+const FIELD: &str = "$digits";
+/// A float keeps any number of this length that has no exponent.
+const ALWAYS_EXACT_BYTES: usize = 15;
+
+/// Parses JSON whose values are to be stored or compared.
+pub fn parse_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    match wrap_long_numbers(text) {
+        Cow::Borrowed(text) => serde_json::from_str(text),
+        // A field of a float type wants the number, and an error should point into the sender's text.
+        Cow::Owned(wrapped) => {
+            serde_json::from_str(&wrapped).or_else(|_| serde_json::from_str(text))
+        }
+    }
+}
+
+/// The digits of a number that [`parse_json`] wrapped.
+pub fn long_number(value: &Value) -> Option<&str> {
+    let fields = value.as_object().filter(|fields| fields.len() == 1)?;
+    let digits = fields.get(FIELD)?.as_str()?;
+    digits
+        .parse::<serde_json::Number>()
+        .is_ok()
+        .then_some(digits)
+}
+
+/// A number's digits, without its sign, point, exponent and outer zeros.
+pub fn significant(number: &str) -> String {
+    let digits = number.bytes().take_while(|byte| !b"eE".contains(byte));
+    let digits: String = digits.filter(u8::is_ascii_digit).map(char::from).collect();
+    digits.trim_matches('0').to_owned()
+}
+
+fn is_rounded(number: &str) -> bool {
+    if number.len() <= ALWAYS_EXACT_BYTES && !number.contains(['e', 'E']) {
+        return false;
+    }
+    let parsed = number.parse::<serde_json::Number>();
+    parsed
+        .is_ok_and(|float| float.is_f64() && significant(&float.to_string()) != significant(number))
+}
+
+fn wrap_long_numbers(text: &str) -> Cow<'_, str> {
+    let (bytes, mut wrapped, mut copied, mut at) = (text.as_bytes(), String::new(), 0, 0);
+    while let Some(&byte) = bytes.get(at) {
+        let start = at;
+        at += 1;
+        if byte == b'"' {
+            while let Some(&inside) = bytes.get(at) {
+                at += if inside == b'\\' { 2 } else { 1 };
+                if inside == b'"' {
+                    break;
+                }
+            }
+        } else if byte == b'-' || byte.is_ascii_digit() {
+            let is_part = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
+            at += bytes[at..].iter().take_while(is_part).count();
+            if is_rounded(&text[start..at]) {
+                let (before, number) = (&text[copied..start], &text[start..at]);
+                _ = write!(wrapped, r#"{before}{{"{FIELD}":"{number}"}}"#);
+                copied = at;
+            }
+        }
+    }
+    match copied {
+        0 => text.into(),
+        _ => (wrapped + &text[copied..]).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_number_that_a_float_would_change_keeps_its_digits() {
+        let text = r#"[0.1, 0.30000000000000004, 36.0, 1e300, 9223372036854775807, "\"1.00000000000000001",
+            4503599627370496.5, 1.00000000000000001, 1e-400, -18446744073709551617]"#;
+        let values: Vec<Value> = parse_json(text).unwrap();
+        let long = Vec::from_iter(values.iter().filter_map(long_number));
+        let expected = [
+            "4503599627370496.5",
+            "1.00000000000000001",
+            "1e-400",
+            "-18446744073709551617",
+        ];
+        assert_eq!((values.len(), &long[..]), (10, &expected[..]));
+    }
+}
