@@ -59,6 +59,7 @@ fn columns_that_are_left_out_are_not_compared_as_text_unasked() {
             ("score > other", "where"),
             ("coalesce(score, '0') BETWEEN other AND '11'", "where"),
             ("score > '9'", "where"),
+            ("score >= '2024-01-01'", "where"),
             ("score > 9", "a"),
             ("score = '10'", "a"),
             ("CAST(score AS DOUBLE) > other", "a"),
@@ -111,6 +112,8 @@ fn an_inferred_type_keeps_every_value_as_it_is_written() {
             let handle = Site::memory().create_with(&schema.to_toml().unwrap()).await;
             handle.main.load(file(text)).await.unwrap();
         }
+        let schema = file("id;x\n1;555 123\n").infer_schema().await.unwrap();
+        assert_eq!(json!(schema)["node"]["T"]["columns"]["x"], "string");
     });
 }
 

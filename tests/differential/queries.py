@@ -207,7 +207,9 @@ class Generator:
             computed = value(scope.local(), column.type, 1)
             usable = self.chance(0.25) and any(node.is_column for node in computed.walk())
             keys.append(computed if usable else column)
-        return list(dict.fromkeys(keys))
+        # A USING column may go by two names, and a CUBE of both is refused.
+        bare = {key.text for key in keys if key.is_column and "." not in key.text}
+        return [key for key in dict.fromkeys(keys) if key.text.partition(".")[2] not in bare]
 
     def group_by(
         self, rows: Scope, keys: list[Sql], types: list[Type], sets: bool

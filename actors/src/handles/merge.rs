@@ -98,7 +98,8 @@ impl Merge {
         self
     }
 
-    /// Fails with `forbidden` if the merge would change the target's schema.
+    /// Fails with `forbidden` if the merge would change the target's schema, and leaves the source's
+    /// indexes behind.
     pub fn keep_schema(mut self, keep_schema: bool) -> Self {
         self.options.keep_schema = keep_schema;
         self

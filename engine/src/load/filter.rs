@@ -82,7 +82,7 @@ impl<'a> Filter<'a> {
         if let Some(name) = condition.compared_as_text(&untyped, &schema) {
             let message = format!("--where compares {name}, which is left out and so has no type");
             let hint =
-                format!("write CAST({name} AS DOUBLE) for its number, or CAST({name} AS TEXT)");
+                format!("write CAST({name} AS DOUBLE) for its number, or AS TIMESTAMP, or AS TEXT");
             return Err(needs_option("where", message, hint));
         }
         Ok(Some(Self {

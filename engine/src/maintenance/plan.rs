@@ -72,12 +72,8 @@ impl Planner<'_> {
 
     /// Whether only a backup still has this name, and has had it for long enough.
     fn lets_go(&self, refs: &Refs, name: &str) -> bool {
-        let oldest = earlier(self.cutoff, self.retention.older_than.unwrap_or_default());
-        let is_old =
-            |since: &DateTime<Utc>| self.retention.older_than.is_none() || *since <= oldest;
-        self.only.is_none()
-            && !self.retention.keeps_everything()
-            && refs.leftovers.get(name).is_some_and(is_old)
+        let ages = self.retention.older_than.zip(refs.leftovers.get(name));
+        self.only.is_none() && ages.is_some_and(|(age, since)| *since <= earlier(self.cutoff, age))
     }
 
     /// The number of the oldest commit that stays for being among its branch's newest.

@@ -39,7 +39,8 @@ async fn inherited(source: &Snapshot, target: &Snapshot) -> Result<Option<Snapsh
     Ok(is_from_target.then_some(first))
 }
 
-fn moved_to(tables: &Tables, indexes: &[IndexDef]) -> Vec<IndexDef> {
+/// The indexes that still suit `tables`, named by those.
+pub fn moved_to(tables: &Tables, indexes: &[IndexDef]) -> Vec<IndexDef> {
     let holder = |id: TableId| {
         tables
             .iter()

@@ -124,7 +124,10 @@ impl MergePlan {
     ) -> Result<()> {
         draft.check_head()?;
         if outcome == MergeOutcome::UpToDate {
-            return self.bring_indexes(target, draft).await;
+            return match self.options.keep_schema {
+                true => Ok(()),
+                false => self.bring_indexes(target, draft).await,
+            };
         }
         self.source.make_adoptable().await?;
         if std::mem::replace(&mut self.fence, target.projection().fence()) != self.fence {
@@ -173,7 +176,10 @@ impl MergePlan {
         }
     }
 
-    async fn lay(&self, overlay: Overlay, target: &Snapshot, draft: &mut Draft) -> Result<()> {
+    async fn lay(&self, mut overlay: Overlay, target: &Snapshot, draft: &mut Draft) -> Result<()> {
+        if self.options.keep_schema {
+            overlay.indexes = indexes::moved_to(&overlay.tables, target.projection().indexes());
+        }
         draft.lay(overlay, target.next_stamp()).await?;
         if self.options.keep_schema && !columns::same_schema(target, draft.state()).await? {
             return Err(

@@ -8,7 +8,7 @@ use datafusion::catalog::{
 };
 use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
@@ -18,14 +18,17 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::prelude::SessionConfig;
 
-use super::syntax::UsingJoins;
+use super::syntax::{UsingJoins, named_cast};
 
 const CATALOG: &str = "ferryline";
 const SCHEMA: &str = "public";
 
 /// Holds DataFusion's functions and no table.
 pub static FUNCTIONS: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut functions = SessionStateDefaults::default_scalar_functions();
+    functions.push(Arc::new(named_cast()));
     SessionStateBuilder::new_with_default_features()
+        .with_scalar_functions(functions)
         .with_config(config())
         .with_analyzer_rules(Vec::new())
         .with_optimizer_rules(vec![

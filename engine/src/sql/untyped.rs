@@ -1,5 +1,5 @@
 //! A text file's column has no type unless it is loaded. Beside a number it is read as one, but two
-//! texts would be compared letter by letter, and put 10 before 9.
+//! texts would be compared letter by letter, and put 10 before 9, or 12/31/2024 before 2023-01-01.
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -18,7 +18,8 @@ pub fn compared_as_text(condition: &Expr, untyped: &[&str], schema: &DFSchema) -
         let is_doubtful = |side: &&&Expr| match side.as_literal() {
             Some(value) => {
                 let text = value.try_as_str().flatten().unwrap_or_default();
-                orders && text.contains(|c: char| c.is_ascii_digit()) && text.parse::<f64>().is_ok()
+                let unsigned = text.trim_start_matches(['-', '+', '.']);
+                orders && unsigned.starts_with(|c: char| c.is_ascii_digit())
             }
             None => !matches!(side, Expr::Cast(_)),
         };

@@ -32,7 +32,7 @@ struct MergeRequest {
 
 /// Takes a source's changes into a branch. A `merge_conflict` lists its `conflicts`.
 ///
-/// A merge that changes the schema needs the action `admin` too.
+/// A merge that changes the schema needs the action `admin` too. Without that, it brings no index along.
 #[utoipa::path(
     post,
     path = "/v1/merge",

@@ -196,6 +196,23 @@ fn a_merge_brings_the_sources_new_indexes_and_neither_drops_nor_revives_one() {
 }
 
 #[test]
+fn a_merge_that_keeps_the_schema_brings_no_index() {
+    run(async {
+        for writers in [0, 1, 2] {
+            let main = Site::memory().create().await;
+            main.main.create_index(index_on("email")).await.unwrap();
+            let side = main.fork("side").await;
+            side.main.create_index(index_on("age")).await.unwrap();
+            for branch in [&side, &main].into_iter().take(writers) {
+                branch.write(insert(branch.main.name())).await;
+            }
+            main.main.merge("side").keep_schema(true).await.unwrap();
+            assert_eq!(indexed(&main).await, ["email"], "{writers}");
+        }
+    });
+}
+
+#[test]
 fn a_restore_brings_back_the_index_of_a_dropped_column() {
     run(async {
         let main = Site::memory().create().await;

@@ -407,6 +407,7 @@ fn a_backup_keeps_what_its_store_has_lost_until_it_is_cleaned_up_itself() {
                     .older_than(100 * A_LONG_TIME)
                     .await
                     .unwrap();
+                copy.open().await.store.cleanup().keep(1000).await.unwrap();
                 assert_eq!(
                     contents().await,
                     ["old", "tagged", "old", "side", "n0", "n0"]
@@ -414,6 +415,10 @@ fn a_backup_keeps_what_its_store_has_lost_until_it_is_cleaned_up_itself() {
             }
 
             let before = copy.bytes("tables").await;
+            // Only an age lets go of the names that the store has lost.
+            copy.time.skip(3 * A_LONG_TIME).await;
+            let cleaner = copy.open().await.store;
+            cleaner.cleanup().older_than(A_LONG_TIME).await.unwrap();
             copy.clean_up_for_good().await;
             main.write(only(&["later"])).await;
             main.store.backup(copy.builder()).await.unwrap();

@@ -81,6 +81,14 @@ fn what_has_no_right_answer_or_would_be_ignored_is_refused_by_name() {
         for (query, named) in [
             ("SELECT sum(9223372036854775807 - id) FROM T", "cast"),
             ("SELECT 9223372036854775807 + 1", "overflow"),
+            ("SELECT 9223372036854775807 << 1", "overflow"),
+            ("SELECT 1 << 64", "overflow"),
+            ("SELECT 1_000", "underscore"),
+            ("SELECT count(T.*) FROM T", ".*"),
+            (
+                "WITH RECURSIVE r AS (SELECT 1 n UNION SELECT n + 1 FROM r LIMIT 3) SELECT * FROM r",
+                "LIMIT",
+            ),
             ("SELECT CAST(1e300 AS FLOAT)", "out of range"),
             ("SELECT (SELECT id FROM T)", "more than one row"),
             ("SELECT * FROM T WHERE g SIMILAR TO 'a%'", "SIMILAR TO"),
@@ -104,4 +112,76 @@ fn what_has_no_right_answer_or_would_be_ignored_is_refused_by_name() {
             );
         }
     });
+}
+
+#[test]
+#[rustfmt::skip]
+fn rows_are_compared_column_by_column() {
+    check(&[
+        ("SELECT id FROM T WHERE (y, id) < (5, 1)", json!([[1]])),
+        ("SELECT id FROM T WHERE (id, y) > (1, 1)", json!([[2]])),
+        ("SELECT (y, id) = (NULL, 2), (y, id) <> (1, 1) FROM T ORDER BY id", json!([[false, false], [null, true]])),
+        ("SELECT id FROM T WHERE (id, y) NOT IN ((2, 7), (3, 3))", json!([[1]])),
+        ("SELECT id FROM T WHERE (id, y) BETWEEN (1, 0) AND (2, 0)", json!([[1]])),
+        ("SELECT (id, 1) IN (SELECT id, y FROM T) FROM T a ORDER BY id", json!([[true], [null]])),
+        ("SELECT id FROM T WHERE (g, id) NOT IN (SELECT g, id FROM T WHERE y = 1)", json!([[2]])),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_recursion_keeps_the_columns_that_the_outer_query_leaves_out() {
+    check(&[
+        ("WITH RECURSIVE r AS (SELECT 1 n, 0 p UNION ALL SELECT n + 1, n * 10 FROM r WHERE n < 3) SELECT p FROM r LIMIT 5", json!([[0], [10], [20]])),
+        ("WITH RECURSIVE r AS (SELECT 1 n, 5 k UNION SELECT n + 1, 5 FROM r WHERE n < 3) SELECT sum(k) FROM r", json!([[15]])),
+        ("WITH RECURSIVE r AS (SELECT 1 n, 1 p UNION ALL SELECT n + 1, NULL FROM r WHERE n < 3) SELECT count(p), count(*) FROM r", json!([[1, 3]])),
+        ("WITH RECURSIVE r AS (SELECT 1 n UNION SELECT (n + 1) % 3 FROM r) SELECT count(*) FROM r", json!([[3]])),
+        ("WITH RECURSIVE r AS (SELECT id, 0 k FROM T WHERE id = 1 UNION ALL SELECT T.id, k + 1 FROM r JOIN T ON T.id = r.id + 1) SELECT max(k) FROM r", json!([[1]])),
+        ("WITH RECURSIVE r(a, b) AS (SELECT 1 AS b, 10 AS a UNION ALL SELECT a + 1, b + 1 FROM r WHERE a < 3) SELECT max(b) FROM r", json!([[12]])),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_window_frame_may_fall_between_rows() {
+    let over = "OVER (ORDER BY i RANGE BETWEEN 2 PRECEDING AND 1 PRECEDING)";
+    check(&[(
+        &format!("SELECT sum(i) {over}, count(*) FILTER (WHERE i > 1) {over} FROM (VALUES (1), (3), (9), (11)) V(i) ORDER BY i"),
+        json!([[null, 0], [1, 0], [null, 0], [9, 1]]),
+    )]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn intervals_are_compared_by_length() {
+    check(&[
+        ("SELECT INTERVAL '1 day' = INTERVAL '24 hours', INTERVAL '1 month' < INTERVAL '40 days'", json!([[true, true]])),
+        ("SELECT id FROM T WHERE CASE id WHEN 1 THEN TIMESTAMP '2024-03-01 20:00:00' ELSE TIMESTAMP '2024-03-02 16:00:00' END - TIMESTAMP '2024-03-01' < INTERVAL '1 day'", json!([[1]])),
+        ("SELECT TIMESTAMP '9999-12-31' - TIMESTAMP '0001-01-01' > INTERVAL '1 day'", json!([[true]])),
+        ("SELECT max(span) = INTERVAL '50 hours' FROM (VALUES (INTERVAL '2 days'), (INTERVAL '50 hours')) V(span)", json!([[true]])),
+        ("SELECT to_unixtime(TIMESTAMP '1969-12-31 23:59:59.5')", json!([[-1]])),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn functions_keep_whole_values() {
+    check(&[
+        ("SELECT round(9007199254740993), floor(9007199254740993), round(-150, -2), trunc(199, -2)", json!([[9007199254740993i64, 9007199254740993i64, -200, 100]])),
+        ("SELECT 1 << 62, -8 >> 1, 1 >> 64", json!([[1i64 << 62, -4, 0]])),
+        ("SELECT replace('abc', '', 'x'), replace(g, 'a', 'x') FROM T WHERE id = 1", json!([["abc", "x"]])),
+        ("SELECT TRY_CAST(s AS DECIMAL(4, 1)) FROM (VALUES (''), ('-'), ('.'), (' .5')) V(s)", json!([[null], [null], [null], ["0.5"]])),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn outputs_may_repeat_or_differ_only_by_a_cast() {
+    check(&[
+        ("SELECT id, id, T.id, 1 AS id FROM T WHERE id = 2", json!([[2, 2, 2, 1]])),
+        ("SELECT g, * FROM T WHERE id = 1", json!([["a", 1, "a", 1]])),
+        ("SELECT id, CAST(id AS TEXT), CAST(id AS DOUBLE) FROM T WHERE id = 1", json!([[1, "1", 1.0]])),
+        ("SELECT sum(x), sum(CAST(x AS INT)) FROM (VALUES (1.5), (2.5)) V(x)", json!([[4.0, 3]])),
+        ("SELECT CAST(x AS TEXT) FROM (VALUES (10), (9)) V(x) ORDER BY V.x", json!([["9"], ["10"]])),
+    ]);
 }

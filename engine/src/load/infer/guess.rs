@@ -78,7 +78,8 @@ impl Candidate {
         holds
     }
 
-    /// `2,4` may be a list and `555 123` a code, unless semicolons or an option say otherwise.
+    /// `555 123` may be a code, unless an option says otherwise. `2,4` may be a list, unless an
+    /// option or semicolons do.
     fn may_respell(
         &self,
         text: &str,
@@ -88,7 +89,7 @@ impl Candidate {
     ) -> bool {
         match chosen {
             Some(side) => side == self.side,
-            None if delimiter == b';' => true,
+            None if delimiter == b';' => text.contains(',') || !text.contains(char::is_whitespace),
             None => {
                 self.side == 0
                     && text

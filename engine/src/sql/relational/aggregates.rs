@@ -2,13 +2,9 @@
 //!
 //! Its sums wrap around, and its `min` and `max` of floats lose infinities and NaN.
 
-use std::sync::Arc;
-
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{
-    Aggregate, ExprSchemable, LogicalPlan, Window, WindowFunctionDefinition,
-};
+use datafusion::logical_expr::{Aggregate, ExprSchemable, LogicalPlan, Window};
 use datafusion::prelude::{Expr, cast};
 
 use super::{columns, keeping_name, project, sliding};
@@ -38,7 +34,7 @@ fn plan_calls(calls: Vec<Expr>, planner: &Planner) -> Result<(Vec<Expr>, Vec<Con
     let mut plan = |call| {
         let mut call = growth::bound_literals(planner.plan(call)?)?;
         conversions.push(change_type(&mut call, planner.schema())?);
-        recompute_sliding(&mut call, planner.schema())?;
+        sliding::recompute(&mut call, planner.schema())?;
         Ok(call)
     };
     let calls = calls.into_iter().map(|call| keeping_name(call, &mut plan));
@@ -64,29 +60,16 @@ fn change_type(call: &mut Expr, schema: &DFSchema) -> Result<Conversion> {
             *value = floats::rank(std::mem::take(value));
             return Ok(Conversion::FromRank(expected));
         }
+        ("min" | "max", DataType::Interval(_)) => {
+            *value = floats::canonical(std::mem::take(value), schema)?;
+            return Ok(Conversion::None);
+        }
         ("sum", kind) if kind.is_integer() => DataType::Decimal128(INTEGER_DIGITS, 0),
         ("sum", DataType::Decimal128(digits, scale)) => DataType::Decimal256(digits, scale),
         _ => return Ok(Conversion::None),
     };
     *value = cast(std::mem::take(value), wide);
     Ok(Conversion::Cast(expected))
-}
-
-fn recompute_sliding(call: &mut Expr, schema: &DFSchema) -> Result<()> {
-    let Expr::WindowFunction(call) = call else {
-        return Ok(());
-    };
-    let first = call.params.args.first().map(|value| value.get_type(schema));
-    let is_exact = first.transpose()?.is_some_and(|kind| kind.is_decimal());
-    if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun
-        && !call.params.window_frame.is_ever_expanding()
-    {
-        let can_subtract = function.name() == "count" || (function.name() == "sum" && is_exact);
-        if !can_subtract || call.params.distinct {
-            *function = Arc::new(sliding::recomputed(function.clone()));
-        }
-    }
-    Ok(())
 }
 
 /// The calls are the node's last columns.

@@ -33,11 +33,10 @@ pub fn lateral(side: &LogicalPlan) -> Option<&Subquery> {
     }
 }
 
-/// DataFusion takes `LATERAL` away if only a subquery within it names the left side.
+/// DataFusion takes `LATERAL` away if only a subquery or a join within it names the left side.
 pub fn mark_lateral(mut join: Join) -> Result<LogicalPlan> {
     let is_left = |column: &Column| join.left.schema().has_column(column);
-    if join.right.all_out_ref_exprs().is_empty() && outer_columns(&join.right)?.iter().any(is_left)
-    {
+    if lateral(&join.right).is_none() && outer_columns(&join.right)?.iter().any(is_left) {
         join.right = Arc::new(LogicalPlan::Subquery(Subquery {
             subquery: join.right,
             outer_ref_columns: Vec::new(),

@@ -27,8 +27,9 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
-use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
+use datafusion::optimizer::{AnalyzerRule, OptimizerContext, OptimizerRule};
 use datafusion::prelude::{Expr, cast};
 
 use super::scalar::typing::{Use, unify};
@@ -65,15 +66,26 @@ impl Planner {
             LogicalPlan::Join(join) if correlation::lateral(&join.right).is_some() => {
                 self.lateral_join(join)
             }
-            LogicalPlan::RecursiveQuery(_) => {
-                // The recursive term reads a table whose types are fixed by now.
-                let schema = plan.schema().clone();
-                map_inputs(plan, |term| {
-                    coerce_plan_expr_for_schema(self.tree(term)?, &schema)
-                })
-            }
+            LogicalPlan::RecursiveQuery(_) => self.recursive(plan),
             other => self.join_subqueries(map_inputs(other, |input| self.tree(input))?),
         }
+    }
+
+    fn recursive(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        // The recursive term reads a table whose types are fixed by now.
+        let schema = plan.schema().clone();
+        map_inputs(plan, |term| {
+            let term = coerce_plan_expr_for_schema(self.tree(term)?, &schema)?;
+            let term = OptimizeProjections::new().rewrite(term, &OptimizerContext::new())?;
+            // Of the columns that the outer query leaves out, DataFusion would drop even those
+            // that the recursion needs. It keeps out of a term that has an alias in it.
+            let names = columns(&term.data).into_iter().map(|c| c.qualified_name());
+            let aliased = LogicalPlanBuilder::from(term.data.clone()).alias(self.fresh_name())?;
+            let aliased = aliased.build()?;
+            let exprs = columns(&aliased).into_iter().zip(names);
+            let exprs = exprs.map(|(column, (table, name))| column.alias_qualified(table, name));
+            project(aliased.clone(), exprs.collect())
+        })
     }
 
     /// Plans one node that has no subquery, and whose inputs are planned.

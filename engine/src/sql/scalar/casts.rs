@@ -11,7 +11,7 @@ use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::{Cast, ExprSchemable, TryCast};
 use datafusion::prelude::Expr;
 
-use super::kernel;
+use super::{kernel, times};
 
 /// Changes the values so that Arrow's cast then gives the right ones.
 type Preparation = fn(&ArrayRef, &DataType, &CastOptions) -> Result<ArrayRef>;
@@ -25,7 +25,12 @@ pub fn replace(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let prepare: Preparation = match (&value.get_type(schema)?, &to) {
         (from, to) if from == to => return Ok((**value).clone()),
         (from, to) if from.is_decimal() && to.is_floating() => as_digits,
+        (from, to) if from.is_string() && to.is_decimal() => with_digits,
         (from, to) if from.is_string() && (to.is_numeric() || to.is_temporal()) => trimmed,
+        // Arrow's would be all nanoseconds, and so 292 years at most.
+        (DataType::Duration(TimeUnit::Microsecond), DataType::Interval(_)) => {
+            |spans, _, _| times::in_days(spans)
+        }
         (DataType::Float64, DataType::Float32) => narrowed,
         (DataType::Date32, DataType::Timestamp(..)) => in_seconds,
         (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if to < from => floored,
@@ -58,6 +63,19 @@ fn trimmed(values: &ArrayRef, _: &DataType, options: &CastOptions) -> Result<Arr
     let texts = texts.as_string::<i32>().iter();
     let texts = texts.map(|text| text.map(str::trim_ascii));
     Ok(Arc::new(texts.collect::<StringArray>()))
+}
+
+/// Arrow reads an empty text, a lone sign and a lone point as zero.
+fn with_digits(values: &ArrayRef, _: &DataType, options: &CastOptions) -> Result<ArrayRef> {
+    let texts = cast_with_options(values, &DataType::Utf8, options)?;
+    let checked = texts.as_string::<i32>().iter().map(|text| match text {
+        Some(text) if !text.contains(|c: char| c.is_ascii_digit()) => match options.safe {
+            true => Ok(None),
+            false => exec_err!("a text with no digit cannot be cast to a decimal"),
+        },
+        other => Ok(other),
+    });
+    Ok(Arc::new(checked.collect::<Result<StringArray>>()?))
 }
 
 /// Arrow turns a number that is too large into an infinity.

@@ -1,18 +1,19 @@
 //! One rule for floats wherever they are compared: `-0.0` equals `0.0`, and every NaN equals every
 //! other and is above all numbers.
 //!
-//! Arrow compares and hashes their bits. That gives the rule once each value has one spelling.
+//! Arrow compares and hashes their bits. That gives the rule once each value has one spelling. The
+//! same goes for intervals, of which 24 hours are a day and 30 days a month.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, make_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, IntervalUnit};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{ExprSchemable, Operator};
 use datafusion::prelude::Expr;
 
-use super::{fold, kernel};
+use super::{fold, kernel, times};
 
 const CANONICAL: &str = "canonical";
 
@@ -82,7 +83,7 @@ pub fn compare_by_value(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
 /// The same value, in a form whose bits can be compared.
 pub fn canonical(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let kind = expr.get_type(schema)?;
-    Ok(match holds_floats(&kind) && uncanonical(&expr).is_none() {
+    Ok(match has_spellings(&kind) && uncanonical(&expr).is_none() {
         true => fold(kernel(CANONICAL, vec![expr], kind, |args| {
             respell(&args[0])
         })),
@@ -98,12 +99,13 @@ pub fn uncanonical(expr: &Expr) -> Option<&Expr> {
     }
 }
 
-fn holds_floats(kind: &DataType) -> bool {
+fn has_spellings(kind: &DataType) -> bool {
     match kind {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            holds_floats(item.data_type())
+            has_spellings(item.data_type())
         }
-        DataType::Struct(fields) => fields.iter().any(|field| holds_floats(field.data_type())),
+        DataType::Struct(fields) => fields.iter().any(|field| has_spellings(field.data_type())),
+        DataType::Interval(IntervalUnit::MonthDayNano) => true,
         other => other.is_floating(),
     }
 }
@@ -139,8 +141,9 @@ fn respell(array: &ArrayRef) -> Result<ArrayRef> {
                     .unary::<_, Float32Type>(one),
             )
         }
+        DataType::Interval(IntervalUnit::MonthDayNano) => times::in_days(array)?,
         half @ DataType::Float16 => cast(&respell(&cast(array, &DataType::Float32)?)?, half)?,
-        nested if holds_floats(nested) => {
+        nested if has_spellings(nested) => {
             let data = array.to_data();
             let children = data.child_data().iter();
             let children = children.map(|child| Ok(respell(&make_array(child.clone()))?.to_data()));

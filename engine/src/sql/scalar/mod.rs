@@ -9,6 +9,7 @@ pub mod floats;
 pub mod growth;
 mod kernel;
 mod overflow;
+mod text;
 mod times;
 pub mod typing;
 
@@ -31,7 +32,8 @@ pub use casts::cast;
 pub use kernel::kernel;
 
 /// Functions that DataFusion cannot run, only rewrite.
-const REWRITTEN: [&str; 10] = [
+const REWRITTEN: [&str; 11] = [
+    super::syntax::NAMED_CAST,
     "arrow_cast",
     "arrow_try_cast",
     "cast_to_type",
@@ -71,12 +73,15 @@ impl Planner {
     pub fn plan(&self, expr: Expr) -> Result<Expr> {
         let schema = self.schema();
         let expr = rewrite_up(expr.unalias_nested().data, |e| self.expand(e))?;
-        let expr = rewrite_up(expr, |node| typing::assign(node, schema))?;
+        let expr = rewrite_up(expr, |node| {
+            typing::assign(overflow::round_integer(node, schema)?, schema)
+        })?;
         let expr = expr.rewrite(&mut TypeCoercionRewriter::new(schema))?.data;
         rewrite_up(expr, |node| {
             let node = floats::compare_by_value(normalize(node)?, schema)?;
             let node = casts::replace(overflow::check(node, schema)?, schema)?;
-            Ok(fold(growth::bound_call(times::replace(node, schema)?)?))
+            let node = text::replace(times::replace(node, schema)?);
+            Ok(fold(growth::bound_call(node)?))
         })
     }
 

@@ -3,8 +3,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampMicrosecondType};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{
+    DataType, DurationMicrosecondType, FieldRef, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    TimeUnit, TimestampMicrosecondType,
+};
 use arrow::error::ArrowError;
 use chrono::{DateTime, Datelike, NaiveDateTime, Timelike, Weekday};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -16,6 +19,7 @@ use super::kernel;
 use super::typing::recast;
 
 const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+const NANOS_A_DAY: i128 = 86_400_000_000_000;
 
 fn in_micros(kind: &DataType) -> Option<DataType> {
     match kind {
@@ -51,7 +55,34 @@ pub fn arguments_in_micros(call: &mut ScalarFunction, schema: &DFSchema) -> Resu
             recast(time, &MICROS);
         }
     }
+    // It would round towards 1970.
+    if let ("to_unixtime", [time]) = (call.func.name(), &mut call.args[..])
+        && let DataType::Timestamp(_, zone) = time.get_type(schema)?
+    {
+        recast(time, &DataType::Timestamp(TimeUnit::Second, zone));
+    }
     Ok(())
+}
+
+/// Intervals, or durations in microseconds, as whole days and what is left of a day.
+pub fn in_days(spans: &ArrayRef) -> Result<ArrayRef> {
+    let split = |nanos: i128| match nanos.div_euclid(NANOS_A_DAY).try_into() {
+        Ok(days) => Ok(IntervalMonthDayNano::new(
+            0,
+            days,
+            nanos.rem_euclid(NANOS_A_DAY) as i64,
+        )),
+        Err(_) => Err(ArrowError::ComputeError("an interval is too long".into())),
+    };
+    let spans = match spans.as_primitive_opt::<DurationMicrosecondType>() {
+        Some(spans) => spans.try_unary(|micros| split(i128::from(micros) * 1000)),
+        None => (spans.as_primitive::<IntervalMonthDayNanoType>())
+            .try_unary::<_, IntervalMonthDayNanoType, _>(|span| {
+                let days = i128::from(span.months) * 30 + i128::from(span.days);
+                split(days * NANOS_A_DAY + i128::from(span.nanoseconds))
+            }),
+    };
+    Ok(Arc::new(spans?))
 }
 
 /// A date plus some hours is a timestamp. DataFusion would drop the hours.

@@ -2,8 +2,9 @@
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    CharacterLength, DataType, ExactNumberInfo, Expr, Function, FunctionArguments, GroupByExpr,
-    NamedWindowExpr, Query, Select, SelectItem, TableFactor, WindowType,
+    CharacterLength, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, GroupByExpr, NamedWindowExpr, Query, Select, SelectItem, SetExpr,
+    TableFactor, WindowType,
 };
 
 fn first_used<const N: usize>(clauses: [(bool, &'static str); N]) -> Option<&'static str> {
@@ -11,7 +12,14 @@ fn first_used<const N: usize>(clauses: [(bool, &'static str); N]) -> Option<&'st
 }
 
 pub fn of_query(query: &Query) -> Option<&'static str> {
+    let recursive = query.with.iter().filter(|with| with.recursive);
+    let mut unions = (recursive.flat_map(|with| &with.cte_tables))
+        .map(|named| &named.query)
+        .filter(|query| matches!(*query.body, SetExpr::SetOperation { .. }));
+    let has_clauses =
+        unions.any(|q| q.with.is_some() || q.order_by.is_some() || q.limit_clause.is_some());
     first_used([
+        (has_clauses, "WITH, ORDER BY or LIMIT on a recursive union"),
         (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
         (query.for_clause.is_some(), "FOR XML or FOR JSON"),
         (query.settings.is_some(), "SETTINGS"),
@@ -109,11 +117,19 @@ fn of_call(call: &Function, functions: &SessionState) -> Option<&'static str> {
     let is_scalar = functions.scalar_functions().contains_key(&name);
     let aggregates = functions.aggregate_functions().contains_key(&name)
         && !(call.over.is_some() && functions.window_functions().contains_key(&name));
-    let (has_clauses, is_distinct) = match &call.args {
-        FunctionArguments::List(list) => {
-            (!list.clauses.is_empty(), list.duplicate_treatment.is_some())
-        }
-        _ => (false, false),
+    let (args, has_clauses, is_distinct) = match &call.args {
+        FunctionArguments::List(list) => (
+            &list.args[..],
+            !list.clauses.is_empty(),
+            list.duplicate_treatment.is_some(),
+        ),
+        _ => (&[][..], false, false),
+    };
+    let is_row = |arg: &FunctionArg| {
+        matches!(
+            arg,
+            FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_))
+        )
     };
     let has_clauses = has_clauses || !call.within_group.is_empty() || call.null_treatment.is_some();
     let extends =
@@ -123,6 +139,7 @@ fn of_call(call: &Function, functions: &SessionState) -> Option<&'static str> {
             call.parameters != FunctionArguments::None,
             "a second list of arguments",
         ),
+        (args.iter().any(is_row), "a table's .* as an argument"),
         (extends, "a window that extends another"),
         (
             !aggregates && call.filter.is_some(),

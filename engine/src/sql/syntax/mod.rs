@@ -4,7 +4,10 @@
 
 mod bare_names;
 mod clauses;
+mod names;
 mod repairs;
+mod rows;
+mod templates;
 mod using;
 
 use std::collections::HashMap;
@@ -26,6 +29,7 @@ use ferryline_protocol::text::{excerpt, quoted};
 use ferryline_protocol::{Error, ErrorCode, Result, Sql};
 use serde_json::Value;
 
+pub use names::{NAMED_CAST, named_cast};
 pub use using::UsingJoins;
 
 /// Not counting literals and commas, so that a list of values may be of any length.
@@ -35,6 +39,8 @@ const MAX_RELATIONS: usize = 32;
 const MAX_GROUPING_SETS: usize = 256;
 /// A parameter counts each time that it is used.
 const MAX_BOUND_BYTES: usize = 64 << 20;
+/// About what a byte of SQL takes once it is a tree.
+const TREE_BYTES: usize = 64;
 
 /// One query, and what plans its joins with `USING`. `explain` words DataFusion's complaints.
 pub fn statement(
@@ -54,6 +60,10 @@ pub fn statement(
         Statement::Statement(query) => {
             binder.bind(query)?;
             _ = query.visit(&mut binder.using);
+            _ = ast::visit_expressions_mut(query, |expr| {
+                names::name_cast(expr);
+                ControlFlow::<()>::Continue(())
+            });
         }
         _ => return Err(explain(DataFusionError::Plan("it is no SELECT".into()))),
     }
@@ -106,6 +116,9 @@ impl<'a> Binder<'a> {
         if relations > MAX_RELATIONS {
             return Err(too_many_relations());
         }
+        if tokens.windows(2).any(is_grouped_number) {
+            return Err(super::unsupported("an underscore in a number"));
+        }
         Ok(Self {
             functions,
             using: UsingJoins::default(),
@@ -124,6 +137,17 @@ impl<'a> Binder<'a> {
         tree.visit(self).break_value().map_or(Ok(()), Err)
     }
 
+    fn grow(&mut self, bytes: usize) -> Result<()> {
+        self.bound_bytes += bytes;
+        if self.bound_bytes > MAX_BOUND_BYTES {
+            let most = MAX_BOUND_BYTES >> 20;
+            return Err(too_complex(format!(
+                "{most} MiB of parameters and compared rows in it"
+            )));
+        }
+        Ok(())
+    }
+
     fn parameter(&mut self, placeholder: &str) -> Result<Expr> {
         let number = placeholder.strip_prefix('$').and_then(|n| n.parse().ok());
         let value = number.and_then(|number: usize| self.params.get(number.checked_sub(1)?));
@@ -134,13 +158,7 @@ impl<'a> Binder<'a> {
             ))
         };
         let value = value.ok_or_else(missing)?;
-        self.bound_bytes += bytes_of(value);
-        if self.bound_bytes > MAX_BOUND_BYTES {
-            return Err(too_complex(format!(
-                "{} MiB of parameters in it",
-                MAX_BOUND_BYTES >> 20
-            )));
-        }
+        self.grow(bytes_of(value))?;
         match value {
             Value::Array(items) => Ok(Expr::Array(ast::Array {
                 elem: items.iter().map(literal).collect::<Result<_>>()?,
@@ -156,6 +174,7 @@ impl VisitorMut for Binder<'_> {
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
         refuse(clauses::of_query(query))?;
+        templates::name_recursive_columns(query);
         let name = self.names.remove(&std::ptr::from_ref(query));
         self.open_queries
             .push(name.map(|name| (name, self.relations)));
@@ -185,11 +204,18 @@ impl VisitorMut for Binder<'_> {
                 (self.using.qualified).insert((table.value.clone(), "*".to_owned()));
             }
         }
+        names::number_repeats(select);
         refuse(clauses::of_select(select))
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         refuse(clauses::of_expression(expr, self.functions))?;
+        if let Some(bytes) = rows::copied_bytes(expr) {
+            if let Err(error) = self.grow(bytes * TREE_BYTES) {
+                return ControlFlow::Break(error);
+            }
+            *expr = rows::spell_out(take(expr));
+        }
         if let Expr::CompoundIdentifier(names) = expr
             && let [.., table, column] = &names[..]
         {
@@ -255,6 +281,10 @@ impl VisitorMut for Binder<'_> {
     }
 }
 
+fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, Expr::value(ast::Value::Null))
+}
+
 fn refuse(clause: Option<&str>) -> ControlFlow<Error> {
     match clause {
         Some(clause) => ControlFlow::Break(super::unsupported(clause)),
@@ -300,6 +330,11 @@ fn is_flat(token: &Token) -> bool {
         token,
         Whitespace(_) | Comma | Number(..) | SingleQuotedString(_) | Placeholder(_)
     )
+}
+
+/// The parser would read `1_000` as 1, named `_000`.
+fn is_grouped_number(pair: &[Token]) -> bool {
+    matches!(pair, [Token::Number(..), Token::Word(word)] if word.value.starts_with('_'))
 }
 
 fn is_set_operator(token: &Token) -> bool {

@@ -7,12 +7,12 @@ use datafusion::sql::sqlparser::ast::{
 
 use ferryline_protocol::digits::significant;
 
+use super::take;
 use crate::sql::scalar::typing::decimal;
 
 /// Repairs one node, whose children are repaired.
 pub fn repair(expr: &mut Expr) {
-    let taken = std::mem::replace(expr, Expr::value(Value::Null));
-    *expr = match taken {
+    *expr = match take(expr) {
         Expr::Value(value) => match &value.value {
             Value::Number(digits, _) => long_number(digits).unwrap_or(Expr::Value(value)),
             _ => Expr::Value(value),
@@ -73,7 +73,7 @@ fn reassociate(mut expr: Expr) -> Expr {
         Expr::BinaryOp { op: And, right, .. } => (right, false),
         _ => return expr,
     };
-    match std::mem::replace(&mut **last, Expr::value(Value::Null)) {
+    match take(last) {
         Expr::BinaryOp { left, op, right } if op == Or || (op == And && captures_and) => {
             *last = left;
             let left = Box::new(reassociate(expr));
