@@ -8,13 +8,14 @@ use super::*;
 use crate::support::*;
 
 /// Lines that build, install or test the project, and so cannot run inside its tests.
-const NOT_RUN: [&str; 6] = [
+const NOT_RUN: [&str; 7] = [
     "cargo test",
     "cargo install",
     "cargo package",
     ".ci/",
     "benches/run",
     "pip install",
+    "python tests/differential",
 ];
 
 /// What a test cannot afford, and what it runs in its place.
