@@ -1,9 +1,27 @@
 # What the optional tests need. Each function exports the variable that turns its tests on.
 
+service_pids=()
+service_data=$(mktemp -d)
+trap 'kill "${service_pids[@]}" 2> /dev/null || true; wait || true; rm -rf "$service_data"' EXIT
+
+free_port() {
+  python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+}
+
+# await_service LOG CURL_ARGUMENTS...
+await_service() {
+  for _ in $(seq 600); do
+    curl --silent --output /dev/null --noproxy '*' "${@:2}" && return
+    sleep 0.1
+  done
+  cat "$1" >&2
+  return 1
+}
+
 # install_pylance VENV
 install_pylance() {
   [ -x "$1/bin/python" ] || python3 -m venv "$1"
-  "$1/bin/python" -m pip install --quiet pylance==15.0.0 duckdb==2.0.1 polars==2.2.0 ruff==0.17.8 mypy==2.5.0
+  "$1/bin/python" -m pip install --quiet pylance==15.0.0 'azure-storage-blob==12.*' duckdb==2.0.1 polars==2.2.0 ruff==0.17.8 mypy==2.5.0
   export FERRYLINE_TEST_PYTHON="$1/bin/python"
 }
 
@@ -11,20 +29,32 @@ install_pylance() {
 start_minio() {
   [ -x "$1/bin/minio" ] || micromamba create --yes --quiet --prefix "$1" --channel conda-forge minio-server
   local port
-  port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-  minio_data=$(mktemp -d)
-  mkdir -p "$minio_data/drive/ferryline-test"
+  port=$(free_port)
+  mkdir -p "$service_data/drive/ferryline-test"
   MINIO_UPDATE=off MINIO_BROWSER=off MINIO_ROOT_USER=ferryline MINIO_ROOT_PASSWORD=not-a-secret \
-    "$1/bin/minio" server "$minio_data/drive" --address "127.0.0.1:$port" > "$minio_data/log" 2>&1 &
-  minio_pid=$!
-  trap 'kill "$minio_pid"; wait "$minio_pid" || true; rm -rf "$minio_data"' EXIT
+    "$1/bin/minio" server "$service_data/drive" --address "127.0.0.1:$port" > "$service_data/minio.log" 2>&1 &
+  service_pids+=($!)
   export FERRYLINE_TEST_S3="http://127.0.0.1:$port"
-  for _ in $(seq 300); do
-    curl --silent --fail --noproxy '*' "$FERRYLINE_TEST_S3/minio/health/cluster" && return
-    sleep 0.1
-  done
-  cat "$minio_data/log" >&2
-  return 1
+  await_service "$service_data/minio.log" --fail "$FERRYLINE_TEST_S3/minio/health/cluster"
+}
+
+# start_azurite PREFIX: the same with an empty container. It needs install_pylance first.
+start_azurite() {
+  [ -x "$1/node_modules/.bin/azurite-blob" ] || npm install --silent --prefix "$1" azurite@3.35.0
+  local port key=bm90LWEtc2VjcmV0
+  port=$(free_port)
+  (cd "$service_data" && AZURITE_ACCOUNTS="ferryline:$key" exec "$1/node_modules/.bin/azurite-blob" --silent \
+    --blobHost 127.0.0.1 --blobPort "$port" --disableTelemetry --inMemoryPersistence --skipApiVersionCheck) \
+    > "$service_data/azurite.log" 2>&1 &
+  service_pids+=($!)
+  export FERRYLINE_TEST_AZURE="http://127.0.0.1:$port/ferryline"
+  await_service "$service_data/azurite.log" "$FERRYLINE_TEST_AZURE"
+  NO_PROXY=127.0.0.1 "$FERRYLINE_TEST_PYTHON" - "$FERRYLINE_TEST_AZURE" "$key" <<'PYTHON'
+import sys
+from azure.storage.blob import BlobServiceClient
+account = {"account_name": "ferryline", "account_key": sys.argv[2]}
+BlobServiceClient(sys.argv[1], account).create_container("ferryline-test")
+PYTHON
 }
 
 # install_prometheus PREFIX: unpacks Debian's packages, which would start a service if installed.

@@ -17,7 +17,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Writes keep failing on the object store. Check its address and credentials.
+          summary: Writes keep failing on the object store. Check its address and its space.
+      - alert: FerrylineStoreTakesNoWrites
+        expr: ferryline_store_unwritable > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The store is full, throttles or refuses the credentials. The log has the cause.
       - alert: FerrylineStalled
         expr: ferryline_queue_entries > 0 and on (job, instance) rate(ferryline_publish_duration_seconds_count[5m]) == 0 and on (job, instance) ferryline_http_streams == 0
         for: 5m

@@ -3,19 +3,26 @@
 use std::num::NonZero;
 
 use actix::{ArbiterHandle, System};
+use ferryline_engine::{MAX_QUERY_THREADS, Runtimes};
 use ferryline_protocol::{Error, Result};
-use tokio::runtime::Handle;
+use thread_priority::{ThreadPriority, set_current_thread_priority};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 
 /// A local store's requests block, each on a thread. Further ones wait for one of these.
 const MAX_FILE_THREADS: usize = 128;
+/// DataFusion recurses over expressions as it evaluates them.
+const READ_STACK_BYTES: usize = 8 << 20;
+/// Of 0 to 99. On Linux it is a niceness of 10, at which reads get a tenth of a core that a write
+/// wants too.
+const READ_PRIORITY: u8 = 22;
 
-/// An actix system for the actors, and a tokio runtime for storage I/O and encoding.
+/// An actix system for the actors, a tokio runtime for storage I/O and commits, and one for reads.
 #[derive(Clone)]
 pub struct Threads {
     system: System,
-    pub io: Handle,
-    /// Whether both are a simulation's, which has one thread for all its stores.
+    pub runtimes: Runtimes,
+    /// Whether all are a simulation's, which has one thread for all its stores.
     pub are_borrowed: bool,
 }
 
@@ -36,7 +43,10 @@ impl Threads {
         let system = System::try_current().ok_or_else(|| Error::internal("not in a simulation"))?;
         Ok(Self {
             system,
-            io: Handle::current(),
+            runtimes: Runtimes {
+                io: Handle::current(),
+                reads: Handle::current(),
+            },
             are_borrowed: true,
         })
     }
@@ -54,17 +64,17 @@ impl Threads {
 }
 
 fn run(started: oneshot::Sender<Result<Threads>>) {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(cores()).thread_name("ferryline-io");
-    builder.max_blocking_threads(MAX_FILE_THREADS);
-    let io = match builder.enable_all().build() {
-        Ok(io) => io,
+    let (io, reads) = match runtimes() {
+        Ok(both) => both,
         Err(fault) => return drop(started.send(Err(no_threads(fault)))),
     };
     let runner = System::new();
     let threads = Threads {
         system: System::current(),
-        io: io.handle().clone(),
+        runtimes: Runtimes {
+            io: io.handle().clone(),
+            reads: reads.handle().clone(),
+        },
         are_borrowed: false,
     };
     if started.send(Ok(threads)).is_ok()
@@ -72,7 +82,29 @@ fn run(started: oneshot::Sender<Result<Threads>>) {
     {
         tracing::error!(%fault, "the actor system failed");
     }
+    reads.shutdown_background();
     io.shutdown_background();
+}
+
+fn runtimes() -> std::io::Result<(Runtime, Runtime)> {
+    let (mut io, mut reads) = (Builder::new_multi_thread(), Builder::new_multi_thread());
+    io.thread_name("ferryline-io")
+        .max_blocking_threads(MAX_FILE_THREADS);
+    reads
+        .thread_name("ferryline-read")
+        .max_blocking_threads(MAX_FILE_THREADS + MAX_QUERY_THREADS);
+    reads
+        .thread_stack_size(READ_STACK_BYTES)
+        .on_thread_start(yield_to_writes);
+    let build = |mut builder: Builder| builder.worker_threads(cores()).enable_all().build();
+    Ok((build(io)?, build(reads)?))
+}
+
+fn yield_to_writes() {
+    let priority = READ_PRIORITY.try_into().map(ThreadPriority::Crossplatform);
+    if let Ok(Err(fault)) = priority.map(set_current_thread_priority) {
+        tracing::debug!(%fault, "reads run at the priority of writes");
+    }
 }
 
 pub fn no_threads(fault: std::io::Error) -> Error {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::execution::runtime_env::RuntimeEnv;
 use ferryline_protocol::{Error, ErrorCode, Result, Settings};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -13,8 +12,18 @@ use tracing::Instrument;
 use crate::ambient::Ambient;
 use crate::cache::Caches;
 use crate::lanes::Lanes;
+use crate::memory::Memory;
 use crate::registry::Registry;
 use crate::storage::Storage;
+
+/// The threads that a store's work runs on.
+#[derive(Clone)]
+pub struct Runtimes {
+    /// For connections to the object store, and for the write path.
+    pub io: Handle,
+    /// For queries, searches and the encoding of their results.
+    pub reads: Handle,
+}
 
 /// An open store.
 pub struct Engine {
@@ -22,14 +31,17 @@ pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) ambient: Ambient,
     pub(crate) caches: Caches,
-    pub(crate) sql_runtime: Arc<RuntimeEnv>,
+    pub(crate) memory: Memory,
     pub(crate) compaction_lanes: Lanes,
     /// One index is built at a time.
     pub(crate) index_lane: Semaphore,
     pub(crate) index_requests: Semaphore,
+    /// The threads that the tasks of queries may have to themselves.
+    pub(crate) query_threads: Arc<Semaphore>,
     pub(crate) registry: Registry,
     pub(crate) safety_window: Duration,
     pub(crate) io: Handle,
+    pub(crate) reads: Handle,
 }
 
 impl Engine {
@@ -41,6 +53,20 @@ impl Engine {
     /// The store's root.
     pub fn uri(&self) -> &str {
         self.storage.uri()
+    }
+
+    /// The budget that work takes its memory from.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// Runs work on the threads of reads, where it cannot hold up a write. It ends with the call.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let task = AbortOnDropHandle::new(self.reads.spawn(work.in_current_span()));
+        task.await.map_err(Error::internal)?
     }
 
     /// Runs work whose result others may be waiting for, on the store's own threads. On a caller's
@@ -71,7 +97,12 @@ impl Engine {
                     _ => error,
                 })?;
         }
+        self.storage.require_reserve(self.known_branches()).await?;
         self.require_create_if_absent().await
+    }
+
+    pub(crate) fn known_branches(&self) -> usize {
+        self.registry.known().refs.branch_count()
     }
 
     /// [`Storage::require_create_if_absent`], for a caller's task.

@@ -22,10 +22,12 @@ impl Engine {
         let mut before = basis(&self.registry.known().refs);
         for _ in 0..MAX_CLEANUPS {
             let result = read(before.clone()).await;
-            if result
-                .as_ref()
-                .is_err_and(|error| error.code() == ErrorCode::Unavailable)
-            {
+            if result.as_ref().is_err_and(|error| {
+                matches!(
+                    error.code(),
+                    ErrorCode::Unavailable | ErrorCode::Misconfigured
+                )
+            }) {
                 return result;
             }
             let after = basis(&self.current_registry().await?.refs);

@@ -21,6 +21,7 @@ mod idempotency;
 mod lanes;
 mod load;
 mod maintenance;
+mod memory;
 mod merge;
 mod migration;
 mod open;
@@ -43,7 +44,7 @@ mod write;
 pub use ambient::{Ambient, Clock, wait_for_encoding_on_this_thread};
 pub use commit::{Batch, Published, not_there_yet, publish};
 pub use compaction::{Compacted, Compaction, Effort};
-pub use engine::Engine;
+pub use engine::{Engine, Runtimes};
 pub use file_format::Format;
 pub use guard::MAX_CLEANUPS;
 pub use history::{Feed, FeedStart};
@@ -54,12 +55,14 @@ pub use maintenance::{
     BackedUp, Cleaned, CleanupRun, CleanupScope, Damage, Holder, HolderKind, Meter, Progress,
     Usage, Verified,
 };
+pub use memory::{Held, Memory, Pool};
 pub use merge::{MergeOptions, MergePlan, MergeSummary};
 pub use migration::SchemaPlan;
 pub use read::{Answer, Export, ExportOptions, Found, TableInfo};
 pub use search::{Index, IndexInfo, Indexed, Search};
 pub use snapshot::Snapshot;
-pub use storage::{Location, StoreWrapper};
+pub use sql::MAX_QUERY_THREADS;
+pub use storage::{Location, StoreWrapper, is_cloud_uri};
 pub use transaction::Transaction;
 pub use turns::Turns;
 pub use upkeep::Upkeep;

@@ -3,59 +3,73 @@
 use std::sync::Arc;
 
 use ferryline_protocol::{Error, ErrorCode, LifeId, Refs, Result, Schema, Settings, Terms};
-use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::ambient::{Ambient, Moment};
 use crate::cache::Caches;
 use crate::lanes::Lanes;
+use crate::memory::Memory;
 use crate::registry::{self, Registry, RegistryVersion, already_a_store, require_vacant};
 use crate::search::MAX_INDEX_REQUESTS;
+use crate::sql::MAX_QUERY_THREADS;
 use crate::storage::{Location, Outcome, Storage};
-use crate::{Engine, commit};
+use crate::{Engine, Runtimes, commit};
 
 impl Engine {
-    /// Opens an existing store. Connections to it run on `io`.
+    /// Opens an existing store.
     pub async fn open(
         location: Location,
-        settings: Settings,
+        mut settings: Settings,
         ambient: Ambient,
-        io: &Handle,
+        runtimes: &Runtimes,
     ) -> Result<Arc<Self>> {
         settings.check()?;
         let asked = ambient.moment();
-        let storage = location.connect(&settings, io, false)?;
+        let memory = Memory::divide(&mut settings);
+        let storage = location.connect(&settings, &runtimes.io, ambient.random(), false);
+        let storage = storage.await?;
         let Some(registry) = RegistryVersion::newest(&storage).await? else {
             let message = format!("{} is not a Ferryline store", storage.uri());
             return Err(Error::new(ErrorCode::NotFound, message).with_hint(
                 "check the location, or create a store with `ferryline init --schema FILE`",
             ));
         };
-        Self::assemble(storage, settings, ambient, (registry, asked), io)
+        Self::assemble(
+            storage,
+            (settings, memory),
+            ambient,
+            (registry, asked),
+            runtimes,
+        )
     }
 
     /// Creates a store in an empty location. It exists once its registry does, which comes last.
     pub async fn create(
         location: Location,
-        settings: Settings,
+        mut settings: Settings,
         ambient: Ambient,
-        io: &Handle,
+        runtimes: &Runtimes,
         schema: Schema,
         terms: Terms,
     ) -> Result<Arc<Self>> {
         settings.check()?;
         terms.check()?;
-        let storage = location.connect(&settings, io, true)?;
+        let memory = Memory::divide(&mut settings);
+        let storage = location.connect(&settings, &runtimes.io, ambient.random(), true);
+        let storage = storage.await?;
         require_vacant(&storage).await?;
         let life = LifeId(ambient.random());
         let refs = Refs::first(life, settings.safety_window);
         let registry = RegistryVersion { number: 1, refs };
         let bytes = registry.encode(ambient.random())?;
         let known = (registry, ambient.moment());
-        let engine = Self::assemble(storage, settings, ambient, known, io)?;
+        let engine = Self::assemble(storage, (settings, memory), ambient, known, runtimes)?;
         let first = commit::first_life(&engine, life, schema, &terms).await?;
         let slots = registry::slots(&engine.storage);
-        match slots.claim(1, bytes, engine.settings.publish_timeout).await {
+        match slots
+            .claim(1, bytes, engine.settings.publish_timeout)
+            .await?
+        {
             Outcome::Won => Ok(engine),
             Outcome::Lost(_) => Err(already_a_store(&engine.storage)),
             Outcome::Unknown(cause) => Err(Error::in_doubt(first, cause)
@@ -65,21 +79,26 @@ impl Engine {
 
     fn assemble(
         storage: Storage,
-        settings: Settings,
+        (settings, memory): (Settings, Memory),
         ambient: Ambient,
         (registry, confirmed): (RegistryVersion, Moment),
-        io: &Handle,
+        runtimes: &Runtimes,
     ) -> Result<Arc<Self>> {
         crate::telemetry::describe();
+        // Lance starts its threads on first use. It never recovers from failing to, and they would
+        // inherit the low priority of a read.
+        drop(lance_core::utils::tokio::spawn_cpu(|| Ok::<_, Error>(())));
         Ok(Arc::new(Self {
             caches: Caches::new(&settings)?,
-            sql_runtime: crate::sql::runtime(&settings)?,
+            memory,
             compaction_lanes: Lanes::default(),
             index_lane: Semaphore::new(1),
             index_requests: Semaphore::new(MAX_INDEX_REQUESTS),
+            query_threads: Arc::new(Semaphore::new(MAX_QUERY_THREADS)),
             safety_window: registry.refs.safety_window,
             registry: Registry::new(registry, confirmed),
-            io: io.clone(),
+            io: runtimes.io.clone(),
+            reads: runtimes.reads.clone(),
             storage,
             settings,
             ambient,

@@ -35,7 +35,7 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
     let (label, values) = match metric {
         WRITES => (
             "outcome",
-            "ok overloaded unavailable in_doubt corrupt internal",
+            "ok overloaded unavailable in_doubt corrupt misconfigured internal",
         ),
         COMMITS => ("kind", "write maintenance"),
         REFUSALS => ("reason", "batch commit horizon"),
@@ -45,6 +45,9 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         CLEANUPS | INDEX_UPDATES => ("outcome", "ok failed"),
         COMPACTIONS => ("outcome", "landed failed"),
         STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
+        STORE_FAILURES => ("kind", "throttled refused full other"),
+        HEDGES => ("outcome", "won lost"),
+        MEMORY_BYTES | MEMORY_LIMIT => ("pool", "work reads sql"),
         CACHE_BYTES => ("cache", "index filters rows commits tables sums"),
         HTTP_REQUESTS | HTTP_REQUEST_DURATION => return Vec::new(),
         _ => return vec![Vec::new()],
@@ -63,7 +66,6 @@ metrics! {
     describe_counter LOST_RACES "lost_races_total" "Publications that another process beat.";
     describe_counter TURNS "turns_total" "Turns between processes that were asked for, waited for or expired, by event.";
     describe_counter PUBLISH_RETRIES "publish_retries_total" "Conditional PUTs that failed and were read back.";
-    describe_counter PUT_RETRIES "put_retries_total" "Plain PUTs that failed and were sent again.";
     describe_counter COMPLETIONS "completed_objects_total" "Missing objects put in place from a carried copy.";
     describe_counter REFRESHES "projection_refreshes_total" "Catalog states read from storage, by path.";
     describe_counter EVICTIONS "evictions_total" "Branch actors stopped, by reason.";
@@ -75,7 +77,15 @@ metrics! {
     describe_counter CLEANED_OBJECTS "cleaned_objects_total" "Objects that cleanups removed.";
     describe_counter CLEANED_BYTES "cleaned_bytes_total" "Bytes that cleanups removed.";
     describe_counter STORE_REQUESTS "store_requests_total" "Requests to the object store, by operation.";
+    describe_counter STORE_FAILURES "store_failures_total" "Requests to the object store that failed, by kind.";
+    describe_counter STORE_RETRIES "store_retries_total" "Requests that failed and were sent again.";
+    describe_counter HEDGES "hedges_total" "Twins sent for late requests, by whether the twin won.";
+    describe_counter MEMORY_REFUSALS "memory_refusals_total" "Times that work got no room in a memory budget.";
     describe_counter HTTP_REQUESTS "http_requests_total" "HTTP requests answered, by route and status.";
+    describe_gauge STORE_UNWRITABLE "store_unwritable" "Stores whose latest writes failed.";
+    describe_gauge MEMORY_BYTES "memory_bytes" "Bytes of the memory budget in use, by pool.";
+    describe_gauge MEMORY_LIMIT "memory_limit_bytes" "The size of the memory budget, by pool.";
+    describe_gauge QUERIES "queries" "Queries and searches that have not ended.";
     describe_gauge HTTP_CONNECTIONS "http_connections" "Open HTTP connections.";
     describe_gauge HTTP_HELD_BYTES "http_held_bytes" "Bytes of request bodies that are held.";
     describe_gauge HTTP_STREAMS "http_streams" "Loads and exports that are streaming.";

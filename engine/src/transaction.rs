@@ -116,10 +116,10 @@ impl Transaction {
         for table in self.draft.tables.iter().filter(|t| !t.change.is_empty()) {
             drafts.extend(preview(snapshot, &table.change).await?);
         }
-        let query = Query::new(snapshot, drafts);
-        let answer = query.run(&sql).await;
+        let query = Query::begin(snapshot, drafts).await?;
+        let (types_read, answer) = (query.types_read(), query.run(&sql).await);
         // A query that fails, say by dividing by zero, has read its tables too.
-        for name in query.types_read() {
+        for name in types_read() {
             (self.draft.reads).add_table(snapshot.projection().tables().named(&name)?.id);
         }
         answer

@@ -51,18 +51,21 @@ fn is_rounded(number: &str) -> bool {
         .is_ok_and(|float| float.is_f64() && significant(&float.to_string()) != significant(number))
 }
 
+/// Where the quote is that ends a string, given a place inside it.
+pub(crate) fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(&byte) = bytes.get(at).filter(|byte| **byte != b'"') {
+        at += if byte == b'\\' { 2 } else { 1 };
+    }
+    at.min(bytes.len())
+}
+
 fn wrap_long_numbers(text: &str) -> Cow<'_, str> {
     let (bytes, mut wrapped, mut copied, mut at) = (text.as_bytes(), String::new(), 0, 0);
     while let Some(&byte) = bytes.get(at) {
         let start = at;
         at += 1;
         if byte == b'"' {
-            while let Some(&inside) = bytes.get(at) {
-                at += if inside == b'\\' { 2 } else { 1 };
-                if inside == b'"' {
-                    break;
-                }
-            }
+            at = end_of_string(bytes, at) + 1;
         } else if byte == b'-' || byte.is_ascii_digit() {
             let is_part = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
             at += bytes[at..].iter().take_while(is_part).count();

@@ -43,8 +43,8 @@ pub use key::Key;
 pub use receipt::{Counts, Receipt};
 pub use refs::{BackupState, Life, MAIN, Ref, RefEdit, Refs, check_ref_name};
 pub use request::{
-    Action, Assignment, EarlierReads, IntoRows, IntoTarget, Mode, Operation, ReadSet, Request,
-    RequestKey, Rows, Set, Sql, Target, Terms, Write, WriteRequest,
+    Action, Assignment, EarlierReads, IntoRows, IntoTarget, JsonRows, Mode, Operation, ReadSet,
+    Request, RequestKey, Rows, Set, Sql, Target, Terms, Write, WriteRequest, parsed_bytes,
 };
 pub use schema::{
     Column, ColumnType, Edge, Migration, Schema, SchemaChange, SchemaFile, SchemaStep, TypeDef,

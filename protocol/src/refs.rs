@@ -275,6 +275,11 @@ impl Refs {
         starting_with(&self.branches, prefix).collect()
     }
 
+    /// How many branches there are.
+    pub fn branch_count(&self) -> usize {
+        self.branches.len()
+    }
+
     /// The tags whose names start with `prefix`, by name.
     pub fn tags(&self, prefix: &str) -> Vec<Ref> {
         let tags = starting_with(&self.tags, prefix);

@@ -22,7 +22,11 @@ pub enum Mishap {
     FalselyExists,
     /// It is told so about its own bytes, as after a retry by the client.
     ExistsAfter,
+    /// The store refuses its credentials.
+    Refused,
     Slow,
+    /// It hangs until it has had a twin, if there is one to spare.
+    Stalls,
 }
 
 /// What goes on for a while.
@@ -63,7 +67,9 @@ impl FaultPlan {
             LandsLate,
             FalselyExists,
             ExistsAfter,
+            Refused,
             Slow,
+            Stalls,
         ] {
             if random.random() {
                 plan.mishaps

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use object_store::client::{HttpError, HttpErrorKind};
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, PutPayload, Result};
 use parking_lot::Mutex;
@@ -20,6 +21,7 @@ use crate::world::World;
 
 /// How many times its latency a slow or throttled request may take.
 const SLOWDOWN: u32 = 10;
+const STALL: u32 = 40;
 
 #[derive(Debug)]
 pub struct Link {
@@ -33,6 +35,21 @@ fn failure(cause: &str) -> Error {
     Error::Generic {
         store: "simulated",
         source: cause.into(),
+    }
+}
+
+/// A fault of the connection, after which the request is worth sending again.
+fn broken(kind: HttpErrorKind, cause: &str) -> Error {
+    Error::Generic {
+        store: "simulated",
+        source: HttpError::new(kind, std::io::Error::other(cause.to_owned())).into(),
+    }
+}
+
+fn refused(request: &Request) -> Error {
+    Error::PermissionDenied {
+        path: request.path.to_string(),
+        source: "a simulated fault".into(),
     }
 }
 
@@ -76,7 +93,7 @@ impl Link {
                 match episode.trouble {
                     Trouble::Outage => return Err(failure("connection refused")),
                     Trouble::Throttling if self.random.lock().random_bool(0.2) => {
-                        return Err(failure("503 Slow Down"));
+                        return Err(failure("503 SlowDown"));
                     }
                     Trouble::Throttling => self.lag().await,
                     Trouble::Pause(victim) if victim == self.coordinator => {
@@ -119,11 +136,15 @@ impl Interceptor for Link {
             .await;
         self.weather().await?;
         match self.mishap() {
-            Some(Mishap::FailsBefore) => return Err(failure("connection reset")),
+            Some(Mishap::FailsBefore) => {
+                return Err(broken(HttpErrorKind::Connect, "no connection"));
+            }
+            Some(Mishap::Refused) => return Err(refused(request)),
             Some(Mishap::FalselyExists) if request.verb == Verb::Create => {
                 return Err(already_exists(request));
             }
             Some(Mishap::Slow) => self.lag().await,
+            Some(Mishap::Stalls) => self.delay(self.world.options.round_trip() * STALL).await,
             _ => {}
         }
         // What was on its way at a crash may or may not arrive.
@@ -139,11 +160,14 @@ impl Interceptor for Link {
     async fn after(&self, request: &Request) -> Result<()> {
         self.weather().await?;
         match self.mishap() {
-            Some(Mishap::FailsAfter) => return Err(failure("the answer was lost")),
+            Some(Mishap::FailsAfter) => {
+                return Err(broken(HttpErrorKind::Interrupted, "the answer was lost"));
+            }
             Some(Mishap::ExistsAfter) if request.verb == Verb::Create => {
                 return Err(already_exists(request));
             }
             Some(Mishap::Slow) => self.lag().await,
+            Some(Mishap::Stalls) => self.delay(self.world.options.round_trip() * STALL).await,
             _ => {}
         }
         self.require_alive()

@@ -21,6 +21,8 @@ pub fn vary(mut settings: Settings, mut random: SmallRng, round_trip: Duration) 
     settings.max_actors = pick(&[2, 1024, 1024]) as _;
     settings.check_folds = pick(&[0, 0, 0, 1]) == 1;
     settings.mix_authors = pick(&[0, 1]) == 1;
+    settings.hedge = pick(&[0, 1, 1, 1]) == 1;
+    settings.memory_bytes = Some(pick(&[16 << 20, 1 << 30]));
     settings.request_timeout = trips(pick(&[20, 3000]));
     settings.publish_timeout = trips(pick(&[5, 50]));
     settings.write_timeout = trips(pick(&[100, 1000]));

@@ -11,7 +11,7 @@ use super::logging::LogFormat;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Context {
-    /// A folder, or s3://bucket/prefix
+    /// A folder, s3://bucket/prefix, az://container/prefix or gs://bucket/prefix
     #[arg(long, global = true, env = "FERRYLINE_STORE", value_name = "PATH|URI")]
     pub store: Option<String>,
     /// The branch to work on [default: main]

@@ -102,7 +102,7 @@ impl InputFile {
                 bar,
             ));
         }
-        if self.file.is_dir() || name.starts_with("s3://") {
+        if self.file.is_dir() || ferryline_engine::is_cloud_uri(&name) {
             return Ok((
                 Load::dataset(type_name, name),
                 bar(None, "{spinner} {elapsed}"),

@@ -3,6 +3,7 @@
 mod commands;
 mod common_options;
 mod context;
+mod file_output;
 mod input_file;
 mod interrupt;
 mod logging;
@@ -55,6 +56,9 @@ fn parse() -> Result<Cli, clap::Error> {
 }
 
 fn run(cli: &Cli) -> Result<ExitCode> {
+    if let Err(fault) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::debug!(%fault, "the limit on open files stays as it is");
+    }
     let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
     let running = cli.command.run(&cli.context);
     let outcome = match cli.command {

@@ -4,11 +4,10 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use actix_web::dev::Payload;
-use actix_web::http::header;
+use actix_web::http::header::{self, Header};
 use actix_web::{FromRequest, HttpMessage, HttpRequest, web};
 use ferryline_protocol::{Error, ErrorCode, Result};
 use serde::de::DeserializeOwned;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::access::Access;
 use super::body::Body;
@@ -80,18 +79,41 @@ impl Call {
         }
     }
 
+    /// The header's draft standard puts the key in quotes, and most clients leave them out.
+    pub fn idempotency_key(&self) -> Result<Option<String>> {
+        let unquote = |key: String| match key.starts_with('"') {
+            // Its two escapes are JSON's too.
+            true => serde_json::from_str(&key).map_err(|_| {
+                Error::invalid("the Idempotency-Key is not well quoted")
+                    .with_hint(r#"give it bare, or in quotes with a \ before each " and \"#)
+            }),
+            false => Ok(key),
+        };
+        self.header("idempotency-key")?.map(unquote).transpose()
+    }
+
+    /// The media types of the `Accept` header, the most wanted first.
+    pub fn accepted(&self) -> Vec<String> {
+        let mut accepted = header::Accept::parse(&self.request).map_or(Vec::new(), |all| all.0);
+        accepted.retain(|one| one.quality > header::Quality::ZERO);
+        let ranked = header::Accept(accepted).ranked();
+        Vec::from_iter(ranked.iter().map(|media| media.essence_str().to_owned()))
+    }
+
     pub fn accepts_arrow(&self) -> bool {
         let mut accepted = self.request.headers().get_all(header::ACCEPT);
         accepted.any(|value| value.to_str().is_ok_and(|types| types.contains(ARROW)))
     }
 
-    /// Runs work that changes nothing. It ends with the request.
+    /// Runs work that changes nothing. It ends with the request, and when the server stops.
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let task = AbortOnDropHandle::new(self.service.runtime.spawn(work));
-        task.await.map_err(Error::internal)?
+        tokio::select! {
+            done = self.service.store.engine().read(work) => done,
+            error = self.service.end_of_reads() => Err(error),
+        }
     }
 
     /// Answers with what [`read`](Self::read) encodes.
@@ -99,7 +121,9 @@ impl Call {
         &self,
         work: impl Future<Output = Result<Encoded>> + Send + 'static,
     ) -> Reply {
-        Ok(self.read(work).await?.into_response())
+        let pool = &self.service.store.engine().memory().reads;
+        let encoded = self.read(work).await?.within(pool).await?;
+        Ok(encoded.into_response_until(self.service.end_of_reads()))
     }
 
     /// Runs a change to its outcome, whether or not the client stays for it. An idempotency key is

@@ -1,4 +1,4 @@
-//! What clients hold of the server: connections, bytes and streams, each within a budget.
+//! What clients hold of the server: connections and streams, each within a budget.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ pub struct Budget {
     free: Arc<Semaphore>,
 }
 
-/// Part of a budget, until it is dropped.
+/// One place in a budget, until it is dropped.
 pub struct Taken {
-    permits: OwnedSemaphorePermit,
-    counted: Share,
+    _permit: OwnedSemaphorePermit,
+    _counted: Share,
 }
 
 impl Budget {
@@ -32,26 +32,44 @@ impl Budget {
     }
 
     /// It refuses at once, since a client that waited here would hold even more.
-    pub fn take(&self, amount: usize) -> Result<Taken> {
-        Ok(Taken {
-            permits: self.permits(amount)?,
-            counted: Share::of(metrics::gauge!(self.gauge), amount),
-        })
-    }
-
-    pub fn take_more(&self, taken: &mut Taken, amount: usize) -> Result<()> {
-        taken.permits.merge(self.permits(amount)?);
-        taken.counted.set(taken.permits.num_permits());
-        Ok(())
-    }
-
-    fn permits(&self, amount: usize) -> Result<OwnedSemaphorePermit> {
-        let acquire = |amount| self.free.clone().try_acquire_many_owned(amount).ok();
-        u32::try_from(amount).ok().and_then(acquire).ok_or_else(|| {
+    pub fn take(&self) -> Result<Taken> {
+        let permit = self.free.clone().try_acquire_owned().map_err(|_| {
             let message = format!("the server is at its limit, http.{}", self.setting);
             Error::new(ErrorCode::Overloaded, message)
+        })?;
+        Ok(Taken {
+            _permit: permit,
+            _counted: Share::of(metrics::gauge!(self.gauge), 1),
         })
     }
+}
+
+/// How many connections to serve, and how many more to accept only in order to refuse them. Both
+/// leave the store enough descriptors for its own files and sockets.
+pub fn capacity(max_connections: usize) -> (usize, usize) {
+    const MOST_SPARED: usize = 2048;
+    let descriptors = descriptor_limit();
+    let spared = (descriptors / 2).min(MOST_SPARED);
+    let served = max_connections.min(descriptors - spared);
+    if served < max_connections {
+        tracing::info!(
+            served,
+            descriptors,
+            "the limit on open files lowers http.max_connections"
+        );
+    }
+    (served, spared / 4)
+}
+
+#[cfg(unix)]
+fn descriptor_limit() -> usize {
+    let limit = rlimit::Resource::NOFILE.get_soft().ok();
+    (limit.and_then(|limit| limit.try_into().ok())).unwrap_or(usize::MAX)
+}
+
+#[cfg(not(unix))]
+fn descriptor_limit() -> usize {
+    usize::MAX
 }
 
 /// One open connection. Past the limit, its first request gets the error.
@@ -62,7 +80,7 @@ impl Connection {
         if let Some(socket) = socket.downcast_ref() {
             limit_unread_time(socket, service);
         }
-        Self(service.connections.take(1))
+        Self(service.connections.take())
     }
 }
 

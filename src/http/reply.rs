@@ -1,20 +1,26 @@
-//! Answers: JSON, Arrow IPC, and errors.
+//! Answers: whole or streamed, and errors.
 
 use std::fmt;
+use std::sync::Arc;
 
+use actix_web::body::SizedStream;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
-use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use ferryline_engine::{Held, Pool};
 use ferryline_protocol::{CommitId, Error, ErrorCode, Result};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
+
+use crate::{Answer, Export, Found, Snapshot};
 
 pub const ARROW: &str = "application/vnd.apache.arrow.stream";
 /// Names the commit of an answer that is not JSON.
 pub const COMMIT_HEADER: &str = "ferryline-commit";
-const JSON: &str = "application/json";
+pub const JSON: &str = "application/json";
+/// This much of a stream is made before the status is sent, so that most errors get their own.
+const HEAD_START_BYTES: usize = 1 << 20;
 
 pub type Reply = Result<HttpResponse, Failure>;
 
@@ -23,6 +29,9 @@ pub struct Encoded {
     content_type: &'static str,
     commit: Option<CommitId>,
     bytes: Vec<u8>,
+    /// What follows those bytes.
+    rest: Option<Export>,
+    memory: Option<Held>,
 }
 
 impl Encoded {
@@ -31,29 +40,87 @@ impl Encoded {
             content_type: JSON,
             commit: None,
             bytes: serde_json::to_vec(value).map_err(Error::internal)?,
+            rest: None,
+            memory: None,
         })
     }
 
-    pub fn arrow(commit: CommitId, schema: &Schema, batches: &[RecordBatch]) -> Result<Self> {
-        let encode = || {
-            let mut writer = StreamWriter::try_new(Vec::new(), schema)?;
-            batches.iter().try_for_each(|batch| writer.write(batch))?;
-            writer.into_inner()
-        };
+    pub async fn answer(snapshot: &Snapshot, answer: Answer, in_arrow: bool) -> Result<Self> {
+        let file = snapshot.state().export_answer(answer, in_arrow).await?;
+        Self::file(snapshot, if in_arrow { ARROW } else { JSON }, file).await
+    }
+
+    pub async fn found(snapshot: &Snapshot, found: Found, in_arrow: bool) -> Result<Self> {
+        let file = snapshot.state().export_found(found, in_arrow).await?;
+        Self::file(snapshot, if in_arrow { ARROW } else { JSON }, file).await
+    }
+
+    pub async fn file(
+        snapshot: &Snapshot,
+        content_type: &'static str,
+        file: Export,
+    ) -> Result<Self> {
+        let (mut bytes, mut rest) = (Vec::new(), Some(file));
+        while let Some(file) = rest.as_mut().filter(|_| bytes.len() < HEAD_START_BYTES) {
+            match file.try_next().await? {
+                Some(piece) => bytes.extend_from_slice(&piece),
+                None => rest = None,
+            }
+        }
         Ok(Self {
-            content_type: ARROW,
-            commit: Some(commit),
-            bytes: encode().map_err(Error::internal)?,
+            content_type,
+            commit: Some(snapshot.commit()),
+            bytes,
+            rest,
+            memory: None,
         })
+    }
+
+    /// Has a large answer count in `pool` until the client has taken it.
+    pub async fn within(self, pool: &Arc<Pool>) -> Result<Self> {
+        let memory = (self.bytes.len() > 2 * HEAD_START_BYTES).then(|| pool.hold());
+        if let Some(memory) = &memory {
+            memory.grow(self.bytes.len()).await?;
+        }
+        Ok(Self { memory, ..self })
     }
 
     pub fn into_response(self) -> HttpResponse {
+        self.into_response_until(std::future::pending())
+    }
+
+    /// After a fault, or the `end`, the connection is cut, so that no part passes for the whole.
+    pub fn into_response_until(self, end: impl Future<Output = Error> + 'static) -> HttpResponse {
         let mut response = HttpResponse::Ok();
         if let Some(commit) = self.commit {
             response.insert_header((COMMIT_HEADER, commit.to_string()));
         }
-        response.content_type(self.content_type).body(self.bytes)
+        response.content_type(self.content_type);
+        let (length, start) = (self.bytes.len(), Bytes::from(self.bytes));
+        let Some(mut rest) = self.rest else {
+            return match self.memory {
+                None => response.body(start),
+                memory => response.body(SizedStream::new(length as u64, pieces(start, memory))),
+            };
+        };
+        let mut end = Box::pin(end.fuse());
+        let rest = stream::poll_fn(move |context| match end.poll_unpin(context) {
+            std::task::Poll::Ready(error) => Some(Err(error)).into(),
+            std::task::Poll::Pending => rest.poll_next_unpin(context),
+        });
+        let log =
+            |error: &Error| tracing::warn!(code = error.code().as_str(), "cut an answer short");
+        response.streaming(pieces(start, self.memory).chain(rest.inspect_err(log)))
     }
+}
+
+/// actix copies each piece that it is given, and so must not get all at once.
+fn pieces(mut bytes: Bytes, memory: Option<Held>) -> impl Stream<Item = Result<Bytes>> {
+    const PIECE_BYTES: usize = 256 << 10;
+    stream::iter(std::iter::from_fn(move || {
+        let (_held, length) = (&memory, bytes.len().min(PIECE_BYTES));
+        (length > 0).then(|| Ok(bytes.split_to(length)))
+    }))
 }
 
 #[derive(Debug)]

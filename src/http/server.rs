@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpServer, web};
+use ferryline_engine::Pool;
 use ferryline_engine::telemetry::{HTTP_CONNECTIONS, HTTP_HELD_BYTES, HTTP_STREAMS};
 use ferryline_protocol::{Error, HttpSettings, Result};
 use futures::FutureExt;
@@ -14,15 +16,15 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::connection::{Budget, Connection};
+use super::connection::{self, Budget, Connection};
 use super::routes::{self, Readiness};
 use super::{Prometheus, Tokens, guard};
 use crate::Store;
 
 /// Longer than load balancers keep an idle connection, so that they are the ones to close it.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
-/// Connections past the limit that are accepted only to be refused.
-const REFUSED_CONNECTIONS: usize = 1024;
+/// How long a read may go on once the server is stopping.
+const LAST_READS: Duration = Duration::from_millis(500);
 const BACKLOG: i32 = 4096;
 
 /// What every request shares.
@@ -30,19 +32,48 @@ pub struct Service {
     pub store: Store,
     pub tokens: Option<Tokens>,
     pub metrics: Option<Prometheus>,
-    /// Where the work runs. The HTTP threads only move bytes.
+    /// Where changes run. Reads run on the store's threads, and those of HTTP only move bytes.
     pub runtime: Handle,
     /// The changes that were accepted, whose clients may be gone.
     pub changes: TaskTracker,
     /// Ends the feeds that are waiting.
     pub stopping: CancellationToken,
     pub connections: Budget,
-    pub held_bytes: Budget,
+    /// The bytes of bodies, as a part of the store's memory budget.
+    pub bodies: Arc<Pool>,
     pub streams: Budget,
     pub readiness: Readiness,
 }
 
 impl Service {
+    fn new(options: ServerBuilder, connections: usize) -> Self {
+        let (limits, memory) = (
+            &options.store.settings().http,
+            options.store.engine().memory(),
+        );
+        let held = metrics::gauge!(HTTP_HELD_BYTES);
+        let bodies = Pool::new("http.max_held_bytes", limits.max_held_bytes, held);
+        Self {
+            runtime: Handle::current(),
+            changes: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            connections: Budget::new("max_connections", connections, HTTP_CONNECTIONS),
+            bodies: Arc::new(bodies.within(&memory.work)),
+            streams: Budget::new("max_streams", limits.max_streams, HTTP_STREAMS),
+            readiness: Readiness::default(),
+            store: options.store,
+            tokens: options.tokens,
+            metrics: options.metrics,
+        }
+    }
+
+    /// Resolves, with the error to give, once the reads that are still running must end.
+    pub fn end_of_reads(&self) -> impl Future<Output = Error> + use<> {
+        let stopping = self.stopping.clone().cancelled_owned();
+        (stopping.then(|()| tokio::time::sleep(LAST_READS)))
+            .map(|()| Error::unavailable("the server is stopping").with_hint("ask another one"))
+    }
+
     pub fn limits(&self) -> &HttpSettings {
         &self.store.settings().http
     }
@@ -111,27 +142,17 @@ impl Server {
         self.address
     }
 
-    /// Serves until `stop` resolves. Then it stops accepting, gives open requests `drain_timeout`,
-    /// and waits for the outcome of every change that it accepted. The store stays open.
+    /// Serves until `stop` resolves. Then it stops accepting, ends the queries, gives other open
+    /// requests `drain_timeout`, and waits for the outcome of every change that it accepted. The
+    /// store stays open.
+    ///
+    /// It does the same, and fails, if the store's handle has [failed](Store::failed).
     pub async fn run_until(self, stop: impl Future<Output = ()> + Send + 'static) -> Result<()> {
-        let ServerBuilder {
-            store,
-            tokens,
-            metrics,
-        } = self.options;
-        let limits = store.settings().http.clone();
-        let service = Arc::new(Service {
-            store,
-            tokens,
-            metrics,
-            runtime: Handle::current(),
-            changes: TaskTracker::new(),
-            stopping: CancellationToken::new(),
-            connections: Budget::new("max_connections", limits.max_connections, HTTP_CONNECTIONS),
-            held_bytes: Budget::new("max_held_bytes", limits.max_held_bytes, HTTP_HELD_BYTES),
-            streams: Budget::new("max_streams", limits.max_streams, HTTP_STREAMS),
-            readiness: Readiness::default(),
-        });
+        let store = self.options.store.clone();
+        let limits = &store.settings().http;
+        let (served, refused) = connection::capacity(limits.max_connections);
+        let service = Arc::new(Service::new(self.options, served));
+        let workers = std::thread::available_parallelism().map_or(1, NonZero::get);
         let (shared, counted) = (web::Data::from(service.clone()), service.clone());
         let app = move || {
             let app = App::new()
@@ -139,21 +160,31 @@ impl Server {
                 .wrap(from_fn(guard::screen));
             app.configure(routes::register)
         };
-        let stopping = service.stopping.clone();
+        let (stopping, watched) = (service.stopping.clone(), store.clone());
+        let stop = async move {
+            tokio::select! {
+                () = stop => {}
+                _ = watched.failed() => {}
+            }
+            stopping.cancel();
+        };
         let server = HttpServer::new(app)
             .on_connect(move |socket, data| drop(data.insert(Connection::open(socket, &counted))))
-            .max_connections(limits.max_connections + REFUSED_CONNECTIONS)
+            .workers(workers)
+            .max_connections((served + refused).div_ceil(workers))
+            // Otherwise a client that hangs up looks like one that has finished sending.
+            .h1_allow_half_closed(false)
             .client_request_timeout(limits.client_timeout)
             .keep_alive(KEEP_ALIVE)
             .tcp_nodelay(true)
-            .shutdown_signal(stop.map(move |()| stopping.cancel()))
+            .shutdown_signal(stop)
             .shutdown_timeout(limits.drain_timeout.as_secs_f64().ceil() as u64)
             .listen(self.listener);
         let serving = server.map_err(unusable)?.run();
         let served = serving.await.map_err(Error::internal);
         service.changes.close();
         service.changes.wait().await;
-        served
+        store.failed().now_or_never().map_or(served, Err)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ferryline_protocol::text::{parse_toml, quoted};
 use ferryline_protocol::{Error, Result, Terms};
 use glob::Pattern;
+use parking_lot::RwLock;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
@@ -45,8 +46,12 @@ impl Grant {
     }
 }
 
-/// The tokens that a [`Server`](super::Server) accepts.
-pub struct Tokens(Vec<([u8; 32], Arc<Grant>)>);
+/// The tokens that a [`Server`](super::Server) accepts. Clones share them.
+#[derive(Clone)]
+pub struct Tokens(Arc<RwLock<Known>>);
+
+#[derive(Clone)]
+struct Known(Vec<([u8; 32], Arc<Grant>)>);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,7 +81,7 @@ impl Tokens {
             (error.detail("line").into_iter())
                 .fold(bare, |bare, line| bare.with("line", line.clone()))
         })?;
-        let mut tokens = Self(Vec::new());
+        let mut tokens = Known(Vec::new());
         for (number, entry) in (1..).zip(file.token) {
             tokens.add(entry).map_err(|error| {
                 Error::invalid(format!("in token {number}: {}", error.message()))
@@ -85,10 +90,22 @@ impl Tokens {
         }
         match tokens.0.is_empty() {
             true => Err(Error::invalid("the tokens file has no token").with_hint(SHAPE)),
-            false => Ok(tokens),
+            false => Ok(Self(Arc::new(tokens.into()))),
         }
     }
 
+    /// Puts others in their place, for every request from now on.
+    pub fn replace(&self, others: &Self) {
+        let others = others.0.read().clone();
+        *self.0.write() = others;
+    }
+
+    pub(super) fn grant(&self, token: &str) -> Option<Arc<Grant>> {
+        self.0.read().grant(token)
+    }
+}
+
+impl Known {
     fn add(&mut self, entry: Entry) -> Result<()> {
         let mut hash = [0; 32];
         if hex::decode_to_slice(&entry.sha256, &mut hash).is_err() {
@@ -121,7 +138,7 @@ impl Tokens {
     }
 
     /// It takes the same time whichever token matches, and however nearly.
-    pub(super) fn grant(&self, token: &str) -> Option<Arc<Grant>> {
+    fn grant(&self, token: &str) -> Option<Arc<Grant>> {
         let (hash, mut found) = (hash_of(token), u32::MAX);
         for (position, (known, _)) in (0..).zip(&self.0) {
             found.conditional_assign(&position, known.ct_eq(&hash));
@@ -136,6 +153,6 @@ fn hash_of(token: &str) -> [u8; 32] {
 
 impl fmt::Debug for Tokens {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tokens", self.0.len())
+        write!(f, "{} tokens", self.0.read().0.len())
     }
 }

@@ -115,7 +115,7 @@ fn a_compaction_that_fails_fails_no_write() {
             *r == output
         });
         compaction.open();
-        broken.reached(3).await;
+        broken.reached(1).await;
         handle.write(set_age("0-0", 1)).await;
         ages.insert("0-0".to_owned(), 1);
         assert_ages(&site.open().await, &ages).await;

@@ -114,6 +114,7 @@ fn handing_out_a_lance_uri_completes_the_commit() {
 async fn w4_a_commit_whose_answer_is_lost_succeeds_once(site: Site) {
     let handle = site.create().await;
     handle.write(insert("warm-up")).await;
+    handle.tap.take();
     for when in [When::After, When::Before] {
         for fault in [Fault::TimeOut, Fault::AlreadyExists] {
             let id = format!("{when:?} {fault:?}");

@@ -9,6 +9,7 @@ mod backpressure;
 mod branches;
 mod cli;
 mod cli_refs;
+mod clouds;
 mod compaction;
 mod crashes;
 mod damage;

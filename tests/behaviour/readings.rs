@@ -24,7 +24,7 @@ async fn outcome(load: Load) -> String {
             .join(", "),
         Err(error) => error
             .detail("option")
-            .expect(error.message())
+            .unwrap_or_else(|| panic!("{error}"))
             .to_string()
             .replace('"', ""),
     }

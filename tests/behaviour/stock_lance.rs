@@ -76,7 +76,7 @@ table = lance.dataset(sys.argv[1], version=int(sys.argv[2])).to_table()
 print(json.dumps(table.sort_by("id").to_pylist()))
 "#;
 
-on_disk_and_s3!(pylance_reads_the_rows_at_the_uri_and_version_that_tables_prints);
+on_every_store!(pylance_reads_the_rows_at_the_uri_and_version_that_tables_prints);
 
 async fn pylance_reads_the_rows_at_the_uri_and_version_that_tables_prints(site: Site) {
     let Some(python) = optional("FERRYLINE_TEST_PYTHON", "a Python with pylance") else {
@@ -97,7 +97,7 @@ async fn pylance_reads_the_rows_at_the_uri_and_version_that_tables_prints(site: 
     let [uri, version] = ["uri", "version"].map(|name| table[name].as_str().unwrap());
     let mut reader = site.command(python);
     reader
-        .env("AWS_ALLOW_HTTP", "true")
+        .envs(["AWS", "AZURE", "GOOGLE"].map(|cloud| (format!("{cloud}_ALLOW_HTTP"), "true")))
         .args(["-c", READ_WITH_PYLANCE, uri, version]);
     let theirs: Value = Ran::of(reader.spawn().unwrap()).json();
     let ours = site

@@ -53,7 +53,7 @@ impl StoreBuilder {
         self
     }
 
-    /// Sets an S3 option, such as `aws_endpoint`, in place of its `AWS_*` variable.
+    /// Sets an option of the store's cloud, such as `aws_endpoint`, in place of its variable.
     pub fn storage_option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.location.options.push((name.into(), value.into()));
         self
@@ -109,15 +109,15 @@ impl StoreBuilder {
         };
         let ambient = Ambient::new(self.clock, self.seed);
         let guard = StopOnDrop::new(&threads);
-        let (location, settings, io) = (self.location, self.settings, &threads.io);
+        let (location, settings, runtimes) = (self.location, self.settings, &threads.runtimes);
         let engine = match schema {
             None => {
-                Engine::open(location, settings, ambient, io)
+                Engine::open(location, settings, ambient, runtimes)
                     .boxed()
                     .await?
             }
             Some(schema) => {
-                Engine::create(location, settings, ambient, io, schema, self.terms)
+                Engine::create(location, settings, ambient, runtimes, schema, self.terms)
                     .boxed()
                     .await?
             }

@@ -168,7 +168,13 @@ impl Cleanup {
         let engine = &self.store.0.engine;
         let (scope, branch) = (&self.scope, self.scope.branch.as_deref().unwrap_or(MAIN));
         if !scope.dry_run && engine.keeps_only_the_head(&scope.retention, branch).await? {
-            self.store.branch(branch).compact(Effort::Tidy).await?;
+            match self.store.branch(branch).compact(Effort::Tidy).await {
+                // There may be no space for it, and then the rest is all the more needed.
+                Err(error) if error.code() == ErrorCode::Unavailable => {
+                    tracing::warn!(%error, "cleaning up without compacting first");
+                }
+                compacted => _ = compacted?,
+            }
         }
         let run = CleanupRun::begin(engine, scope).await?;
         *cleanups += u64::from(!scope.dry_run);

@@ -72,13 +72,37 @@ impl Snapshot {
         self.read(self.state.sql(&query).boxed()).await
     }
 
+    /// Runs one query, and streams its result as a file, of any size. Dropping the stream ends the
+    /// query.
+    #[doc = example!()]
+    /// use futures::TryStreamExt;
+    /// let snapshot = main.snapshot().await?;
+    /// let mut file = snapshot.export_sql("SELECT max(age) AS age FROM Person", Format::Csv).await?;
+    /// assert!(file.try_next().await?.is_some_and(|piece| piece.starts_with(b"age\n")));
+    #[doc = example!(end)]
+    pub async fn export_sql(
+        &self,
+        query: impl Into<Sql>,
+        options: impl Into<ExportOptions>,
+    ) -> Result<Export> {
+        let query = query.into();
+        let export = self.state.export_sql(&query, options.into());
+        Ok(self.read(export.boxed()).await?.holding(self.clone()))
+    }
+
+    /// For the fronts, which stream what it has answered.
+    #[doc(hidden)]
+    pub fn state(&self) -> &ferryline_engine::Snapshot {
+        &self.state
+    }
+
     /// The best rows for a vector or a text. It covers the rows that no index has yet.
     pub async fn search(&self, search: Search) -> Result<Answer> {
         self.read(self.state.search(&search).boxed()).await
     }
 
     /// Lance's own scanner of a type, which streams, and can only read. Its errors are Lance's,
-    /// none of the limits on SQL apply, and on S3 it works only while a handle on the store lives.
+    /// none of the limits on SQL apply, and in a cloud it works only while a handle on the store lives.
     #[doc = example!()]
     /// let mut scanner = main.snapshot().await?.scanner("Person").await?;
     /// scanner.filter("age > 17").expect("the column exists");

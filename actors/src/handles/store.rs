@@ -16,7 +16,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::example::example;
 use super::{Branch, Snapshot, StoreBuilder};
 use crate::runtime::Threads;
-use crate::supervisor::{Drain, Shutdown, Supervisor, closed};
+use crate::supervisor::{Drain, Ping, Shutdown, Supervisor, closed};
 
 /// An open store. Open it once in a process and share clones of it: writes are gathered into
 /// commits only within one `Store`.
@@ -31,10 +31,12 @@ pub(super) struct Shared {
     calls: TaskTracker,
     /// Stops what the store does by itself.
     pub closing: CancellationToken,
+    supervisor_is_gone: CancellationToken,
 }
 
 impl Store {
-    /// Starts on the options for a store in a local folder, or at a `file://` or `s3://` URI.
+    /// Starts on the options for a store in a local folder, or at a `file://`, `s3://`, `az://` or
+    /// `gs://` URI.
     pub fn builder(location: impl Into<String>) -> StoreBuilder {
         StoreBuilder::new(location.into())
     }
@@ -45,9 +47,10 @@ impl Store {
     }
 
     pub(super) fn new(engine: Arc<Engine>, threads: Threads) -> Self {
-        let io = threads.io.clone();
+        let (io, gone) = (threads.runtimes.io.clone(), CancellationToken::new());
         let store = Self(Arc::new(Shared {
-            supervisor: Supervisor::launch(engine.clone(), threads),
+            supervisor: Supervisor::launch(engine.clone(), threads, gone.clone().drop_guard()),
+            supervisor_is_gone: gone,
             engine,
             arrivals: AtomicU64::new(0),
             calls: TaskTracker::new(),
@@ -105,10 +108,26 @@ impl Store {
         self.0.engine.find_commit(id, false).boxed().await
     }
 
-    /// Succeeds if this handle is open, and the store answers a request and is still there.
+    /// Succeeds if this handle is open, its threads take work, and the store answers a request and
+    /// is still there.
     pub async fn check(&self) -> Result<()> {
-        let _call = self.begin_call()?;
-        self.0.engine.check().boxed().await
+        let (_call, engine) = (self.begin_call()?, self.0.engine.clone());
+        self.0.supervisor.send(Ping).await.map_err(|_| broken())?;
+        let checking = async move { engine.check().boxed().await };
+        self.0.engine.read(checking).await
+    }
+
+    /// Resolves if this handle can never serve again, which only a bug can cause. A service should
+    /// then exit, or open the store anew.
+    pub async fn failed(&self) -> Error {
+        self.0.supervisor_is_gone.cancelled().await;
+        broken()
+    }
+
+    /// For the fronts, which share its memory budget and its threads.
+    #[doc(hidden)]
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
     }
 
     /// Refuses new calls, waits for the outcome of every write that has begun, and lets running
@@ -126,7 +145,7 @@ impl Store {
         {
             tracing::warn!("closing without the calls that are not queued yet");
         }
-        self.0.supervisor.send(Drain).await.map_err(Error::internal)
+        self.0.supervisor.send(Drain).await.map_err(|_| broken())
     }
 
     /// Starts a call again if a cleanup that began meanwhile has expired what its names led to.
@@ -157,6 +176,10 @@ impl Store {
             false => Ok(token),
         }
     }
+}
+
+fn broken() -> Error {
+    Error::internal("the supervisor of the branches has stopped")
 }
 
 impl Drop for Shared {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ferryline_engine::telemetry::{PREPARES, QUEUE_WAITERS, Share};
-use ferryline_engine::{Entry, MAX_CLEANUPS, Prepared, Snapshot};
+use ferryline_engine::{Entry, Held, MAX_CLEANUPS, Prepared, Snapshot};
 use ferryline_protocol::{
     Claim, Error, ErrorCode, Projection, Receipt, Refusal, RequestKey, Result,
 };
@@ -177,6 +177,7 @@ impl<'a> Submission<'a> {
     async fn queue(&mut self, entry: Arc<Entry>) -> Result<Option<Receipt>> {
         let attempt = self.attempt()?;
         let place = attempt.place.clone();
+        let _memory = self.take_memory(&place, entry.bytes).await?;
         self.make_room(&place, entry.bytes).await?;
         // The last reference stays here, so that the actor does not free a whole batch by itself.
         let (ticket, reply) = Ticket::new(entry.clone(), attempt);
@@ -243,6 +244,20 @@ impl<'a> Submission<'a> {
             true => Ok(()),
             false => Err(self.branch.keeps_stopping()),
         }
+    }
+
+    /// The rows exist already, so they count whether or not they fit. While the queues of all
+    /// branches together overdraw the budget, first attempts wait.
+    async fn take_memory(&self, place: &Place, bytes: usize) -> Result<Held> {
+        let pool = &self.branch.store().0.engine.memory().work;
+        if place.room().is_none() && pool.solvent().now_or_never().is_none() {
+            let _waiting = Share::of(metrics::gauge!(QUEUE_WAITERS), 1);
+            let waited = Box::pin(timeout_at(self.deadline, pool.solvent())).await;
+            waited.map_err(|_| overloaded())?;
+        }
+        let memory = pool.hold();
+        memory.overdraw(bytes);
+        Ok(memory)
     }
 
     /// Only a first attempt waits for room. A later one that has grown takes what is free.

@@ -63,6 +63,19 @@ impl Handler<Created> for Supervisor {
     }
 }
 
+/// Answered as long as the supervisor takes messages.
+pub struct Ping;
+
+impl Message for Ping {
+    type Result = ();
+}
+
+impl Handler<Ping> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, _: Ping, _: &mut Context<Self>) {}
+}
+
 /// Answered once every actor has drained and stopped.
 pub struct Drain;
 

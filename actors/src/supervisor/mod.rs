@@ -16,9 +16,10 @@ use ferryline_engine::telemetry::{ACTORS_AWAITED, Share};
 use ferryline_protocol::{Error, Result};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
 
 use backoff::Backoffs;
-pub use messages::{Created, Drain, Find, Shutdown, Stopped};
+pub use messages::{Created, Drain, Find, Ping, Shutdown, Stopped};
 use spawner::Spawner;
 
 use crate::actor::Close;
@@ -46,6 +47,8 @@ pub struct Supervisor {
     ready: VecDeque<Arc<str>>,
     alarm: Option<SpawnHandle>,
     counted: Share,
+    /// Tells the handles when the supervisor is gone, however that comes.
+    _alive: DropGuard,
 }
 
 impl Actor for Supervisor {
@@ -53,7 +56,7 @@ impl Actor for Supervisor {
 }
 
 impl Supervisor {
-    pub fn launch(engine: Arc<Engine>, threads: Threads) -> Addr<Self> {
+    pub fn launch(engine: Arc<Engine>, threads: Threads, alive: DropGuard) -> Addr<Self> {
         let settings = engine.settings();
         let (max_actors, longest) = (settings.max_actors, settings.max_restart_backoff);
         Self::start_in_arbiter(&threads.main_arbiter().clone(), move |_| Self {
@@ -67,6 +70,7 @@ impl Supervisor {
             ready: VecDeque::new(),
             alarm: None,
             counted: Share::of(metrics::gauge!(ACTORS_AWAITED), 0),
+            _alive: alive,
         })
     }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Once};
 
 use actix::prelude::*;
+use actix_rt::Arbiter;
 use ferryline_engine::Engine;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -47,7 +48,7 @@ impl Spawner {
         let surroundings = Surroundings {
             branch,
             engine: self.engine.clone(),
-            io: self.threads.io.clone(),
+            io: self.threads.runtimes.io.clone(),
             inbox: inbox.clone(),
             supervisor,
             author_advice: self.author_advice.clone(),
@@ -59,13 +60,17 @@ impl Spawner {
     }
 
     fn next_arbiter(&mut self) -> ArbiterHandle {
-        if self.threads.are_borrowed {
-            return self.threads.main_arbiter().clone();
-        }
-        if self.started < cores() {
-            self.arbiters.push(Arbiter::new());
+        if !self.threads.are_borrowed && self.arbiters.len() < cores() {
+            // Short of threads or descriptors, the actor shares a thread, and the next tries again.
+            match Arbiter::try_new() {
+                Ok(arbiter) => self.arbiters.push(arbiter),
+                Err(fault) => tracing::warn!(%fault, "cannot start another thread for actors"),
+            }
         }
         self.started += 1;
-        self.arbiters[(self.started - 1) % self.arbiters.len()].handle()
+        match (self.started - 1).checked_rem(self.arbiters.len()) {
+            Some(next) => self.arbiters[next].handle(),
+            None => self.threads.main_arbiter().clone(),
+        }
     }
 }

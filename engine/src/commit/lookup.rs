@@ -125,11 +125,16 @@ async fn fill_slot(before: &Snapshot, id: CommitId) -> Result<()> {
         entries: Vec::new(),
         upkeep: Vec::new(),
     };
+    let unsettled =
+        |cause: &Error| format!("commit {id} is not there yet, and cannot be ruled out: {cause}");
+    let hint = "settling it needs write access to the store";
     match Box::pin(publish(before, &filler)).await {
+        Err(error) if error.code() == ErrorCode::Misconfigured => {
+            Err(Error::new(error.code(), unsettled(&error)).with_hint(hint))
+        }
         Err(error) if matches!(error.code(), ErrorCode::InDoubt | ErrorCode::Unavailable) => {
-            let message = format!("commit {id} is not there yet, and cannot be ruled out: {error}");
-            Err(Error::unavailable(message)
-                .with_hint("look it up again; settling it needs write access to the store"))
+            Err(Error::unavailable(unsettled(&error))
+                .with_hint(format!("look it up again; {hint}")))
         }
         published => published.map(drop),
     }

@@ -89,7 +89,14 @@ async fn overtaken(head: &Snapshot) -> Result<Option<Published>> {
 
 async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let engine = head.engine();
-    futures::try_join!(engine.require_writable(), head.complete())?;
+    let writable = async {
+        match batch.entries.first().map(|entry| &entry.intent) {
+            // A full disk's reserve is there for it.
+            Some(Intent::Fence(_)) => engine.require_create_if_absent().await,
+            _ => engine.require_writable().await,
+        }
+    };
+    futures::try_join!(writable, head.complete())?;
     let repeats = match repeats(head, &batch.entries).await {
         Ok(repeats) => repeats,
         Err(error) => return Ok(Published::Faulty(TableId::KEYS, error)),

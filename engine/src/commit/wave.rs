@@ -46,7 +46,7 @@ impl Wave {
         })
     }
 
-    /// An error means that the conditional PUT was never sent.
+    /// After an error, the commit does not exist and never will.
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn send(&self, engine: &Engine, id: CommitId) -> Result<Sent> {
         let storage = &engine.storage;
@@ -57,7 +57,7 @@ impl Wave {
             slots.claim(id.version(), self.version.clone(), patience),
             storage.put_all(&self.carried),
         );
-        Ok(match outcome {
+        Ok(match outcome? {
             Outcome::Won => {
                 if let Err(error) = &stored {
                     tracing::warn!(commit = %id, %error, "the commit is durable but incomplete");

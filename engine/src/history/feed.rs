@@ -97,7 +97,7 @@ impl Feed {
     }
 
     async fn read(&self, head: &Snapshot, cursor: FeedCursor) -> Result<ChangePage> {
-        let mut room = Page::new(self.limit, &head.engine().settings)?;
+        let mut room = Page::new(self.limit, head.engine())?;
         let (mut page, newest) = (ChangePage::new(cursor), head.projection().version());
         let versions = cursor.version + 1..=newest.min(cursor.version + MAX_VERSIONS);
         let fetches: Vec<_> = versions.map(|version| fetch(head, version)).collect();

@@ -36,7 +36,7 @@ impl Snapshot {
         limit: usize,
     ) -> Result<RowDiff> {
         let footprint = self.footprint(to, scope)?;
-        let mut page = Page::new(limit, &self.engine().settings)?;
+        let mut page = Page::new(limit, self.engine())?;
         let filled = page.fill([self, to], &footprint.types, scope, start).await;
         let (changes, next) = to.explain(self.explain(filled).await).await?;
         // Not the heads: a compaction since then has put the same rows in other places.

@@ -1,41 +1,56 @@
 //! One page of changed rows: those of a delta, joined by key, without the equal ones.
 
-use ferryline_protocol::{Column, Error, Position, Result, RowChange, Scope, Settings, TypeChange};
+use ferryline_protocol::{Column, Error, Position, Result, RowChange, Scope, TypeChange};
 use futures::try_join;
 use serde_json::{Map, Value};
 
 use super::rows::RowKeys;
 use super::{Comparison, Delta, Picked, Version};
-use crate::Snapshot;
 use crate::table::Address;
 use crate::values::{array_bytes, bare_if_single, cell_to_json};
+use crate::{Engine, Held, Snapshot};
 
 /// As JSON values, rows take many times their size as Arrow.
 const RESULT_BYTES_PER_PAGE: usize = 16;
+/// What a change takes besides its values.
+const CHANGE_BYTES: usize = 512;
 
 /// What a page still has room for.
 pub struct Page {
     rows: usize,
     bytes: usize,
+    memory: Held,
 }
 
 /// Where one key has its rows, before and after.
 type Pair = [Option<Address>; 2];
 
 impl Page {
-    pub fn new(limit: usize, settings: &Settings) -> Result<Self> {
+    pub fn new(limit: usize, engine: &Engine) -> Result<Self> {
         if limit == 0 {
             return Err(Error::invalid("a page of 0 items never gets anywhere")
                 .with_hint("give a limit of 1 or more"));
         }
         Ok(Self {
             rows: limit,
-            bytes: (settings.max_result_bytes / RESULT_BYTES_PER_PAGE).max(1),
+            bytes: (engine.settings.max_result_bytes / RESULT_BYTES_PER_PAGE).max(1),
+            memory: engine.memory.reads.hold(),
         })
     }
 
     pub fn is_full(&self) -> bool {
         self.rows == 0 || self.bytes == 0
+    }
+
+    /// Short of memory, a page ends early. Only its first change is waited for.
+    async fn make_room(&mut self, row_bytes: usize) -> Result<bool> {
+        let bytes = CHANGE_BYTES + RESULT_BYTES_PER_PAGE * row_bytes.min(self.bytes);
+        if self.memory.bytes() == 0 {
+            self.memory.grow(bytes).await?;
+        } else if self.memory.try_grow(bytes).is_err() {
+            self.bytes = 0;
+        }
+        Ok(!self.is_full())
     }
 
     /// The changes from `start` on that fit, and the place of the first that does not.
@@ -114,7 +129,7 @@ impl Page {
         let arrays = before.columns.iter().chain(&after.columns);
         let row_bytes = arrays.map(|array| array_bytes(array)).sum::<usize>() / pairs.len().max(1);
         for pair in (0..pairs.len()).filter(|pair| !comparison.same_row(*pair)) {
-            if self.is_full() {
+            if self.is_full() || !self.make_room(row_bytes).await? {
                 return Ok(Some(pair));
             }
             changes.push(join.change([&before, &after], pair)?);

@@ -122,9 +122,9 @@ impl Digester {
     async fn rows(&mut self, rows: &Rows) -> Result<()> {
         match rows {
             Rows::Json(rows) => {
-                self.header(b'a', rows.len());
+                self.header(b'a', rows.count());
                 for (position, row) in rows.iter().enumerate() {
-                    self.row(row);
+                    self.row(&*row?);
                     pace(position).await;
                 }
             }

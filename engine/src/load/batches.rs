@@ -5,6 +5,7 @@ use arrow::compute::filter_record_batch;
 use ferryline_protocol::{Error, Result};
 use serde_json::Value;
 
+use super::decoding::Decoding;
 use super::filter::Filter;
 use super::options::Options;
 use super::parse::{Chunk, Rows};
@@ -22,11 +23,12 @@ pub fn read(
     file: Unpacked<'_>,
     options: &Options,
     max_bytes: u64,
+    memory: &Decoding,
     mut visit: impl FnMut(&RecordBatch) -> Result<()>,
 ) -> Result<()> {
     let read = match file.format {
-        Format::Parquet => parquet::read(file.input, options, max_bytes, &mut visit),
-        _ => ipc::read(file.input, options, &mut visit),
+        Format::Parquet => parquet::read(file.input, options, max_bytes, memory, &mut visit),
+        _ => ipc::read(file.input, options, memory, &mut visit),
     };
     read.map_err(|error| options.in_file(error))
 }

@@ -41,7 +41,8 @@ impl Load {
         Self::new(type_name.into(), Input::File(path)).name(name)
     }
 
-    /// Loads the newest version of a Lance dataset, from a folder or an `s3://` URI.
+    /// Loads the newest version of a Lance dataset, from a folder or an `s3://`, `az://` or
+    /// `gs://` URI.
     pub fn dataset(type_name: impl Into<String>, uri: impl Into<String>) -> Self {
         let uri = uri.into();
         Self::new(type_name.into(), Input::Dataset(uri.clone())).name(uri)

@@ -1,16 +1,21 @@
 //! A Lance dataset as a load's source: its rows, as the bytes of an Arrow stream.
 
 use std::io::{self, Cursor, Read};
+use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use arrow::ipc::writer::StreamWriter;
-use ferryline_protocol::Error;
 use ferryline_protocol::text::quoted;
+use ferryline_protocol::{Error, Settings};
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use lance::Dataset;
+use lance::dataset::builder::DatasetBuilder;
+use lance_table::io::commit::ConditionalPutCommitHandler;
 use tokio::runtime::Handle;
 
-use crate::format::cause_of;
+use crate::format::{WHOLE_FILE_BYTES, cause_of};
+use crate::sql::limit_read_ahead;
+use crate::storage::{Location, failure_behind, for_lance, is_cloud_uri};
 
 const BATCH_ROWS: usize = 1024;
 
@@ -42,12 +47,10 @@ impl DatasetReader {
         let (batches, writer) = match &mut self.scan {
             Some(scan) => scan,
             None => {
-                let dataset = Dataset::open(&self.uri).await?;
-                let batches = dataset
-                    .scan()
-                    .batch_size(BATCH_ROWS)
-                    .try_into_stream()
-                    .await?;
+                let dataset = open(&self.uri).await?;
+                let mut scanner = dataset.scan();
+                limit_read_ahead(scanner.batch_size(BATCH_ROWS));
+                let batches = scanner.try_into_stream().await?;
                 let writer = StreamWriter::try_new(Vec::new(), &Schema::from(dataset.schema()))?;
                 self.scan.insert((batches.fuse().boxed(), writer))
             }
@@ -61,6 +64,9 @@ impl DatasetReader {
     }
 
     fn failed(&self, fault: &lance_core::Error) -> io::Error {
+        if let Some(error) = failure_behind(&quoted(&self.uri), fault) {
+            return io::Error::other(error);
+        }
         let cause = cause_of(fault);
         let error = Error::invalid(format!(
             "cannot read {} as a Lance dataset: {cause}",
@@ -70,6 +76,30 @@ impl DatasetReader {
             error.with_hint("give a file, or the folder that holds a dataset's _versions"),
         )
     }
+}
+
+/// In a cloud, Lance reads through the same client as a store, and so with the same credentials.
+async fn open(uri: &str) -> lance_core::Result<Dataset> {
+    if !is_cloud_uri(uri) {
+        return Dataset::open(uri).await;
+    }
+    let external = |error: Error| lance_core::Error::external(error.into());
+    let (settings, io) = (Settings::default(), Handle::current());
+    let storage = Location::new(uri.to_owned()).connect(&settings, &io, rand::random(), false);
+    let store = storage.await.map_err(external)?.into_object_store();
+    let opening = DatasetBuilder::load_by_uri(
+        Arc::default(),
+        None,
+        None,
+        uri.to_owned(),
+        None,
+        for_lance(store, WHOLE_FILE_BYTES).map_err(external)?,
+        Default::default(),
+        Arc::new(ConditionalPutCommitHandler),
+        None,
+        None,
+    );
+    opening.await
 }
 
 impl Read for DatasetReader {

@@ -11,23 +11,29 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::{CompressionType, Message, root_as_message};
 use ferryline_protocol::{Error, ErrorCode, Result};
 
+use super::decoding::Decoding;
 use super::options::Options;
 use super::unpack::Input;
 
 const FILE_MAGIC: &[u8; 4] = b"ARRO";
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const MAX_PADDING: usize = 64;
+/// It lists each batch in 24 bytes.
+const MAX_FOOTER_BYTES: u64 = 16 << 20;
 const MAX_MESSAGE_BYTES: usize = 512 << 20;
+const STEP_BYTES: usize = 1 << 20;
 
 pub fn read(
     mut input: Input<'_>,
     options: &Options,
+    memory: &Decoding,
     visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
 ) -> Result<()> {
     let (mut frames, mut decoder) = (
         Frames {
             input: &mut input,
             options,
+            memory,
         },
         StreamDecoder::new(),
     );
@@ -59,6 +65,7 @@ fn decode(decoder: &mut StreamDecoder, bytes: &mut Buffer) -> Result<Option<Reco
 struct Frames<'a, R> {
     input: &'a mut R,
     options: &'a Options,
+    memory: &'a Decoding,
 }
 
 impl<R: BufRead> Frames<'_, R> {
@@ -79,7 +86,7 @@ impl<R: BufRead> Frames<'_, R> {
     /// Only a file's footer may follow the last message. Anything else may be more rows.
     fn finish(&mut self, is_file: bool) -> Result<()> {
         let mut rest = Vec::new();
-        let read = (self.input.take(MAX_MESSAGE_BYTES as u64)).read_to_end(&mut rest);
+        let read = (self.input.take(MAX_FOOTER_BYTES)).read_to_end(&mut rest);
         read.map_err(|fault| self.options.unreadable(&fault))?;
         let footer = rest
             .strip_suffix(b"ARROW1")
@@ -136,20 +143,27 @@ impl<R: BufRead> Frames<'_, R> {
                 .bodyLength(),
         );
         self.append(&mut frame, body.try_into().map_err(malformed)?)?;
-        check_claims(
+        let unpacked = check_claims(
             &root_as_message(&frame[8..header]).map_err(malformed)?,
             &frame[header..],
         )?;
+        self.memory.need(frame.len() + unpacked)?;
         Ok(Some(frame))
     }
 
     fn append(&mut self, frame: &mut Vec<u8>, length: usize) -> Result<()> {
         check_size(length)?;
-        match self.input.by_ref().take(length as u64).read_to_end(frame) {
-            Ok(read) if read == length => Ok(()),
-            Ok(_) => Err(malformed("it is cut short")),
-            Err(fault) => Err(self.options.unreadable(&fault)),
+        let end = frame.len() + length;
+        // Room is taken as the bytes come, and not for what a header claims.
+        while frame.len() < end {
+            let step = (end - frame.len()).min(STEP_BYTES);
+            self.memory.need(frame.len() + step)?;
+            let read = self.input.by_ref().take(step as u64).read_to_end(frame);
+            if read.map_err(|fault| self.options.unreadable(&fault))? < step {
+                return Err(malformed("it is cut short"));
+            }
         }
+        Ok(())
     }
 }
 
@@ -195,11 +209,12 @@ fn unpacked_size(
     Ok(total)
 }
 
-/// Refuses a message that claims more values than its bytes can hold.
-fn check_claims(message: &Message<'_>, body: &[u8]) -> Result<()> {
+/// Refuses a message that claims more values than its bytes can hold. Returns what decompressing
+/// it takes.
+fn check_claims(message: &Message<'_>, body: &[u8]) -> Result<usize> {
     let dictionary = || message.header_as_dictionary_batch()?.data();
     let Some(batch) = message.header_as_record_batch().or_else(dictionary) else {
-        return Ok(());
+        return Ok(0);
     };
     let size = batch.compression().map_or(Ok(body.len()), |packing| {
         unpacked_size(&batch, packing.codec(), body)
@@ -215,7 +230,7 @@ fn check_claims(message: &Message<'_>, body: &[u8]) -> Result<()> {
         .chain([batch.length()])
         .all(|count| plausible.contains(&count))
     {
-        true => Ok(()),
+        true => Ok(batch.compression().map_or(0, |_| size)),
         false => Err(malformed("a batch claims more values than it holds")),
     }
 }

@@ -6,12 +6,13 @@ use std::io::{self, BufRead, Read};
 use ferryline_protocol::ColumnType::{Date, Float32, Float64, Int32, Int64, Timestamp};
 use ferryline_protocol::digits::{long_number, parse_json};
 use ferryline_protocol::text::{quoted, suggest};
-use ferryline_protocol::{Error, Result};
+use ferryline_protocol::{Error, Result, parsed_bytes};
 use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::columns::check_width;
+use super::decoding::Decoding;
 use super::filter::Filter;
 use super::options::Options;
 use super::parse::{Job, Rows, line_too_long};
@@ -19,6 +20,9 @@ use super::spelling::{Conventions, is_round, readings};
 use super::unpack::{Input, Unpacked};
 use crate::Format;
 use crate::values::{Cell, MAX_ROW_BYTES};
+
+/// A shorter row cannot take much once it is parsed.
+const LONG_ROW_BYTES: usize = 64 << 10;
 
 /// An object's fields, with any name that repeats.
 pub struct Fields(pub Vec<(String, Value)>);
@@ -48,6 +52,7 @@ impl<'de> Visitor<'de> for Fields {
 pub fn read(
     file: Unpacked<'_>,
     options: &Options,
+    memory: &Decoding,
     mut visit: impl FnMut(u64, Result<Fields>, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut text = Text {
@@ -62,7 +67,12 @@ pub fn read(
         let line = text.line;
         text.take_row(is_array || file.format == Format::Json)?;
         let bytes = text.taken.trim_ascii();
-        let fields = parse_json(&String::from_utf8_lossy(bytes));
+        let row = String::from_utf8_lossy(bytes);
+        if row.len() > LONG_ROW_BYTES {
+            // The parser reports a row that nests too deeply.
+            memory.need(row.len() + parsed_bytes(&row).unwrap_or(0))?;
+        }
+        let fields = parse_json(&row);
         visit(line, fields.map_err(|fault| malformed(&fault)), bytes)?;
     }
     Ok(())
@@ -173,9 +183,9 @@ fn malformed(fault: &serde_json::Error) -> Error {
     .with_hint("write one whole object on each line, or pass --format json if they span lines")
 }
 
-pub fn parse(file: Unpacked<'_>, rows: &mut Rows<'_>) -> Result<()> {
+pub fn parse(file: Unpacked<'_>, rows: &mut Rows<'_>, memory: &Decoding) -> Result<()> {
     let mut objects = Objects::new(rows.job)?;
-    read(file, &rows.job.options, |line, fields, bytes| {
+    read(file, &rows.job.options, memory, |line, fields, bytes| {
         let (mut fields, added) = match fields {
             Ok(Fields(fields)) => (fields, Ok(())),
             Err(malformed) => (Vec::new(), Err(malformed)),

@@ -5,6 +5,7 @@ mod builder;
 mod columns;
 mod csv;
 mod dataset;
+mod decoding;
 mod filter;
 mod infer;
 mod ipc;

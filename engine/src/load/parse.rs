@@ -9,6 +9,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::batches::Batches;
 use super::columns::Columns;
+use super::decoding::Decoding;
 use super::filter::Filter;
 use super::options::Options;
 use super::rejects::Rejects;
@@ -51,12 +52,15 @@ impl Job {
             lines: Vec::new(),
             findings: Findings::default(),
         };
+        let memory = Decoding(Some(self.engine.memory.work.hold()));
         match file.format {
             Format::Csv | Format::Tsv => csv::parse(file, &mut rows)?,
-            Format::Jsonl | Format::Json => json::parse(file, &mut rows)?,
+            Format::Jsonl | Format::Json => json::parse(file, &mut rows, &memory)?,
             Format::Parquet | Format::Arrow => {
                 let mut adding = Batches::new(&mut rows);
-                batches::read(file, &self.options, max_bytes, |batch| adding.add(batch))?;
+                batches::read(file, &self.options, max_bytes, &memory, |batch| {
+                    adding.add(batch)
+                })?;
             }
         }
         rows.send()?;
@@ -159,7 +163,7 @@ impl Rows<'_> {
         let row = original();
         self.findings
             .malformed
-            .push(Reject { line, error, row }, settings)
+            .push(Reject { line, error, row }, &self.job.engine)
     }
 
     pub fn send_if_full(&mut self) -> Result<()> {

@@ -1,17 +1,20 @@
 //! Rows that a load sets aside. They stay in memory until its commit, so they have a budget.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use ferryline_protocol::{Error, ErrorCode, Result, Settings};
+use ferryline_protocol::{Error, ErrorCode, Result};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Snapshot;
 use crate::values::row_to_json;
 use crate::write::Run;
+use crate::{Engine, Held, Snapshot};
 
 /// How many rows are read back at a time, so that the budget is met before the memory is taken.
 const ROWS_AT_A_TIME: usize = 1024;
+/// About what a reject's error takes.
+const ERROR_BYTES: usize = 1024;
 
 /// A row that a load set aside.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -31,6 +34,7 @@ pub struct Rejects {
     pub rows: Vec<Reject>,
     /// Of these rows, and of those that they come after.
     bytes: usize,
+    memory: Option<Arc<Held>>,
 }
 
 impl Rejects {
@@ -41,8 +45,10 @@ impl Rejects {
         run: &Run,
         snapshot: &Snapshot,
     ) -> Result<Self> {
-        let (rows, bytes) = (Vec::new(), malformed.bytes);
-        let (mut violators, settings) = (Self { rows, bytes }, &snapshot.engine().settings);
+        let mut violators = Self {
+            bytes: malformed.bytes,
+            ..Self::default()
+        };
         let (numbers, mut errors) = (
             Vec::from_iter(violations.keys().copied()),
             violations.into_values(),
@@ -52,15 +58,16 @@ impl Rejects {
             for (position, error) in (0..numbers.len()).zip(&mut errors) {
                 let line = error.detail("line").and_then(Value::as_u64).unwrap_or(0);
                 let row = row_to_json(&rows, position)?;
-                violators.push(Reject { line, error, row }, settings)?;
+                violators.push(Reject { line, error, row }, snapshot.engine())?;
             }
         }
         Ok(violators)
     }
 
     /// Fails the load if there is no room for it.
-    pub fn push(&mut self, reject: Reject, settings: &Settings) -> Result<()> {
-        self.bytes += memory_of(&reject.row);
+    pub fn push(&mut self, reject: Reject, engine: &Engine) -> Result<()> {
+        let (bytes, settings) = (memory_of(&reject.row), &engine.settings);
+        self.bytes += bytes;
         if self.bytes > settings.max_reject_bytes {
             let (limit, first) = (
                 settings.max_reject_bytes,
@@ -74,6 +81,10 @@ impl Rejects {
             return Err(Error::new(ErrorCode::TooLarge, message)
                 .with_hint("nothing was committed; mend the file, or raise max_reject_bytes"));
         }
+        let memory = self
+            .memory
+            .get_or_insert_with(|| engine.memory.work.hold().into());
+        memory.try_grow(ERROR_BYTES + bytes)?;
         self.rows.push(reject);
         Ok(())
     }

@@ -86,7 +86,8 @@ impl Present {
 impl Engine {
     /// Makes a backup in an empty location, or brings one of this store up to date.
     pub async fn backup(self: &Arc<Self>, to: Location, meter: &Meter) -> Result<BackedUp> {
-        let copy = to.connect(&self.settings, &self.io, true)?;
+        let copy = to.connect(&self.settings, &self.io, self.ambient.random(), true);
+        let copy = copy.await?;
         let backup = Backup {
             engine: self,
             copy,
@@ -174,7 +175,7 @@ impl Backup<'_> {
         );
         match registry::slots(&self.copy)
             .claim(registry.number, encoded, patience)
-            .await
+            .await?
         {
             Outcome::Won => Ok(()),
             Outcome::Lost(_) => Err(Error::new(

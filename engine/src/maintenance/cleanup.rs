@@ -23,13 +23,11 @@ use super::survey::{self, Reason, Survey};
 use super::sweep::{self, Judge, Kind, Verdict};
 use super::trace::Tracer;
 use super::{Meter, settle};
-use crate::storage::Object;
+use crate::storage::{BULK_DELETE, Lent, Object};
 use crate::telemetry::{CLEANED_BYTES, CLEANED_OBJECTS};
 use crate::write::Draft;
 use crate::{Engine, Prepared, Snapshot, catalog, folders};
 
-/// What S3 takes in one request.
-const BULK_DELETE: usize = 1000;
 const PARALLEL_DELETES: usize = 4;
 
 /// What a cleanup removed, or on a dry run would remove.
@@ -60,6 +58,8 @@ pub struct CleanupRun {
     cleaned: Cleaned,
     /// A backup has no writers to fence, and a fence would take a slot that its store has used.
     is_backup: bool,
+    /// Present if the disk is nearly full.
+    reserve: Option<Lent>,
 }
 
 impl Engine {
@@ -155,7 +155,9 @@ impl CleanupRun {
     pub async fn begin(engine: &Arc<Engine>, scope: &CleanupScope) -> Result<Self> {
         let (dry_run, mut cutoff) = (scope.dry_run, engine.ambient.now());
         let is_backup = engine.current_registry().await?.refs.backup.is_some();
+        let mut reserve = None;
         if !dry_run {
+            reserve = engine.storage.lend_reserve(engine.known_branches());
             engine.require_create_if_absent().await?;
             cutoff = engine.store_time().await?;
         }
@@ -197,6 +199,7 @@ impl CleanupRun {
             settled: Arc::new(settled),
             cleaned,
             is_backup,
+            reserve,
         })
     }
 
@@ -217,7 +220,8 @@ impl CleanupRun {
     pub async fn finish(&self, meter: &Meter) -> Result<Cleaned> {
         let (engine, dry_run) = (&self.engine, self.cleaned.dry_run);
         let survey = Survey::take(engine, self.refs.clone()).await?;
-        let tracer = Tracer::new(engine, meter, &engine.storage, !dry_run).await?;
+        let stores_traces = !dry_run && self.reserve.is_none();
+        let tracer = Tracer::new(engine, meter, &engine.storage, stores_traces).await?;
         let reasons = survey.reasons(engine).await?;
         let mut marks = survey.marks(&tracer, &reasons).await?;
         marks.extend(tracer.used.lock().iter());

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use ferryline_protocol::{LifeId, Refs, Result, TableId};
 use futures::stream::{self, BoxStream, StreamExt};
 use object_store::ObjectMeta;
@@ -10,7 +10,7 @@ use object_store::path::Path;
 
 use super::{Mark, mark};
 use crate::guard::floor_of;
-use crate::storage::{INDEX_FOLDER, Storage};
+use crate::storage::{CHECK_PREFIX, INDEX_FOLDER, Storage};
 use crate::{catalog, folders, registry};
 
 /// What an object is, by its name. Whatever Ferryline would not have named so is left alone.
@@ -22,6 +22,8 @@ pub enum Kind {
     RegistryVersion(u64),
     /// A trace, a reading of the clock or a marker for a turn.
     Aid,
+    /// What a handle's creates race for. Taking it away in mid-race would let a second one win.
+    Check,
 }
 
 impl Kind {
@@ -53,6 +55,7 @@ impl Kind {
                     catalog::slots(storage, life).version_of(path)?,
                 ))
             }
+            [folders::CLEANUP, name] if name.starts_with(CHECK_PREFIX) => Some(Self::Check),
             [folders::CATALOGS, _, "_turns", _]
             | [folders::REGISTRY, "_turns", _]
             | [folders::CLEANUP, ..] => Some(Self::Aid),
@@ -102,6 +105,7 @@ impl Judge<'_> {
                 floor_of(self.refs, life).is_some_and(|floor| version >= floor)
             }
             Kind::RegistryVersion(version) => version >= self.refs.floors.oldest_registry,
+            Kind::Check => self.cutoff - object.last_modified < TimeDelta::days(1),
             Kind::File | Kind::Aid => false,
         };
         if is_retained

@@ -18,7 +18,7 @@ use crate::values::{cell_to_json, row_to_json};
 use crate::{Format, formulas};
 
 /// A row group is held in memory until it is whole.
-const ROW_GROUP_BYTES: usize = 64 << 20;
+const ROW_GROUP_BYTES: usize = 32 << 20;
 
 pub struct Encoder {
     writer: Writer,
@@ -44,10 +44,14 @@ impl Encoder {
     pub fn new(options: &ExportOptions, schema: &SchemaRef) -> Result<Self> {
         let (writer, spreadsheet_safe) = (Writer::new(options, schema)?, options.spreadsheet_safe);
         let start = match writer {
-            Writer::Csv { delimiter, .. } => {
-                Vec::from_iter(schema.fields().iter().map(|f| &**f.name()))
-                    .join(&delimiter.to_string())
-                    + "\n"
+            Writer::Csv {
+                delimiter,
+                spreadsheet_safe,
+            } => {
+                // A query's columns can have any name.
+                let names = schema.fields().iter().map(|field| field.name().clone());
+                let cells = names.map(|name| csv_cell(name, spreadsheet_safe, false));
+                Vec::from_iter(cells).join(&delimiter.to_string()) + "\n"
             }
             _ if spreadsheet_safe == Some(true) => {
                 return Err(
@@ -66,6 +70,14 @@ impl Encoder {
             bytes: start.into_bytes(),
             gzip,
         })
+    }
+
+    /// What it holds back in memory.
+    pub fn bytes(&self) -> usize {
+        match &self.writer {
+            Writer::Parquet(writer) => writer.memory_size(),
+            _ => 0,
+        }
     }
 
     /// The next piece of the file. Without a batch, that is its end.
@@ -105,7 +117,7 @@ impl Writer {
                     .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
                 let writer =
                     ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()));
-                Self::Parquet(Box::new(writer.map_err(Error::internal)?))
+                Self::Parquet(Box::new(writer.map_err(not_in_parquet)?))
             }
             Format::Arrow => Self::Arrow(Box::new(
                 StreamWriter::try_new(Vec::new(), schema).map_err(Error::internal)?,
@@ -136,7 +148,7 @@ impl Writer {
             Self::Parquet(writer) => writer
                 .write(batch)
                 .map(|()| bytes.append(writer.inner_mut()))
-                .map_err(Error::internal),
+                .map_err(not_in_parquet),
             Self::Arrow(writer) => writer
                 .write(batch)
                 .map(|()| bytes.append(writer.get_mut()))
@@ -161,7 +173,11 @@ impl Writer {
     }
 }
 
-/// Null is an empty cell, so an empty string gets quotes, which a CSV library would leave out.
+fn not_in_parquet(fault: parquet::errors::ParquetError) -> Error {
+    Error::invalid(format!("Parquet cannot hold the rows: {fault}"))
+        .with_hint("cast that column to another type, or choose another format")
+}
+
 fn push_csv_row(
     bytes: &mut Vec<u8>,
     batch: &RecordBatch,
@@ -176,26 +192,33 @@ fn push_csv_row(
         .enumerate()
     {
         bytes.extend((position > 0).then_some(delimiter as u8));
-        let mut text = match cell_to_json(column, row)? {
+        let text = match cell_to_json(column, row)? {
             Value::Null => continue,
             Value::String(text) => text,
             other => other.to_string(),
         };
-        let is_escaped =
-            spreadsheet_safe && !field.data_type().is_numeric() && formulas::needs_escape(&text);
-        if is_escaped {
-            text.insert(0, formulas::ESCAPE);
-        }
-        // A spreadsheet may split at any delimiter, and a load refuses a repeat of the header.
-        let is_plain = !is_escaped
-            && !text.trim().is_empty()
-            && !text.contains([',', ';', '\t', '"', '\n', '\r', '\u{feff}'])
-            && text != *field.name();
-        match is_plain {
-            true => bytes.extend(text.bytes()),
-            false => bytes.extend(format!("\"{}\"", text.replace('"', "\"\"")).bytes()),
-        }
+        let escapes = spreadsheet_safe && !field.data_type().is_numeric();
+        // A load refuses a repeat of the header.
+        let is_like_header = text == *field.name();
+        bytes.extend(csv_cell(text, escapes, is_like_header).bytes());
     }
     bytes.push(b'\n');
     Ok(())
+}
+
+/// Null is an empty cell, so an empty string gets quotes, which a CSV library would leave out.
+fn csv_cell(mut text: String, escapes_formulas: bool, must_quote: bool) -> String {
+    let is_escaped = escapes_formulas && formulas::needs_escape(&text);
+    if is_escaped {
+        text.insert(0, formulas::ESCAPE);
+    }
+    // A spreadsheet may split at any delimiter.
+    let is_plain = !is_escaped
+        && !must_quote
+        && !text.trim().is_empty()
+        && !text.contains([',', ';', '\t', '"', '\n', '\r', '\u{feff}']);
+    match is_plain {
+        true => text,
+        false => format!("\"{}\"", text.replace('"', "\"\"")),
+    }
 }

@@ -1,10 +1,11 @@
-//! One table as a file, streamed a batch at a time.
+//! A table or a result as a file, streamed a piece at a time.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use ferryline_protocol::Result;
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
@@ -12,8 +13,11 @@ use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use super::encoder::Encoder;
 use crate::compaction::live_rows;
 use crate::table::{Files, Fragment};
-use crate::values::Layout;
-use crate::{Format, Snapshot};
+use crate::values::{BATCH_BYTES, Layout, batch_bytes};
+use crate::{Engine, Format, Held, Snapshot};
+
+/// How much is encoded at a time. Between two pieces other reads get their turn, and this one can end.
+pub const PIECE_BYTES: usize = 256 << 10;
 
 /// How to write an export. A [`Format`] converts into its defaults.
 #[derive(Debug, Clone)]
@@ -64,10 +68,26 @@ impl std::fmt::Debug for Export {
 }
 
 impl Export {
+    /// Each piece is made only when it is asked for.
+    pub(super) fn on_read_threads(
+        engine: Arc<Engine>,
+        pieces: BoxStream<'static, Result<Bytes>>,
+    ) -> Self {
+        let pieces = stream::try_unfold((engine, pieces), |(engine, mut pieces)| async move {
+            let next = async move { Ok((pieces.try_next().await?, pieces)) };
+            let (piece, pieces) = engine.read(next).await?;
+            Ok(piece.map(|piece| (piece, (engine, pieces))))
+        });
+        Self {
+            pieces: pieces.fuse().boxed(),
+            _held: None,
+        }
+    }
+
     /// Keeps `handle` alive for as long as the stream.
     #[doc(hidden)]
     pub fn holding(self, handle: impl Send + 'static) -> Self {
-        let _held = Some(Box::new(handle) as _);
+        let _held = Some(Box::new((self._held, handle)) as _);
         Self { _held, ..self }
     }
 }
@@ -87,34 +107,79 @@ impl Snapshot {
             .table(self.projection().tables().named(type_name)?.id)
             .await?;
         let (files, layout) = (self.files().clone(), table.layout.clone());
-        let encoder = Encoder::new(&options, &layout.shape.arrow)?;
+        let sizes = table.fragments.iter().map(|part| part.file.size as usize);
+        let (largest, memory) = (sizes.max().unwrap_or(0), self.engine().memory.reads.hold());
+        memory.admit(largest + largest.min(2 * BATCH_BYTES)).await?;
+        let schema = layout.shape.arrow.clone();
         let read = move |fragment| rows_of(files.clone(), layout.clone(), fragment);
         let batches = stream::iter(table.fragments.clone())
             .then(read)
-            .try_flatten()
-            .boxed();
-        let pieces = stream::try_unfold(Some((encoder, batches)), async |state| {
-            let Some((mut encoder, mut batches)) = state else {
-                return Ok(None);
-            };
-            let batch = batches.try_next().await?;
-            let piece = encoder.encode(batch.as_ref())?;
-            Ok(Some((piece, batch.map(|_| (encoder, batches)))))
-        });
+            .try_flatten();
+        self.export_batches(&options, &schema, batches.boxed(), memory)
+    }
+
+    /// `memory` is what the batches take, for as long as they are being read.
+    pub(crate) fn export_batches(
+        &self,
+        options: &ExportOptions,
+        schema: &SchemaRef,
+        batches: BoxStream<'static, Result<RecordBatch>>,
+        memory: Held,
+    ) -> Result<Export> {
+        let file = File {
+            encoder: Encoder::new(options, schema)?,
+            batches: batches.map_ok(slices).try_flatten().boxed(),
+            source_bytes: memory.bytes(),
+            memory,
+        };
         let state = self.clone();
         let explain = move |error| {
             let state = state.clone();
             async move { state.explain(Err(error)).await }
         };
-        let pieces = pieces
-            .or_else(explain)
-            .try_filter(|piece| std::future::ready(!piece.is_empty()))
-            .boxed();
-        Ok(Export {
-            pieces,
-            _held: None,
-        })
+        let pieces = stream::try_unfold(Some(file), File::next).or_else(explain);
+        Ok(Export::on_read_threads(
+            self.engine().clone(),
+            pieces.boxed(),
+        ))
     }
+}
+
+/// A file that has not ended.
+struct File {
+    encoder: Encoder,
+    batches: BoxStream<'static, Result<RecordBatch>>,
+    memory: Held,
+    source_bytes: usize,
+}
+
+impl File {
+    async fn next(file: Option<Self>) -> Result<Option<(Bytes, Option<Self>)>> {
+        let Some(mut file) = file else {
+            return Ok(None);
+        };
+        loop {
+            let batch = file.batches.try_next().await?;
+            let piece = file.encoder.encode(batch.as_ref())?;
+            if batch.is_none() {
+                return Ok((!piece.is_empty()).then_some((piece, None)));
+            }
+            // Whoever sends a piece holds a copy of it.
+            let held = file.source_bytes + file.encoder.bytes() + 2 * piece.len();
+            file.memory.reach(held).await?;
+            if !piece.is_empty() {
+                return Ok(Some((piece, Some(file))));
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn slices(batch: RecordBatch) -> impl Stream<Item = Result<RecordBatch>> {
+    let rows = batch.num_rows();
+    let length = (rows / batch_bytes(&batch).div_ceil(PIECE_BYTES).max(1)).max(1);
+    let slice = move |start| Ok(batch.slice(start, length.min(rows - start)));
+    stream::iter((0..rows).step_by(length).map(slice))
 }
 
 async fn rows_of(

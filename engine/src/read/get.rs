@@ -1,7 +1,8 @@
 //! Rows by key, through the per-fragment indexes.
 
-use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
+use arrow::array::{RecordBatch, UInt64Array, new_null_array};
+use arrow::compute::{concat_batches, take_arrays};
+use arrow::datatypes::{Schema, SchemaRef};
 use ferryline_protocol::{CommitId, Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
@@ -9,10 +10,10 @@ use serde::ser::{Error as _, Serialize, SerializeStruct, Serializer};
 use serde_json::Value;
 
 use super::{ResultSize, deserialize_row};
-use crate::Snapshot;
 use crate::storage::PARALLEL_REQUESTS;
 use crate::table::{Address, Files, Table};
-use crate::values::{KeyList, row_to_json};
+use crate::values::{KeyList, array_bytes, batch_bytes, row_to_json};
+use crate::{Held, Snapshot};
 
 /// The rows that some keys have. It serializes as `{"commit", "rows"}`, with null for an absent key.
 #[derive(Debug, Clone)]
@@ -68,6 +69,40 @@ impl Found {
         &self.positions
     }
 
+    /// One row for each key that was asked for, with only nulls for an absent one. They come in
+    /// batches of about `bytes`, since together they can be far larger than the rows that exist.
+    pub(super) fn row_for_each_key(
+        self,
+        bytes: usize,
+    ) -> (SchemaRef, impl Iterator<Item = Result<RecordBatch>>) {
+        let fields = self.batch.schema_ref().fields().iter();
+        let fields = Vec::from_iter(fields.map(|field| (**field).clone().with_nullable(true)));
+        let nulls = fields
+            .iter()
+            .map(|field| new_null_array(field.data_type(), 1));
+        let null_bytes: usize = nulls.map(|null| array_bytes(&null)).sum();
+        let (schema, mut next) = (SchemaRef::new(Schema::new(fields)), 0);
+        let labels = schema.clone();
+        let batches = std::iter::from_fn(move || {
+            let (start, mut size) = (next, 0);
+            while next < self.positions.len() && size < bytes {
+                size += self.row(next).map_or(null_bytes, |row| batch_bytes(&row));
+                next += 1;
+            }
+            let positions = self.positions[start..next]
+                .iter()
+                .map(|at| at.map(|at| at as u64));
+            let columns = take_arrays(
+                self.batch.columns(),
+                &UInt64Array::from_iter(positions),
+                None,
+            );
+            let batch = columns.and_then(|columns| RecordBatch::try_new(labels.clone(), columns));
+            (start < next).then(|| batch.map_err(Error::internal))
+        });
+        (schema, batches)
+    }
+
     /// The row of the key that was asked for at `position`.
     pub(crate) fn row(&self, position: usize) -> Option<RecordBatch> {
         Some(self.batch.slice(self.positions[position]?, 1))
@@ -96,19 +131,31 @@ impl Snapshot {
             addresses.push(finder.find(key).await?);
         }
         let (head, sorted) = (self.projection().head(), distinct(&addresses));
-        let batch = table.take(self.files(), &sorted).await?;
+        let memory = self.engine().memory.reads.hold();
+        let limit = self.engine().settings.max_result_bytes;
+        memory.admit(table.stored_bytes(&sorted).min(limit)).await?;
+        let columns = table.layout.shape.all_columns();
+        let batch = table
+            .take_within(self.files(), &sorted, &columns, &memory)
+            .await?;
         let found = Found::new(head, &addresses, &sorted, batch);
         if addresses.iter().flatten().count() > sorted.len() {
             // A key that repeats gets its row each time.
             let mut size = ResultSize::new(&self.engine().settings);
             let mut rows = (0..addresses.len()).filter_map(|position| found.row(position));
-            rows.try_for_each(|row| size.add(&row))?;
+            rows.try_for_each(|row| size.add(&row).map(drop))?;
         }
         Ok(found)
     }
 }
 
 impl Table {
+    /// About what these rows take in their files.
+    fn stored_bytes(&self, addresses: &[Address]) -> usize {
+        let files = addresses.iter().map(|at| &self.fragments[at.fragment].file);
+        (files.map(|file| (file.size / u64::from(file.rows.max(1))) as usize)).sum()
+    }
+
     /// The rows at `addresses`, which ascend and do not repeat.
     pub(crate) async fn take(&self, files: &Files, addresses: &[Address]) -> Result<RecordBatch> {
         self.take_columns(files, addresses, &self.layout.shape.all_columns())
@@ -122,6 +169,17 @@ impl Table {
         addresses: &[Address],
         columns: &[usize],
     ) -> Result<RecordBatch> {
+        let memory = files.engine.memory.work.hold();
+        self.take_within(files, addresses, columns, &memory).await
+    }
+
+    async fn take_within(
+        &self,
+        files: &Files,
+        addresses: &[Address],
+        columns: &[usize],
+        memory: &Held,
+    ) -> Result<RecordBatch> {
         let take = |rows: &[Address]| {
             let (file, offsets) = (
                 &self.fragments[rows[0].fragment].file,
@@ -131,10 +189,15 @@ impl Table {
         };
         let by_fragment = addresses.chunk_by(|a, b| a.fragment == b.fragment);
         let reads: Vec<_> = by_fragment.map(take).collect();
-        let batches = stream::iter(reads).buffered(PARALLEL_REQUESTS);
-        let mut size = ResultSize::new(&files.engine.settings);
-        let batches = batches.map(|batch| batch.and_then(|b| size.add(&b).map(|()| b)));
-        let batches: Vec<_> = batches.try_collect().await?;
+        let mut reads = stream::iter(reads).buffered(PARALLEL_REQUESTS);
+        let (mut size, mut batches, mut bytes) =
+            (ResultSize::new(&files.engine.settings), Vec::new(), 0);
+        while let Some(batch) = reads.try_next().await? {
+            bytes += size.add(&batch)?;
+            batches.push(batch);
+            // Joining them takes as much again.
+            memory.try_grow((2 * bytes).saturating_sub(memory.bytes()))?;
+        }
         let schema = self
             .layout
             .shape

@@ -4,6 +4,7 @@ mod answer;
 mod encoder;
 mod export;
 mod get;
+mod json;
 mod tables;
 
 use arrow::array::RecordBatch;
@@ -35,13 +36,16 @@ impl ResultSize {
         Self { bytes, limit }
     }
 
-    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.bytes += crate::values::batch_bytes(batch).max(batch.num_rows());
+    /// Returns the batch's size.
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<usize> {
+        let bytes = crate::values::batch_bytes(batch).max(batch.num_rows());
+        self.bytes += bytes;
         if self.bytes <= self.limit {
-            return Ok(());
+            return Ok(bytes);
         }
         let message = format!("the result has over {} bytes", self.limit);
-        Err(Error::new(ErrorCode::TooLarge, message)
-            .with_hint("ask for fewer rows, export the type, or raise max_result_bytes"))
+        Err(Error::new(ErrorCode::TooLarge, message).with_hint(
+            "ask for fewer rows, stream them in a file's format, or raise max_result_bytes",
+        ))
     }
 }

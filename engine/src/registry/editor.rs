@@ -134,7 +134,7 @@ impl Engine {
             return Err(Error::new(ErrorCode::TooLarge, message).with_hint("delete some"));
         }
         let (slots, patience) = (slots(&self.storage), self.settings.publish_timeout);
-        match slots.claim(next.number, bytes, patience).await {
+        match slots.claim(next.number, bytes, patience).await? {
             Outcome::Won => {}
             Outcome::Lost(_) => return Ok(false),
             Outcome::Unknown(cause) => return Err(in_doubt(cause)),

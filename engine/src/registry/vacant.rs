@@ -5,7 +5,7 @@ use ferryline_protocol::{Error, ErrorCode, Result};
 
 use super::RegistryVersion;
 use crate::folders;
-use crate::storage::Storage;
+use crate::storage::{CREATE_CHECK, Storage};
 
 /// Allows what an interrupted creation leaves behind, and what file systems add by themselves.
 pub async fn require_vacant(storage: &Storage) -> Result<()> {
@@ -27,9 +27,11 @@ pub async fn require_vacant(storage: &Storage) -> Result<()> {
         let message = format!("{} is not empty: it holds {}", storage.uri(), quoted(name));
         return Err(Error::invalid(message).with_hint("give the store a folder of its own"));
     }
+    // From here on, what lies beside it is known for an interrupted creation's.
+    storage.put_create_check().await?;
     let checked = storage.require_create_if_absent().await;
     if checked.is_err() && !begun {
-        storage.discard_create_check().await;
+        storage.delete(&CREATE_CHECK.into()).await.ok();
     }
     checked
 }

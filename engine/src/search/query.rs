@@ -1,6 +1,5 @@
 //! Running a search through Lance's scanner.
 
-use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -20,10 +19,10 @@ use super::build::{build, distance_type};
 use super::request::Wanted;
 use crate::format::{cause_of, encode_manifest};
 use crate::read::ResultSize;
-use crate::sql::{Expression, timed_out, with_deep_stack};
+use crate::sql::{Expression, Watch, limit_read_ahead, read_ahead_bytes};
 use crate::storage::{Object, Reader};
 use crate::table::{Table, detached_version};
-use crate::{Answer, Snapshot};
+use crate::{Answer, Held, Snapshot};
 
 const MAX_K: usize = 10_000;
 const PROBES: usize = 16;
@@ -35,15 +34,19 @@ impl Snapshot {
     /// Runs one search, under the limits of a SQL query.
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn search(&self, search: &Search) -> Result<Answer> {
-        let table = self
-            .table(self.projection().tables().named(&search.type_name)?.id)
-            .await?;
-        let mut running = Box::pin(Query::new(self, table, search)?.run());
-        let running = poll_fn(|context| with_deep_stack(|| running.as_mut().poll(context)));
-        let limit = self.engine().settings.sql_timeout;
-        let answer = tokio::time::timeout(limit, running).await;
+        let (snapshot, search) = (self.clone(), search.clone());
+        let mut watch = Watch::begin(self.engine()).await?;
+        let running = watch.running.clone();
+        let searching = async move {
+            let id = snapshot.projection().tables().named(&search.type_name)?.id;
+            let table = snapshot.table(id).await?;
+            let query = Query::new(&snapshot, table, &search)?;
+            running.memory.admit(2 * read_ahead_bytes(table)).await?;
+            query.run(&running.memory).await
+        };
+        let answer = watch.step(searching).await;
         self.engine().caches.report_lance().await;
-        answer.map_err(|_| timed_out(limit))?
+        answer
     }
 }
 
@@ -116,7 +119,7 @@ impl<'a> Query<'a> {
         })
     }
 
-    async fn run(self) -> Result<Answer> {
+    async fn run(self, memory: &Held) -> Result<Answer> {
         let (engine, (manifest, objects)) = (self.snapshot.engine(), self.version().await?);
         let reader = Reader::new(
             &engine.storage,
@@ -129,7 +132,10 @@ impl<'a> Query<'a> {
                 .collect(),
         );
         let dataset = self.table.dataset(engine, manifest, reader.clone()).await?;
-        let batches = match AssertUnwindSafe(self.scan(&dataset)).catch_unwind().await {
+        let batches = match AssertUnwindSafe(self.scan(&dataset, memory))
+            .catch_unwind()
+            .await
+        {
             Ok(Ok(batches)) => batches?,
             Ok(Err(fault)) => {
                 return Err(reader
@@ -185,7 +191,11 @@ impl<'a> Query<'a> {
     }
 
     /// The inner error is a limit of Ferryline's own.
-    async fn scan(&self, dataset: &Dataset) -> lance_core::Result<Result<Vec<RecordBatch>>> {
+    async fn scan(
+        &self,
+        dataset: &Dataset,
+        memory: &Held,
+    ) -> lance_core::Result<Result<Vec<RecordBatch>>> {
         let (mut size, mut batches) = (
             ResultSize::new(&self.snapshot.engine().settings),
             Vec::new(),
@@ -195,7 +205,7 @@ impl<'a> Query<'a> {
         }
         let mut found = Box::pin(self.scanner(dataset)?.try_into_stream()).await?;
         while let Some(batch) = found.try_next().await? {
-            if let Err(limit) = size.add(&batch) {
+            if let Err(limit) = size.add(&batch).and_then(|bytes| memory.try_grow(bytes)) {
                 return Ok(Err(limit));
             }
             batches.push(RecordBatch::try_new(
@@ -208,6 +218,7 @@ impl<'a> Query<'a> {
 
     fn scanner(&self, dataset: &Dataset) -> lance_core::Result<Scanner> {
         let (search, mut scanner) = (self.search, dataset.scan());
+        limit_read_ahead(&mut scanner);
         scanner
             .prefilter(true)
             .use_scalar_index(!search.exact)

@@ -16,6 +16,7 @@ use ferryline_protocol::text::quoted;
 use ferryline_protocol::{Error, GroupId, Result, Sql};
 use parking_lot::Mutex;
 
+use super::running::{Operator, Running};
 use super::session::FUNCTIONS;
 use super::{cause_of, exhausted, pushdown, scalar, syntax, timed_out, untyped, with_deep_stack};
 use crate::Engine;
@@ -30,10 +31,11 @@ pub struct Expression {
     pub columns: Vec<usize>,
     parsed: Box<Expr>,
     logical: Box<Expr>,
-    physical: Arc<dyn PhysicalExpr>,
+    physical: Physical,
     /// The time that it has spent computing, and may spend.
     spent: Mutex<Duration>,
     limit: Duration,
+    running: Arc<Running>,
 }
 
 impl Expression {
@@ -63,7 +65,8 @@ impl Expression {
         sql: &Sql,
         now: DateTime<Utc>,
     ) -> Result<Self> {
-        let text = sql.parts()?.0;
+        let (text, running) = (sql.parts()?.0, Running::new(engine, &engine.memory.work));
+        running.memory.try_grow(syntax::planning_bytes(sql)?)?;
         let (columns, [parsed, logical], physical) = with_deep_stack(|| {
             let parsed = syntax::expression(&FUNCTIONS, sql, |fault| failed(text, &fault))?;
             guarded(text, || {
@@ -78,6 +81,7 @@ impl Expression {
             physical,
             spent: Mutex::default(),
             limit: engine.settings.sql_timeout,
+            running: Arc::new(running),
         })
     }
 
@@ -122,7 +126,8 @@ impl Expression {
     pub fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef> {
         let values = || self.physical.evaluate(rows)?.into_array(rows.num_rows());
         let started = Instant::now();
-        let values = guarded(&self.text, values)?;
+        let values = Operator::of(&self.running).enter(|| guarded(&self.text, values));
+        let values = values.map_err(|error| self.running.blame(error))?;
         let mut spent = self.spent.lock();
         *spent += started.elapsed();
         match *spent <= self.limit {
@@ -145,6 +150,7 @@ impl Expression {
     }
 }
 
+type Physical = Arc<dyn PhysicalExpr>;
 type Planned<T> = Result<T, DataFusionError>;
 
 fn plan(
@@ -153,7 +159,7 @@ fn plan(
     counted: usize,
     parsed: ExprWithAlias,
     now: DateTime<Utc>,
-) -> Planned<(Vec<usize>, [Expr; 2], Arc<dyn PhysicalExpr>)> {
+) -> Planned<(Vec<usize>, [Expr; 2], Physical)> {
     let whole = DFSchema::try_from_qualified_schema(name.clone(), arrow)?;
     let logical = FUNCTIONS.create_logical_expr_from_sql_expr(parsed, &whole)?;
     let named = logical.column_refs().into_iter();

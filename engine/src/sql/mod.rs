@@ -1,37 +1,28 @@
 //! SQL through DataFusion: queries over a snapshot, and expressions over one table's rows.
 
+mod checkpoints;
 mod expression;
 mod pushdown;
 mod query;
 mod relational;
+mod running;
 mod scalar;
 mod session;
 mod syntax;
 mod untyped;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
-use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::GreedyMemoryPool;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use ferryline_protocol::{Error, ErrorCode, Result, Settings};
+use ferryline_protocol::{Error, ErrorCode};
 
 pub use expression::Expression;
+pub use pushdown::{limit_read_ahead, read_ahead_bytes};
 pub use query::Query;
-
-/// What all of a handle's queries share: one memory budget, and no disk to spill to.
-pub fn runtime(settings: &Settings) -> Result<Arc<RuntimeEnv>> {
-    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-    let builder = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(GreedyMemoryPool::new(settings.sql_memory_bytes)))
-        .with_disk_manager_builder(no_disk);
-    builder.build_arc().map_err(Error::internal)
-}
+pub use running::{MAX_QUERY_THREADS, Watch};
 
 /// The error for a fault that is a limit on memory.
 fn exhausted(fault: &DataFusionError) -> Option<Error> {

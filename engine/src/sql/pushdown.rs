@@ -18,10 +18,26 @@ use datafusion::logical_expr::{BinaryExpr, Operator, TableProviderFilterPushDown
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{Expr, ident, lit};
 use lance::Dataset;
-use lance::datafusion::LanceTableProvider;
+use lance::dataset::scanner::Scanner;
 use lance_core::ROW_ID;
 
 use super::scalar::{floats, kernel, physical};
+use crate::table::Table;
+
+/// How far a scan fetches ahead of what is decoded. Lance's default is gigabytes.
+const READ_AHEAD_BYTES: u64 = 16 << 20;
+/// The most that a batch of wide rows takes.
+const BATCH_BYTES: u64 = 4 << 20;
+
+pub fn limit_read_ahead(scanner: &mut Scanner) {
+    (scanner.io_buffer_size(READ_AHEAD_BYTES)).batch_size_bytes(BATCH_BYTES);
+}
+
+/// What a scan of a table then holds of its files.
+pub fn read_ahead_bytes(table: &Table) -> usize {
+    let stored: u64 = table.fragments.iter().map(|part| part.file.size).sum();
+    stored.min(2 * READ_AHEAD_BYTES) as usize
+}
 
 /// The filter that selects the rows for which `condition` holds. `columns` has those that it names,
 /// and at least one.
@@ -117,18 +133,22 @@ fn comparison(left: &Expr, op: Operator, right: &Expr) -> Option<Expr> {
 
 /// A table version as a query sees it.
 #[derive(Debug)]
-pub struct Source(LanceTableProvider);
+pub struct Source {
+    dataset: Dataset,
+    schema: SchemaRef,
+}
 
 impl Source {
     pub fn new(dataset: Dataset) -> Self {
-        Self(LanceTableProvider::new(Arc::new(dataset), false, false))
+        let schema = Arc::new(Schema::from(dataset.schema()));
+        Self { dataset, schema }
     }
 }
 
 #[async_trait]
 impl TableProvider for Source {
     fn schema(&self) -> SchemaRef {
-        self.0.schema()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -148,7 +168,7 @@ impl TableProvider for Source {
 
     async fn scan(
         &self,
-        state: &dyn Session,
+        _: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
@@ -160,7 +180,16 @@ impl TableProvider for Source {
             let columns = Schema::new(Vec::from_iter(fields.cloned()));
             lance_filter(condition.clone(), columns, false)
         });
-        let filter = filter.transpose()?;
-        (self.0.scan(state, projection, filter.as_slice(), limit)).await
+        let mut scanner = self.dataset.scan();
+        limit_read_ahead(&mut scanner);
+        if let Some(positions) = projection {
+            let names = positions.iter().map(|at| self.schema.field(*at).name());
+            scanner.project(&Vec::from_iter(names))?;
+        }
+        if let Some(filter) = filter.transpose()? {
+            scanner.filter_expr(filter);
+        }
+        scanner.limit(limit.map(|rows| rows.try_into().unwrap_or(i64::MAX)), None)?;
+        Ok(scanner.create_plan().await?)
     }
 }

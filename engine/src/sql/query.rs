@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -11,36 +10,58 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::{DFSchema, DataFusionError};
-use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::parser::Statement;
 use ferryline_protocol::{Error, ErrorCode, Result, Sql, TableId};
-use futures::{FutureExt, TryStreamExt};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::pushdown::Source;
+use super::running::{Running, Watch};
 use super::{
-    cause_of, exhausted, relabelled, relational, session, syntax, timed_out, unsupported,
-    with_deep_stack,
+    cause_of, checkpoints, exhausted, read_ahead_bytes, relabelled, relational, session, syntax,
+    unsupported,
 };
 use crate::read::ResultSize;
 use crate::storage::{Object, Reader};
 use crate::table::Table;
-use crate::{Answer, Snapshot};
+use crate::{Answer, Export, ExportOptions, Snapshot};
 
 impl Snapshot {
     /// Runs one query. Types and columns are spelled as in the schema.
     pub async fn sql(&self, sql: &Sql) -> Result<Answer> {
-        let answer = Query::new(self, Vec::new()).run(sql).await;
+        let answer = Query::begin(self, Vec::new()).await?.run(sql).await;
         self.engine().caches.report_lance().await;
         answer
     }
+
+    /// Runs one query, and streams its result as a file.
+    pub async fn export_sql(&self, sql: &Sql, options: ExportOptions) -> Result<Export> {
+        let (schema, batches) = Query::begin(self, Vec::new()).await?.stream(sql).await?;
+        self.export_batches(
+            &options,
+            &schema,
+            batches,
+            self.engine().memory.reads.hold(),
+        )
+    }
+}
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// One query, from before it is parsed.
+pub struct Query {
+    tables: Arc<Tables>,
+    watch: Watch,
 }
 
 /// A snapshot's types as SQL tables, each opened only if the query names it.
-pub struct Query {
+struct Tables {
     snapshot: Snapshot,
+    running: Arc<Running>,
     drafted: HashMap<TableId, Table>,
     reader: Arc<Reader>,
     read: Mutex<BTreeSet<String>>,
@@ -50,7 +71,8 @@ pub struct Query {
 impl Query {
     /// `drafts` are table versions that exist only in memory, with their objects. The query sees
     /// them in place of the snapshot's.
-    pub fn new(snapshot: &Snapshot, drafts: Vec<(Table, Vec<Object>)>) -> Arc<Self> {
+    pub async fn begin(snapshot: &Snapshot, drafts: Vec<(Table, Vec<Object>)>) -> Result<Self> {
+        let watch = Watch::begin(snapshot.engine()).await?;
         let (tables, objects): (Vec<_>, Vec<_>) = drafts.into_iter().unzip();
         let carried = snapshot.files().carried().iter().cloned();
         let indexed = snapshot
@@ -62,45 +84,107 @@ impl Query {
             .chain(indexed)
             .chain(objects.into_iter().flatten())
             .collect();
-        Arc::new(Self {
+        let tables = Arc::new(Tables {
             snapshot: snapshot.clone(),
+            running: watch.running.clone(),
             drafted: (tables.into_iter().map(|table| (table.pin.table, table))).collect(),
             reader: Reader::new(&snapshot.engine().storage, in_hand),
             read: Mutex::default(),
             unknown: Mutex::default(),
-        })
+        });
+        Ok(Self { tables, watch })
     }
 
+    /// Tells the types that the query has named so far, whether or not it succeeds.
+    pub fn types_read(&self) -> impl Fn() -> Vec<String> + use<> {
+        let tables = self.tables.clone();
+        move || tables.read.lock().iter().cloned().collect()
+    }
+
+    /// The whole result, within `max_result_bytes`.
     #[tracing::instrument(name = "sql", level = "debug", skip_all)]
-    pub async fn run(self: &Arc<Self>, sql: &Sql) -> Result<Answer> {
-        let mut answering = Box::pin(self.answer(sql));
-        let answering = poll_fn(|context| with_deep_stack(|| answering.as_mut().poll(context)));
-        let limit = self.snapshot.engine().settings.sql_timeout;
-        let answer = tokio::time::timeout(limit, answering).await;
-        answer.map_err(|_| timed_out(limit))?
-    }
-
-    async fn answer(self: &Arc<Self>, sql: &Sql) -> Result<Answer> {
-        let parsed = syntax::statement(&session::FUNCTIONS, sql, |fault| self.explain(&fault));
-        let (statement, using) = parsed?;
-        let runtime = self.snapshot.engine().sql_runtime.clone();
-        let state = session::for_query(self.clone(), using, runtime).map_err(Error::internal)?;
-        let running = Box::pin(execute(state, &self.snapshot, statement));
-        let (schema, batches) = match AssertUnwindSafe(running).catch_unwind().await {
-            Ok(result) => result.map_err(|fault| self.explain(&fault))?,
-            Err(_) => return Err(self.reader.failure().unwrap_or_else(panicked)),
-        };
+    pub async fn run(self, sql: &Sql) -> Result<Answer> {
+        let (tables, types_read) = (self.tables.clone(), self.types_read());
+        let mut size = ResultSize::new(&tables.snapshot.engine().settings);
+        let ((schema, mut stream), mut batches) = (self.stream(sql).await?, Vec::new());
+        while let Some(batch) = stream.try_next().await? {
+            tables.running.memory.grow(size.add(&batch)?).await?;
+            batches.push(batch);
+        }
         Ok(Answer {
-            commit: self.snapshot.projection().head(),
+            commit: tables.snapshot.projection().head(),
             schema,
             batches,
-            types_read: self.types_read(),
+            types_read: types_read(),
         })
     }
 
-    /// The types that the query has named, whether or not it succeeded.
-    pub fn types_read(&self) -> Vec<String> {
-        self.read.lock().iter().cloned().collect()
+    /// It runs up to the first batch, whose types are those of all the others.
+    async fn stream(mut self, sql: &Sql) -> Result<(SchemaRef, Batches)> {
+        let starting = self.tables.clone().start(sql.clone());
+        let (planned, rest) = self.watch.step(starting).await?;
+        let rest = stream::try_unfold((self, rest), |(mut query, rest)| async move {
+            let next = query.watch.step(query.tables.clone().advance(rest)).await?;
+            Ok(next.map(|(batch, rest)| (batch, (query, rest))))
+        });
+        let mut rest: Batches = rest.fuse().boxed();
+        let first = rest.try_next().await?;
+        let names = Vec::from_iter(planned.fields().iter().map(|field| field.name().clone()));
+        let schema = (first.as_ref()).map_or(planned, |batch| renamed(batch.schema_ref(), &names));
+        let labels = schema.clone();
+        let batches = stream::iter(first.map(Ok)).chain(rest);
+        let batches =
+            batches.map(move |batch| relabelled(&batch?, &labels).map_err(Error::internal));
+        Ok((schema, batches.boxed()))
+    }
+}
+
+impl Tables {
+    async fn start(self: Arc<Self>, sql: Sql) -> Result<(SchemaRef, SendableRecordBatchStream)> {
+        self.running
+            .memory
+            .admit(syntax::planning_bytes(&sql)?)
+            .await?;
+        let parsed = syntax::statement(&session::FUNCTIONS, &sql, |fault| self.explain(&fault));
+        let (statement, using) = parsed?;
+        let state = session::for_query(self.clone(), using, self.running.clone());
+        let state = state.map_err(Error::internal)?;
+        self.guarded(Box::pin(self.execute(state, statement))).await
+    }
+
+    async fn execute(
+        &self,
+        state: SessionState,
+        statement: Statement,
+    ) -> Result<(SchemaRef, SendableRecordBatchStream), DataFusionError> {
+        let read_only = SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false);
+        let plan = state.statement_to_plan(statement).await?;
+        read_only.verify_plan(&plan)?;
+        let plan = relational::plan(plan, &state, self.snapshot.engine().ambient.now())?;
+        let planned = renamed(plan.schema().as_arrow(), &distinct_names(plan.schema()));
+        let plan = checkpoints::insert(state.create_physical_plan(&plan).await?, &self.running)?;
+        Ok((planned, execute_stream(plan, state.task_ctx())?))
+    }
+
+    async fn advance(
+        self: Arc<Self>,
+        mut batches: SendableRecordBatchStream,
+    ) -> Result<Option<(RecordBatch, SendableRecordBatchStream)>> {
+        let next = self.guarded(batches.try_next()).await?;
+        Ok(next.map(|batch| (batch, batches)))
+    }
+
+    async fn guarded<T>(
+        &self,
+        step: impl Future<Output = Result<T, DataFusionError>>,
+    ) -> Result<T> {
+        match AssertUnwindSafe(step).catch_unwind().await {
+            Ok(result) => result.map_err(|fault| self.explain(&fault)),
+            Err(_) => Err(self.reader.failure().unwrap_or_else(panicked)),
+        }
     }
 
     async fn open(&self, id: TableId) -> Result<Arc<dyn TableProvider>> {
@@ -111,6 +195,7 @@ impl Query {
     }
 
     async fn provider(&self, table: &Table) -> Result<Arc<dyn TableProvider>> {
+        self.running.memory.admit(read_ahead_bytes(table)).await?;
         let dataset = table.dataset(
             self.snapshot.engine(),
             table.manifest.clone(),
@@ -124,7 +209,7 @@ impl Query {
         if let Some(failure) = self
             .reader
             .failure_behind(fault)
-            .or_else(|| exhausted(fault))
+            .or_else(|| exhausted(fault).map(|error| self.running.refusal().unwrap_or(error)))
         {
             return failure;
         }
@@ -149,14 +234,14 @@ impl Query {
     }
 }
 
-impl fmt::Debug for Query {
+impl fmt::Debug for Tables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "types at {}", self.snapshot.projection().head())
     }
 }
 
 #[async_trait]
-impl SchemaProvider for Query {
+impl SchemaProvider for Tables {
     fn table_names(&self) -> Vec<String> {
         let tables = self.snapshot.projection().tables().iter();
         tables.map(|table| table.name().to_owned()).collect()
@@ -179,34 +264,6 @@ impl SchemaProvider for Query {
         let external = |error: Error| DataFusionError::External(error.into());
         self.open(def.id).await.map(Some).map_err(external)
     }
-}
-
-async fn execute(
-    state: SessionState,
-    snapshot: &Snapshot,
-    statement: Statement,
-) -> Result<(SchemaRef, Vec<RecordBatch>), DataFusionError> {
-    let mut size = ResultSize::new(&snapshot.engine().settings);
-    let read_only = SQLOptions::new()
-        .with_allow_ddl(false)
-        .with_allow_dml(false)
-        .with_allow_statements(false);
-    let plan = state.statement_to_plan(statement).await?;
-    read_only.verify_plan(&plan)?;
-    let plan = relational::plan(plan, &state, snapshot.engine().ambient.now())?;
-    let names = distinct_names(plan.schema());
-    let planned = renamed(plan.schema().as_arrow(), &names);
-    let plan = state.create_physical_plan(&plan).await?;
-    let (mut stream, mut batches) = (execute_stream(plan, state.task_ctx())?, Vec::new());
-    while let Some(batch) = stream.try_next().await? {
-        (size.add(&batch)).map_err(|error| DataFusionError::External(error.into()))?;
-        batches.push(batch);
-    }
-    let schema = (batches.first()).map_or(planned, |batch| renamed(batch.schema_ref(), &names));
-    for batch in &mut batches {
-        *batch = relabelled(batch, &schema)?;
-    }
-    Ok((schema, batches))
 }
 
 /// In a JSON object, the second of two columns named `id` would replace the first.

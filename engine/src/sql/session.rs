@@ -7,7 +7,9 @@ use datafusion::catalog::{
     SchemaProvider,
 };
 use datafusion::common::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
@@ -65,12 +67,17 @@ fn config() -> SessionConfig {
     config
 }
 
-/// A session that sees `tables` and nothing else.
+/// A session that sees `tables` and nothing else, and has no disk to spill to.
 pub fn for_query(
     tables: Arc<dyn SchemaProvider>,
     using: UsingJoins,
-    runtime: Arc<RuntimeEnv>,
+    memory: Arc<dyn MemoryPool>,
 ) -> Result<SessionState> {
+    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(memory)
+        .with_disk_manager_builder(no_disk)
+        .build_arc()?;
     let (catalog, catalogs) = (
         MemoryCatalogProvider::new(),
         MemoryCatalogProviderList::new(),

@@ -2,32 +2,24 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(5);
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-/// Waits that double up to a cap.
-pub struct Backoff {
-    waits: usize,
-    longest: Duration,
-}
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self::up_to(Duration::from_secs(1))
-    }
-}
+/// Waits that double up to a cap. Each is stretched by a random share of itself, so that callers
+/// who failed together do not return together.
+pub struct Backoff(ExponentialBackoff);
 
 impl Backoff {
-    pub fn up_to(longest: Duration) -> Self {
-        Self { waits: 0, longest }
-    }
-
-    pub fn waits(&self) -> usize {
-        self.waits
+    pub fn new(first: Duration, longest: Duration, seed: u64) -> Self {
+        let waits = ExponentialBuilder::new()
+            .with_min_delay(first)
+            .with_max_delay(longest)
+            .without_max_times()
+            .with_jitter()
+            .with_jitter_seed(seed);
+        Self(waits.build())
     }
 
     pub async fn wait(&mut self) {
-        let pause = FIRST * (1 << self.waits.min(16));
-        self.waits += 1;
-        tokio::time::sleep(pause.min(self.longest)).await;
+        tokio::time::sleep(self.0.next().unwrap_or_default()).await;
     }
 }

@@ -5,32 +5,28 @@ use std::sync::Arc;
 
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{Error, ErrorCode, Result, Settings};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::client::SpawnedReqwestConnector;
+use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
-use object_store::path::Path;
-use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use url::Url;
 
 use super::metered::Metered;
-use super::{BlockSums, Storage, sync_folder};
+use super::resilient::Resilient;
+use super::{BlockSums, Dice, Storage, cloud, sync_folder};
 use crate::byte_cache::ByteCache;
-
-const S3_RETRIES: usize = 4;
 
 /// Puts a layer, such as a throttle or a fault injector, around the object store.
 pub type StoreWrapper = Box<dyn FnOnce(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send + Sync>;
 
 /// Where a store is and how to reach it.
 pub struct Location {
-    /// A folder, or a `file://` or `s3://` URI. With `object_store` set, it is only a name.
+    /// A folder, or a `file://`, `s3://`, `az://` or `gs://` URI. With `object_store` set, it is
+    /// only a name.
     pub uri: String,
     /// The caller's own object store, whose root is the store's root.
     pub object_store: Option<Arc<dyn ObjectStore>>,
-    /// S3 options, which take precedence over the `AWS_*` variables.
+    /// The cloud's options, which take precedence over its variables.
     pub options: Vec<(String, String)>,
     /// Layers around the object store, innermost first.
     pub wrappers: Vec<StoreWrapper>,
@@ -38,7 +34,12 @@ pub struct Location {
 
 enum Place {
     Folder(PathBuf),
-    S3(Url),
+    Cloud(Url),
+}
+
+/// Whether a location is in one of the clouds, and not a path.
+pub fn is_cloud_uri(location: &str) -> bool {
+    (location.split_once("://")).is_some_and(|(scheme, _)| cloud::SCHEMES.contains(&scheme))
 }
 
 impl Location {
@@ -52,14 +53,20 @@ impl Location {
         }
     }
 
-    /// `create` makes a missing local folder. S3's connections live on the `io` runtime.
-    pub(crate) fn connect(self, settings: &Settings, io: &Handle, create: bool) -> Result<Storage> {
+    /// `create` makes a missing local folder. A cloud's connections live on the `io` runtime.
+    pub(crate) async fn connect(
+        self,
+        settings: &Settings,
+        io: &Handle,
+        seed: u64,
+        create: bool,
+    ) -> Result<Storage> {
         let mut uri = self.uri.trim_end_matches('/').to_owned();
         let mut local_root = None;
         let store: Arc<dyn ObjectStore> = match &self.object_store {
             Some(store) => store.clone(),
             None => match self.place()? {
-                Place::S3(url) => self.connect_s3(&url, settings, io)?,
+                Place::Cloud(url) => cloud::connect(&url, &self.options, io).await?,
                 Place::Folder(folder) => {
                     let root = resolve_folder(&folder, create, settings.fsync)?;
                     let local = LocalFileSystem::new_with_prefix(&root)
@@ -71,8 +78,21 @@ impl Location {
             },
         };
         let store = (self.wrappers.into_iter()).fold(store, |store, wrap| wrap(store));
+        let (health, dice) = (Arc::default(), Arc::new(Dice::new(seed)));
+        let store = Arc::new(Metered::new(
+            store,
+            settings.request_timeout,
+            Arc::clone(&health),
+        ));
+        let (hedges, patience) = (
+            settings.hedge && local_root.is_none(),
+            settings.write_timeout,
+        );
         Ok(Storage {
-            store: Arc::new(Metered::new(store, settings.request_timeout)),
+            store: Arc::new(Resilient::new(store, hedges, patience, dice.clone())),
+            health,
+            dice,
+            patience,
             uri,
             local_root,
             fsync: settings.fsync,
@@ -88,8 +108,9 @@ impl Location {
 
     fn place(&self) -> Result<Place> {
         let refuse = |fault: &str| {
-            Error::invalid(format!("the store's location {fault}"))
-                .with_hint("give a folder or s3://bucket/prefix")
+            Error::invalid(format!("the store's location {fault}")).with_hint(
+                "give a folder, s3://bucket/prefix, az://container/prefix or gs://bucket/prefix",
+            )
         };
         if self.uri.is_empty() {
             return Err(refuse("is empty"));
@@ -99,65 +120,22 @@ impl Location {
         }
         let url = Url::parse(&self.uri).map_err(|fault| refuse(&format!("is no URI: {fault}")))?;
         if url.password().is_some() || !url.username().is_empty() {
-            return Err(refuse("holds credentials, which belong in AWS_* variables"));
+            return Err(refuse(
+                "holds credentials, which belong in the cloud's variables",
+            ));
         }
         if url.query().is_some() || url.fragment().is_some() {
             return Err(refuse("holds a ? or a #"));
         }
         match url.scheme() {
-            "s3" if url.has_host() => Ok(Place::S3(url)),
-            "s3" => Err(refuse("names no bucket")),
+            scheme if cloud::SCHEMES.contains(&scheme) => match url.has_host() {
+                true => Ok(Place::Cloud(url)),
+                false => Err(refuse("names no bucket")),
+            },
             "file" => (url.to_file_path().map(Place::Folder))
                 .map_err(|()| refuse("is not an absolute file URI")),
             other => Err(refuse(&format!("has the unknown scheme {other}"))),
         }
-    }
-
-    fn connect_s3(
-        &self,
-        url: &Url,
-        settings: &Settings,
-        io: &Handle,
-    ) -> Result<Arc<dyn ObjectStore>> {
-        let misconfigured = |fault: &dyn std::fmt::Display| {
-            Error::invalid(format!("S3 is misconfigured: {fault}"))
-                .with_hint("check the AWS_* variables and the storage options")
-        };
-        let mut builder = AmazonS3Builder::from_env()
-            .with_bucket_name(url.host_str().unwrap_or_default())
-            .with_http_connector(SpawnedReqwestConnector::new(io.clone()))
-            .with_config(
-                AmazonS3ConfigKey::Client(ClientConfigKey::Timeout),
-                format!("{}ms", settings.request_timeout.as_millis()),
-            )
-            .with_retry(RetryConfig {
-                max_retries: S3_RETRIES,
-                retry_timeout: settings.request_timeout,
-                ..RetryConfig::default()
-            });
-        for (name, value) in &self.options {
-            let key = name.to_lowercase().parse();
-            let key = key.map_err(|fault| misconfigured(&fault))?;
-            builder = builder.with_config(key, value);
-            if key == AmazonS3ConfigKey::Endpoint {
-                // AWS_ENDPOINT_URL_S3 would otherwise outrank the caller's own choice.
-                builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, value);
-            }
-        }
-        for key in [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint] {
-            if let Some(endpoint) = builder.get_config_value(&key) {
-                let endpoint = Url::parse(&endpoint).ok().filter(Url::has_host);
-                let endpoint = endpoint.ok_or_else(|| misconfigured(&"the endpoint is no URL"))?;
-                if endpoint.password().is_some() || !endpoint.username().is_empty() {
-                    return Err(misconfigured(&"the endpoint holds credentials"));
-                }
-                // Whoever writes http:// in the endpoint has asked for plain HTTP.
-                builder = builder.with_allow_http(endpoint.scheme() == "http");
-            }
-        }
-        let prefix = Path::from_url_path(url.path()).map_err(|fault| misconfigured(&fault))?;
-        let bucket = builder.build().map_err(|fault| misconfigured(&fault))?;
-        Ok(Arc::new(PrefixStore::new(bucket, prefix)))
     }
 }
 

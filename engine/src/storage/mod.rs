@@ -2,43 +2,69 @@
 
 mod backoff;
 mod block_sums;
+mod cloud;
+mod create_check;
+mod failure;
 mod file_id;
+mod health;
+mod hedge;
 mod location;
 mod metered;
 mod reader;
+mod reserve;
+mod resilient;
 mod slots;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::{DateTime, TimeDelta, Utc};
-use ferryline_protocol::{Error, ErrorCode, Result};
+use ferryline_protocol::{Error, Result};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use rand::rngs::StdRng;
+use rand::{RngCore, SeedableRng};
 use tokio::sync::OnceCell;
 
 pub use backoff::Backoff;
 pub use block_sums::{BlockSums, INDEX_FOLDER, is_index_file, sums_path};
+pub use create_check::{CHECK_PREFIX, CREATE_CHECK};
+pub use failure::{failure_behind, store_error};
 pub use file_id::{FileId, checksum_in_name};
-pub use location::{Location, StoreWrapper};
+pub use location::{Location, StoreWrapper, is_cloud_uri};
 pub use reader::{Reader, for_lance};
+pub use reserve::Lent;
 pub use slots::{Outcome, Slots};
 
 use crate::byte_cache::ByteCache;
-use crate::telemetry::{PUT_RETRIES, STORE_REQUESTS};
+use crate::telemetry::STORE_REQUESTS;
 
 /// Requests that one operation keeps in flight.
 pub const PARALLEL_REQUESTS: usize = 256;
 /// One page of an S3 listing.
 const LISTED: usize = 1000;
-const PUT_ATTEMPTS: usize = 3;
+/// What S3 removes in one request.
+pub const BULK_DELETE: usize = 1000;
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
 
-/// The object that [`Storage::require_create_if_absent`] tries to create twice.
-pub const CREATE_CHECK: &str = "_refs/create-check";
+/// Random numbers for names and jitter, which a simulation can replay.
+#[derive(Debug)]
+pub struct Dice(parking_lot::Mutex<StdRng>);
+
+impl Dice {
+    fn new(seed: u64) -> Self {
+        Self(StdRng::seed_from_u64(seed).into())
+    }
+
+    fn roll(&self) -> u64 {
+        self.0.lock().next_u64()
+    }
+}
 
 /// An encoded file and the place where it belongs.
 #[derive(Debug, Clone, PartialEq)]
@@ -56,12 +82,30 @@ pub struct Storage {
     sums: Arc<ByteCache<Path, BlockSums>>,
     recent_failures: Arc<parking_lot::Mutex<VecDeque<Error>>>,
     enforces_create: OnceCell<()>,
+    health: Arc<health::Health>,
+    dice: Arc<Dice>,
+    /// How long a request waits for throttling to end.
+    patience: Duration,
 }
 
 impl Storage {
     /// The root, as stock Lance would be given it.
     pub fn uri(&self) -> &str {
         &self.uri
+    }
+
+    /// The store itself, for Lance to read a dataset that is not Ferryline's.
+    pub fn into_object_store(self) -> Arc<dyn ObjectStore> {
+        self.store
+    }
+
+    /// The pauses between looks at the store, up to `longest`.
+    pub fn pauses(&self, longest: Duration) -> Backoff {
+        Backoff::new(FIRST_PAUSE, longest, self.dice.roll())
+    }
+
+    fn backoff(&self) -> Backoff {
+        self.pauses(resilient::LONGEST_PAUSE)
     }
 
     pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
@@ -84,7 +128,7 @@ impl Storage {
     /// The names of the objects and folders directly under a folder, or under the root.
     pub async fn names_in(&self, folder: Option<&Path>) -> Result<Vec<String>> {
         let listed = self.store.list_with_delimiter(folder).await;
-        let listed = listed.map_err(|fault| unreachable_store(&self.uri, &fault))?;
+        let listed = listed.map_err(|fault| store_error(&self.uri, &fault))?;
         let objects = listed.objects.iter().map(|object| &object.location);
         let paths = objects.chain(&listed.common_prefixes);
         Ok(paths
@@ -97,7 +141,7 @@ impl Storage {
     pub fn list(&self, folder: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
         let (listing, folder) = (self.store.list(Some(folder)), folder.clone());
         listing
-            .map_err(move |fault| unreachable_store(&folder, &fault))
+            .map_err(move |fault| store_error(&folder, &fault))
             .boxed()
     }
 
@@ -152,18 +196,8 @@ impl Storage {
     }
 
     pub async fn put(&self, object: &Object) -> Result<()> {
-        let mut backoff = Backoff::default();
-        loop {
-            let put = self.store.put(&object.path, object.bytes.clone().into());
-            match put.await {
-                Ok(_) => return Ok(()),
-                Err(_) if backoff.waits() + 1 < PUT_ATTEMPTS => {
-                    metrics::counter!(PUT_RETRIES).increment(1);
-                    backoff.wait().await;
-                }
-                Err(fault) => return Err(unreachable_store(&object.path, &fault)),
-            }
-        }
+        let put = self.store.put(&object.path, object.bytes.clone().into());
+        (put.await.map(drop)).map_err(|fault| store_error(&object.path, &fault))
     }
 
     async fn create(&self, path: &Path, bytes: Bytes) -> object_store::Result<()> {
@@ -188,42 +222,6 @@ impl Storage {
         let synced = tokio::task::spawn_blocking(sync).await;
         synced.map_err(Error::internal)?
     }
-
-    /// Proves, once for each handle, that the store refuses to create an object that exists.
-    /// Some S3 servers accept the condition and ignore it, and would lose racing commits.
-    pub async fn require_create_if_absent(&self) -> Result<()> {
-        let checked = self.enforces_create.get_or_try_init(|| self.check_create());
-        checked.await.copied()
-    }
-
-    pub fn is_known_to_enforce_create(&self) -> bool {
-        self.enforces_create.initialized()
-    }
-
-    async fn check_create(&self) -> Result<()> {
-        use object_store::Error::{AlreadyExists, NotImplemented, NotSupported, Precondition};
-        let path = Path::from(CREATE_CHECK);
-        for _ in 0..2 {
-            match self.create(&path, Bytes::from_static(b"ferryline\n")).await {
-                Ok(()) => {}
-                Err(AlreadyExists { .. } | Precondition { .. }) => return Ok(()),
-                Err(NotImplemented { .. } | NotSupported { .. }) => break,
-                Err(fault) => return Err(unreachable_store(&path, &fault)),
-            }
-        }
-        let message = format!("{} does not enforce create-if-absent", self.uri);
-        Err(Error::new(ErrorCode::Unsupported, message).with_hint(
-            "racing writers would lose commits there; use a store that honours If-None-Match, \
-             such as Amazon S3, MinIO or a local folder",
-        ))
-    }
-
-    /// Removes what a refused check left in a location that is not going to be a store.
-    pub async fn discard_create_check(&self) {
-        if let Err(fault) = self.delete(&Path::from(CREATE_CHECK)).await {
-            tracing::debug!(%fault, "the create check stays behind");
-        }
-    }
 }
 
 fn sync_folder(folder: &std::path::Path) -> Result<()> {
@@ -240,48 +238,11 @@ fn absent_as_none<T>(path: &Path, result: object_store::Result<T>) -> Result<Opt
     match result {
         Ok(found) => Ok(Some(found)),
         Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(fault) => Err(unreachable_store(path, &fault)),
+        Err(fault) => Err(store_error(path, &fault)),
     }
-}
-
-fn unreachable_store(about: &dyn std::fmt::Display, fault: &object_store::Error) -> Error {
-    let fault = without_echo(&fault.to_string());
-    Error::unavailable(format!("the store failed a request for {about}: {fault}")).with_hint(
-        "nothing was committed; check the store's address, credentials and space, then try again",
-    )
-}
-
-/// S3's error documents repeat the request, with its key id and session token. Only their code
-/// and message are kept.
-fn without_echo(fault: &str) -> String {
-    let Some(start) = fault.find("<?xml").or_else(|| fault.find("<Error")) else {
-        return fault.to_owned();
-    };
-    let element = |name| {
-        let (_, rest) = fault[start..].split_once(&format!("<{name}>"))?;
-        rest.split('<').next()
-    };
-    let kept: Vec<&str> = ["Code", "Message"]
-        .into_iter()
-        .filter_map(element)
-        .collect();
-    format!("{}{}", &fault[..start], kept.join(": "))
 }
 
 /// The error for an object that a commit names and the store does not have.
 pub fn missing(path: &Path) -> Error {
     Error::corrupt(path, "it is missing")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_s3_error_keeps_its_cause_and_loses_the_credentials() {
-        let fault = "403 Forbidden: <?xml version=\"1.0\"?><Error><Code>InvalidToken</Code>\
-            <Message>It is malformed.</Message><Token-0>secret</Token-0></Error>";
-        assert_eq!(
-            super::without_echo(fault),
-            "403 Forbidden: InvalidToken: It is malformed."
-        );
-    }
 }

@@ -21,9 +21,9 @@ use object_store::{
 };
 use parking_lot::Mutex;
 
+use super::failure::Failure;
 use super::{
-    BlockSums, Object, Storage, checksum_in_name, is_index_file, missing, sums_path,
-    unreachable_store,
+    BlockSums, Object, Storage, checksum_in_name, is_index_file, missing, store_error, sums_path,
 };
 use crate::byte_cache::ByteCache;
 
@@ -178,6 +178,7 @@ impl Reader {
         match fetched.await {
             Ok((_, bytes)) if start + (bytes.len() as u64) < needed => Err(truncated()),
             Ok(found) => Ok(found),
+            Err(fault) if Failure::of(&fault) != Failure::Other => Err(classify(path, &fault)),
             // A range past the end is reported like any other failure, so ask for the size.
             Err(fault) => match self.store.head(path).await {
                 Ok(meta) if meta.size < needed => Err(truncated()),
@@ -211,7 +212,7 @@ pub fn for_lance(
 fn classify(path: &Path, fault: &object_store::Error) -> Error {
     match fault {
         object_store::Error::NotFound { .. } => missing(path),
-        _ => unreachable_store(path, fault),
+        _ => store_error(path, fault),
     }
 }
 

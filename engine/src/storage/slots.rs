@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferryline_protocol::{Error, Result};
+use ferryline_protocol::{Error, ErrorCode, Result};
 use futures::{TryStreamExt, try_join};
 use object_store::path::Path;
 use tokio::time::Instant;
 
-use super::{Backoff, LISTED, Storage, missing, unreachable_store};
+use super::failure::Failure;
+use super::{LISTED, Storage, missing, store_error};
 use crate::telemetry::PUBLISH_RETRIES;
 
 /// Who got a slot.
@@ -128,28 +129,44 @@ impl Slots<'_> {
     }
 
     /// Creates a version, and spends up to `patience` finding out what a failed attempt did.
-    /// `bytes` must hold a nonce, so that they equal no other writer's.
-    pub async fn claim(&self, version: u64, bytes: Bytes, patience: Duration) -> Outcome {
-        let path = self.path(version);
-        let deadline = Instant::now() + patience;
-        let mut backoff = Backoff::default();
+    /// `bytes` must hold a nonce, so that they equal no other writer's. After an error, they are
+    /// not in the slot and never will be.
+    pub async fn claim(&self, version: u64, bytes: Bytes, patience: Duration) -> Result<Outcome> {
+        let (path, started) = (self.path(version), Instant::now());
+        let (mut backoff, mut may_land) = (None, false);
         loop {
             let Err(fault) = self.storage.create(&path, bytes.clone()).await else {
-                return Outcome::Won;
+                return Ok(Outcome::Won);
             };
             metrics::counter!(PUBLISH_RETRIES).increment(1);
-            // Even "already exists" settles nothing: it can come from this very PUT, retried by
-            // the client, or from a concurrent one that then failed.
-            let unsettled = match self.read_back(&path, &bytes).await {
-                Ok(Some(outcome)) => return outcome,
+            let (failure, mut cause) = (Failure::of(&fault), store_error(&path, &fault));
+            may_land |= failure.may_land();
+            // Even "already exists" settles nothing: it can come from this very PUT's twin, or
+            // from a concurrent one that then failed.
+            match self.read_back(&path, &bytes).await {
+                Ok(Some(outcome)) => return Ok(outcome),
                 // A timed-out PUT can still land, so an empty slot is not yet a failure.
-                Ok(None) => unreachable_store(&path, &fault),
-                Err(error) => error,
-            };
-            if Instant::now() >= deadline {
-                return Outcome::Unknown(unsettled);
+                Ok(None) => {}
+                // A file system may have failed only after the file was in place.
+                Err(_) if matches!(failure, Failure::Denied | Failure::Full) => may_land = true,
+                Err(unread) if failure == Failure::Answer => cause = unread,
+                Err(_) => {}
             }
-            backoff.wait().await;
+            let patience = match failure {
+                Failure::Throttled => self.storage.patience,
+                _ => patience,
+            };
+            let is_hopeless = failure.is_lasting() || cause.code() == ErrorCode::Misconfigured;
+            if is_hopeless || started.elapsed() >= patience {
+                return match may_land {
+                    true => Ok(Outcome::Unknown(cause)),
+                    false => Err(cause),
+                };
+            }
+            backoff
+                .get_or_insert_with(|| self.storage.backoff())
+                .wait()
+                .await;
         }
     }
 

@@ -144,7 +144,7 @@ impl Turns {
             watched.take_if(|(marker, ..)| *marker != first);
             let (_, since, polls) = watched.get_or_insert_with(|| {
                 metrics::counter!(TURNS, "event" => "waited").increment(1);
-                (first, Instant::now(), Backoff::up_to(SLOWEST_POLL))
+                (first, Instant::now(), storage.pauses(SLOWEST_POLL / 2))
             });
             if since.elapsed() >= first.length().min(engine.settings.max_turn) {
                 metrics::counter!(TURNS, "event" => "expired").increment(1);

@@ -3,8 +3,7 @@
 //! Arrays of one row cost several allocations a column. A commit turns the loose rows of all its
 //! writes into one batch instead.
 
-use ferryline_protocol::{Result, TypeDef};
-use serde_json::Value;
+use ferryline_protocol::{JsonRows, Result, TypeDef};
 
 use super::KeyList;
 use super::datum::Datum;
@@ -14,6 +13,8 @@ use crate::ambient::Ambient;
 /// More rows than this are better converted on their caller's task than by the publisher.
 const MAX_ROWS: usize = 16;
 const MAX_BYTES: usize = 16 << 10;
+/// A vector's number takes four bytes, and about twenty as text.
+const MAX_TEXT_BYTES: usize = 5 * MAX_BYTES;
 
 /// A value for each column.
 pub type LooseRow<'a> = &'a [Datum<'static>];
@@ -30,12 +31,15 @@ impl LooseRows {
     pub fn from_json(
         def: &TypeDef,
         ambient: &Ambient,
-        rows: &[Value],
+        rows: &JsonRows,
         limit: usize,
     ) -> Result<Option<Self>> {
-        if !(1..=MAX_ROWS).contains(&rows.len()) {
+        if !(1..=MAX_ROWS).contains(&rows.count()) {
             return Ok(None);
         }
+        let Some(rows) = rows.within(MAX_TEXT_BYTES)? else {
+            return Ok(None);
+        };
         let columns = def.columns().len();
         let (mut values, mut bytes) = (Vec::with_capacity(rows.len() * columns), 0);
         for (position, row) in rows.iter().enumerate() {
@@ -101,6 +105,7 @@ mod tests {
                    "day": "1969-12-31", "t": "2024-01-01T00:00:00.5Z", "raw": "AP8="}),
             json!({"id": "é", "b": false, "f": "NaN", "d": "-inf", "raw": ""}),
         ];
+        let rows = JsonRows::Values(rows.into());
         let ambient = Ambient::new(Arc::new(SystemTime::now), Some(0));
         let loose = LooseRows::from_json(def, &ambient, &rows, usize::MAX)
             .unwrap()

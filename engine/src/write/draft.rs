@@ -178,9 +178,10 @@ impl Draft {
     /// An error that may be due to a stale snapshot becomes an answer, which rests on what was
     /// read up to it. A fault of the store is final.
     pub fn fail(self, error: Error) -> Result<Prepared> {
-        use ErrorCode::{Corrupt, InDoubt, Internal, Unavailable, Unsupported};
+        use ErrorCode::*;
         match error.code() {
-            Corrupt | InDoubt | Internal | Unavailable | Unsupported => Err(error),
+            Corrupt | InDoubt | Internal | Misconfigured | Overloaded | Unavailable
+            | Unsupported => Err(error),
             _ => Ok(Prepared::Answer(self.into_claim(), Err(error))),
         }
     }

@@ -8,10 +8,10 @@ use ferryline_protocol::{Error, GroupId, Key, Result, Rows};
 
 use super::RunBuilder;
 use super::spool::Spool;
-use crate::Engine;
 use crate::format::DataFile;
 use crate::table::Files;
 use crate::values::{KeyList, Layout, LooseRows, batch_bytes, batch_of};
+use crate::{Engine, memory};
 
 /// Where a run's rows came from, so that an error can point at one.
 #[derive(Clone)]
@@ -46,6 +46,8 @@ pub struct Run {
     /// Each group's values, which is all that preparing needs of the rows.
     pub(super) values: Arc<[KeyList]>,
     pub(super) spool: Option<Spool>,
+    /// Its part of the memory budget. Loose rows count only once they are queued.
+    pub(super) _memory: Option<Arc<memory::Held>>,
 }
 
 impl Run {
@@ -69,6 +71,7 @@ impl Run {
                 held: Some(Held::Loose(loose)),
                 staged: Vec::new(),
                 spool: None,
+                _memory: None,
             });
         }
         Box::pin(RunBuilder::new(engine, layout).convert(rows, origin)).await

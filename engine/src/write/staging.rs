@@ -4,16 +4,22 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use ferryline_protocol::{Error, Result, Rows};
+use ferryline_protocol::{Error, JsonRows, Result, Rows};
 use futures::future::{FutureExt, OptionFuture};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::spool::Spool;
 use super::{Held, Origin, Run};
-use crate::Engine;
 use crate::format::{DataFile, Packing};
+use crate::pacing::pace;
 use crate::table::FragmentWriter;
 use crate::values::{KeyList, Layout, RowBuilder, batch_bytes, conform};
+use crate::{Engine, memory};
+
+/// Preparing a write holds its keys several times: in lists, in tables and in footprints.
+const COPIES_OF_KEYS: usize = 4;
+/// A batch on its way in has others behind it, and a file that is being encoded has its source.
+const COPIES_IN_FLIGHT: usize = 2;
 
 /// Holds rows in memory until they pass `stage_bytes`, and from then on streams them to storage.
 pub struct RunBuilder<'a> {
@@ -27,6 +33,9 @@ pub struct RunBuilder<'a> {
     writer: Option<Box<FragmentWriter>>,
     storing: Option<AbortOnDropHandle<Result<DataFile>>>,
     staged: Vec<DataFile>,
+    memory: memory::Held,
+    /// The weight of the file that is being stored.
+    storing_bytes: usize,
 }
 
 impl<'a> RunBuilder<'a> {
@@ -42,6 +51,8 @@ impl<'a> RunBuilder<'a> {
             writer: None,
             storing: None,
             staged: Vec::new(),
+            memory: engine.memory.work.hold(),
+            storing_bytes: 0,
         }
     }
 
@@ -67,14 +78,15 @@ impl<'a> RunBuilder<'a> {
         self.finish(origin).await
     }
 
-    async fn push_json(&mut self, rows: &[serde_json::Value]) -> Result<()> {
-        let mut builder = RowBuilder::new(self.layout, &self.engine.ambient, rows.len());
+    async fn push_json(&mut self, rows: &JsonRows) -> Result<()> {
+        let mut builder = RowBuilder::new(self.layout, &self.engine.ambient, rows.count());
         for (position, row) in rows.iter().enumerate() {
-            let pushed = builder.push_json(row);
+            let pushed = builder.push_json(&*row?);
             pushed.map_err(|error| error.with("row", position + 1))?;
-            if builder.is_full() || position + 1 == rows.len() {
+            if builder.is_full() || position + 1 == rows.count() {
                 self.push(builder.flush()?).await?;
             }
+            pace(position).await;
         }
         Ok(())
     }
@@ -95,15 +107,27 @@ impl<'a> RunBuilder<'a> {
         for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
             values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
         }
+        let bytes = batch_bytes(&batch);
+        let file = self.writer.as_ref().map_or(0, |writer| writer.weight());
+        let in_flight = COPIES_IN_FLIGHT * (bytes + file) + self.storing_bytes;
+        self.memory
+            .resize(self.resident_bytes() + in_flight)
+            .await?;
         if !self.keeps_rows {
             return Ok(());
         }
-        self.bytes += batch_bytes(&batch);
+        self.bytes += bytes;
         self.held.extend(Some(batch).filter(|b| b.num_rows() > 0));
         if self.bytes > self.engine.settings.stage_bytes {
             Box::pin(self.stage_held()).await?;
         }
         Ok(())
+    }
+
+    /// What stays in memory for as long as the run does.
+    fn resident_bytes(&self) -> usize {
+        let keys: usize = self.values.iter().map(KeyList::memory).sum();
+        COPIES_OF_KEYS * keys + self.held.iter().map(batch_bytes).sum::<usize>()
     }
 
     async fn stage_held(&mut self) -> Result<()> {
@@ -124,6 +148,7 @@ impl<'a> RunBuilder<'a> {
     /// One file is stored while the next is encoded.
     async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
         self.finish_storing().await?;
+        self.storing_bytes = writer.weight();
         let storing = stage(self.engine.clone(), writer, self.spool.clone());
         self.storing = Some(self.engine.start(storing.boxed()));
         Ok(())
@@ -141,6 +166,7 @@ impl<'a> RunBuilder<'a> {
             Box::pin(self.store(*writer)).await?;
         }
         self.finish_storing().await?;
+        self.memory.resize(self.resident_bytes()).await?;
         let held = match self.held.len() {
             0 | 1 => self.held.pop(),
             _ => Some(
@@ -154,6 +180,7 @@ impl<'a> RunBuilder<'a> {
             staged: self.staged,
             values: self.values.into(),
             spool: self.spool,
+            _memory: Some(Arc::new(self.memory)),
         })
     }
 }

@@ -35,7 +35,7 @@ pub enum ErrorCode {
     BranchReplaced,
     /// Past a stated limit.
     TooLarge,
-    /// The queue, or the set of actors, stayed full until the call's deadline. Try again.
+    /// A queue, the set of actors or the memory budget stayed full. Try again.
     Overloaded,
     /// The store cannot be reached, or is closed. Try again.
     Unavailable,
@@ -44,6 +44,8 @@ pub enum ErrorCode {
     InDoubt,
     /// Stored bytes are damaged or missing.
     Corrupt,
+    /// The object store refuses the credentials, or is not where the configuration says.
+    Misconfigured,
     /// The store or the request needs something that this build does not have.
     Unsupported,
     /// A fault in Ferryline.
@@ -71,6 +73,7 @@ impl ErrorCode {
             Self::Unavailable => "unavailable",
             Self::InDoubt => "in_doubt",
             Self::Corrupt => "corrupt",
+            Self::Misconfigured => "misconfigured",
             Self::Unsupported => "unsupported",
             Self::Internal => "internal",
         }
@@ -84,6 +87,7 @@ impl ErrorCode {
             | Self::NotFound
             | Self::Expired
             | Self::Corrupt
+            | Self::Misconfigured
             | Self::Unsupported
             | Self::Internal => 1,
             Self::Invalid | Self::TooLarge => 2,
@@ -116,7 +120,7 @@ impl ErrorCode {
             Self::HeadMoved => 412,
             Self::TooLarge => 413,
             Self::Overloaded => 429,
-            Self::Corrupt | Self::Unsupported | Self::Internal => 500,
+            Self::Corrupt | Self::Misconfigured | Self::Unsupported | Self::Internal => 500,
             Self::Unavailable => 503,
             Self::InDoubt => 504,
         }
@@ -144,6 +148,9 @@ impl ErrorCode {
             }
             Self::Corrupt => {
                 "`ferryline verify` lists the damage; take table and catalog objects from a backup"
+            }
+            Self::Misconfigured => {
+                "check the credentials, what they allow, and the store's address"
             }
             Self::Unsupported => "upgrade Ferryline",
             Self::Internal => "this is a bug in Ferryline; please report it",

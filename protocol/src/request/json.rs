@@ -5,7 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Action, Assignment, EarlierReads, Mode, Operation, Request, Rows, Sql, Target, Terms, Write,
+    Action, Assignment, EarlierReads, JsonRows, Mode, Operation, Request, Rows, Sql, Target, Terms,
+    Write,
 };
 use crate::digits::parse_json;
 use crate::text::without_bom;
@@ -34,31 +35,28 @@ struct Read {
     keys: IndexMap<String, Vec<Value>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Clone, Copy)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(tag = "op", rename_all = "snake_case")]
-#[serde(expecting = "an object with \"op\" and \"type\"")]
-enum Op {
-    Insert(Put),
-    Upsert(Put),
-    Overwrite(Put),
-    Update(Change),
-    Delete(Change),
+#[serde(rename_all = "snake_case")]
+enum Verb {
+    Insert,
+    Upsert,
+    Overwrite,
+    Update,
+    Delete,
 }
 
+/// An insert, an upsert or an overwrite has `rows`. An update or a delete has `keys` or `where`.
+// Not an enum: serde would first parse all of one into values, to find its tag.
 #[derive(Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-struct Put {
+#[serde(deny_unknown_fields, expecting = "an object with \"op\" and \"type\"")]
+struct Op {
+    #[cfg_attr(feature = "openapi", schema(inline))]
+    op: Verb,
     r#type: String,
-    rows: Vec<Value>,
-}
-
-#[derive(Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-struct Change {
-    r#type: String,
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<Vec<Value>>))]
+    rows: Option<JsonRows>,
     keys: Option<Vec<Value>>,
     r#where: Option<String>,
     #[serde(default)]
@@ -70,30 +68,46 @@ struct Change {
 }
 
 impl Op {
-    fn into_operation(self) -> Result<Operation> {
-        let put = |mode, put: Put| (put.r#type, Action::Put(mode, Rows::Json(put.rows)));
-        let (type_name, action) = match self {
-            Self::Insert(rows) => put(Mode::Insert, rows),
-            Self::Upsert(rows) => put(Mode::Upsert, rows),
-            Self::Overwrite(rows) => put(Mode::Overwrite, rows),
-            Self::Update(mut update) => {
-                let action = Action::Update(update.target()?, update.assignments());
-                (update.r#type, action)
+    fn into_operation(mut self) -> Result<Operation> {
+        let action = match self.op {
+            Verb::Insert => self.put(Mode::Insert)?,
+            Verb::Upsert => self.put(Mode::Upsert)?,
+            Verb::Overwrite => self.put(Mode::Overwrite)?,
+            Verb::Update | Verb::Delete if self.rows.is_some() => {
+                return Err(Error::invalid("an update or a delete has no field `rows`")
+                    .with_hint(r#"pick the rows with "keys" or "where""#));
             }
-            Self::Delete(delete) if !delete.assignments().is_empty() => {
+            Verb::Update => Action::Update(self.target()?, self.assignments()),
+            Verb::Delete if !self.assignments().is_empty() => {
                 let error = Error::invalid("a delete sets no column");
                 return Err(error.with_hint(r#"remove "set" and "set_expr", or use "update""#));
             }
-            Self::Delete(mut delete) => {
-                let action = Action::Delete(delete.target()?);
-                (delete.r#type, action)
-            }
+            Verb::Delete => Action::Delete(self.target()?),
         };
+        let type_name = self.r#type;
         Ok(Operation { type_name, action })
     }
-}
 
-impl Change {
+    fn put(&mut self, mode: Mode) -> Result<Action> {
+        let strays = [
+            ("keys", self.keys.is_some()),
+            ("where", self.r#where.is_some()),
+            ("params", !self.params.is_empty()),
+            ("set", !self.set.is_empty()),
+            ("set_expr", !self.set_expr.is_empty()),
+        ];
+        let fault = match (
+            strays.iter().find(|(_, is_given)| *is_given),
+            self.rows.take(),
+        ) {
+            (None, Some(rows)) => return Ok(Action::Put(mode, Rows::Json(rows))),
+            (None, None) => "needs the field `rows`".to_owned(),
+            (Some((stray, _)), _) => format!("has no field `{stray}`"),
+        };
+        Err(Error::invalid(format!("an {} {fault}", mode.as_str()))
+            .with_hint(r#"give it "op", "type" and "rows""#))
+    }
+
     /// The condition and every expression share one list of parameters.
     fn sql(&self, text: &str) -> Sql {
         self.params.iter().fold(Sql::new(text), Sql::bind)

@@ -2,6 +2,7 @@
 
 mod json;
 mod operation;
+mod rows;
 mod sql;
 mod terms;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 pub use json::WriteRequest;
 pub use operation::{Action, Assignment, IntoRows, IntoTarget, Mode, Operation, Rows, Set, Target};
+pub use rows::{JsonRows, parsed_bytes};
 pub use sql::Sql;
 pub use terms::{RequestKey, Terms};
 
@@ -92,7 +94,7 @@ impl Request {
     /// How many rows and keys it lists.
     pub fn rows_and_keys(&self) -> usize {
         let listed = |operation: &Operation| match &operation.action {
-            Action::Put(_, Rows::Json(rows)) => rows.len(),
+            Action::Put(_, Rows::Json(rows)) => rows.count(),
             Action::Put(_, Rows::Arrow(batches)) => batches.iter().map(|b| b.num_rows()).sum(),
             Action::Update(Target::Keys(keys), _) | Action::Delete(Target::Keys(keys)) => {
                 keys.len()

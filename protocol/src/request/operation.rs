@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Sql;
+use super::{JsonRows, Sql};
 use crate::{Result, to_value, to_values};
 
 /// What putting rows does to those that are there.
@@ -38,7 +38,7 @@ impl Mode {
 #[derive(Debug, Clone)]
 pub enum Rows {
     /// One object for each row.
-    Json(Vec<Value>),
+    Json(JsonRows),
     /// Columns, matched to the type's by name.
     Arrow(Vec<RecordBatch>),
 }
@@ -52,7 +52,7 @@ pub trait IntoRows<Form> {
 
 impl<T: Serialize> IntoRows<Value> for T {
     fn into_rows(self) -> Result<Rows> {
-        to_values(&self).map(Rows::Json)
+        to_values(&self).map(|rows| Rows::Json(JsonRows::Values(rows)))
     }
 }
 

@@ -62,9 +62,11 @@ pub struct Settings {
     /// How long to seek the outcome of a failed conditional PUT before answering `in_doubt`.
     #[serde(with = "humantime_serde")]
     pub publish_timeout: Duration,
-    /// How long one request to the object store may take.
+    /// How long a request to the object store may go without progress.
     #[serde(with = "humantime_serde")]
     pub request_timeout: Duration,
+    /// Whether a request that is late gets a twin. Those to a local folder never do.
+    pub hedge: bool,
     /// How long an idempotency key is remembered, by the clock of the handle that records it.
     #[serde(with = "humantime_serde")]
     pub idempotency_ttl: Duration,
@@ -118,6 +120,9 @@ pub struct Settings {
     /// How often a feed that waits looks for the commits of other processes.
     #[serde(with = "humantime_serde")]
     pub feed_poll_interval: Duration,
+    /// Budget for caches, queues, request bodies, queries and results together. By default it is
+    /// half of what the container, or else the machine, has.
+    pub memory_bytes: Option<usize>,
     /// Budget for per-fragment indexes.
     pub index_cache_bytes: usize,
     /// Budget for the key filters of large fragments, which take 3.7 bytes a row.
@@ -136,7 +141,7 @@ pub struct Settings {
     /// How long one query may run, and one condition or expression compute.
     #[serde(with = "humantime_serde")]
     pub sql_timeout: Duration,
-    /// Most bytes, as Arrow, in the result of one query or one lookup.
+    /// Most bytes, as Arrow, in the result of one lookup, or of one query that does not stream.
     pub max_result_bytes: usize,
 
     /// How long the versions of the catalogs and the registry outlive their commits, so that a
@@ -168,6 +173,7 @@ impl Default for Settings {
             write_timeout: Duration::from_secs(60),
             publish_timeout: Duration::from_secs(30),
             request_timeout: Duration::from_secs(30),
+            hedge: true,
             idempotency_ttl: DAY,
             max_staleness: Duration::ZERO,
             check_folds: cfg!(debug_assertions),
@@ -189,6 +195,7 @@ impl Default for Settings {
             max_decompressed_bytes: 64 << 30,
             max_conflicts: 1000,
             feed_poll_interval: Duration::from_millis(500),
+            memory_bytes: None,
             index_cache_bytes: 256 * MIB,
             filter_cache_bytes: 128 * MIB,
             row_cache_bytes: 32 * MIB,
@@ -253,6 +260,9 @@ impl Settings {
             ),
         ] {
             require(name, &value, &range)?;
+        }
+        if let Some(bytes) = &self.memory_bytes {
+            require("memory_bytes", bytes, &(16 * MIB..=1 << 50))?;
         }
         let refusals = &self.refusals_before_reservation;
         require("refusals_before_reservation", refusals, &(1..=1000))

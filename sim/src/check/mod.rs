@@ -49,7 +49,7 @@ pub struct Findings {
 pub fn is_excusable(error: &Error, place: Place) -> bool {
     use ErrorCode::*;
     match error.code() {
-        Unavailable | Overloaded | Conflict | Expired => true,
+        Unavailable | Misconfigured | Overloaded | Conflict | Expired => true,
         NotFound | AlreadyExists | BranchReplaced => matches!(place, Place::Side(_)),
         _ => false,
     }

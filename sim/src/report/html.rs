@@ -127,6 +127,8 @@ fn in_words(mishap: Mishap) -> &'static str {
         Mishap::LandsLate => "Time out, and land much later",
         Mishap::FalselyExists => "Are told of an object that does not exist",
         Mishap::ExistsAfter => "Are told that their own object exists already",
+        Mishap::Refused => "Have their credentials refused",
+        Mishap::Stalls => "Stall",
         Mishap::Slow => "Are slow",
     }
 }

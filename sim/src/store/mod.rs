@@ -131,6 +131,8 @@ impl Intercepted {
         };
         self.interceptor.before(&request).await?;
         tokio::spawn(tokio::time::sleep(delay).then(|()| effect));
+        // The failure too can be late, and then a twin goes ahead of this request.
+        self.interceptor.after(&request).await.ok();
         Err(object_store::Error::Generic {
             store: "simulated",
             source: "the request timed out".into(),

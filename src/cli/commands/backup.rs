@@ -10,7 +10,7 @@ use crate::cli::output::{pass_progress, print, printable};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline backup s3://bucket/backup")]
 pub struct Backup {
-    /// An empty folder or s3://bucket/prefix, or an earlier backup of this store
+    /// An empty folder or prefix in a cloud, or an earlier backup of this store
     #[arg(value_name = "DEST")]
     destination: String,
 }

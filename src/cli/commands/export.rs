@@ -1,14 +1,9 @@
-use std::io::{ErrorKind, IsTerminal, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ferryline::{Error, ExportOptions, Format, Result};
-use futures::TryStreamExt;
-use serde_json::json;
+use ferryline::Result;
 
 use crate::cli::context::{At, Context};
-use crate::cli::output::{print, printable};
-use crate::cli::output_file::OutputFile;
+use crate::cli::file_output::FileOutput;
 
 /// Write all of a type's rows as a file that loads to the same rows
 #[derive(clap::Args)]
@@ -18,75 +13,18 @@ pub struct Export {
     /// The node or edge type
     #[arg(value_name = "TYPE")]
     type_name: String,
-    /// csv, tsv, jsonl, json, parquet or arrow [default: by the file's extension, or else jsonl]
-    #[arg(long)]
-    format: Option<Format>,
-    /// The file [default: standard output]
-    #[arg(long, short, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Compress it [default: if the file's name ends in .gz]
-    #[arg(long)]
-    gzip: bool,
-    /// Put a ' before each CSV cell that a spreadsheet would run as a formula [default: true]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    spreadsheet_safe: Option<bool>,
+    #[command(flatten)]
+    file: FileOutput,
     #[command(flatten)]
     at: At,
 }
 
 impl Export {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let by_name = || Format::of_file(self.output.as_ref()?);
-        let format = self.format.or_else(by_name).unwrap_or(Format::Jsonl);
-        let is_named_gz = self
-            .output
-            .as_ref()
-            .and_then(|path| path.extension())
-            .is_some_and(|end| end.eq_ignore_ascii_case("gz"));
-        let options = ExportOptions::from(format).gzip(self.gzip || is_named_gz);
-        let options =
-            (self.spreadsheet_safe.into_iter()).fold(options, ExportOptions::spreadsheet_safe);
         let snapshot = context.snapshot(&self.at).await?;
-        let (export, commit) = (
-            snapshot.export(&self.type_name, options).await?,
-            snapshot.commit(),
-        );
-        let Some(path) = &self.output else {
-            if to_standard_output(export).await? {
-                writeln!(std::io::stderr(), "exported at {commit}").ok();
-            }
-            return Ok(ExitCode::SUCCESS);
-        };
-        to_file(export, path).await?;
-        print(context, &json!({ "commit": commit }), |_| {
-            Ok(format!("exported at {commit}"))
-        })
+        let rows = snapshot
+            .export(&self.type_name, self.file.options())
+            .await?;
+        self.file.write(context, rows, snapshot.commit()).await
     }
-}
-
-async fn to_file(mut export: ferryline::Export, path: &Path) -> Result<()> {
-    let mut file = OutputFile::new(path)?;
-    while let Some(piece) = export.try_next().await? {
-        file.write_all(&piece)
-            .map_err(|fault| file.failed(&fault))?;
-    }
-    file.finish()
-}
-
-/// Returns whether it was read to its end.
-async fn to_standard_output(mut export: ferryline::Export) -> Result<bool> {
-    let mut out = std::io::stdout();
-    while let Some(piece) = export.try_next().await? {
-        let written = match out.is_terminal() {
-            true => (String::from_utf8_lossy(&piece).lines())
-                .try_for_each(|line| writeln!(out, "{}", printable(line))),
-            false => out.write_all(&piece).and_then(|()| out.flush()),
-        };
-        match written {
-            Err(fault) if fault.kind() == ErrorKind::BrokenPipe => return Ok(false),
-            Err(fault) => return Err(Error::invalid(format!("cannot print the rows: {fault}"))),
-            Ok(()) => {}
-        }
-    }
-    Ok(true)
 }

@@ -10,7 +10,8 @@ use crate::cli::output::print;
 
 /// Serve the store over HTTP, with its metrics
 ///
-/// SIGTERM or Ctrl-C makes it stop accepting, finish the open requests and exit.
+/// SIGTERM or Ctrl-C makes it stop accepting, finish the open changes and exit. SIGHUP makes it
+/// read the tokens file again.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline serve --listen 0.0.0.0:7420 --tokens tokens.toml")]
 pub struct Serve {
@@ -35,6 +36,8 @@ impl Serve {
             .open()
             .await?;
         let builder = Server::builder(store.clone()).metrics(metrics);
+        let reloadable = self.tokens.clone().zip(tokens.clone());
+        reload_on_hangup(reloadable).map_err(Error::internal)?;
         let server = tokens
             .into_iter()
             .fold(builder, ServerBuilder::tokens)
@@ -75,4 +78,32 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 #[cfg(not(unix))]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { tokio::signal::ctrl_c().await.unwrap_or(()) })
+}
+
+/// A file that cannot be used leaves the tokens as they are.
+#[cfg(unix)]
+fn reload_on_hangup(tokens: Option<(PathBuf, Tokens)>) -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut hangups = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            let Some((file, tokens)) = tokens
+                .as_ref()
+                .filter(|(file, _)| !crate::cli::context::is_stdin(file))
+            else {
+                tracing::info!("there is no tokens file to read again");
+                continue;
+            };
+            match parse_file(file, Tokens::from_toml).map(|new| tokens.replace(&new)) {
+                Ok(()) => tracing::info!("read the tokens file again"),
+                Err(error) => tracing::error!(%error, "the tokens stay as they were"),
+            }
+        }
+    });
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn reload_on_hangup(_: Option<(PathBuf, Tokens)>) -> std::io::Result<()> {
+    Ok(())
 }

@@ -103,8 +103,8 @@ pub async fn load(call: Call, payload: web::Payload) -> Reply {
     let (access, mut options) = (call.may(Action::Write)?, call.options::<Options>()?);
     let branch = access.branch(options.branch.as_deref())?;
     options.author = access.author(options.author)?;
-    options.idempotency_key = one_key(call.header("idempotency-key")?, options.idempotency_key)?;
-    let stream = call.service.streams.take(1)?;
+    options.idempotency_key = one_key(call.idempotency_key()?, options.idempotency_key)?;
+    let stream = call.service.streams.take()?;
     let (body, feed) = pipe(&call.service, &call.request, payload)?;
     let lists_rejects = options.rejects == Some(true);
     let load = options.describe(body, call.request.content_type())?;

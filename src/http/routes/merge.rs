@@ -47,7 +47,7 @@ pub async fn merge(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Merge)?, call.options::<Options>()?);
     let (target, author) = options.branch_and_author(&access)?;
     let request: MergeRequest = call.body(payload).await?.json()?;
-    let key = one_key(call.header("idempotency-key")?, request.idempotency_key)?;
+    let key = one_key(call.idempotency_key()?, request.idempotency_key)?;
     if request.delete_source {
         access.require(Action::Branch)?;
     }

@@ -1,25 +1,18 @@
 //! Rows and tables at one commit.
 
-use std::sync::Arc;
-
-use actix_web::{HttpResponse, web};
-use arrow::array::{RecordBatch, UInt64Array};
-use arrow::compute::take_arrays;
-use arrow::datatypes::Schema;
-use ferryline_protocol::{CommitId, Error, Result, Sql};
-use futures::{StreamExt, stream};
+use actix_web::web;
+use ferryline_protocol::{CommitId, Result, Sql};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::mpsc;
 use utoipa::{IntoParams, ToSchema};
 
 use super::ErrorBody;
 use super::load::CONTENT_TYPES;
 use crate::http::access::Access;
 use crate::http::call::{Call, one_of};
-use crate::http::reply::{COMMIT_HEADER, Encoded, Reply, too_large};
+use crate::http::reply::{Encoded, JSON, Reply, too_large};
 use crate::http::tokens::Action;
-use crate::{Format, Found, Snapshot, TableInfo};
+use crate::{Format, Snapshot, TableInfo};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -55,7 +48,8 @@ struct GetRequest {
     keys: Vec<Value>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes what is streamed")]
 struct GetAnswer {
     commit: CommitId,
     /// One for each key, and null if it is absent.
@@ -86,30 +80,9 @@ pub async fn get(call: Call, payload: web::Payload) -> Reply {
         }
         let snapshot = at.or(request.at)?.snapshot(&access).await?;
         let found = snapshot.get(&request.type_name, request.keys).await?;
-        if in_arrow {
-            let rows = row_for_each_key(&found).map_err(Error::internal)?;
-            return Encoded::arrow(found.commit(), &rows.schema(), &[rows]);
-        }
-        Encoded::json(&GetAnswer {
-            commit: found.commit(),
-            rows: found.rows()?,
-        })
+        Encoded::found(&snapshot, found, in_arrow).await
     })
     .await
-}
-
-fn row_for_each_key(found: &Found) -> arrow::error::Result<RecordBatch> {
-    let positions: UInt64Array = found
-        .positions()
-        .iter()
-        .map(|at| at.map(|at| at as u64))
-        .collect();
-    let fields = found.batch().schema_ref().fields().iter();
-    let fields: Vec<_> = fields
-        .map(|field| (**field).clone().with_nullable(true))
-        .collect();
-    let columns = take_arrays(found.batch().columns(), &positions, None)?;
-    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -125,10 +98,7 @@ struct SqlRequest {
 }
 
 #[derive(ToSchema)]
-#[expect(
-    dead_code,
-    reason = "it only describes how an `Answer` serializes, row by row"
-)]
+#[expect(dead_code, reason = "it only describes what is streamed")]
 pub struct SqlAnswer {
     commit: CommitId,
     rows: Vec<Value>,
@@ -137,37 +107,46 @@ pub struct SqlAnswer {
 }
 
 /// Runs one read-only query across the tables of one commit.
+///
+/// With a file's type in `Accept`, the rows are streamed, and may be of any size.
 #[utoipa::path(
     post,
     path = "/v1/sql",
     params(At),
     request_body = SqlRequest,
     responses(
-        (status = 200, description = "The result", content((SqlAnswer = "application/json"), ("application/vnd.apache.arrow.stream"))),
+        (status = 200, description = "The result", content((SqlAnswer = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"), ("application/vnd.apache.parquet"), ("application/vnd.apache.arrow.stream"))),
         (status = "default", description = "An error", body = ErrorBody),
     ),
 )]
 pub async fn sql(call: Call, payload: web::Payload) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);
-    let (in_arrow, body) = (call.accepts_arrow(), call.body(payload).await?);
+    let (file, body) = (accepted_file(&call), call.body(payload).await?);
     call.answer(async move {
         let request: SqlRequest = body.json()?;
         let query = request
             .params
             .iter()
             .fold(Sql::new(request.query), Sql::bind);
-        let answer = at
-            .or(request.at)?
-            .snapshot(&access)
-            .await?
-            .sql(query)
-            .await?;
-        match in_arrow {
-            true => Encoded::arrow(answer.commit(), answer.schema(), answer.batches()),
-            false => Encoded::json(&answer),
-        }
+        let snapshot = at.or(request.at)?.snapshot(&access).await?;
+        let Some((content_type, format)) = file else {
+            return Encoded::answer(&snapshot, snapshot.sql(query).await?, false).await;
+        };
+        let file = snapshot.export_sql(query, format).await?;
+        Encoded::file(&snapshot, content_type, file).await
     })
     .await
+}
+
+/// The kind of file that the client wants more than the usual JSON, if any.
+fn accepted_file(call: &Call) -> Option<(&'static str, Format)> {
+    // Arrow is written as a stream, never with a file's footer.
+    let written = CONTENT_TYPES
+        .into_iter()
+        .filter(|(name, _)| !name.ends_with("arrow.file"));
+    let known = |wanted: String| written.clone().find(|(name, _)| *name == wanted);
+    let best = call.accepted().into_iter().find_map(known);
+    best.filter(|(name, _)| *name != JSON)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -215,42 +194,20 @@ pub async fn export(call: Call) -> Reply {
         Format::Jsonl
     };
     let format = format.map_or(Ok(implied), |name| name.parse())?;
-    let stream = call.service.streams.take(1)?;
+    let stream = call.service.streams.take()?;
+    let known = |(_, known): &(_, Format)| *known == format && !gzip;
+    let content_type = CONTENT_TYPES.into_iter().find(known);
+    let content_type = content_type.map_or("application/octet-stream", |(name, _)| name);
     let opening = async move {
         let snapshot = At { branch, at }.snapshot(&access).await?;
         let options = crate::ExportOptions::from(format).gzip(gzip);
         let options =
             (spreadsheet_safe.into_iter()).fold(options, crate::ExportOptions::spreadsheet_safe);
-        Ok((
-            snapshot.commit(),
-            snapshot.export(&type_name, options).await?,
-        ))
+        let file = snapshot.export(&type_name, options).await?;
+        Encoded::file(&snapshot, content_type, file.holding(stream)).await
     };
-    let (commit, mut export) = call.read(opening).await?;
-    let (sender, mut pieces) = mpsc::channel(1);
-    call.service.runtime.spawn(async move {
-        let _stream = stream;
-        loop {
-            let piece = export.next().await.transpose();
-            let has_more = matches!(piece, Ok(Some(_)));
-            if sender.send(piece).await.is_err() || !has_more {
-                return;
-            }
-        }
-    });
-    let pieces = stream::poll_fn(move |context| {
-        let stopped = || Err(Error::internal("the export stopped"));
-        pieces
-            .poll_recv(context)
-            .map(|piece| piece.unwrap_or_else(stopped).transpose())
-    });
-    let content_type = CONTENT_TYPES
-        .into_iter()
-        .find(|(_, known)| *known == format && !gzip);
-    Ok(HttpResponse::Ok()
-        .content_type(content_type.map_or("application/octet-stream", |(name, _)| name))
-        .insert_header((COMMIT_HEADER, commit.to_string()))
-        .streaming(pieces))
+    // Its work is bounded, so it may go on while the server drains.
+    Ok(call.read(opening).await?.into_response())
 }
 
 #[derive(Serialize, ToSchema)]

@@ -89,10 +89,7 @@ pub async fn search(call: Call, payload: web::Payload) -> Reply {
         let mut request: SearchRequest = body.json()?;
         let snapshot = at.or(request.at.take())?.snapshot(&access).await?;
         let answer = snapshot.search(request.into_search()?).await?;
-        match in_arrow {
-            true => Encoded::arrow(answer.commit(), answer.schema(), answer.batches()),
-            false => Encoded::json(&answer),
-        }
+        Encoded::answer(&snapshot, answer, in_arrow).await
     })
     .await
 }

@@ -7,11 +7,12 @@ use ferryline_protocol::{Error, ErrorCode};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::ErrorBody;
 use crate::Store;
 use crate::http::call::Call;
-use crate::http::reply::{Encoded, Reply};
+use crate::http::reply::Reply;
 
 const READY_WITHIN: Duration = Duration::from_secs(5);
 
@@ -41,7 +42,7 @@ pub async fn healthz(call: Call) -> Reply {
     Ok(HttpResponse::Ok().json(json!({"status": "ok"})))
 }
 
-/// Says whether the store answers. It needs no token.
+/// Says whether the process takes work and the store answers. It needs no token.
 #[utoipa::path(
     get,
     path = "/readyz",
@@ -54,16 +55,17 @@ pub async fn healthz(call: Call) -> Reply {
 pub async fn readyz(call: Call) -> Reply {
     call.no_options()?;
     let service = call.service.clone();
-    call.answer(async move {
-        match timeout(READY_WITHIN, service.readiness.of(&service.store)).await {
-            Ok(true) => Encoded::json(&json!({"status": "ok"})),
-            _ => {
-                Err(Error::unavailable("the store does not answer")
-                    .with_hint("see the server's log"))
-            }
-        }
-    })
-    .await
+    // The check passes through every set of threads, and the timer is on none of them.
+    let checking = async move { service.readiness.of(&service.store).await };
+    let checking = AbortOnDropHandle::new(call.service.runtime.spawn(checking));
+    match timeout(READY_WITHIN, checking).await {
+        Ok(Ok(true)) => Ok(HttpResponse::Ok().json(json!({"status": "ok"}))),
+        _ => Err(
+            Error::unavailable("the server or its store does not answer")
+                .with_hint("see the server's log")
+                .into(),
+        ),
+    }
 }
 
 /// Gives the metrics in Prometheus's text format. Any token will do.

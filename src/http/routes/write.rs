@@ -45,9 +45,9 @@ impl Options {
 pub async fn write(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Write)?, call.options::<Options>()?);
     let (branch, author) = options.branch_and_author(&access)?;
-    let (key, body) = (call.header("idempotency-key")?, call.body(payload).await?);
+    let (key, body) = (call.idempotency_key()?, call.body(payload).await?);
     call.keyed_change(async move {
-        let write = Write::from_json(body.text()?)?;
+        let (write, _memory) = body.parse(Write::from_json).await?;
         let request = write.request();
         check_size(request, &access.store.settings().http)?;
         if request.evaluates_stored_rows() {

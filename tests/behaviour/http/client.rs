@@ -79,8 +79,19 @@ impl Served {
         std::fs::read_to_string(&self.log).unwrap()
     }
 
+    /// Waits until the log has these words.
+    pub async fn logs(&self, words: &str) {
+        while !self.log().contains(words) {
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
     pub fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.process.0.id());
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.0.id());
         assert!(
             Command::new("sh")
                 .args(["-c", &kill])
@@ -158,6 +169,11 @@ impl Client {
             .send(&format!("POST /v1/write?branch={branch}"), inserting(id))
             .await;
         receipt.ok()["commit"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn sql(&self, query: &str, accept: &str) -> Answer {
+        let request = self.request("POST /v1/sql").header("accept", accept);
+        Answer::of(request.body(json!({"query": query}).to_string())).await
     }
 
     pub async fn ids(&self, at: &str) -> Value {

@@ -143,7 +143,8 @@ fn an_export_that_fails_halfway_is_never_a_short_success() {
     run(async {
         let site = Site::folder();
         let writer = site.create().await;
-        writer.write(insert("ada")).await;
+        // More than the server makes before it sends the status.
+        writer.write(insert("a".repeat(2 << 20))).await;
         writer.write(insert("bo")).await;
         let second = writer.tap.take().into_iter().rfind(data_puts).unwrap().path;
         writer

@@ -7,7 +7,7 @@ use crate::support::*;
 
 const LOAD: &str = "POST /v1/load?type=Person&format=csv";
 
-fn assert_refused(answer: &str, status: u16, cause: &str) {
+pub fn assert_refused(answer: &str, status: u16, cause: &str) {
     assert!(
         answer.starts_with(&format!("HTTP/1.1 {status} ")) && answer.contains(cause),
         "{answer}"
@@ -83,14 +83,16 @@ fn what_all_clients_hold_together() {
         let loader = server.begin(LOAD, 5, "id\n").await;
         server.until("http_held_bytes", 990.0).await;
         server.until("http_streams", 1.0).await;
-        for line in ["POST /v1/write", LOAD, "GET /v1/export?type=Person"] {
+        for line in [LOAD, "GET /v1/export?type=Person"] {
             assert_eq!(
                 server.send(line, inserting("ada")).await.outcome(),
                 "429 overloaded",
                 "{line}"
             );
         }
-        drop(holder);
+        // A body that has stalled gives way.
+        server.add("main", "ada").await;
+        assert_refused(&holder.answer().await, 429, "stalled");
         assert_refused(
             &loader.more("a\n").await.answer().await,
             200,

@@ -2,10 +2,14 @@
 
 mod access;
 pub mod client;
+mod encodings;
 mod errors;
 mod files;
+mod heavy_reads;
 mod leaks;
 mod lifecycle;
 mod limits;
 mod monitoring;
 mod routes;
+mod shortages;
+mod soak;

@@ -51,7 +51,9 @@ fn only(ids: &[&str]) -> Write {
 }
 
 fn deletes(request: &Request) -> bool {
-    request.verb == Verb::Delete && !request.path.as_ref().contains("clock-")
+    request.verb == Verb::Delete
+        && !request.path.as_ref().contains("clock-")
+        && !create_checks(request)
 }
 
 /// Runs `work` up to a gate, then `meanwhile`, and then the rest of `work`.

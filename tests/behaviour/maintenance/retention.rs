@@ -293,13 +293,9 @@ fn a_store_cleans_up_by_itself_only_under_a_retention() {
         let idle = site.create().await;
         let old = idle.write(insert("ada")).await.commit;
         idle.write(insert("bo")).await;
-        assert!(
-            !idle
-                .tap
-                .take()
-                .iter()
-                .any(|request| request.path.as_ref().starts_with("_cleanup"))
-        );
+        assert!(!idle.tap.take().iter().any(
+            |request| request.path.as_ref().starts_with("_cleanup") && !create_checks(request)
+        ));
         let cleaning = site
             .clone()
             .with(|s| s.retention.keep = Some(1))

@@ -46,6 +46,7 @@ impl Site {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("FERRYLINE_STORE", &self.uri);
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         command.envs(self.variables.iter().cloned());
         command.stdin(Stdio::piped());
         command.stdout(Stdio::piped()).stderr(Stdio::piped());

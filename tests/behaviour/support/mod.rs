@@ -2,11 +2,13 @@
 
 mod command;
 mod crowd;
+mod fake_gcs;
 mod graph;
 mod recorder;
 mod site;
 mod tap;
 mod timeline;
+pub mod wire;
 mod writes;
 
 use std::io::Write;
@@ -76,3 +78,33 @@ macro_rules! on_disk_and_s3 {
     )*};
 }
 pub(crate) use on_disk_and_s3;
+
+/// Runs each on every kind of store.
+macro_rules! on_every_store {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            use crate::support::{Site, run};
+
+            #[test]
+            fn on_disk() {
+                run(super::$name(Site::folder()));
+            }
+
+            #[test]
+            fn on_s3() {
+                Site::s3().into_iter().for_each(|site| run(super::$name(site)));
+            }
+
+            #[test]
+            fn on_azure() {
+                Site::azure().into_iter().for_each(|site| run(super::$name(site)));
+            }
+
+            #[test]
+            fn on_gcs() {
+                run(super::$name(Site::gcs()));
+            }
+        }
+    )*};
+}
+pub(crate) use on_every_store;

@@ -13,13 +13,17 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use super::fake_gcs::FAKE_GCS;
+use super::wire::{self, Exchange};
 use super::{GRAPH, Tap, Timeline, optional};
+
+const RESERVE: &str = ".reserve";
 
 #[derive(Clone)]
 pub struct Site {
     pub uri: String,
     pub memory: Option<Arc<InMemory>>,
-    /// `AWS_*` variables: dummy credentials and a loopback endpoint.
+    /// A cloud's variables: first a loopback endpoint, and then dummy credentials.
     pub variables: Vec<(&'static str, String)>,
     pub settings: Settings,
     pub time: Arc<Timeline>,
@@ -61,11 +65,14 @@ pub fn countable(settings: &mut Settings) {
 impl Site {
     pub fn folder() -> Self {
         let scratch = Arc::new(TempDir::new().unwrap());
+        // A twin would slip past the gate that holds its request.
+        let mut settings = Settings::default();
+        settings.hedge = false;
         Self {
             uri: scratch.path().join("store").display().to_string(),
             memory: None,
             variables: Vec::new(),
-            settings: Settings::default(),
+            settings,
             time: Arc::default(),
             kept_open: Arc::default(),
             scratch,
@@ -93,6 +100,51 @@ impl Site {
             ],
             ..Self::folder()
         })
+    }
+
+    pub fn azure() -> Option<Self> {
+        let endpoint = optional("FERRYLINE_TEST_AZURE", "Azurite")?;
+        assert!(endpoint.starts_with("http://127.0.0.1:"), "use loopback");
+        Some(Self {
+            uri: format!("az://ferryline-test/{:x}", rand::random::<u64>()),
+            variables: vec![
+                ("AZURE_STORAGE_ENDPOINT", endpoint),
+                ("AZURE_STORAGE_ACCOUNT_NAME", "ferryline".to_owned()),
+                ("AZURE_STORAGE_ACCOUNT_KEY", "bm90LWEtc2VjcmV0".to_owned()),
+            ],
+            ..Self::folder()
+        })
+    }
+
+    pub fn gcs() -> Self {
+        let account = serde_json::json!({
+            "gcs_base_url": *FAKE_GCS, "disable_oauth": true,
+            "client_email": "", "private_key": "", "private_key_id": "",
+        });
+        Self {
+            uri: format!("gs://ferryline-test/{:x}", rand::random::<u64>()),
+            variables: vec![
+                ("GOOGLE_BASE_URL", FAKE_GCS.clone()),
+                ("GOOGLE_SERVICE_ACCOUNT_KEY", account.to_string()),
+            ],
+            ..Self::folder()
+        }
+    }
+
+    /// The same store, with hedging on, behind a proxy. That gets each request and the server's URL.
+    pub fn behind(
+        &self,
+        proxy: impl Fn(Exchange, &str) -> std::io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let mut site = self.clone().with(|settings| settings.hedge = true);
+        let upstream = site.variables[0].1.clone();
+        let path = upstream
+            .splitn(4, '/')
+            .nth(3)
+            .map(|path| format!("/{path}"));
+        let url = wire::listen(move |exchange| proxy(exchange, &upstream));
+        site.variables[0].1 = url + &path.unwrap_or_default();
+        site
     }
 
     /// An empty site of the same kind.
@@ -170,13 +222,14 @@ impl Site {
     pub async fn objects(&self, folder: &str) -> BTreeMap<String, u64> {
         let listing = self.raw().await.list(Some(&folder.into()));
         listing
+            .try_filter(|object| std::future::ready(object.location.as_ref() != RESERVE))
             .map_ok(|object| (object.location.to_string(), object.size))
             .try_collect()
             .await
             .unwrap()
     }
 
-    /// Every file of a store in a folder, sorted.
+    /// Every file of a store in a folder but its reserve, sorted.
     pub fn files(&self) -> Vec<PathBuf> {
         let (mut files, mut folders) = (Vec::new(), vec![PathBuf::from(&self.uri)]);
         while let Some(folder) = folders.pop() {
@@ -190,6 +243,7 @@ impl Site {
                 .push(path);
             }
         }
+        files.retain(|file| !file.ends_with(RESERVE));
         files.sort();
         files
     }

@@ -25,6 +25,10 @@ pub enum When {
 pub enum Fault {
     TimeOut,
     AlreadyExists,
+    /// The credentials are refused.
+    Refused,
+    /// The file system gives this error.
+    Io(std::io::ErrorKind),
     Panic,
 }
 
@@ -125,6 +129,11 @@ impl Tap {
                     });
                 }
                 Some(Fault::AlreadyExists) => return Err(Error::AlreadyExists { path, source }),
+                Some(Fault::Refused) => return Err(Error::PermissionDenied { path, source }),
+                Some(Fault::Io(kind)) => {
+                    let (store, source) = ("tap", std::io::Error::from(kind).into());
+                    return Err(Error::Generic { store, source });
+                }
                 Some(Fault::Panic) => panic!("injected panic"),
             }
         }
@@ -181,6 +190,11 @@ pub fn registry_edits(request: &Request) -> bool {
 /// Any request about the markers by which processes take turns.
 pub fn turn_markers(request: &Request) -> bool {
     request.path.as_ref().contains("/_turns")
+}
+
+/// Any request about the object that a handle's first creates race for.
+pub fn create_checks(request: &Request) -> bool {
+    request.path.as_ref().starts_with("_cleanup/check-")
 }
 
 pub fn gets(request: &Request) -> bool {

@@ -41,15 +41,18 @@ struct Guesses {
 fn infer(options: &Options, mut source: Source) -> Result<Schema> {
     let max_bytes = Settings::default().max_decompressed_bytes;
     let (file, mut guesses) = (unpack(&mut source, options, max_bytes)?, Guesses::default());
+    let memory = super::decoding::Decoding(None);
     match file.format {
         Format::Csv | Format::Tsv => guesses.read_csv(file, options)?,
-        Format::Jsonl | Format::Json => json::read(file, options, |line, fields, _| {
+        Format::Jsonl | Format::Json => json::read(file, options, &memory, |line, fields, _| {
             fields
                 .and_then(|fields| guesses.add_object(fields, options))
                 .map_err(|error| options.at_line(line, error))
         })?,
         Format::Arrow | Format::Parquet => {
-            batches::read(file, options, max_bytes, |batch| guesses.add_batch(batch))?
+            batches::read(file, options, max_bytes, &memory, |batch| {
+                guesses.add_batch(batch)
+            })?
         }
     }
     guesses

@@ -13,12 +13,21 @@ const SCHEMA: [u64; 1] = [2];
 const CHILDREN: [u64; 2] = [2, 5];
 const STRUCT: u8 = 12;
 
-pub fn check(file: &mut (impl Read + Seek)) -> io::Result<()> {
-    let malformed = || io::Error::other("its footer is malformed");
+pub fn length(file: &mut (impl Read + Seek)) -> io::Result<u32> {
     let mut length = [0; 4];
-    file.seek(SeekFrom::End(-8)).map_err(|_| malformed())?;
+    let before = file.seek(SeekFrom::End(-8)).map_err(|_| malformed())?;
     file.read_exact(&mut length)?;
     let length = u32::from_le_bytes(length).min(MAX_FOOTER_BYTES);
+    (u64::from(length) <= before)
+        .then_some(length)
+        .ok_or_else(malformed)
+}
+
+fn malformed() -> io::Error {
+    io::Error::other("its footer is malformed")
+}
+
+pub fn check(file: &mut (impl Read + Seek), length: u32) -> io::Result<()> {
     file.seek(SeekFrom::End(-8 - i64::from(length)))
         .map_err(|_| malformed())?;
     let mut footer = vec![0; length as usize];

@@ -11,9 +11,16 @@ use ferryline_protocol::{Error, Result};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::metadata::ParquetMetaData;
 
+use super::decoding::Decoding;
 use super::options::Options;
 use super::unpack::{Input, check_unpacked, temporary_copy};
 use crate::sql::with_deep_stack;
+use crate::values::batch_bytes;
+
+/// About what a byte of a footer takes once it is decoded.
+const FOOTER_GROWTH: usize = 8;
+/// The reader holds one page of each column, and writers make them of about 1 MiB.
+const PAGES_BYTES: u64 = 64 << 20;
 
 type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
 
@@ -21,14 +28,17 @@ pub fn read(
     mut input: Input<'_>,
     options: &Options,
     max_bytes: u64,
+    memory: &Decoding,
     visit: Visit<'_>,
 ) -> Result<()> {
     let mut copy = temporary_copy(&mut input, options)?;
-    guarded(|| footer::check(&mut copy))?;
-    with_deep_stack(|| read_copy(copy, max_bytes, visit))
+    let length = guarded(|| footer::length(&mut copy))?;
+    memory.need(FOOTER_GROWTH * length as usize)?;
+    guarded(|| footer::check(&mut copy, length))?;
+    with_deep_stack(|| read_copy(copy, max_bytes, memory, visit))
 }
 
-fn read_copy(copy: File, max_bytes: u64, visit: Visit<'_>) -> Result<()> {
+fn read_copy(copy: File, max_bytes: u64, memory: &Decoding, visit: Visit<'_>) -> Result<()> {
     let bytes = guarded(|| copy.try_clone())?;
     let file = guarded(|| ParquetRecordBatchReaderBuilder::try_new(copy))?;
     guarded(|| refuse_joined(bytes, file.metadata()))?;
@@ -37,10 +47,14 @@ fn read_copy(copy: File, max_bytes: u64, visit: Visit<'_>) -> Result<()> {
         .row_groups()
         .iter()
         .map(|group| group.total_byte_size().max(0) as u64);
-    check_unpacked(sizes.fold(0, u64::saturating_add), max_bytes)?;
+    check_unpacked(sizes.clone().fold(0, u64::saturating_add), max_bytes)?;
+    let pages = sizes.max().unwrap_or(0).min(PAGES_BYTES) as usize;
+    let resident = file.metadata().memory_size() + pages;
+    memory.need(resident)?;
     let mut batches = guarded(|| file.build())?;
     visit(&RecordBatch::new_empty(batches.schema()))?;
     while let Some(batch) = guarded(|| batches.next().transpose())? {
+        memory.need(resident + 2 * batch_bytes(&batch))?;
         visit(&batch)?;
     }
     Ok(())

@@ -22,6 +22,8 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::prelude::{Expr, lit};
 
+use crate::sql::running::checkpoint;
+
 /// Has a call computed anew for each frame, unless subtracting is known to be right for it.
 pub fn recompute(call: &mut Expr, schema: &DFSchema) -> Result<()> {
     let returns = call.get_type(schema)?;
@@ -107,6 +109,7 @@ struct Frames {
 
 impl PartitionEvaluator for Frames {
     fn evaluate(&mut self, columns: &[ArrayRef], frame: &Range<usize>) -> Result<ScalarValue> {
+        checkpoint()?;
         let mut fresh = self.call.create_accumulator()?;
         if !frame.is_empty() {
             let framed = |column: &ArrayRef| column.slice(frame.start, frame.len());

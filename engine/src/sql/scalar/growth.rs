@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 use datafusion::prelude::Expr;
 
 use super::rewrite_up;
+use crate::sql::running::take_scratch;
 use crate::values::array_bytes;
 
 /// The most that one call may make, for one batch of rows.
@@ -107,7 +108,7 @@ impl Growth {
             Self::Substitute(position) => total(0)?.saturating_mul(total(position)? / rows),
         };
         match bytes <= MAX_BYTES {
-            true => Ok(()),
+            true => take_scratch(bytes),
             false => Err(DataFusionError::ResourcesExhausted(format!(
                 "{name} could make over {} MiB at once",
                 MAX_BYTES >> 20

@@ -28,6 +28,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::prelude::{Expr, lit};
 
+use super::running::checkpoint;
 pub use casts::cast;
 pub use kernel::kernel;
 
@@ -120,7 +121,12 @@ pub fn physical(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>>
 
 /// Rewrites each node after its children.
 pub fn rewrite_up(expr: Expr, mut rewrite: impl FnMut(Expr) -> Result<Expr>) -> Result<Expr> {
-    (expr.transform_up(|node| rewrite(node).map(Transformed::yes))).data()
+    let rewrite = |node| {
+        checkpoint()
+            .and_then(|()| rewrite(node))
+            .map(Transformed::yes)
+    };
+    expr.transform_up(rewrite).data()
 }
 
 fn nodes(expr: &Expr) -> usize {

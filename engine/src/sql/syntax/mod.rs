@@ -42,6 +42,17 @@ const MAX_BOUND_BYTES: usize = 64 << 20;
 /// About what a byte of SQL takes once it is a tree.
 const TREE_BYTES: usize = 64;
 
+/// About the most memory that parsing and planning take. Every space is a token, and every item of
+/// a list a node in several trees.
+pub fn planning_bytes(sql: &Sql) -> Result<usize> {
+    const TOKEN_BYTES: usize = 128;
+    const ITEM_BYTES: usize = 1024;
+    let (text, params) = sql.parts()?;
+    let listed = text.bytes().filter(|byte| *byte == b',').count();
+    let bound = params.iter().filter_map(Value::as_array).map(Vec::len);
+    Ok(TOKEN_BYTES * text.len() + ITEM_BYTES * (listed + bound.sum::<usize>()))
+}
+
 /// One query, and what plans its joins with `USING`. `explain` words DataFusion's complaints.
 pub fn statement(
     state: &SessionState,
