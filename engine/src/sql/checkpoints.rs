@@ -18,10 +18,11 @@ use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, stream};
 
-use super::running::{Operator, Running, checkpoint, take_scratch};
+use super::running::{Operator, Running, checkpoint, receive, take_scratch};
 use crate::values::batch_bytes;
 
 /// The batches that a scan decodes ahead, with the one that it has handed over.
@@ -90,20 +91,23 @@ impl ExecutionPlan for Checked {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (mut input, operator) = (
-            self.input.execute(partition, task)?,
-            Operator::of(&self.running),
-        );
+        let is_window = self.input.is::<WindowAggExec>() || self.input.is::<BoundedWindowAggExec>();
+        let operator = Operator::new(&self.running, is_window);
+        let mut input = self.input.execute(partition, task)?;
         let (schema, is_scan) = (input.schema(), self.input.children().is_empty());
         let batches = stream::poll_fn(move |context| {
-            operator.poll(|| {
+            let next = operator.poll(|| {
                 checkpoint()?;
                 let next = input.poll_next_unpin(context);
                 if let (Poll::Ready(Some(Ok(batch))), true) = (&next, is_scan) {
                     take_scratch(SCANNED_BATCHES * batch_bytes(batch))?;
                 }
                 next
-            })
+            });
+            if let Poll::Ready(Some(Ok(batch))) = &next {
+                receive(batch_bytes(batch))?;
+            }
+            next
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
     }

@@ -7,6 +7,7 @@ mod query;
 mod relational;
 mod running;
 mod scalar;
+mod series;
 mod session;
 mod syntax;
 mod untyped;
@@ -23,6 +24,9 @@ pub use expression::Expression;
 pub use pushdown::{limit_read_ahead, read_ahead_bytes};
 pub use query::Query;
 pub use running::{MAX_QUERY_THREADS, Watch};
+
+/// What a batch between two operators should take at most.
+const BATCH_BYTES: usize = 8 << 20;
 
 /// The error for a fault that is a limit on memory.
 fn exhausted(fault: &DataFusionError) -> Option<Error> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -22,8 +23,8 @@ use parking_lot::Mutex;
 use super::pushdown::Source;
 use super::running::{Running, Watch};
 use super::{
-    cause_of, checkpoints, exhausted, read_ahead_bytes, relabelled, relational, session, syntax,
-    unsupported,
+    BATCH_BYTES, cause_of, checkpoints, exhausted, read_ahead_bytes, relabelled, relational,
+    session, syntax, unsupported,
 };
 use crate::read::ResultSize;
 use crate::storage::{Object, Reader};
@@ -65,6 +66,8 @@ struct Tables {
     drafted: HashMap<TableId, Table>,
     reader: Arc<Reader>,
     read: Mutex<BTreeSet<String>>,
+    /// Of the opened table with the widest rows.
+    row_bytes: AtomicUsize,
     unknown: Mutex<Option<Error>>,
 }
 
@@ -90,6 +93,7 @@ impl Query {
             drafted: (tables.into_iter().map(|table| (table.pin.table, table))).collect(),
             reader: Reader::new(&snapshot.engine().storage, in_hand),
             read: Mutex::default(),
+            row_bytes: AtomicUsize::new(1),
             unknown: Mutex::default(),
         });
         Ok(Self { tables, watch })
@@ -154,7 +158,7 @@ impl Tables {
 
     async fn execute(
         &self,
-        state: SessionState,
+        mut state: SessionState,
         statement: Statement,
     ) -> Result<(SchemaRef, SendableRecordBatchStream), DataFusionError> {
         let read_only = SQLOptions::new()
@@ -165,6 +169,9 @@ impl Tables {
         read_only.verify_plan(&plan)?;
         let plan = relational::plan(plan, &state, self.snapshot.engine().ambient.now())?;
         let planned = renamed(plan.schema().as_arrow(), &distinct_names(plan.schema()));
+        // Operators gather this many rows into each batch, whatever their size.
+        let rows = &mut state.config_mut().options_mut().execution.batch_size;
+        *rows = (BATCH_BYTES / self.row_bytes.load(Relaxed)).clamp(1, *rows);
         let plan = checkpoints::insert(state.create_physical_plan(&plan).await?, &self.running)?;
         Ok((planned, execute_stream(plan, state.task_ctx())?))
     }
@@ -196,6 +203,7 @@ impl Tables {
 
     async fn provider(&self, table: &Table) -> Result<Arc<dyn TableProvider>> {
         self.running.memory.admit(read_ahead_bytes(table)).await?;
+        self.row_bytes.fetch_max(stored_row_bytes(table), Relaxed);
         let dataset = table.dataset(
             self.snapshot.engine(),
             table.manifest.clone(),
@@ -264,6 +272,13 @@ impl SchemaProvider for Tables {
         let external = |error: Error| DataFusionError::External(error.into());
         self.open(def.id).await.map(Some).map_err(external)
     }
+}
+
+fn stored_row_bytes(table: &Table) -> usize {
+    let files = table.fragments.iter().map(|part| &part.file);
+    let bytes: u64 = files.clone().map(|file| file.size).sum();
+    let rows: u64 = files.map(|file| u64::from(file.rows)).sum();
+    (bytes / rows.max(1)) as usize
 }
 
 /// In a JSON object, the second of two columns named `id` would replace the first.

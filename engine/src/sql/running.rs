@@ -19,7 +19,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::{timed_out, with_deep_stack};
+use super::{BATCH_BYTES, timed_out, with_deep_stack};
 use crate::Engine;
 use crate::memory::{Held, Pool};
 use crate::telemetry::{QUERIES, Share};
@@ -63,6 +63,8 @@ enum State {
 pub struct Operator {
     running: Arc<Running>,
     scratch: AtomicUsize,
+    /// What it has of earlier batches, if it holds on to them and DataFusion does not count that.
+    kept: Option<AtomicUsize>,
 }
 
 thread_local! {
@@ -159,9 +161,14 @@ impl Running {
 
 impl Operator {
     pub fn of(running: &Arc<Running>) -> Arc<Self> {
+        Self::new(running, false)
+    }
+
+    pub fn new(running: &Arc<Running>, keeps_its_input: bool) -> Arc<Self> {
         Arc::new(Self {
             running: running.clone(),
             scratch: AtomicUsize::new(0),
+            kept: keeps_its_input.then(AtomicUsize::default),
         })
     }
 
@@ -189,6 +196,13 @@ impl Operator {
         work()
     }
 
+    fn take(&self, bytes: usize, into: &AtomicUsize) -> Step<()> {
+        let running = &self.running;
+        (running.memory.try_grow(bytes)).map_err(|error| running.refuse(error))?;
+        into.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
     fn release_scratch(&self) {
         self.running.memory.shrink(self.scratch.swap(0, Relaxed));
     }
@@ -197,6 +211,8 @@ impl Operator {
 impl Drop for Operator {
     fn drop(&mut self) {
         self.release_scratch();
+        let kept = self.kept.take().map_or(0, AtomicUsize::into_inner);
+        self.running.memory.shrink(kept);
     }
 }
 
@@ -220,10 +236,16 @@ pub fn checkpoint() -> Step<()> {
 
 /// Takes memory for the piece of work at hand, which DataFusion itself does not count.
 pub fn take_scratch(bytes: usize) -> Step<()> {
-    with_current(|Operator { running, scratch }| {
-        (running.memory.try_grow(bytes)).map_err(|error| running.refuse(error))?;
-        scratch.fetch_add(bytes, Relaxed);
-        Ok(())
+    with_current(|operator| operator.take(bytes, &operator.scratch))
+}
+
+/// Counts a batch that the current operator has been handed.
+pub fn receive(bytes: usize) -> Step<()> {
+    with_current(|operator| match &operator.kept {
+        // It joins what it keeps into one batch, which is a second copy.
+        Some(kept) => operator.take(2 * bytes, kept),
+        None if bytes > 2 * BATCH_BYTES => operator.take(bytes, &operator.scratch),
+        None => Ok(()),
     })
 }
 

@@ -20,6 +20,7 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::prelude::SessionConfig;
 
+use super::series;
 use super::syntax::{UsingJoins, named_cast};
 
 const CATALOG: &str = "ferryline";
@@ -31,6 +32,7 @@ pub static FUNCTIONS: LazyLock<SessionState> = LazyLock::new(|| {
     functions.push(Arc::new(named_cast()));
     SessionStateBuilder::new_with_default_features()
         .with_scalar_functions(functions)
+        .with_table_function_list(series::functions())
         .with_config(config())
         .with_analyzer_rules(Vec::new())
         .with_optimizer_rules(vec![

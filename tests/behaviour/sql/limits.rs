@@ -135,6 +135,68 @@ fn a_query_has_a_budget_of_memory_of_time_and_for_its_result() {
 }
 
 #[test]
+fn what_a_window_keeps_or_collects_counts_against_the_memory_budget() {
+    run(async {
+        let site = Site::memory().with(|s| s.memory_bytes = Some(32 << 20));
+        let snapshot = site.create().await.snapshot().await;
+        for (call, too_many) in [
+            ("count(*) OVER ()", 5_000_000),
+            ("lead(value, 100000000) OVER ()", 5_000_000),
+            ("array_length(array_agg(value) OVER ())", 8000),
+            (
+                "length(string_agg('12345678', '') OVER (ORDER BY value))",
+                8000,
+            ),
+        ] {
+            let query =
+                |rows| format!("SELECT max(n) FROM (SELECT {call} AS n FROM range({rows}))");
+            let refused = snapshot.sql(query(too_many)).await.unwrap_err();
+            assert!(
+                refused.hint().contains("raise memory_bytes"),
+                "{call}: {refused}"
+            );
+            snapshot.sql(query(100)).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn wide_rows_pass_between_operators_in_small_batches() {
+    run(async {
+        let handle = Site::memory().create().await;
+        let noise = || hex::encode(Vec::from_iter((0..100_000).map(|_| rand::random::<u8>())));
+        let rows = (0..200).map(|n| json!({"id": n.to_string(), "email": noise()}));
+        handle
+            .write(Write::new().insert("Person", Vec::from_iter(rows)))
+            .await;
+        let query = "SELECT a.email FROM Person a JOIN Person b ON a.id = b.id";
+        let answer = handle.snapshot().await.sql(query).await.unwrap();
+        let rows = Vec::from_iter(answer.batches.iter().map(|batch| batch.num_rows()));
+        assert_eq!(rows.iter().sum::<usize>(), 200);
+        assert!(rows.iter().all(|rows| *rows < 90), "{rows:?}");
+    });
+}
+
+#[test]
+fn a_series_never_wraps_around() {
+    run(async {
+        let handle = Site::memory().create().await;
+        for series in [
+            "generate_series(9223372036854775806, 9223372036854775807)",
+            "range(-1, -9223372036854775807, -5000000000000000000)",
+        ] {
+            let query = format!("SELECT * FROM {series} LIMIT 5");
+            let refused = handle.snapshot().await.sql(query).await.unwrap_err();
+            assert!(refused.message().contains("BIGINT's limit"), "{refused}");
+        }
+        assert_eq!(
+            handle.column("SELECT * FROM range(5, 0, -3)").await,
+            ["5", "2"]
+        );
+    });
+}
+
+#[test]
 fn a_predicate_has_a_budget_of_time() {
     run(async {
         let handle = Site::memory()

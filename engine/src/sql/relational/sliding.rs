@@ -22,14 +22,17 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::prelude::{Expr, lit};
 
-use crate::sql::running::checkpoint;
+use crate::sql::running::take_scratch;
+
+/// These give each row a copy of its whole frame, which has to be counted while it is made.
+const COLLECTING: [&str; 2] = ["array_agg", "string_agg"];
 
 /// Has a call computed anew for each frame, unless subtracting is known to be right for it.
 pub fn recompute(call: &mut Expr, schema: &DFSchema) -> Result<()> {
     let returns = call.get_type(schema)?;
     if let Expr::WindowFunction(call) = call
         && let WindowFunctionDefinition::AggregateUDF(function) = call.fun.clone()
-        && !call.params.window_frame.is_ever_expanding()
+        && (!call.params.window_frame.is_ever_expanding() || COLLECTING.contains(&function.name()))
         && !can_subtract(call, &returns)
     {
         let params = &mut call.params;
@@ -109,7 +112,6 @@ struct Frames {
 
 impl PartitionEvaluator for Frames {
     fn evaluate(&mut self, columns: &[ArrayRef], frame: &Range<usize>) -> Result<ScalarValue> {
-        checkpoint()?;
         let mut fresh = self.call.create_accumulator()?;
         if !frame.is_empty() {
             let framed = |column: &ArrayRef| column.slice(frame.start, frame.len());
@@ -118,7 +120,10 @@ impl PartitionEvaluator for Frames {
             let arguments = arguments.map(|column| filter(&framed(column), counts.as_boolean()));
             fresh.update_batch(&arguments.collect::<Result<Vec<_>, _>>()?)?;
         }
-        fresh.evaluate()
+        let value = fresh.evaluate()?;
+        // The values of a batch's rows are kept, and then copied into one array.
+        take_scratch(2 * value.size())?;
+        Ok(value)
     }
 
     fn uses_window_frame(&self) -> bool {
