@@ -4,27 +4,24 @@
 //! Applications use the `ferryline` crate, which re-exports the handles. Nothing else here is
 //! a stable API.
 
-mod actor;
-mod eviction;
-mod handles;
-mod inbox;
-mod link;
-mod runtime;
-#[cfg(feature = "simulation")]
-mod simulation;
-mod supervisor;
-mod ticket;
+// The layers, lowest first. None imports from a later one.
+mod scheduler;
 
+mod runtime;
+
+mod submit;
+
+mod api;
+
+pub use api::{
+    Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, Log, Merge,
+    Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
+    TransactionBuilder, engine_of, export_answer, export_found, simulated,
+};
 pub use ferryline_engine::{
     Answer, BackedUp, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found, Holder,
     HolderKind, Index, IndexInfo, Load, Loaded, Progress, Reject, Scanner, Search, TableInfo,
     Transaction, Usage, Verified,
 };
-pub use handles::{
-    Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, Log, Merge,
-    Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
-    TransactionBuilder,
-};
 #[cfg(feature = "simulation")]
-#[doc(hidden)]
-pub use simulation::simulate;
+pub use runtime::simulate;

@@ -1,70 +1,71 @@
-//! Ferryline's storage engine: the catalog, snapshots, key lookups, and the stages of a write
-//! from [`Plan`] to [`publish`].
+//! Ferryline's storage engine: the catalog, snapshots, key lookups, and the stages of a write from
+//! a [`Change`] to [`publish`].
 //!
 //! It holds no queue and runs no loop: `ferryline-actors` decides when each stage runs.
 //! Applications use the `ferryline` crate instead: nothing here is a stable API.
 
-mod ambient;
-mod byte_cache;
-mod cache;
-mod catalog;
-mod commit;
-mod compaction;
-mod engine;
-mod file_format;
-mod folders;
-mod format;
-mod formulas;
-mod guard;
-mod history;
-mod idempotency;
-mod lanes;
-mod load;
-mod maintenance;
-mod memory;
-mod merge;
-mod migration;
-mod open;
-mod pacing;
-mod read;
-mod refs;
-mod registry;
-mod search;
-mod snapshot;
-mod sql;
-mod storage;
-mod table;
+// The layers, lowest first. None imports from a later one.
+mod error;
+
 pub mod telemetry;
-mod transaction;
-mod turns;
+
+mod resources;
+
+mod store;
+
+mod tables;
+
+mod state;
+
+mod query;
+
 mod upkeep;
-mod values;
+
 mod write;
 
-pub use ambient::{Ambient, Clock, wait_for_encoding_on_this_thread};
-pub use commit::{Batch, Published, not_there_yet, publish};
-pub use compaction::{Compacted, Compaction, Effort};
-pub use engine::{Engine, Runtimes};
-pub use file_format::Format;
-pub use guard::MAX_CLEANUPS;
-pub use history::{Feed, FeedStart};
-pub use idempotency::{Digest, Memo, Record};
+mod ops;
+
+pub use error::{Error, Result};
+pub use ferryline_formats::read::{Decimal, Reject};
+pub use ferryline_formats::values::key_from_text;
+pub use ferryline_formats::{ExportOptions, Format};
 pub use lance::dataset::scanner::Scanner;
-pub use load::{Decimal, Load, LoadPlan, Loaded, Reject};
-pub use maintenance::{
+pub use ops::load::{Load, LoadPlan, Loaded};
+pub use ops::maintenance::{
     BackedUp, Cleaned, CleanupRun, CleanupScope, Damage, Holder, HolderKind, Meter, Progress,
-    Usage, Verified,
+    Usage, Verified, back_up, keeps_only_the_head, last_cleanup, measure_usage, verify_store,
 };
-pub use memory::{Held, Memory, Pool};
-pub use merge::{MergeOptions, MergePlan, MergeSummary};
-pub use migration::SchemaPlan;
-pub use read::{Answer, Export, ExportOptions, Found, TableInfo};
-pub use search::{Index, IndexInfo, Indexed, Search};
-pub use snapshot::Snapshot;
-pub use sql::MAX_QUERY_THREADS;
-pub use storage::{Location, StoreWrapper, is_cloud_uri};
-pub use transaction::Transaction;
-pub use turns::Turns;
-pub use upkeep::Upkeep;
-pub use values::key_from_text;
-pub use write::{Entry, Plan, Prepared};
+pub use ops::merge::{MergeOptions, MergePlan, MergeSummary};
+pub use ops::migration::SchemaPlan;
+pub use ops::open::{create_store, open_store};
+pub use ops::refs::{
+    check_store, commits_of, create_branch, create_tag, delete_tag, find_tag, finish_delete,
+    list_branches, list_tags, open_branch, was_a_tag,
+};
+pub use ops::restore::prepare_restore;
+pub use ops::settle::settle_commit;
+pub use ops::transaction::{Transaction, prepare_transaction};
+pub use ops::write::WritePlan;
+pub use query::history::{Feed, FeedStart, diff_rows, diff_types, merge_bases, read_log};
+pub use query::read::{
+    Answer, Export, Found, TableInfo, describe_tables, export_answer, export_found, export_holding,
+    export_table, get_rows, open_scanner,
+};
+pub use query::search::{Index, IndexInfo, Search, describe_indexes, run_search, unindexed_rows};
+pub use query::sql::{export_sql, run_sql};
+pub use resources::clock::Clock;
+pub use resources::memory::{Held, Memory, Pool};
+pub use resources::runtimes::{MAX_QUERY_THREADS, Runtimes, wait_for_encoding_on_this_thread};
+pub use state::commits::{find_commit, not_there_yet, open_commit, open_if_present, open_retained};
+pub use state::engine::{Engine, Environment};
+pub use state::snapshot::Snapshot;
+pub use store::registry::{CleanupRetries, MAX_CLEANUPS};
+pub use store::storage::{Backoff, Location, StoreWrapper, is_cloud_uri};
+pub use store::turns::Turns;
+pub use upkeep::compaction::{Compacted, Compaction, Effort, plan_compactions, plan_optimize};
+pub use upkeep::indexing::{Indexed, build_index, drop_index, landed_index, update_an_index};
+pub use upkeep::job::Upkeep;
+pub use write::change::Change;
+pub use write::commit::{Batch, Published, publish};
+pub use write::idempotency::{Digest, KeyUse, Record, find_record};
+pub use write::prepare::{Draft, Entry, Intent, Prepared};

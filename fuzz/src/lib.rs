@@ -56,7 +56,7 @@ pub fn schemas(input: &[u8]) -> bool {
 /// Write requests in JSON.
 pub fn requests(input: &[u8]) -> bool {
     Write::from_json(&String::from_utf8_lossy(input))
-        .and_then(Write::into_request)
+        .and_then(ferryline_protocol::Request::try_from)
         .is_ok()
 }
 

@@ -2,35 +2,35 @@
 
 use std::sync::Arc;
 
-use crate::{CommitId, EffectLog, Marks, Projection};
+use crate::{CommitId, EffectLog, KeySet, Projection};
 
 /// What admission needs to know of an entry: the state it captured, and its footprint.
 #[derive(Debug, Clone)]
-pub struct Claim {
+pub struct Footprint {
     /// The state that the entry was prepared at.
     pub captured: Arc<Projection>,
     /// What its result depends on.
-    pub reads: Marks,
+    pub reads: KeySet,
     /// What it changes. Empty for an error, and for a write with nothing to do.
-    pub writes: Marks,
+    pub writes: KeySet,
     /// Its result also depends on whether this is the head.
     pub expected_head: Option<CommitId>,
     /// Its result also depends on what the branch has merged.
     pub reads_ancestry: bool,
     /// It rests on files that the captured state does not name, which a cleanup may remove.
-    pub minds_fences: bool,
+    pub needs_same_fence: bool,
 }
 
-impl Claim {
-    /// A claim that rests on nothing but the life and the schema.
+impl Footprint {
+    /// A footprint that rests on nothing but the life and the schema.
     pub fn new(captured: Arc<Projection>) -> Self {
         Self {
             captured,
-            reads: Marks::default(),
-            writes: Marks::default(),
+            reads: KeySet::default(),
+            writes: KeySet::default(),
             expected_head: None,
             reads_ancestry: false,
-            minds_fences: false,
+            needs_same_fence: false,
         }
     }
 }
@@ -73,41 +73,41 @@ impl Refusal {
     }
 }
 
-/// Decides whether `claim` still holds at `head`, after the writes `ahead` of it in the batch.
+/// Decides whether `footprint` still holds at `head`, after the writes `ahead` of it in the batch.
 pub fn admit(
-    claim: &Claim,
+    footprint: &Footprint,
     head: &Projection,
     log: &EffectLog,
-    ahead: &Marks,
+    ahead: &KeySet,
 ) -> Result<(), Refusal> {
-    let captured = &claim.captured;
+    let captured = &footprint.captured;
     if captured.life() != head.life() {
         return Err(Refusal::Life);
     }
     if !captured.tables().same_as(head.tables()) {
         return Err(Refusal::Schema);
     }
-    if claim.minds_fences && captured.fence() != head.fence() {
+    if footprint.needs_same_fence && captured.fence() != head.fence() {
         return Err(Refusal::Fence);
     }
     let flipped = |expected| (captured.head() == expected) != (head.head() == expected);
-    if claim.expected_head.is_some_and(flipped) {
+    if footprint.expected_head.is_some_and(flipped) {
         return Err(Refusal::Head);
     }
-    if claim.reads_ancestry && captured.ancestry() != head.ancestry() {
+    if footprint.reads_ancestry && captured.ancestry() != head.ancestry() {
         return Err(Refusal::Commit);
     }
-    if claim.reads.overlaps(ahead) {
+    if footprint.reads.overlaps(ahead) {
         return Err(Refusal::Batch);
     }
-    if log.is_off() && !claim.writes.is_empty() && captured.head() != head.head() {
+    if log.is_off() && !footprint.writes.is_empty() && captured.head() != head.head() {
         return Err(Refusal::Horizon);
     }
     let content_changed = || {
-        let mut read = claim.reads.iter();
+        let mut read = footprint.reads.iter();
         read.any(|(table, _)| captured.content(table) != head.content(table))
     };
-    match log.touched_since(captured.version(), &claim.reads) {
+    match log.touched_since(captured.version(), &footprint.reads) {
         Some(true) => Err(Refusal::Commit),
         None if content_changed() => Err(Refusal::Horizon),
         Some(false) | None => Ok(()),

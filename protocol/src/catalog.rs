@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ancestry, Checksum, CommitId, ContentId, Error, IndexDef, LifeId, Marks, Result, TableDef,
+    Ancestry, Checksum, CommitId, ContentId, Error, IndexDef, KeySet, LifeId, Result, TableDef,
     TableId, Tables,
 };
 
@@ -51,7 +51,6 @@ impl CommitKind {
     }
 
     /// Whether such a commit becomes the head, and so shows in the log.
-    #[doc(hidden)]
     pub fn moves_the_head(self) -> bool {
         !matches!(self, Self::Maintenance | Self::Fork | Self::Tombstone)
     }
@@ -84,7 +83,6 @@ pub struct Commit {
 
 impl Commit {
     /// A commit with no writes yet.
-    #[doc(hidden)]
     pub fn new(
         id: CommitId,
         kind: CommitKind,
@@ -105,7 +103,6 @@ impl Commit {
     }
 
     /// The effective head once this commit is made.
-    #[doc(hidden)]
     pub fn head(&self) -> Result<CommitId> {
         match (self.kind.moves_the_head(), self.parents.first()) {
             (true, _) => Ok(self.id),
@@ -285,15 +282,17 @@ impl Projection {
 
     /// This commit as if it had another schema and these pins, to work out the next one on.
     pub fn overlaid(&self, tables: Arc<Tables>, pins: impl IntoIterator<Item = Pin>) -> Self {
-        let mut laid = Self {
+        let mut overlaid = Self {
             tables,
             ..self.clone()
         };
-        laid.pins
-            .retain(|table, _| laid.tables.get(*table).is_some());
-        laid.pins
+        overlaid
+            .pins
+            .retain(|table, _| overlaid.tables.get(*table).is_some());
+        overlaid
+            .pins
             .extend(pins.into_iter().map(|pin| (pin.table, pin)));
-        laid
+        overlaid
     }
 
     /// Stands for all of a type's definition but for names of types.
@@ -309,9 +308,9 @@ impl Projection {
         self.commit.kind == CommitKind::Tombstone
     }
 
-    /// Marks whole every table whose rows differ from those in `earlier`.
-    pub fn changes_since(&self, earlier: &Self) -> Marks {
-        let mut writes = Marks::default();
+    /// KeySet whole every table whose rows differ from those in `earlier`.
+    pub fn changes_since(&self, earlier: &Self) -> KeySet {
+        let mut writes = KeySet::default();
         for pin in self.pins.values() {
             if earlier.content(pin.table) != Some(pin.content) {
                 writes.add_table(pin.table);

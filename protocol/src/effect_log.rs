@@ -4,30 +4,30 @@ use std::collections::{HashMap, VecDeque};
 
 use nohash_hasher::IntMap;
 
-use crate::footprint::{Extent, Mark};
-use crate::{Marks, Settings, TableId};
+use crate::key_set::{Extent, Mark};
+use crate::{KeySet, Settings, TableId};
 
 /// The writes of a branch's newest commits, back to the horizon.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct EffectLog {
     horizon: usize,
     max_marks: usize,
     /// The version that the oldest step starts from.
     floor: u64,
     steps: VecDeque<Step>,
-    marks_held: usize,
+    keys_held: usize,
     mark_written_at: IntMap<Mark, u64>,
     table_written_at: HashMap<TableId, TableVersions>,
 }
 
 /// One move of the head. It spans several versions when another process made them.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Step {
     version: u64,
     marks: Vec<Mark>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct TableVersions {
     in_part: u64,
     whole: u64,
@@ -41,14 +41,14 @@ impl EffectLog {
             max_marks: settings.max_horizon_keys,
             floor: version,
             steps: VecDeque::new(),
-            marks_held: 0,
+            keys_held: 0,
             mark_written_at: IntMap::default(),
             table_written_at: HashMap::new(),
         }
     }
 
     /// Records that the head moved to `version` by making `writes`.
-    pub fn record(&mut self, version: u64, writes: &Marks) {
+    pub fn record(&mut self, version: u64, writes: &KeySet) {
         let mut marks = Vec::new();
         for (table, extent) in writes.iter() {
             let written = self.table_written_at.entry(table).or_default();
@@ -60,16 +60,16 @@ impl EffectLog {
         }
         let stamped = marks.iter().map(|mark| (*mark, version));
         self.mark_written_at.extend(stamped);
-        self.marks_held += marks.len();
+        self.keys_held += marks.len();
         self.steps.push_back(Step { version, marks });
-        while self.steps.len() > self.horizon || self.marks_held > self.max_marks {
+        while self.steps.len() > self.horizon || self.keys_held > self.max_marks {
             self.forget_oldest();
         }
     }
 
     /// How many marks the log holds.
-    pub fn marks_held(&self) -> usize {
-        self.marks_held
+    pub fn keys_held(&self) -> usize {
+        self.keys_held
     }
 
     /// Whether group commit is off, so that every write must be prepared at the head.
@@ -78,7 +78,7 @@ impl EffectLog {
     }
 
     /// Whether a commit after `version` wrote any of `reads`, or `None` if the log cannot tell.
-    pub(crate) fn touched_since(&self, version: u64, reads: &Marks) -> Option<bool> {
+    pub(crate) fn touched_since(&self, version: u64, reads: &KeySet) -> Option<bool> {
         // A version inside a step is unknown: the step holds only the net change of its commits.
         let mut ends = self.steps.iter().rev().map(|step| step.version);
         if version != self.floor && !ends.any(|end| end == version) {
@@ -101,7 +101,7 @@ impl EffectLog {
             return;
         };
         self.floor = step.version;
-        self.marks_held -= step.marks.len();
+        self.keys_held -= step.marks.len();
         for mark in step.marks {
             if self.mark_written_at.get(&mark) == Some(&step.version) {
                 self.mark_written_at.remove(&mark);

@@ -72,7 +72,7 @@ pub struct CleanupPlan {
 
 /// The state that a new branch or tag is to rest on.
 #[derive(Debug, Clone, Copy)]
-pub struct Footing {
+pub struct StateRef {
     /// Its own commit, which may be maintenance.
     pub state: CommitId,
     /// Its effective head.
@@ -81,8 +81,8 @@ pub struct Footing {
 
 impl Projection {
     /// This state, as the registry checks it.
-    pub fn footing(&self) -> Footing {
-        Footing {
+    pub fn state_ref(&self) -> StateRef {
+        StateRef {
             state: self.commit().id,
             head: self.head(),
         }
@@ -184,6 +184,11 @@ impl Floors {
 }
 
 impl Refs {
+    /// The oldest version of a life, unless the life is gone.
+    pub fn floor_version(&self, life: LifeId) -> Option<u64> {
+        self.floors.of(life).map(|floor| floor.version)
+    }
+
     /// The commits that are retained by name: tags, and the oldest commit of each life.
     pub fn named_commits(&self) -> BTreeSet<CommitId> {
         self.names().collect()
@@ -207,18 +212,18 @@ impl Refs {
     }
 
     /// Whether every file of exactly this state is retained.
-    pub fn retains(&self, Footing { state, head }: Footing) -> bool {
+    pub fn retains(&self, StateRef { state, head }: StateRef) -> bool {
         self.floors.spans(state)
             || (state.life() == head.life() && self.locate(head) == Some(state.version()))
     }
 
     /// Refuses a state that cleanup may remove.
-    pub fn require_retained(&self, footing: Footing) -> crate::Result<()> {
-        match self.retains(footing) {
+    pub fn require_retained(&self, state_ref: StateRef) -> crate::Result<()> {
+        match self.retains(state_ref) {
             true => Ok(()),
             false => Err(self.floors.expired(
-                footing.state.life(),
-                format_args!("the state at commit {}", footing.head),
+                state_ref.state.life(),
+                format_args!("the state at commit {}", state_ref.head),
             )),
         }
     }

@@ -53,7 +53,7 @@ macro_rules! hex_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(#[doc(hidden)] pub u64);
+        pub struct $name(pub u64);
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -105,7 +105,6 @@ hex_id! {
 
 impl TableId {
     /// The hidden table of idempotency keys. Each life has its own versions of it.
-    #[doc(hidden)]
     pub const KEYS: Self = Self(0);
 }
 
@@ -124,7 +123,6 @@ pub struct CommitId {
     nonce: u64,
 }
 
-#[doc(hidden)]
 impl CommitId {
     /// The nonce tells apart the attempts that race for one version.
     pub fn new(life: LifeId, version: u64, nonce: u64) -> Self {
@@ -135,10 +133,12 @@ impl CommitId {
         }
     }
 
+    /// The life that it was made in.
     pub fn life(self) -> LifeId {
         self.life
     }
 
+    /// Its catalog version in that life.
     pub fn version(self) -> u64 {
         self.version
     }

@@ -49,7 +49,6 @@ impl fmt::Display for Metric {
 
 impl IndexKind {
     /// The position of a column that such an index, or such a search, can work on.
-    #[doc(hidden)]
     pub fn column_of(self, table: &TableDef, name: &str) -> Result<usize> {
         let position = table.def.position(name)?;
         let kind = &table.def.columns()[position].kind;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::{quoted, suggest};
 use crate::{
-    AdoptionId, CleanupPlan, CommitId, Error, ErrorCode, Floor, Floors, Footing, LifeId, Result,
+    AdoptionId, CleanupPlan, CommitId, Error, ErrorCode, Floor, Floors, LifeId, Result, StateRef,
 };
 
 /// The branch that every store starts with. It cannot be deleted.
@@ -28,7 +28,7 @@ pub struct Ref {
 }
 
 impl Ref {
-    #[doc(hidden)]
+    /// A name, and the commit that it stands for.
     pub fn new(name: impl Into<String>, head: CommitId) -> Self {
         let name = name.into();
         Self { name, head }
@@ -118,11 +118,11 @@ pub struct Life {
 #[derive(Debug, Clone)]
 pub enum RefEdit {
     /// Gives a vacant name to a life, whose files were written after this many cleanups had begun.
-    AddBranch(String, LifeId, Footing, u64),
+    AddBranch(String, LifeId, StateRef, u64),
     /// Frees a name, unless it has passed to another life.
     DropBranch(String, LifeId),
     /// Gives a vacant name to a head. Its first tag has it read at this state, if that is of its life.
-    AddTag(String, Footing),
+    AddTag(String, StateRef),
     /// Makes a backup a store of its own.
     Adopt(AdoptionId),
     /// From now on every life gets a floor, so that a first cleanup misses none that ends meanwhile.
@@ -158,8 +158,8 @@ impl Refs {
     /// Makes one change, or none on an error. Returns whether anything differs.
     pub fn apply(&mut self, edit: &RefEdit) -> Result<bool> {
         match edit {
-            RefEdit::AddBranch(name, life, footing, cleanups) => {
-                self.add_branch(name, *life, *footing, *cleanups)?;
+            RefEdit::AddBranch(name, life, state_ref, cleanups) => {
+                self.add_branch(name, *life, *state_ref, *cleanups)?;
             }
             RefEdit::Adopt(_) if self.backup.is_none() => return Ok(false),
             RefEdit::Adopt(id) => {
@@ -182,7 +182,7 @@ impl Refs {
             }
             RefEdit::DropBranch(name, life) if self.life(name) != Some(*life) => return Ok(false),
             RefEdit::DropBranch(name, _) => drop(self.branches.remove(name)),
-            RefEdit::AddTag(name, footing) => self.add_tag(name, *footing)?,
+            RefEdit::AddTag(name, state_ref) => self.add_tag(name, *state_ref)?,
             RefEdit::DropTag(name, expected) => self.drop_tag(name, *expected)?,
         }
         Ok(true)
@@ -211,15 +211,15 @@ impl Refs {
         &mut self,
         name: &str,
         id: LifeId,
-        footing: Footing,
+        state_ref: StateRef,
         cleanups: u64,
     ) -> Result<()> {
         self.require_vacant(name)?;
-        self.require_retained(footing)?;
+        self.require_retained(state_ref)?;
         if cleanups != self.floors.cleanups {
             return Err(self.floors.expired(id, "the new branch"));
         }
-        let from = Some(footing.head);
+        let from = Some(state_ref.head);
         self.branches.insert(name.to_owned(), Life { id, from });
         if !self.floors.lives.is_empty() {
             self.floors.lives.insert(id, Floor::at_start(from));
@@ -227,7 +227,7 @@ impl Refs {
         Ok(())
     }
 
-    fn add_tag(&mut self, name: &str, Footing { state, head }: Footing) -> Result<()> {
+    fn add_tag(&mut self, name: &str, StateRef { state, head }: StateRef) -> Result<()> {
         self.require_vacant(name)?;
         let expired = || {
             self.floors
@@ -309,7 +309,7 @@ impl Refs {
         let others = self.branches.keys().filter(|other| *other != name);
         let error = not_found("branch", name, others);
         match self.tag(name) {
-            Some(_) => error.with_hint("that is a tag: read it with --at, or branch from it"),
+            Some(_) => error.with_hint("that is a tag: read it with `snapshot`, or branch from it"),
             None => error,
         }
     }

@@ -48,6 +48,15 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
     }
 }
 
+/// A hint names an option or a call by its Rust name, in backticks. This puts a front end's own
+/// spelling in the place of each.
+pub fn respell(error: crate::Error, names: &[(&str, &str)]) -> crate::Error {
+    let replace =
+        |hint: String, (name, own): &(&str, &str)| hint.replace(&format!("`{name}`"), own);
+    let hint = names.iter().fold(error.hint().to_owned(), replace);
+    error.with_hint(hint)
+}
+
 /// The text without the byte-order mark that Windows editors put first.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)

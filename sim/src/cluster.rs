@@ -104,7 +104,7 @@ impl Cluster {
         let mut random = world.random(Stream::Link, self.started.fetch_add(1, Ordering::Relaxed));
         let mut builder = self.site.builder().settings(world.settings.clone());
         if world.options.virtual_time {
-            builder = builder.simulated(random.next_u64());
+            builder = ferryline_actors::simulated(builder, random.next_u64());
         }
         let link = Link {
             world: world.clone(),
@@ -197,7 +197,11 @@ impl Cluster {
         ) = (usize::MAX >> 1, Duration::from_secs(3600), false);
         let builder = site.builder().settings(settings);
         match self.world.options.virtual_time {
-            true => builder.simulated(!self.world.options.seed).open().await,
+            true => {
+                ferryline_actors::simulated(builder, !self.world.options.seed)
+                    .open()
+                    .await
+            }
             false => builder.open().await,
         }
     }

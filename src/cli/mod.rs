@@ -10,6 +10,7 @@ mod logging;
 mod output;
 mod output_file;
 mod patch;
+mod spelling;
 mod style;
 
 use std::process::ExitCode;
@@ -38,7 +39,7 @@ pub fn main() -> ExitCode {
         Err(fault) => return refuse_arguments(&fault),
     };
     logging::start(cli.context.log_format, cli.command.default_log());
-    run(&cli).unwrap_or_else(|error| output::fail(&error, cli.context.json))
+    run(&cli).unwrap_or_else(|error| output::fail(&spelling::spell(error), cli.context.json))
 }
 
 fn parse() -> Result<Cli, clap::Error> {

@@ -111,7 +111,7 @@ impl Call {
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         tokio::select! {
-            done = self.service.store.engine().read(work) => done,
+            done = ferryline_actors::engine_of(&self.service.store).runtimes.read(work) => done,
             error = self.service.end_of_reads() => Err(error),
         }
     }
@@ -121,7 +121,9 @@ impl Call {
         &self,
         work: impl Future<Output = Result<Encoded>> + Send + 'static,
     ) -> Reply {
-        let pool = &self.service.store.engine().memory().reads;
+        let pool = &ferryline_actors::engine_of(&self.service.store)
+            .memory
+            .reads;
         let encoded = self.read(work).await?.within(pool).await?;
         Ok(encoded.into_response_until(self.service.end_of_reads()))
     }

@@ -27,6 +27,7 @@ mod prometheus;
 mod reply;
 mod routes;
 mod server;
+mod spelling;
 mod tokens;
 
 pub use prometheus::{MetricsEndpoint, Prometheus};

@@ -46,12 +46,12 @@ impl Encoded {
     }
 
     pub async fn answer(snapshot: &Snapshot, answer: Answer, in_arrow: bool) -> Result<Self> {
-        let file = snapshot.state().export_answer(answer, in_arrow).await?;
+        let file = ferryline_actors::export_answer(snapshot, answer, in_arrow).await?;
         Self::file(snapshot, if in_arrow { ARROW } else { JSON }, file).await
     }
 
     pub async fn found(snapshot: &Snapshot, found: Found, in_arrow: bool) -> Result<Self> {
-        let file = snapshot.state().export_found(found, in_arrow).await?;
+        let file = ferryline_actors::export_found(snapshot, found, in_arrow).await?;
         Self::file(snapshot, if in_arrow { ARROW } else { JSON }, file).await
     }
 
@@ -160,7 +160,7 @@ impl ResponseError for Failure {
             ErrorCode::Unauthorized => response.insert_header((header::WWW_AUTHENTICATE, "Bearer")),
             _ => &mut response,
         }
-        .json(json!({ "error": self.0 }))
+        .json(json!({ "error": super::spelling::spell(self.0.clone()) }))
     }
 }
 

@@ -49,7 +49,7 @@ impl Service {
     fn new(options: ServerBuilder, connections: usize) -> Self {
         let (limits, memory) = (
             &options.store.settings().http,
-            options.store.engine().memory(),
+            &ferryline_actors::engine_of(&options.store).memory,
         );
         let held = metrics::gauge!(HTTP_HELD_BYTES);
         let bodies = Pool::new("http.max_held_bytes", limits.max_held_bytes, held);

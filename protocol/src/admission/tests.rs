@@ -5,15 +5,15 @@ use super::*;
 use crate::testing::{KNOWS, PERSON, first, next};
 use crate::{Facet, Key, LifeId, Settings, TableId};
 
-fn marks(table: TableId, facet: Facet, keys: &[&str]) -> Marks {
-    let mut marks = Marks::capped(3);
+fn marks(table: TableId, facet: Facet, keys: &[&str]) -> KeySet {
+    let mut marks = KeySet::capped(3);
     for key in keys {
         marks.add(table, facet, Key::new(key.as_bytes()));
     }
     marks
 }
 
-fn people(keys: &[&str]) -> Marks {
+fn people(keys: &[&str]) -> KeySet {
     marks(PERSON, Facet::Row, keys)
 }
 
@@ -37,58 +37,58 @@ impl Branch {
         Self { head, log }
     }
 
-    fn commit(&mut self, writes: &Marks) {
+    fn commit(&mut self, writes: &KeySet) {
         let changed: Vec<TableId> = writes.iter().map(|(table, _)| table).collect();
         self.head = Arc::new(next(&self.head, &changed));
         self.log.record(self.head.version(), writes);
     }
 
-    fn prepare(&self, reads: Marks) -> Claim {
-        Claim {
+    fn prepare(&self, reads: KeySet) -> Footprint {
+        Footprint {
             reads,
             writes: people(&["written"]),
-            ..Claim::new(self.head.clone())
+            ..Footprint::new(self.head.clone())
         }
     }
 
-    fn admit(&self, claim: &Claim) -> Result<(), Refusal> {
-        admit(claim, &self.head, &self.log, &Marks::default())
+    fn admit(&self, footprint: &Footprint) -> Result<(), Refusal> {
+        admit(footprint, &self.head, &self.log, &KeySet::default())
     }
 }
 
 #[test]
 fn an_expected_head_survives_maintenance_and_no_other_commit() {
     let mut branch = Branch::new(8);
-    let mut claim = branch.prepare(Marks::default());
-    claim.expected_head = Some(branch.head.head());
-    branch.commit(&Marks::default());
-    assert_eq!(branch.admit(&claim), Ok(()));
+    let mut footprint = branch.prepare(KeySet::default());
+    footprint.expected_head = Some(branch.head.head());
+    branch.commit(&KeySet::default());
+    assert_eq!(branch.admit(&footprint), Ok(()));
     branch.commit(&people(&["ada"]));
-    assert_eq!(branch.admit(&claim), Err(Refusal::Head));
+    assert_eq!(branch.admit(&footprint), Err(Refusal::Head));
 
     // `head_moved` stays true while the head moves on.
-    claim.captured = branch.head.clone();
+    footprint.captured = branch.head.clone();
     branch.commit(&people(&["bo"]));
-    assert_eq!(branch.admit(&claim), Ok(()));
+    assert_eq!(branch.admit(&footprint), Ok(()));
 }
 
 #[test]
 fn only_a_later_write_of_what_was_read_refuses() {
     let mut branch = Branch::new(8);
     branch.commit(&people(&["ada"]));
-    let claim = branch.prepare(people(&["ada"]));
+    let footprint = branch.prepare(people(&["ada"]));
     branch.commit(&people(&["bo"]));
     branch.commit(&marks(KNOWS, Facet::Row, &["ada"]));
-    assert_eq!(branch.admit(&claim), Ok(()));
+    assert_eq!(branch.admit(&footprint), Ok(()));
     branch.commit(&people(&["ada"]));
-    assert_eq!(branch.admit(&claim), Err(Refusal::Commit));
+    assert_eq!(branch.admit(&footprint), Err(Refusal::Commit));
 }
 
 #[test]
 fn an_entry_ahead_in_the_batch_counts_as_a_write() {
     let branch = Branch::new(8);
-    let claim = branch.prepare(people(&["ada"]));
-    let behind = |ahead| admit(&claim, &branch.head, &branch.log, &ahead);
+    let footprint = branch.prepare(people(&["ada"]));
+    let behind = |ahead| admit(&footprint, &branch.head, &branch.log, &ahead);
     assert_eq!(behind(people(&["bo"])), Ok(()));
     assert_eq!(behind(people(&["ada"])), Err(Refusal::Batch));
 }
@@ -96,11 +96,11 @@ fn an_entry_ahead_in_the_batch_counts_as_a_write() {
 #[test]
 fn an_endpoint_survives_an_update_but_not_a_delete() {
     let mut branch = Branch::new(8);
-    let claim = branch.prepare(marks(PERSON, Facet::Presence, &["ada"]));
+    let footprint = branch.prepare(marks(PERSON, Facet::Presence, &["ada"]));
     branch.commit(&people(&["ada"]));
-    assert_eq!(branch.admit(&claim), Ok(()));
+    assert_eq!(branch.admit(&footprint), Ok(()));
     branch.commit(&marks(PERSON, Facet::Presence, &["ada"]));
-    assert_eq!(branch.admit(&claim), Err(Refusal::Commit));
+    assert_eq!(branch.admit(&footprint), Err(Refusal::Commit));
 }
 
 #[test]
@@ -108,9 +108,9 @@ fn keys_past_the_cap_stand_for_the_whole_table() {
     let many = people(&["a", "b", "c", "d"]);
     for (reads, writes) in [(&many, &people(&["z"])), (&people(&["z"]), &many)] {
         let mut branch = Branch::new(8);
-        let claim = branch.prepare(reads.clone());
+        let footprint = branch.prepare(reads.clone());
         branch.commit(writes);
-        assert_eq!(branch.admit(&claim), Err(Refusal::Commit));
+        assert_eq!(branch.admit(&footprint), Err(Refusal::Commit));
     }
 }
 
@@ -129,34 +129,38 @@ fn past_the_horizon_only_unchanged_tables_pass() {
 fn a_capture_between_foreign_commits_is_judged_by_content() {
     let mut branch = Branch::new(8);
     let between = Arc::new(next(&branch.head, &[PERSON]));
-    let claim = Claim {
+    let footprint = Footprint {
         captured: between.clone(),
         ..branch.prepare(people(&["ada"]))
     };
     branch.head = Arc::new(next(&between, &[PERSON]));
     // Commits that undo each other leave no net effect to log.
-    branch.log.record(branch.head.version(), &Marks::default());
-    assert_eq!(branch.admit(&claim), Err(Refusal::Horizon));
+    branch.log.record(branch.head.version(), &KeySet::default());
+    assert_eq!(branch.admit(&footprint), Err(Refusal::Horizon));
 }
 
 #[test]
 fn with_no_horizon_even_a_blind_write_must_be_at_the_head() {
     let mut branch = Branch::new(0);
-    let claim = branch.prepare(Marks::default());
-    branch.commit(&Marks::default());
-    assert_eq!(branch.admit(&claim), Ok(()), "maintenance refuses nothing");
+    let footprint = branch.prepare(KeySet::default());
+    branch.commit(&KeySet::default());
+    assert_eq!(
+        branch.admit(&footprint),
+        Ok(()),
+        "maintenance refuses nothing"
+    );
     branch.commit(&people(&["bo"]));
-    assert_eq!(branch.admit(&claim), Err(Refusal::Horizon));
+    assert_eq!(branch.admit(&footprint), Err(Refusal::Horizon));
 }
 
 #[test]
 fn another_life_refuses_everything() {
     let branch = Branch::new(8);
-    let claim = Claim {
+    let footprint = Footprint {
         captured: Arc::new(first(LifeId(2))),
-        ..branch.prepare(Marks::default())
+        ..branch.prepare(KeySet::default())
     };
-    assert_eq!(branch.admit(&claim), Err(Refusal::Life));
+    assert_eq!(branch.admit(&footprint), Err(Refusal::Life));
 }
 
 proptest! {
@@ -174,15 +178,15 @@ proptest! {
         max_horizon_keys in 1..8usize,
     ) {
         let mut branch = Branch::with(Settings { horizon, max_horizon_keys, ..Settings::default() });
-        let mut claims = Vec::new();
+        let mut footprints = Vec::new();
         for keys in &history {
-            claims.push(branch.prepare(people(&[&read])));
+            footprints.push(branch.prepare(people(&[&read])));
             branch.commit(&people(&keys.iter().map(String::as_str).collect::<Vec<_>>()));
-            prop_assert!(branch.log.marks_held() <= max_horizon_keys);
+            prop_assert!(branch.log.keys_held() <= max_horizon_keys);
         }
-        for (position, claim) in claims.iter().enumerate() {
+        for (position, footprint) in footprints.iter().enumerate() {
             let overwritten = history[position..].iter().any(|keys| keys.contains(&read));
-            match branch.admit(claim) {
+            match branch.admit(footprint) {
                 Ok(()) => prop_assert!(!overwritten),
                 Err(Refusal::Commit) => prop_assert!(overwritten),
                 Err(other) => prop_assert_eq!(other, Refusal::Horizon),

@@ -144,10 +144,10 @@ impl ErrorCode {
             Self::IdempotencyMismatch => "use a new key for a new request",
             Self::TooLarge => "send less at a time",
             Self::InDoubt => {
-                "look it up with `ferryline commit ID`, or send the write again with the same idempotency key"
+                "look it up with `commit`, or send the write again with the same idempotency key"
             }
             Self::Corrupt => {
-                "`ferryline verify` lists the damage; take table and catalog objects from a backup"
+                "`verify` lists the damage; take table and catalog objects from a backup"
             }
             Self::Misconfigured => {
                 "check the credentials, what they allow, and the store's address"

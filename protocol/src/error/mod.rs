@@ -46,26 +46,22 @@ impl Error {
     }
 
     /// An [`ErrorCode::Unavailable`].
-    #[doc(hidden)]
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::Unavailable, message)
     }
 
     /// An [`ErrorCode::Internal`].
-    #[doc(hidden)]
     pub fn internal(message: impl fmt::Display) -> Self {
         Self::new(ErrorCode::Internal, message.to_string())
     }
 
     /// An [`ErrorCode::Corrupt`] that names the damaged object.
-    #[doc(hidden)]
     pub fn corrupt(object: impl fmt::Display, fault: impl fmt::Display) -> Self {
         Self::new(ErrorCode::Corrupt, format!("{object} is damaged: {fault}"))
             .with("object", object.to_string())
     }
 
     /// An [`ErrorCode::InDoubt`] that names the commit.
-    #[doc(hidden)]
     pub fn in_doubt(commit: CommitId, cause: impl fmt::Display) -> Self {
         let message = format!("commit {commit} may or may not have been made: {cause}");
         Self::new(ErrorCode::InDoubt, message).with("commit", commit.to_string())
@@ -84,7 +80,6 @@ impl Error {
     }
 
     /// Removes a detail.
-    #[doc(hidden)]
     pub fn without(mut self, detail: &str) -> Self {
         self.0.details.shift_remove(detail);
         self

@@ -113,8 +113,8 @@ pub struct ChangePage {
     pub caught_up: bool,
 }
 
-#[doc(hidden)]
 impl TypeDiff {
+    /// The types that differ between two commits.
     pub fn new(from_commit_id: CommitId, to_commit_id: CommitId, types: Vec<TypeChange>) -> Self {
         Self {
             from_commit_id,
@@ -123,6 +123,7 @@ impl TypeDiff {
         }
     }
 
+    /// The same with one page of the rows that differ.
     pub fn with_rows(self, changes: Vec<RowChange>, next: Option<DiffCursor>) -> RowDiff {
         let Self {
             from_commit_id,
@@ -139,8 +140,8 @@ impl TypeDiff {
     }
 }
 
-#[doc(hidden)]
 impl RowChange {
+    /// A row with no `before` is inserted, and one with no `after` deleted.
     pub fn new(type_name: String, key: Value, before: Option<Value>, after: Option<Value>) -> Self {
         let op = match (&before, &after) {
             (None, _) => RowOp::Insert,
@@ -157,8 +158,8 @@ impl RowChange {
     }
 }
 
-#[doc(hidden)]
 impl ChangedCommit {
+    /// A commit with none of its rows yet.
     pub fn new(commit: &Commit, types: Vec<TypeChange>) -> Self {
         Self {
             id: commit.id,
@@ -171,8 +172,8 @@ impl ChangedCommit {
     }
 }
 
-#[doc(hidden)]
 impl ChangePage {
+    /// A page with no commits yet.
     pub fn new(next: FeedCursor) -> Self {
         Self {
             commits: Vec::new(),

@@ -89,8 +89,8 @@ pub struct Conflict {
     pub message: String,
 }
 
-#[doc(hidden)]
 impl Conflict {
+    /// A conflict that shows no rows.
     pub fn new(type_name: &str, key: Value, reason: ConflictReason, message: String) -> Self {
         Self {
             type_name: type_name.to_owned(),
@@ -152,7 +152,7 @@ impl Conflict {
             }
             first => (
                 first.map_or("", |first| &*first.message),
-                "change those rows on either branch, or pass --on-conflict source or target",
+                "change those rows on either branch, or pass `on_conflict` source or target",
             ),
         };
         Error::new(

@@ -48,37 +48,33 @@ impl fmt::Display for Position {
     }
 }
 
-/// Where the next page of a diff starts. Treat its text as opaque.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct DiffCursor {
-    #[doc(hidden)]
+/// Where the next page of a diff starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DiffPlace {
+    /// The two states that are compared.
     pub commits: [CommitId; 2],
-    #[doc(hidden)]
+    /// Where to go on.
     pub position: Position,
 }
 
-/// A place in a branch's feed. Treat its text as opaque.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FeedCursor {
-    #[doc(hidden)]
+/// A place in a branch's feed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FeedPlace {
+    /// The life that it follows.
     pub life: LifeId,
     /// The last version that has been delivered whole.
-    #[doc(hidden)]
     pub version: u64,
     /// Where to go on in the version after that.
-    #[doc(hidden)]
     pub position: Position,
     /// The effective head at the last version that has been reached. A store that was restored from
     /// a backup has other commits at the same versions.
-    #[doc(hidden)]
     pub head: CommitId,
-    #[doc(hidden)]
+    /// The renames of the types that it follows.
     pub renames: Renames,
 }
 
-impl FeedCursor {
+impl FeedPlace {
     /// The last version of which anything has been delivered.
-    #[doc(hidden)]
     pub fn reached(&self) -> u64 {
         let is_midway = self.position != Position::default();
         self.version.saturating_add(is_midway.into())
@@ -100,14 +96,14 @@ fn unseal<T>(text: &str, of: &str, parse: impl FnOnce(&[&str]) -> Option<T>) -> 
     })
 }
 
-impl fmt::Display for DiffCursor {
+impl fmt::Display for DiffPlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [from, to] = self.commits;
         seal(f, &format!("{from}.{to}.{}", self.position))
     }
 }
 
-impl FromStr for DiffCursor {
+impl FromStr for DiffPlace {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -121,7 +117,7 @@ impl FromStr for DiffCursor {
     }
 }
 
-impl fmt::Display for FeedCursor {
+impl fmt::Display for FeedPlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             life,
@@ -134,7 +130,7 @@ impl fmt::Display for FeedCursor {
     }
 }
 
-impl FromStr for FeedCursor {
+impl FromStr for FeedPlace {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -152,8 +148,51 @@ impl FromStr for FeedCursor {
     }
 }
 
-serde_as_text!(DiffCursor);
-serde_as_text!(FeedCursor);
+/// What callers hold of a place: its text, and nothing of what is in it.
+macro_rules! cursor {
+    ($(#[$doc:meta])* $name:ident($place:ident)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub struct $name($place);
+
+        impl From<$place> for $name {
+            fn from(place: $place) -> Self {
+                Self(place)
+            }
+        }
+
+        impl From<$name> for $place {
+            fn from(cursor: $name) -> Self {
+                cursor.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                text.parse().map(Self)
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+cursor! {
+    /// Where the next page of a diff starts. Treat its text as opaque.
+    DiffCursor(DiffPlace)
+}
+cursor! {
+    /// A place in a branch's feed. Treat its text as opaque.
+    FeedCursor(FeedPlace)
+}
 
 #[cfg(test)]
 mod tests {
@@ -168,8 +207,8 @@ mod tests {
             offset: 123,
         };
         let commits = [CommitId::new(LifeId(1), 2, 3); 2];
-        let diff = DiffCursor { commits, position };
-        let feed = FeedCursor {
+        let diff = DiffPlace { commits, position };
+        let feed = FeedPlace {
             life: LifeId(1),
             version: 20,
             position,
@@ -178,9 +217,7 @@ mod tests {
         };
         let (diff_text, feed_text) = (diff.to_string(), feed.to_string());
         assert_eq!((diff_text.parse(), feed_text.parse()), (Ok(diff), Ok(feed)));
-        assert!(
-            diff_text.parse::<FeedCursor>().is_err() && feed_text.parse::<DiffCursor>().is_err()
-        );
-        assert!((0..feed_text.len()).all(|end| feed_text[..end].parse::<FeedCursor>().is_err()));
+        assert!(diff_text.parse::<FeedPlace>().is_err() && feed_text.parse::<DiffPlace>().is_err());
+        assert!((0..feed_text.len()).all(|end| feed_text[..end].parse::<FeedPlace>().is_err()));
     }
 }

@@ -10,7 +10,7 @@ mod types;
 
 pub use changes::{ChangePage, ChangedCommit, RowChange, RowDiff, RowOp, TypeDiff, View};
 pub use conflict::{Conflict, ConflictReason, MergeOutcome, OnConflict};
-pub use cursor::{DiffCursor, FeedCursor, Position};
+pub use cursor::{DiffCursor, DiffPlace, FeedCursor, FeedPlace, Position};
 pub use pairing::{Overrides, Pairing, Take, TypePair};
 pub use renames::Renames;
 pub use types::{Change, Scope, TypeChange, type_changes};

@@ -189,23 +189,27 @@ impl Write {
         self
     }
 
-    #[doc(hidden)]
-    pub fn request(&self) -> &Request {
-        &self.request
-    }
-
-    #[doc(hidden)]
-    pub fn into_request(self) -> Result<Request> {
-        self.fault.map_or(Ok(()), Err)?;
-        self.request.terms.check()?;
-        Ok(self.request)
-    }
-
     fn push(mut self, operation: Result<Operation>) -> Self {
         match operation {
             Ok(operation) => self.request.operations.push(operation),
             Err(fault) => drop(self.fault.get_or_insert(fault)),
         }
         self
+    }
+}
+
+impl AsRef<Request> for Write {
+    fn as_ref(&self) -> &Request {
+        &self.request
+    }
+}
+
+impl TryFrom<Write> for Request {
+    type Error = Error;
+
+    fn try_from(write: Write) -> Result<Self> {
+        write.fault.map_or(Ok(()), Err)?;
+        write.request.terms.check()?;
+        Ok(write.request)
     }
 }

@@ -46,7 +46,7 @@ pub enum Rows {
 /// Rows to write: Arrow batches, or anything that serializes to an object or to a sequence of
 /// objects. `Form` only keeps those two apart, and is always inferred.
 pub trait IntoRows<Form> {
-    #[doc(hidden)]
+    /// The rows, as a write holds them.
     fn into_rows(self) -> Result<Rows>;
 }
 
@@ -80,7 +80,7 @@ pub enum Target {
 /// Picks rows: a sequence of keys, or an [`Sql`] condition. A key of several columns is a tuple
 /// or an array, in key order.
 pub trait IntoTarget {
-    #[doc(hidden)]
+    /// The keys or the condition, as a write holds them.
     fn into_target(self) -> Result<Target>;
 }
 

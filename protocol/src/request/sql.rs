@@ -33,7 +33,7 @@ impl Sql {
         self
     }
 
-    #[doc(hidden)]
+    /// The text and the parameters. It fails if a parameter could not be serialized.
     pub fn parts(&self) -> Result<(&str, &[Value])> {
         Ok((&self.text, self.params.as_deref().map_err(Clone::clone)?))
     }

@@ -129,7 +129,6 @@ impl Column {
     }
 
     /// Whether a value of one is a value of the other: they have the same name and type.
-    #[doc(hidden)]
     pub fn matches(&self, other: &Self) -> bool {
         self.name == other.name && self.kind == other.kind
     }

@@ -52,7 +52,6 @@ fn in_field(field: &'static str) -> impl Fn(Error) -> Error {
     move |error| error.with("field", field)
 }
 
-#[doc(hidden)]
 impl TryFrom<SchemaFile> for Schema {
     type Error = Error;
 
@@ -243,7 +242,6 @@ fn check_unique(column: &Column) -> Result<()> {
     Err(Error::invalid(message).with_hint("lists and vectors cannot be in a unique group"))
 }
 
-#[doc(hidden)]
 impl From<Schema> for SchemaFile {
     fn from(schema: Schema) -> Self {
         let mut file = Self::default();

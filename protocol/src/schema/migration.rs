@@ -54,7 +54,7 @@ impl Migration {
             more => format!("the new schema would {first}, and {more} more"),
         };
         Err(Error::invalid(message)
-            .with_hint("pass --allow-drop to do that, or give a renamed type its renamed_from")
+            .with_hint("pass `allow_drop` to do that, or give a renamed type its renamed_from")
             .with("type", &*first.type_name))
     }
 }

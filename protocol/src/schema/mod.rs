@@ -24,7 +24,7 @@ use crate::{Checksum, Error, Result};
 #[serde(try_from = "SchemaFile", into = "SchemaFile")]
 pub struct Schema {
     types: IndexMap<String, TypeDef>,
-    /// Each type's `renamed_from`. It only guides a migration, and is never stored.
+    /// Each type's `renamed_from`. It only lookups a migration, and is never stored.
     renames: IndexMap<String, String>,
 }
 
@@ -193,13 +193,11 @@ impl TypeDef {
     }
 
     /// Whether the column at `position` gets a random id in rows that leave it out.
-    #[doc(hidden)]
     pub fn generates(&self, position: usize) -> bool {
         self.generates_key && self.key == [position]
     }
 
     /// The position of the column that a user named.
-    #[doc(hidden)]
     pub fn position(&self, column: &str) -> Result<usize> {
         let names = || self.columns.iter().map(|column| column.name.as_str());
         names().position(|name| name == column).ok_or_else(|| {
@@ -211,7 +209,6 @@ impl TypeDef {
     }
 
     /// Changes whenever the columns or the constraints do, and not with the type's name.
-    #[doc(hidden)]
     pub fn fingerprint(&self) -> Checksum {
         let columns: Vec<_> = (self.columns.iter())
             .map(|column| (&column.name, column.spelling()))

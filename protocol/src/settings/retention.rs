@@ -33,7 +33,7 @@ impl Default for Retention {
 }
 
 impl Retention {
-    #[doc(hidden)]
+    /// Whether neither limit is set.
     pub fn keeps_everything(&self) -> bool {
         self.keep.is_none() && self.older_than.is_none()
     }

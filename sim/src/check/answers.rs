@@ -47,27 +47,27 @@ pub fn check(replay: &Replay, records: &[Record], verdict: &mut Verdict) {
 
 fn check_answer(replay: &Replay, record: &Record) -> Result<(), String> {
     let require = |holds: bool, fault: &str| holds.then_some(()).ok_or_else(|| fault.to_owned());
-    match (&record.told, replay.played.get(&record.id)) {
+    match (&record.told, replay.applied.get(&record.id)) {
         (Told::InDoubt(_), _) | (Told::Tidied | Told::Declined, None) => Ok(()),
         (Told::Failed(error), None) => require(
             is_excusable(error, record.place),
             "no fault excuses this error",
         ),
-        (Told::Failed(_) | Told::Declined | Told::Tidied, Some(played)) => {
-            Err(format!("it was refused, and is in {}", played.commit))
+        (Told::Failed(_) | Told::Declined | Told::Tidied, Some(applied)) => {
+            Err(format!("it was refused, and is in {}", applied.commit))
         }
-        (Told::Done(commit, effect), Some(played)) => {
+        (Told::Done(commit, effect), Some(applied)) => {
             require(
-                *commit == played.commit,
-                &format!("it is in {}", played.commit),
+                *commit == applied.commit,
+                &format!("it is in {}", applied.commit),
             )?;
             require(
-                *effect == played.effect,
-                &format!("it should have got {:?}", played.effect),
+                *effect == applied.effect,
+                &format!("it should have got {:?}", applied.effect),
             )
         }
-        (Told::Merged(commit, source), Some(played)) => {
-            let is_as_told = (*commit, Some(*source)) == (played.commit, played.source);
+        (Told::Merged(commit, source), Some(applied)) => {
+            let is_as_told = (*commit, Some(*source)) == (applied.commit, applied.source);
             require(
                 is_as_told && replay.place_of(*source) == Some(record.place),
                 "it merged something else",
@@ -117,11 +117,11 @@ fn sight<'a>(replay: &Replay, record: &'a Record) -> Vec<(CommitId, Sighting<'a>
     let read = |commit, place| {
         (replay.place_of(commit) == Some(place)).then(|| between(commit, usize::MAX, usize::MAX))
     };
-    let written = replay.played.get(&record.id).map(|played| {
+    let written = replay.applied.get(&record.id).map(|applied| {
         between(
-            played.commit,
-            played.position.unwrap_or(0),
-            played.position.unwrap_or(usize::MAX - 1),
+            applied.commit,
+            applied.position.unwrap_or(0),
+            applied.position.unwrap_or(usize::MAX - 1),
         )
     });
     let subject = if record.op == Op::Fork {

@@ -61,9 +61,9 @@ pub fn check(replay: &Replay, evidence: &Evidence, records: &[Record], verdict: 
 fn check_succession(replay: &Replay, records: &[Record], verdict: &mut Verdict) {
     let mut spans: BTreeMap<(Place, LifeId), (u64, u64)> = BTreeMap::new();
     for record in records.iter().filter(|record| record.op != Op::Merge) {
-        if let Some(played) = replay.played.get(&record.id) {
+        if let Some(applied) = replay.applied.get(&record.id) {
             let (first_answer, last_call) = spans
-                .entry((record.place, played.commit.life()))
+                .entry((record.place, applied.commit.life()))
                 .or_insert((u64::MAX, 0));
             *last_call = record.span.0.max(*last_call);
             if record.succeeded() {

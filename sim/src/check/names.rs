@@ -75,7 +75,7 @@ pub fn check(replay: &Replay, evidence: &Evidence, records: &[Record], verdict: 
         let absent = Fact::new(&calls, |call| call.op == Op::DeleteBranch, Op::Fork);
         let written = Fact::new(
             &calls,
-            |call| call.op != Op::Merge && replay.played.contains_key(&call.id),
+            |call| call.op != Op::Merge && replay.applied.contains_key(&call.id),
             Op::DeleteBranch,
         );
         for call in &calls {

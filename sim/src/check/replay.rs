@@ -36,7 +36,7 @@ pub struct Life {
 #[derive(Default)]
 pub struct Replay {
     pub states: HashMap<CommitId, State>,
-    pub played: HashMap<u64, Played>,
+    pub applied: HashMap<u64, Played>,
     pub lives: BTreeMap<LifeId, Life>,
 }
 
@@ -48,7 +48,7 @@ impl Replay {
         );
         for step in &evidence.steps {
             replay.extend_life(step, verdict);
-            replay.play(step, &by_id, verdict);
+            replay.apply(step, &by_id, verdict);
         }
         for head in &evidence.heads {
             let state = replay.states.get(&head.commit).cloned().unwrap_or_default();
@@ -92,7 +92,7 @@ impl Replay {
         life.commits.push(step.id);
     }
 
-    fn play(&mut self, step: &Step, records: &HashMap<u64, &Record>, verdict: &mut Verdict) {
+    fn apply(&mut self, step: &Step, records: &HashMap<u64, &Record>, verdict: &mut Verdict) {
         let before = step
             .parents
             .first()
@@ -130,7 +130,7 @@ impl Replay {
             state.apply(&delta);
             expected.extend(delta);
             let position = (!inserts.contains(id)).then_some(position);
-            if let Some(first) = self.played.insert(
+            if let Some(first) = self.applied.insert(
                 *id,
                 Played {
                     commit,

@@ -74,17 +74,14 @@ pub trait Interceptor: fmt::Debug + Send + Sync + 'static {
     async fn after(&self, request: &Request) -> Result<()>;
 
     /// Makes a PUT or a delete time out now, and take effect after this long.
-    #[doc(hidden)]
     fn postponement(&self, _request: &Request) -> Option<Duration> {
         None
     }
 
     /// Runs when a PUT has taken effect.
-    #[doc(hidden)]
     fn stored(&self, _path: &Path, _body: PutPayload) {}
 
     /// The time that the store gives for an object.
-    #[doc(hidden)]
     fn written_at(&self, object: &ObjectMeta) -> SystemTime {
         object.last_modified.into()
     }

@@ -130,7 +130,9 @@ fn rejects_file<'a>(path: &'a Path, input: &Path) -> Result<OutputFile<'a>> {
 
 fn save_rejects(mut file: OutputFile<'_>, loaded: &Loaded) -> Result<()> {
     let written = loaded.rejects.iter().try_for_each(|reject| {
-        serde_json::to_writer(&mut file, reject)?;
+        let mut reject = reject.clone();
+        reject.error = crate::cli::spelling::spell(reject.error);
+        serde_json::to_writer(&mut file, &reject)?;
         writeln!(file)
     });
     let saved = written

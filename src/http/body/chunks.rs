@@ -77,7 +77,10 @@ impl Chunks {
         payload: web::Payload,
         kind: Kind,
     ) -> Result<Self> {
-        let (limits, work) = (service.limits(), &service.store.engine().memory().work);
+        let (limits, work) = (
+            service.limits(),
+            &ferryline_actors::engine_of(&service.store).memory.work,
+        );
         let (limit, memory) = match kind {
             Kind::Whole => (
                 ("max_body_bytes", limits.max_body_bytes as u64),

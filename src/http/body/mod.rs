@@ -42,7 +42,10 @@ impl Body {
         let body = Self {
             bytes,
             _received: received,
-            parsed: service.store.engine().memory().work.hold(),
+            parsed: ferryline_actors::engine_of(&service.store)
+                .memory
+                .work
+                .hold(),
         };
         let (weight, body) = body.examine(&service.runtime, parsed_bytes).await?;
         body.parsed.grow(weight).await?;

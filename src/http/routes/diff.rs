@@ -148,7 +148,9 @@ pub async fn branch_diff(call: Call) -> Reply {
 
 /// Anyone can make up a cursor, so its commits are checked like any others.
 async fn resumed(access: &Access, cursor: DiffCursor) -> Result<Diff> {
-    let [from, to] = cursor.commits.map(|commit| access.require_commit(commit));
+    let [from, to] = ferryline_protocol::DiffPlace::from(cursor)
+        .commits
+        .map(|commit| access.require_commit(commit));
     let (from, to) = futures::try_join!(from, to)?;
     Ok(access.store.diff(from, to).cursor(cursor))
 }

@@ -109,7 +109,10 @@ pub async fn load(call: Call, payload: web::Payload) -> Reply {
     let lists_rejects = options.rejects == Some(true);
     let load = options.describe(body, call.request.content_type())?;
     let loading = call.keyed_change(async move {
-        let (loaded, _stream) = (branch.load(load).await?, stream);
+        let (mut loaded, _stream) = (branch.load(load).await?, stream);
+        for reject in &mut loaded.rejects {
+            reject.error = crate::http::spelling::spell(reject.error.clone());
+        }
         Encoded::json(&LoadReceipt {
             receipt: loaded.receipt,
             rejects: lists_rejects.then_some(loaded.rejects),

@@ -204,7 +204,12 @@ pub async fn export(call: Call) -> Reply {
         let options =
             (spreadsheet_safe.into_iter()).fold(options, crate::ExportOptions::spreadsheet_safe);
         let file = snapshot.export(&type_name, options).await?;
-        Encoded::file(&snapshot, content_type, file.holding(stream)).await
+        Encoded::file(
+            &snapshot,
+            content_type,
+            ferryline_engine::export_holding(file, stream),
+        )
+        .await
     };
     // Its work is bounded, so it may go on while the server drains.
     Ok(call.read(opening).await?.into_response())

@@ -48,7 +48,7 @@ pub async fn write(call: Call, payload: web::Payload) -> Reply {
     let (key, body) = (call.idempotency_key()?, call.body(payload).await?);
     call.keyed_change(async move {
         let (write, _memory) = body.parse(Write::from_json).await?;
-        let request = write.request();
+        let request = write.as_ref();
         check_size(request, &access.store.settings().http)?;
         if request.evaluates_stored_rows() {
             let hint = "where, set_expr and read show what is stored; write by key, or use a token that may read";

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ferryline::{Change, DiffCursor, TypeKind};
 
 use super::*;
-use crate::schema_changes::{ADD_CITY, DROP_NOTE};
+use crate::schema::changes::{ADD_CITY, DROP_NOTE};
 
 on_disk_and_s3!(a_row_diff_has_both_images_between_any_two_branches);
 

@@ -3,7 +3,7 @@
 use ferryline::{Index, IndexKind, OnConflict};
 
 use super::*;
-use crate::schema_changes::ADD_CITY;
+use crate::schema::changes::ADD_CITY;
 
 const DROP_AGE: (&str, &str) = ("age = \"int64?\"\n", "");
 

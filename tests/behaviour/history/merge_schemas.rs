@@ -1,7 +1,7 @@
 //! Merges between branches whose schemas have changed.
 
 use super::*;
-use crate::schema_changes::{ADD_CITY, DROP_NOTE};
+use crate::schema::changes::{ADD_CITY, DROP_NOTE};
 
 const ADD_PET: (&str, &str) = ("[edge.Knows]", "[node.Pet]\n[edge.Knows]");
 const REQUIRE_AGE: (&str, &str) = ("int64?", "int64");

@@ -381,7 +381,7 @@ fn a_restore_is_a_new_commit_with_the_old_schema_and_rows() {
             .commit;
         main.write(delete("ada").idempotency_key("k")).await;
         let bad = main
-            .alter(&[crate::schema_changes::DROP_NOTE])
+            .alter(&[crate::schema::changes::DROP_NOTE])
             .allow_drop(true)
             .await
             .unwrap()

@@ -4,9 +4,9 @@ use ferryline::{Load, Write};
 use serde_json::{Value, json};
 
 use super::client::*;
-use crate::dialects::gzipped;
+use crate::files::dialects::gzipped;
 use crate::support::*;
-use crate::values::EVERY_TYPE;
+use crate::writes::values::EVERY_TYPE;
 
 #[test]
 fn a_load_takes_the_options_of_the_command() {

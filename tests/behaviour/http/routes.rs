@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::client::*;
-use crate::schema_changes::{ADD_CITY, DROP_NOTE};
+use crate::schema::changes::{ADD_CITY, DROP_NOTE};
 use crate::support::*;
 
 on_disk_and_s3!(

@@ -2,6 +2,7 @@
 
 mod backup;
 mod cases;
+mod compaction;
 mod paused;
 mod races;
 mod retention;

@@ -3,7 +3,7 @@
 use ferryline::HolderKind;
 
 use super::*;
-use crate::schema_changes::DROP_AGE;
+use crate::schema::changes::DROP_AGE;
 
 #[test]
 fn after_a_cleanup_to_the_head_the_tables_are_about_the_size_of_a_fresh_load() {

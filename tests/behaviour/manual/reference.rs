@@ -137,7 +137,7 @@ fn the_table_of_routes_is_that_of_the_openapi_document_which_has_not_changed() {
     });
     assert_eq!(listed, served.collect());
     document["info"]["version"].take();
-    insta::with_settings!({snapshot_path => "../snapshots"}, {
+    insta::with_settings!({snapshot_path => "snapshots"}, {
         insta::assert_snapshot!("openapi", serde_json::to_string_pretty(&document).unwrap());
     });
 }

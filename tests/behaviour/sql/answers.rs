@@ -185,3 +185,18 @@ fn outputs_may_repeat_or_differ_only_by_a_cast() {
         ("SELECT CAST(x AS TEXT) FROM (VALUES (10), (9)) V(x) ORDER BY V.x", json!([["9"], ["10"]])),
     ]);
 }
+
+#[test]
+fn a_group_key_may_repeat_and_a_limit_may_follow_constants_in_a_correlated_subquery() {
+    check(&[
+        (
+            "SELECT g, a.g AS h, a.id FROM T a JOIN T b USING (g) GROUP BY g, a.g, a.id ORDER BY 3",
+            json!([["a", "a", 1], ["b", "b", 2]]),
+        ),
+        (
+            "SELECT a.id FROM T a WHERE (SELECT DISTINCT TRUE AS c FROM (SELECT b.id AS x, a.g AS z FROM T b \
+             ORDER BY x DESC, z LIMIT 10) s WHERE s.x IS NOT DISTINCT FROM a.y ORDER BY c LIMIT 1)",
+            json!([[1]]),
+        ),
+    ]);
+}

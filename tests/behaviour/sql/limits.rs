@@ -171,7 +171,7 @@ fn wide_rows_pass_between_operators_in_small_batches() {
             .await;
         let query = "SELECT a.email FROM Person a JOIN Person b ON a.id = b.id";
         let answer = handle.snapshot().await.sql(query).await.unwrap();
-        let rows = Vec::from_iter(answer.batches.iter().map(|batch| batch.num_rows()));
+        let rows = Vec::from_iter(answer.batches().iter().map(|batch| batch.num_rows()));
         assert_eq!(rows.iter().sum::<usize>(), 200);
         assert!(rows.iter().all(|rows| *rows < 90), "{rows:?}");
     });

@@ -1,0 +1,33 @@
+//! What Ferryline's own server and simulator need, and applications do not get.
+
+use std::sync::Arc;
+
+use ferryline_engine::{self as engine, Answer, Engine, Export, Found};
+use ferryline_protocol::Result;
+
+use super::{Snapshot, Store, StoreBuilder};
+
+/// The store's insides, for a front that shares its memory budget and its threads.
+pub fn engine_of(store: &Store) -> &Arc<Engine> {
+    store.engine()
+}
+
+/// An answer as a stream of JSON, or else of Arrow IPC.
+pub async fn export_answer(snapshot: &Snapshot, answer: Answer, in_arrow: bool) -> Result<Export> {
+    snapshot
+        .read(engine::export_answer(&snapshot.state, answer, in_arrow))
+        .await
+}
+
+/// The same for a lookup.
+pub async fn export_found(snapshot: &Snapshot, found: Found, in_arrow: bool) -> Result<Export> {
+    snapshot
+        .read(engine::export_found(&snapshot.state, found, in_arrow))
+        .await
+}
+
+/// Has a store run on the thread of `simulate`, and draw its ids from `seed`.
+pub fn simulated(mut builder: StoreBuilder, seed: u64) -> StoreBuilder {
+    builder.seed = Some(seed);
+    builder
+}

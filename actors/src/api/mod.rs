@@ -1,0 +1,58 @@
+//! What callers hold. Every handle is cheap to clone and works on any tokio runtime.
+//!
+//! The engine's futures are boxed here. Their types reach deep into Lance, and a caller who spawned
+//! one would otherwise overflow the compiler's recursion limit.
+
+mod branch;
+mod builder;
+mod changes;
+mod delete;
+mod diff;
+mod example;
+mod fronts;
+mod indexes;
+mod log;
+mod maintenance;
+mod merge;
+mod optimize;
+mod options;
+mod refs;
+mod restore;
+mod retention;
+mod schema;
+mod snapshot;
+mod store;
+mod transact;
+
+pub use branch::Branch;
+pub use builder::StoreBuilder;
+pub use changes::Changes;
+pub use delete::DeleteBranch;
+pub use diff::Diff;
+pub use fronts::{engine_of, export_answer, export_found, simulated};
+pub use log::Log;
+pub use maintenance::{Cleanup, Pass};
+pub use merge::{Merge, Merged};
+pub use optimize::Optimized;
+pub use refs::DeleteTag;
+pub use restore::Restore;
+pub use schema::{Applied, ApplySchema};
+pub use snapshot::Snapshot;
+pub use store::Store;
+pub use transact::{Transacted, TransactionBuilder};
+
+/// For builders that hold closures, or credentials.
+macro_rules! debug_by_name {
+    ($($name:ident $(<$parameter:ident>)?),*) => {$(
+        impl$(<$parameter>)? std::fmt::Debug for $name$(<$parameter>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+debug_by_name! {
+    ApplySchema, Cleanup, DeleteBranch, DeleteTag, Log, Merge, Pass<T>, Restore, StoreBuilder,
+    TransactionBuilder<T>
+}

@@ -1,0 +1,195 @@
+//! A store's branches and tags.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::time::Duration;
+
+use ferryline_engine as engine;
+use ferryline_engine::Snapshot;
+use ferryline_protocol::{CommitId, ErrorCode, Ref, Result, check_ref_name};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Store;
+use crate::runtime::Created;
+
+impl Store {
+    /// Creates a branch at a branch, a tag or a commit id. No row is copied.
+    ///
+    /// Any name that git accepts for a branch will do, unless a branch or a tag has it.
+    pub async fn create_branch(
+        &self,
+        name: impl AsRef<str>,
+        from: impl fmt::Display,
+    ) -> Result<Ref> {
+        let (name, from) = (name.as_ref(), from.to_string());
+        let create = async || {
+            let source = self.source_for(name, &from).await?;
+            Ok((
+                engine::create_branch(self.engine(), name, &source).await?,
+                source,
+            ))
+        };
+        let (life, source) = self.call_with_retries(|| create().boxed()).await?;
+        // A supervisor that is gone has no actor to evict.
+        self.0
+            .runtime
+            .supervisor
+            .send(Created(name.into(), life))
+            .await
+            .ok();
+        Ok(Ref::new(name, source.projection().head()))
+    }
+
+    /// The branches whose names start with `prefix`, which may be empty, in order of name.
+    pub async fn branches(&self, prefix: impl AsRef<str>) -> Result<Vec<Ref>> {
+        self.call(engine::list_branches(self.engine(), prefix.as_ref()))
+            .await
+    }
+
+    /// Names the commit that a branch, a tag or a commit id stands for now. A tag never moves.
+    pub async fn create_tag(&self, name: impl AsRef<str>, from: impl fmt::Display) -> Result<Ref> {
+        let (name, from) = (name.as_ref(), from.to_string());
+        let create = async || {
+            let source = self.source_for(name, &from).await?;
+            engine::create_tag(self.engine(), name, &source).await?;
+            Ok(Ref::new(name, source.projection().head()))
+        };
+        self.call_with_retries(|| create().boxed()).await
+    }
+
+    /// Frees a tag's name.
+    pub fn delete_tag(&self, name: impl AsRef<str>) -> DeleteTag {
+        DeleteTag {
+            store: self.clone(),
+            name: name.as_ref().to_owned(),
+            expected: None,
+        }
+    }
+
+    /// The tags whose names start with `prefix`, which may be empty, in order of name.
+    pub async fn tags(&self, prefix: impl AsRef<str>) -> Result<Vec<Ref>> {
+        self.call(engine::list_tags(self.engine(), prefix.as_ref()))
+            .await
+    }
+
+    /// The commit that a tag names, if there is such a tag.
+    pub async fn tag(&self, name: impl AsRef<str>) -> Result<Option<CommitId>> {
+        self.call(engine::find_tag(self.engine(), name.as_ref()))
+            .await
+    }
+
+    /// Those of `commits` that belong to a branch whose name is `wanted`, for access control. A
+    /// branch owns the commits made on it, even once it is deleted, and the one that it starts at.
+    pub async fn commits_of(
+        &self,
+        wanted: impl Fn(&str) -> bool + Send + Sync,
+        commits: &[CommitId],
+    ) -> Result<HashSet<CommitId>> {
+        self.call(engine::commits_of(self.engine(), wanted, commits))
+            .await
+    }
+
+    async fn source_for(&self, name: &str, from: &str) -> engine::Result<Snapshot> {
+        check_ref_name(name)?;
+        self.resolve_to_build_on(from).await
+    }
+
+    /// The current state of a REF that a change is to rest on.
+    pub(super) async fn resolve_to_build_on(&self, reference: &str) -> engine::Result<Snapshot> {
+        let resolved = self.resolve(reference, Duration::ZERO).boxed().await;
+        resolved.map_err(engine::not_there_yet)
+    }
+
+    pub(super) async fn resolve(
+        &self,
+        reference: &str,
+        max_age: Duration,
+    ) -> engine::Result<Snapshot> {
+        self.resolve_for(Need::Files, reference, max_age).await
+    }
+
+    /// As in git, a commit comes before a name that is spelt like its id.
+    pub(super) async fn resolve_for(
+        &self,
+        need: Need,
+        reference: &str,
+        max_age: Duration,
+    ) -> engine::Result<Snapshot> {
+        let Ok(commit) = reference.parse::<CommitId>() else {
+            return self.resolve_name(reference, max_age).await;
+        };
+        let opened = match need {
+            Need::Pins => engine::open_commit(self.engine(), commit).await,
+            Need::Files => engine::open_retained(self.engine(), commit).await,
+        };
+        match opened {
+            Err(error) if matches!(error.code(), ErrorCode::NotFound | ErrorCode::Expired) => {
+                (self.resolve_name(reference, max_age).await).map_err(|_| error)
+            }
+            found => found,
+        }
+    }
+
+    async fn resolve_name(&self, name: &str, max_age: Duration) -> engine::Result<Snapshot> {
+        let engine = self.engine();
+        if engine::was_a_tag(engine, name)
+            && let Some(commit) = engine::find_tag(engine, name).await?
+        {
+            return engine::open_commit(engine, commit).await;
+        }
+        match self.branch(name).client().read(max_age).await {
+            // Looking for the branch has brought the registry up to date.
+            Err(error)
+                if error.code() == ErrorCode::NotFound && engine::was_a_tag(engine, name) =>
+            {
+                engine::open_commit(engine, engine::find_tag(engine, name).await?.ok_or(error)?)
+                    .await
+            }
+            found => found,
+        }
+    }
+}
+
+/// What a caller wants of a commit.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    /// To compare it with another, which no cleanup can change the result of.
+    Pins,
+    Files,
+}
+
+/// Options for deleting a tag. Await it to do so.
+#[must_use = "await it"]
+pub struct DeleteTag {
+    store: Store,
+    name: String,
+    expected: Option<CommitId>,
+}
+
+impl DeleteTag {
+    /// Deletes only a tag of this commit, and otherwise fails with `head_moved`.
+    pub fn expected_head(self, commit: CommitId) -> Self {
+        let expected = Some(commit);
+        Self { expected, ..self }
+    }
+}
+
+impl IntoFuture for DeleteTag {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self {
+            store,
+            name,
+            expected,
+        } = self;
+        async move {
+            store
+                .call(engine::delete_tag(store.engine(), &name, expected))
+                .await
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,30 @@
+//! What runs the scheduler: a supervisor, one actor for each branch in use, and their threads.
+
+mod actor;
+mod authors;
+mod client;
+mod compactions;
+mod inbox;
+mod link;
+mod queued;
+#[cfg(feature = "simulation")]
+mod simulation;
+mod supervisor;
+mod tasks;
+mod threads;
+
+use std::time::Instant;
+
+pub use client::{BranchClient, MAX_EVICTIONS, Runtime};
+pub use queued::{Permit, QueuedWrite};
+#[cfg(feature = "simulation")]
+pub use simulation::simulate;
+pub use supervisor::{Created, Drain, Ping, Shutdown, Supervisor, closed};
+pub use threads::{StopOnDrop, Threads};
+
+pub type Reply = crate::scheduler::Reply<ferryline_engine::Snapshot>;
+
+/// The time by tokio's clock, which a simulation controls.
+pub fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}

@@ -1,0 +1,130 @@
+//! When finished compactions and index segments get into a commit, and when an index is updated.
+
+use std::time::{Duration, Instant};
+
+use super::Eviction;
+
+/// How long a finished job waits for a write to share a commit with. A commit of its own would
+/// make the next write wait.
+const WAIT_FOR_A_WRITE: Duration = Duration::from_millis(100);
+/// After an index build it rests for this many times as long, which leaves most of the time to the writers.
+const REST_FACTOR: u32 = 2;
+const SHORTEST_REST: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone)]
+pub struct Upkeep<J> {
+    pub is_compacting: bool,
+    ready: Vec<Finished<J>>,
+    in_flight: Vec<Finished<J>>,
+    /// Whether there has been a commit since the indexes were last looked at.
+    indexes_may_lag: bool,
+    /// When the index build that is running began.
+    building_since: Option<Instant>,
+    rests_until: Instant,
+    is_abandoned: bool,
+}
+
+#[derive(Debug, Clone)]
+struct Finished<J> {
+    job: J,
+    at: Instant,
+    is_a_segment: bool,
+}
+
+impl<J: Clone> Upkeep<J> {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            is_compacting: false,
+            ready: Vec::new(),
+            in_flight: Vec::new(),
+            indexes_may_lag: false,
+            building_since: None,
+            rests_until: now,
+            is_abandoned: false,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.is_abandoned
+            || (!self.is_compacting && self.building_since.is_none() && self.ready.is_empty())
+    }
+
+    /// From now on nothing is started, landed or waited for.
+    pub fn abandon(&mut self) {
+        self.is_abandoned = true;
+    }
+
+    pub fn compacted(&mut self, job: J, at: Instant) {
+        self.ready.push(Finished {
+            job,
+            at,
+            is_a_segment: false,
+        });
+    }
+
+    pub fn index_updated(&mut self, segment: Option<J>, at: Instant) {
+        let took = self
+            .building_since
+            .take()
+            .map_or(Duration::ZERO, |since| at - since);
+        self.rests_until = at + SHORTEST_REST.max(REST_FACTOR * took);
+        (self.ready).extend(segment.map(|job| Finished {
+            job,
+            at,
+            is_a_segment: true,
+        }));
+    }
+
+    pub fn note_commit(&mut self, has_indexes: bool) {
+        self.indexes_may_lag = has_indexes;
+    }
+
+    /// When what is ready should get a commit of its own.
+    pub fn lands_alone_at(&self) -> Option<Instant> {
+        let oldest = self.ready.iter().map(|finished| finished.at).min();
+        Some(oldest.filter(|_| !self.is_abandoned)? + WAIT_FOR_A_WRITE)
+    }
+
+    /// Takes what is ready for the commit that is about to be published.
+    pub fn take_ready(&mut self) -> Vec<J> {
+        self.in_flight = std::mem::take(&mut self.ready);
+        self.in_flight
+            .iter()
+            .map(|finished| finished.job.clone())
+            .collect()
+    }
+
+    /// Returns the jobs of the commit that has ended.
+    pub fn end_in_flight(&mut self) -> Vec<J> {
+        self.in_flight
+            .drain(..)
+            .map(|finished| finished.job)
+            .collect()
+    }
+
+    pub fn retry_in_flight(&mut self) {
+        self.ready.append(&mut self.in_flight);
+    }
+
+    /// When to look for an index that lags. On closing it does not rest first, or a short-lived
+    /// process would never index.
+    pub fn next_index_update(&self, closing: Option<Eviction>, now: Instant) -> Option<Instant> {
+        let holds_a_segment = self.ready.iter().any(|finished| finished.is_a_segment);
+        let is_due = self.indexes_may_lag && self.building_since.is_none() && !holds_a_segment;
+        match closing {
+            _ if !is_due || self.is_abandoned => None,
+            None => Some(self.rests_until),
+            Some(Eviction::Closed) => Some(now),
+            Some(_) => None,
+        }
+    }
+
+    /// Returns whether to start one now. No publication may be in flight.
+    pub fn start_index_update(&mut self, closing: Option<Eviction>, now: Instant) -> bool {
+        let starts = (self.next_index_update(closing, now)).is_some_and(|at| at <= now);
+        if starts {
+            (self.indexes_may_lag, self.building_since) = (false, Some(now));
+        }
+        starts
+    }
+}

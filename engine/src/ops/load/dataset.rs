@@ -1,0 +1,116 @@
+//! A Lance dataset as a load's source: its rows, as the bytes of an Arrow stream.
+
+use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use arrow::ipc::writer::StreamWriter;
+use ferryline_protocol::Settings;
+use ferryline_protocol::text::quoted;
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use lance::Dataset;
+use lance::dataset::builder::DatasetBuilder;
+use lance_table::io::commit::ConditionalPutCommitHandler;
+use tokio::runtime::Handle;
+
+use crate::error::Error;
+use crate::query::sql::limit_read_ahead;
+use crate::store::storage::{Location, failure_behind, for_lance, is_cloud_uri};
+use crate::tables::format::{WHOLE_FILE_BYTES, cause_of};
+
+const BATCH_ROWS: usize = 1024;
+
+type Scan = (
+    BoxStream<'static, lance_core::Result<arrow::array::RecordBatch>>,
+    StreamWriter<Vec<u8>>,
+);
+
+/// It blocks, and must be read on a runtime's blocking thread.
+pub struct DatasetReader {
+    uri: String,
+    scan: Option<Scan>,
+    ahead: Cursor<Vec<u8>>,
+    has_ended: bool,
+}
+
+impl DatasetReader {
+    pub fn new(uri: String) -> Self {
+        Self {
+            uri,
+            scan: None,
+            ahead: Cursor::default(),
+            has_ended: false,
+        }
+    }
+
+    /// No bytes mean the end.
+    async fn next_bytes(&mut self) -> lance_core::Result<Vec<u8>> {
+        let (batches, writer) = match &mut self.scan {
+            Some(scan) => scan,
+            None => {
+                let dataset = open(&self.uri).await?;
+                let mut scanner = dataset.scan();
+                limit_read_ahead(scanner.batch_size(BATCH_ROWS));
+                let batches = scanner.try_into_stream().await?;
+                let writer = StreamWriter::try_new(Vec::new(), &Schema::from(dataset.schema()))?;
+                self.scan.insert((batches.fuse().boxed(), writer))
+            }
+        };
+        match batches.try_next().await? {
+            Some(batch) => writer.write(&batch)?,
+            None if !std::mem::replace(&mut self.has_ended, true) => writer.finish()?,
+            None => {}
+        }
+        Ok(std::mem::take(writer.get_mut()))
+    }
+
+    fn failed(&self, fault: &lance_core::Error) -> io::Error {
+        if let Some(error) = failure_behind(&quoted(&self.uri), fault) {
+            return io::Error::other(error.into_public());
+        }
+        let cause = cause_of(fault);
+        let error = Error::invalid(format!(
+            "cannot read {} as a Lance dataset: {cause}",
+            quoted(&self.uri)
+        ));
+        io::Error::other(
+            error
+                .with_hint("give a file, or the folder that holds a dataset's _versions")
+                .into_public(),
+        )
+    }
+}
+
+/// In a cloud, Lance reads through the same client as a store, and so with the same credentials.
+async fn open(uri: &str) -> lance_core::Result<Dataset> {
+    if !is_cloud_uri(uri) {
+        return Dataset::open(uri).await;
+    }
+    let external = |error: Error| lance_core::Error::external(error.into());
+    let (settings, io) = (Settings::default(), Handle::current());
+    let storage = Location::new(uri.to_owned()).connect(&settings, &io, rand::random(), false);
+    let store = storage.await.map_err(external)?.into_object_store();
+    let opening = DatasetBuilder::load_by_uri(
+        Arc::default(),
+        None,
+        None,
+        uri.to_owned(),
+        None,
+        for_lance(store, WHOLE_FILE_BYTES).map_err(external)?,
+        Default::default(),
+        Arc::new(ConditionalPutCommitHandler),
+        None,
+        None,
+    );
+    opening.await
+}
+
+impl Read for DatasetReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.ahead.position() == self.ahead.get_ref().len() as u64 {
+            let bytes = Handle::current().block_on(Box::pin(self.next_bytes()));
+            self.ahead = Cursor::new(bytes.map_err(|fault| self.failed(&fault))?);
+        }
+        self.ahead.read(buffer)
+    }
+}

@@ -1,0 +1,331 @@
+//! Loading a file as one write. Parsing runs on a blocking thread, and rows stream to storage.
+
+mod builder;
+mod dataset;
+mod host;
+mod refit;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferryline_formats::read::{Findings, Job, Options, Reject, Rejects, needs_option};
+use ferryline_formats::values::row_to_json;
+use ferryline_protocol::{ErrorCode, Mode, Receipt, Tables, Terms};
+use futures::FutureExt;
+use parking_lot::Mutex;
+
+pub use builder::Load;
+use host::LoadHost;
+use source::Source;
+
+use crate::error::{Error, Result};
+use crate::resources::memory::Held;
+use crate::state::snapshot::Snapshot;
+use crate::tables::layout::Layout;
+use crate::write::change::Change;
+use crate::write::idempotency::{Digest, Record};
+use crate::write::prepare::{Broken, Draft, Origin, Run, RunBuilder, Violation};
+
+/// Setting a row aside can make another break a unique group. This bounds such a chain.
+const MAX_PASSES: usize = 32;
+/// How many rejected rows are read back at a time, so that their limit is met before the memory is taken.
+const ROWS_AT_A_TIME: usize = 1024;
+
+/// What a load did.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// The commit and the counts.
+    pub receipt: Receipt,
+    /// The rows that were set aside, in the file's order.
+    pub rejects: Vec<Reject>,
+}
+
+/// A load that can be prepared at one snapshot after another. Its source is read once.
+pub struct LoadPlan {
+    options: Arc<Options>,
+    /// In a mutex only so that the plan is `Sync` whatever the reader is.
+    source: Mutex<Option<Source>>,
+    terms: Terms,
+    digest: Option<Digest>,
+    parsed: Option<(Arc<Tables>, Result<Parsed>)>,
+    /// The rows that broke a constraint in the latest preparation.
+    violators: Vec<Reject>,
+    _violators_memory: Option<Held>,
+}
+
+#[derive(Clone)]
+struct Parsed {
+    run: Arc<Run>,
+    findings: Arc<Findings>,
+    /// The fence that the run was staged after.
+    fence: u64,
+    _rejects_memory: Arc<Held>,
+}
+
+impl LoadPlan {
+    /// Refuses a load that no snapshot could accept.
+    pub fn new(load: Load) -> Result<Self> {
+        let (options, terms, source) = load.open()?;
+        Ok(Self {
+            terms,
+            digest: None,
+            options: Arc::new(options),
+            source: Mutex::new(Some(source)),
+            parsed: None,
+            violators: Vec::new(),
+            _violators_memory: None,
+        })
+    }
+
+    /// The result, once the latest preparation has its receipt.
+    pub fn finish(self, receipt: Receipt) -> Loaded {
+        let mut rejects = self.violators;
+        if let Some((_, Ok(parsed))) = self.parsed {
+            rejects.extend(Arc::unwrap_or_clone(parsed.findings).malformed.rows);
+        }
+        rejects.retain(|_| !receipt.replayed);
+        rejects.sort_by_key(|reject| reject.line);
+        Loaded { receipt, rejects }
+    }
+
+    async fn apply(&mut self, draft: &mut Draft) -> Result<()> {
+        let snapshot = &draft.snapshot.clone();
+        let parsed = self.parse_once(snapshot).await?;
+        let limit = snapshot.engine().settings.max_rejects;
+        let violations = self.put(&parsed, draft, limit).await;
+        let violations =
+            violations.map_err(|error| error.map(|error| self.options.advise(error)))?;
+        self.read_violators(&parsed, violations, snapshot).await?;
+        self.check_outcome(&parsed)?;
+        draft.count_rejected(parsed.findings.malformed.rows.len() + self.violators.len());
+        Ok(())
+    }
+
+    /// Reads back the rows that broke a constraint, which share a limit with the malformed ones.
+    async fn read_violators(
+        &mut self,
+        parsed: &Parsed,
+        violations: BTreeMap<u32, Error>,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        let (engine, mut violators) = (
+            snapshot.engine(),
+            Rejects::after(&parsed.findings.malformed),
+        );
+        let memory = engine.memory.work.hold();
+        let (numbers, errors): (Vec<_>, Vec<_>) = violations.into_iter().unzip();
+        let mut errors = errors.into_iter().map(Error::into_public);
+        for numbers in numbers.chunks(ROWS_AT_A_TIME) {
+            let rows = parsed.run.take(snapshot.files(), numbers).await?;
+            for (position, error) in (0..numbers.len()).zip(&mut errors) {
+                let row = row_to_json(&rows, position)?;
+                memory.try_grow(violators.push_violator(row, error, &engine.settings)?)?;
+            }
+        }
+        (self.violators, self._violators_memory) = (violators.rows, Some(memory));
+        Ok(())
+    }
+
+    /// Refuses a load that has too little left once its bad rows are set aside.
+    fn check_outcome(&self, parsed: &Parsed) -> Result<()> {
+        let is_set_aside = |line: &u64| {
+            self.violators
+                .binary_search_by_key(line, |r| r.line)
+                .is_ok()
+        };
+        let mut reliances = parsed.findings.reliances.iter();
+        if let Some(unproven) = reliances.find(|reliance| reliance.lines.iter().all(is_set_aside)) {
+            return Err(unproven.otherwise.clone().into());
+        }
+        let is_empty = parsed.run.len() as usize == self.violators.len();
+        if is_empty && self.options.mode == Mode::Overwrite && !self.options.allow_empty {
+            let message = format!(
+                "the overwrite has no rows, and would empty {}",
+                self.options.type_name
+            );
+            let hint = "check the file, or pass `allow_empty` if that is meant";
+            return Err(self
+                .options
+                .in_file(needs_option("allow_empty", message, hint))
+                .into());
+        }
+        Ok(())
+    }
+
+    /// Reads the source to its end. Nothing can be parsed after that.
+    async fn read_digest(&mut self) -> Result<Digest> {
+        if let Some(mut source) = self.source.get_mut().take() {
+            let digest = tokio::task::spawn_blocking(move || source.digest()).await;
+            let digest = digest.map_err(Error::internal)?;
+            self.digest = digest.map_err(|fault| self.options.unreadable(&fault))?;
+        }
+        self.digest
+            .ok_or_else(|| Error::internal("a load's source is gone"))
+    }
+
+    async fn parse_once(&mut self, snapshot: &Snapshot) -> Result<Parsed> {
+        let tables = snapshot.projection().tables();
+        let table = snapshot
+            .table(tables.named(&self.options.type_name)?.id)
+            .await?;
+        if let Some(source) = self.source.get_mut().take_if(|_| self.parsed.is_none()) {
+            let parsed = self.parse(source, snapshot, &table.layout).await;
+            self.parsed = Some((tables.clone(), parsed));
+        }
+        let Some((parsed_for, parsed)) = &mut self.parsed else {
+            return Err(Error::internal("a load's source is gone"));
+        };
+        let fence = snapshot.projection().fence();
+        if let Some(parsed) = parsed.as_mut().ok().filter(|parsed| parsed.fence != fence) {
+            (parsed.run, parsed.fence) = (
+                Arc::new(parsed.run.restaged(snapshot.engine()).await?),
+                fence,
+            );
+        }
+        if !parsed_for.same_as(tables) {
+            // The source cannot be read again, so which rows are malformed cannot be decided anew.
+            let parsed = parsed.as_mut().map_err(|_| schema_changed())?;
+            let sets_aside =
+                |error: &Error| self.options.set_aside && error.code() == ErrorCode::Invalid;
+            let same_columns =
+                parsed.run.layout.def.def.columns() == table.layout.def.def.columns();
+            if !same_columns && !parsed.findings.malformed.rows.is_empty() {
+                return Err(schema_changed());
+            }
+            let refitted = refit::refit(&parsed.run, &table.layout, snapshot, &self.options).await;
+            parsed.run = refitted.map_err(|e| if sets_aside(&e) { schema_changed() } else { e })?;
+            *parsed_for = tables.clone();
+        }
+        parsed.clone()
+    }
+
+    async fn parse(
+        &self,
+        mut source: Source,
+        snapshot: &Snapshot,
+        layout: &Arc<Layout>,
+    ) -> Result<Parsed> {
+        let engine = snapshot.engine();
+        let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
+        let host = LoadHost {
+            engine: engine.clone(),
+            chunks: sender,
+            decoding: engine.memory.work.hold(),
+            rejects: engine.memory.work.hold().into(),
+        };
+        let (rejects_memory, of, options) =
+            (host.rejects.clone(), layout.clone(), self.options.clone());
+        let parsing = tokio::task::spawn_blocking(move || {
+            let job = Job {
+                row_schema: &of.rows,
+                options: &options,
+                settings: &host.engine.settings,
+                random: &host.engine.random,
+                host: &host,
+            };
+            (job.run(&mut source), source)
+        });
+        let (mut run, mut lines) = (RunBuilder::new(engine, layout).spooled(), Vec::new());
+        while let Some(chunk) = chunks.recv().await {
+            lines.extend(chunk.lines);
+            run.push(chunk.rows).await?;
+        }
+        let (findings, source) = parsing.await.map_err(Error::internal)?;
+        *self.source.lock() = Some(source);
+        let findings = findings?;
+        let name = self.options.name.clone();
+        Ok(Parsed {
+            run: Arc::new(
+                run.finish(Origin::File {
+                    name,
+                    lines: lines.into(),
+                })
+                .await?,
+            ),
+            findings: findings.into(),
+            _rejects_memory: rejects_memory,
+            fence: snapshot.projection().fence(),
+        })
+    }
+
+    /// Puts the rows, leaving out those that break a constraint if the load sets rows aside.
+    async fn put(
+        &self,
+        parsed: &Parsed,
+        draft: &mut Draft,
+        limit: usize,
+    ) -> Result<BTreeMap<u32, Error>> {
+        let mut set_aside = BTreeMap::new();
+        for pass in 1.. {
+            draft.start_over();
+            if self.options.set_aside && pass < MAX_PASSES {
+                // An edge can miss both its ends.
+                draft.collect_violations(limit.saturating_mul(2));
+            } else if self.options.set_aside {
+                draft.collect_violations(0);
+            }
+            let included = |row| !set_aside.contains_key(&row);
+            match self.options.mode {
+                Mode::Overwrite => {
+                    let mut spared = parsed.findings.spared.clone();
+                    for row in set_aside.keys() {
+                        spared.push(Some(parsed.run.key(*row).bytes()))?;
+                    }
+                    draft
+                        .overwrite_sparing(&parsed.run, included, &spared)
+                        .await?;
+                }
+                mode => draft.put(mode, &parsed.run, included).await?,
+            }
+            draft.check_constraints().await?;
+            let found = draft.take_violations();
+            let settled = set_aside_first_kind(found, &mut set_aside);
+            if let Some(error) = set_aside
+                .values()
+                .nth(limit - parsed.findings.malformed.rows.len())
+            {
+                return Err(error.clone());
+            }
+            if settled {
+                break;
+            }
+        }
+        Ok(set_aside)
+    }
+}
+
+impl Change for LoadPlan {
+    type Output = ();
+
+    fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    async fn prepare(&mut self, draft: &mut Draft) -> Result<()> {
+        self.apply(draft).boxed().await
+    }
+
+    async fn digest(&mut self) -> Result<Digest> {
+        self.read_digest().await
+    }
+
+    fn replay(&self, _: &Record) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn schema_changed() -> Error {
+    Error::new(ErrorCode::Conflict, "the schema changed during the load")
+        .with_hint("nothing was committed; load the file again")
+}
+
+/// Returns whether the draft is already free of those rows: one with a bad key is never put.
+fn set_aside_first_kind(found: Vec<Violation>, set_aside: &mut BTreeMap<u32, Error>) -> bool {
+    let first = found.iter().map(|violation| violation.broken).min();
+    for violation in found.into_iter().filter(|v| Some(v.broken) == first) {
+        set_aside.entry(violation.row).or_insert(violation.error);
+    }
+    matches!(first, None | Some(Broken::Key))
+}

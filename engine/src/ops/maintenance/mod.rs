@@ -1,0 +1,76 @@
+//! Work on a whole store, beside its writers: cleanup, usage, verify and backup.
+//!
+//! Each starts from a [`Survey`](survey::Survey) of what is retained, and names objects by [`Mark`].
+
+mod backup;
+mod bases;
+mod cleanup;
+mod plan;
+mod settle;
+mod survey;
+mod sweep;
+mod trace;
+mod usage;
+mod verify;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ferryline_protocol::Checksum;
+use object_store::path::Path;
+
+pub use backup::BackedUp;
+pub use backup::back_up;
+pub use cleanup::{Cleaned, CleanupRun};
+pub use cleanup::{keeps_only_the_head, last_cleanup};
+pub use plan::CleanupScope;
+pub use usage::measure_usage;
+pub use usage::{Holder, HolderKind, Usage};
+pub use verify::verify_store;
+pub use verify::{Damage, Verified};
+
+/// Lives that are worked on at the same time.
+const PARALLEL_LIVES: usize = 8;
+
+/// The hash of an object's path. A collision keeps an object that could have gone.
+type Mark = u64;
+
+fn mark(path: &Path) -> Mark {
+    Checksum::of(path.as_ref().as_bytes()).0
+}
+
+/// How far a cleanup, a check or a backup has got.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Catalog versions read.
+    pub commits: u64,
+    /// Objects removed, checked or copied.
+    pub objects: u64,
+}
+
+/// Counts the work, and tells the caller.
+#[derive(Default)]
+pub struct Meter {
+    listener: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    commits: AtomicU64,
+    objects: AtomicU64,
+}
+
+impl Meter {
+    /// A meter that calls `listener` after each step.
+    pub fn new(listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self {
+            listener: Some(Arc::new(listener)),
+            ..Self::default()
+        }
+    }
+
+    fn add(&self, commits: u64, objects: u64) {
+        let progress = Progress {
+            commits: commits + self.commits.fetch_add(commits, Ordering::Relaxed),
+            objects: objects + self.objects.fetch_add(objects, Ordering::Relaxed),
+        };
+        self.listener.iter().for_each(|listener| listener(progress));
+    }
+}

@@ -1,0 +1,86 @@
+//! Follows first parents backwards, through forks and past maintenance.
+
+use std::collections::HashSet;
+
+use ferryline_protocol::{Commit, CommitId, ErrorCode, Refs};
+
+use crate::error::{Error, Result};
+use crate::state::catalog::{StoredVersion, slots};
+use crate::state::snapshot::Snapshot;
+
+/// Up to `limit` commits that led to this state, or that came `before` one of those. It ends
+/// where cleanup has removed the history.
+pub async fn read_log(
+    snapshot: &Snapshot,
+    before: Option<CommitId>,
+    limit: usize,
+) -> Result<Vec<Commit>> {
+    let mut next = match before {
+        None => Some(snapshot.projection().head()),
+        Some(before) => find_ancestor(snapshot, before)
+            .await?
+            .parents
+            .first()
+            .copied(),
+    };
+    let (mut log, mut visited) = (Vec::new(), HashSet::new());
+    // One version lists the commits back to its checkpoint, so they are read together.
+    while let Some(newest) = next.filter(|_| log.len() < limit) {
+        let commits = commits_up_to(snapshot, newest, limit - log.len()).await;
+        let commits = match commits {
+            Err(error)
+                if error.code() == ErrorCode::Expired && (before.is_some() || !log.is_empty()) =>
+            {
+                break;
+            }
+            commits => commits?,
+        };
+        if commits[0].id != newest || !visited.insert(newest) {
+            let slot = slots(&snapshot.engine().storage, newest.life()).path(newest.version());
+            return Err(Error::corrupt(slot, "it holds another commit"));
+        }
+        let registry = snapshot.engine().registry.known();
+        for commit in commits {
+            if Some(commit.id) == next
+                && (commit.id == newest || registry.refs.locate(commit.id).is_some())
+            {
+                next = commit.parents.first().copied();
+                log.push(commit);
+            }
+        }
+    }
+    Ok(log)
+}
+
+/// A commit that has not expired, and some of the versions before it.
+async fn commits_up_to(snapshot: &Snapshot, id: CommitId, limit: usize) -> Result<Vec<Commit>> {
+    let (engine, storage) = (snapshot.engine(), &snapshot.engine().storage);
+    let require = |refs: &Refs| {
+        let expired = || refs.floors.expired(id.life(), format_args!("commit {id}"));
+        refs.locate(id).ok_or_else(expired)
+    };
+    require(&engine.registry.known().refs)?;
+    let read = async {
+        let bytes = slots(storage, id.life()).read(id.version()).await?;
+        StoredVersion::decode(storage, id.life(), &(id.version(), bytes))?
+            .newest_commits(limit)
+            .await
+    };
+    (engine.registry)
+        .judge(read.await, |refs| require(refs).map(drop))
+        .await
+}
+
+async fn find_ancestor(snapshot: &Snapshot, id: CommitId) -> Result<Commit> {
+    let mut found = None;
+    if snapshot.projection().descends_from(id) {
+        found = commits_up_to(snapshot, id, 1).await?.pop();
+    }
+    found.filter(|commit| commit.id == id).ok_or_else(|| {
+        Error::new(
+            ErrorCode::NotFound,
+            format!("commit {id} is not in this history"),
+        )
+        .with_hint("give the last commit of the previous page, on the same branch")
+    })
+}

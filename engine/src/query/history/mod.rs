@@ -1,0 +1,60 @@
+//! Comparing commits: merge bases, row diffs and the change feed.
+
+mod bases;
+mod delta;
+mod feed;
+mod log;
+mod page;
+mod rows;
+mod version;
+
+use ferryline_protocol::{DiffPlace, Position, RowDiff, Scope, TypeDiff, type_changes};
+
+pub use bases::merge_bases;
+pub use delta::Delta;
+pub use feed::{Feed, FeedStart};
+pub use log::read_log;
+use page::Page;
+pub use rows::RowSet;
+pub use version::{Comparison, Picked, Version};
+
+use crate::error::Result;
+use crate::state::snapshot::Snapshot;
+
+/// The types in `scope` that differ in `to`. It makes no request.
+pub fn diff_types(snapshot: &Snapshot, to: &Snapshot, scope: &Scope) -> Result<TypeDiff> {
+    let mut diff = all_changed_types(snapshot, to, scope)?;
+    diff.types.retain(|change| scope.has(change));
+    Ok(diff)
+}
+
+/// Up to `limit` of the rows in `scope` that differ in `to`, from `start` on.
+#[tracing::instrument(name = "diff", level = "debug", skip_all)]
+pub async fn diff_rows(
+    snapshot: &Snapshot,
+    to: &Snapshot,
+    scope: &Scope,
+    start: Position,
+    limit: usize,
+) -> Result<RowDiff> {
+    let types = all_changed_types(snapshot, to, scope)?;
+    let mut page = Page::new(limit, snapshot.engine())?;
+    let filled = page.fill([snapshot, to], &types.types, scope, start).await;
+    let (changes, next) = to.explain(snapshot.explain(filled).await).await?;
+    // Not the heads: a compaction since then has put the same rows in other places.
+    let commits = [snapshot, to].map(|state| state.projection().commit().id);
+    Ok(types.with_rows(
+        changes,
+        next.map(|position| DiffPlace { commits, position }.into()),
+    ))
+}
+
+fn all_changed_types(snapshot: &Snapshot, to: &Snapshot, scope: &Scope) -> Result<TypeDiff> {
+    let (from, to) = (snapshot.projection(), to.projection());
+    scope.check(from.tables(), to.tables())?;
+    Ok(TypeDiff::new(
+        from.head(),
+        to.head(),
+        type_changes(from, to),
+    ))
+}

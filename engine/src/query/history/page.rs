@@ -1,0 +1,265 @@
+//! One page of changed rows: those of a delta, joined by key, without the equal ones.
+
+use ferryline_formats::values::{array_bytes, bare_if_single, cell_to_json};
+use ferryline_protocol::{Column, Position, RowChange, Scope, TypeChange};
+use futures::try_join;
+use serde_json::{Map, Value};
+
+use super::rows::RowKeys;
+use super::{Comparison, Delta, Picked, Version};
+use crate::error::{Error, Result};
+use crate::resources::memory::Held;
+use crate::state::engine::Engine;
+use crate::state::snapshot::Snapshot;
+use crate::tables::table::Address;
+
+/// As JSON values, rows take many times their size as Arrow.
+const RESULT_BYTES_PER_PAGE: usize = 16;
+/// What a change takes besides its values.
+const CHANGE_BYTES: usize = 512;
+
+/// What a page still has room for.
+pub struct Page {
+    rows: usize,
+    bytes: usize,
+    memory: Held,
+}
+
+/// Where one key has its rows, before and after.
+type Pair = [Option<Address>; 2];
+
+impl Page {
+    pub fn new(limit: usize, engine: &Engine) -> Result<Self> {
+        if limit == 0 {
+            return Err(Error::invalid("a page of 0 items never gets anywhere")
+                .with_hint("give a limit of 1 or more"));
+        }
+        Ok(Self {
+            rows: limit,
+            bytes: (engine.settings.max_result_bytes / RESULT_BYTES_PER_PAGE).max(1),
+            memory: engine.memory.reads.hold(),
+        })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows == 0 || self.bytes == 0
+    }
+
+    /// Short of memory, a page ends early. Only its first change is waited for.
+    async fn make_room(&mut self, row_bytes: usize) -> Result<bool> {
+        let bytes = CHANGE_BYTES + RESULT_BYTES_PER_PAGE * row_bytes.min(self.bytes);
+        if self.memory.bytes() == 0 {
+            self.memory.grow(bytes).await?;
+        } else if self.memory.try_grow(bytes).is_err() {
+            self.bytes = 0;
+        }
+        Ok(!self.is_full())
+    }
+
+    /// The changes from `start` on that fit, and the place of the first that does not.
+    /// `types` is the whole types.
+    pub async fn fill(
+        &mut self,
+        [from, to]: [&Snapshot; 2],
+        types: &[TypeChange],
+        scope: &Scope,
+        start: Position,
+    ) -> Result<(Vec<RowChange>, Option<Position>)> {
+        let mut changes = Vec::new();
+        for (type_number, change) in types.iter().enumerate().skip(start.type_number) {
+            let same_rows =
+                from.projection().content(change.id) == to.projection().content(change.id);
+            if same_rows || !scope.has(change) {
+                continue;
+            }
+            let (old, new) = try_join!(
+                Version::find(from, Some(change.id)),
+                Version::find(to, Some(change.id))
+            )?;
+            let join = Join::new(&change.name, [old, new], scope);
+            let start = start.max(Position {
+                type_number,
+                ..Position::default()
+            });
+            if let Some(next) = self.fill_from(&join, start, &mut changes).await? {
+                return Ok((changes, Some(next)));
+            }
+        }
+        Ok((changes, None))
+    }
+
+    async fn fill_from(
+        &mut self,
+        join: &Join<'_>,
+        start: Position,
+        changes: &mut Vec<RowChange>,
+    ) -> Result<Option<Position>> {
+        let [old, new] = join.versions.each_ref().map(Option::as_ref);
+        let delta = Delta::between(old, new, &join.columns).await?;
+        let keys = match delta.before.is_empty() || delta.after.is_empty() {
+            true => None,
+            false => Some(try_join!(delta.before.keys(), delta.after.keys())?),
+        };
+        let widest = old
+            .into_iter()
+            .chain(new)
+            .map(Version::batch_rows)
+            .min()
+            .unwrap_or(1);
+        // One more than fits tells whether there is a next page. Equal rows call for longer steps.
+        let (mut next, mut step) = (Some(start), self.rows.saturating_add(1));
+        while let Some(start) = next {
+            let (places, pairs);
+            (places, pairs, next) = candidates(&delta, keys.as_ref(), start, step.min(widest));
+            if let Some(unfitting) = self.add(join, &pairs, changes).await? {
+                return Ok(Some(places[unfitting]));
+            }
+            step = step.saturating_mul(4);
+            tokio::task::yield_now().await;
+        }
+        Ok(None)
+    }
+
+    /// Returns the first pair that differs and does not fit.
+    async fn add(
+        &mut self,
+        join: &Join<'_>,
+        pairs: &[Pair],
+        changes: &mut Vec<RowChange>,
+    ) -> Result<Option<usize>> {
+        let (before, after) = try_join!(join.pick(0, pairs), join.pick(1, pairs))?;
+        let comparison = Comparison::new(&before, &after)?;
+        let arrays = before.columns.iter().chain(&after.columns);
+        let row_bytes = arrays.map(|array| array_bytes(array)).sum::<usize>() / pairs.len().max(1);
+        for pair in (0..pairs.len()).filter(|pair| !comparison.same_row(*pair)) {
+            if self.is_full() || !self.make_room(row_bytes).await? {
+                return Ok(Some(pair));
+            }
+            changes.push(join.change([&before, &after], pair)?);
+            (self.rows, self.bytes) = (self.rows - 1, self.bytes.saturating_sub(row_bytes));
+        }
+        Ok(None)
+    }
+}
+
+/// The pairs among the next `count` rows of the delta, their places, and the place after them.
+fn candidates(
+    delta: &Delta,
+    keys: Option<&(RowKeys<'_>, RowKeys<'_>)>,
+    start: Position,
+    count: usize,
+) -> (Vec<Position>, Vec<Pair>, Option<Position>) {
+    let Position {
+        type_number,
+        in_deletes,
+        fragment,
+        offset,
+    } = start;
+    let place = |Address { fragment, offset }| Position {
+        fragment,
+        offset,
+        ..start
+    };
+    let pair = |row| match in_deletes {
+        false => Some([
+            keys.and_then(|(old, new)| old.find(new.key(row))),
+            Some(row),
+        ]),
+        true => (keys.is_none_or(|(old, new)| new.find(old.key(row)).is_none()))
+            .then_some([Some(row), None]),
+    };
+    let side = if in_deletes {
+        &delta.before
+    } else {
+        &delta.after
+    };
+    let mut rows = side.addresses_from(Address { fragment, offset });
+    let (places, pairs) = rows
+        .by_ref()
+        .take(count)
+        .filter_map(|row| Some((place(row), pair(row)?)))
+        .unzip();
+    let deletes = Position {
+        type_number,
+        in_deletes: true,
+        ..Position::default()
+    };
+    (
+        places,
+        pairs,
+        rows.next().map(place).or((!in_deletes).then_some(deletes)),
+    )
+}
+
+/// The two versions of one type, aligned by column. A column that one lacks is null there.
+struct Join<'a> {
+    name: &'a str,
+    versions: [Option<Version>; 2],
+    /// The key's come first.
+    columns: Vec<Column>,
+    key_width: usize,
+    /// For each version, which of `columns` its rows are shown with.
+    shown: [Vec<usize>; 2],
+}
+
+impl<'a> Join<'a> {
+    fn new(name: &'a str, versions: [Option<Version>; 2], scope: &Scope) -> Self {
+        let key = versions
+            .iter()
+            .flatten()
+            .take(1)
+            .flat_map(|version| version.def().def.key());
+        let mut columns: Vec<Column> = key.cloned().collect();
+        let key_width = columns.len();
+        let shown = versions.each_ref().map(|version| {
+            let own = version
+                .iter()
+                .flat_map(|version| version.def().def.columns());
+            let place = |column: &Column| {
+                columns
+                    .iter()
+                    .position(|known| known.matches(column))
+                    .unwrap_or_else(|| {
+                        columns.push(column.clone());
+                        columns.len() - 1
+                    })
+            };
+            own.filter(|column| scope.has_column(&column.name))
+                .map(place)
+                .collect()
+        });
+        Self {
+            name,
+            versions,
+            columns,
+            key_width,
+            shown,
+        }
+    }
+
+    async fn pick(&self, side: usize, pairs: &[Pair]) -> Result<Picked> {
+        let wanted: Vec<_> = pairs.iter().map(|pair| pair[side]).collect();
+        Version::pick(self.versions[side].as_ref(), &wanted, &self.columns).await
+    }
+
+    fn change(&self, sides: [&Picked; 2], pair: usize) -> Result<RowChange> {
+        let (mut key, mut images) = (Value::Null, [None, None]);
+        for ((picked, shown), image) in sides.iter().zip(&self.shown).zip(&mut images) {
+            let Some(row) = picked.rows[pair] else {
+                continue;
+            };
+            let cell = |column: usize| cell_to_json(&picked.columns[column], row);
+            let named = |column: &usize| Ok((self.columns[*column].name.clone(), cell(*column)?));
+            key = bare_if_single((0..self.key_width).map(cell).collect::<Result<_, _>>()?);
+            *image = Some(
+                shown
+                    .iter()
+                    .map(named)
+                    .collect::<Result<Map<_, _>>>()?
+                    .into(),
+            );
+        }
+        let [before, after] = images;
+        Ok(RowChange::new(self.name.to_owned(), key, before, after))
+    }
+}

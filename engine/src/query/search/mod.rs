@@ -1,0 +1,65 @@
+//! Lance's vector, BTree and full-text indexes, and searches through them.
+//!
+//! The catalog says which indexes a branch keeps. A table version lists the *segments* that have
+//! been built, each over some of its fragments. A search scans the fragments that none covers.
+
+mod query;
+mod request;
+
+use ferryline_protocol::{IndexDef, IndexKind, Metric};
+use serde::Serialize;
+
+pub use query::run_search;
+pub use request::{Index, Search};
+
+use crate::error::Result;
+use crate::state::snapshot::Snapshot;
+
+/// One index at one commit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct IndexInfo {
+    /// The type's name.
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// The column's name.
+    pub column: String,
+    /// What it answers.
+    pub kind: IndexKind,
+    /// Of a vector index alone.
+    pub metric: Option<Metric>,
+    /// The live rows that it covers.
+    pub indexed_rows: u64,
+    /// The live rows that a search has to scan.
+    pub unindexed_rows: u64,
+    /// The parts that it was built in.
+    pub segments: usize,
+}
+
+/// Every index, with how far it lags.
+pub async fn describe_indexes(snapshot: &Snapshot) -> Result<Vec<IndexInfo>> {
+    let all = snapshot.projection().indexes().iter();
+    futures::future::try_join_all(all.map(|index| describe_index(snapshot, index))).await
+}
+
+/// One index, with how far it lags.
+pub async fn describe_index(snapshot: &Snapshot, index: &IndexDef) -> Result<IndexInfo> {
+    let table = snapshot.table(index.table).await?;
+    let unindexed_rows = table.unindexed_rows(index);
+    Ok(IndexInfo {
+        type_name: table.layout.def.name().to_owned(),
+        column: index.column.clone(),
+        kind: index.kind,
+        metric: index.metric,
+        indexed_rows: table.pin.rows.saturating_sub(unindexed_rows),
+        unindexed_rows,
+        segments: table.segments_of(index).count(),
+    })
+}
+
+/// The lag of all the indexes whose tables are open.
+pub fn unindexed_rows(snapshot: &Snapshot) -> u64 {
+    let lag = |index: &IndexDef| Some(snapshot.opened(index.table)?.unindexed_rows(index));
+    snapshot.projection().indexes().iter().filter_map(lag).sum()
+}

@@ -1,0 +1,153 @@
+//! What callers ask for: an index, and a search.
+
+use ferryline_protocol::{IndexDef, IndexKind, Metric, Projection, Sql};
+
+use crate::error::{Error, Result};
+
+/// An index on one column of one type.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Index {
+    type_name: String,
+    column: String,
+    kind: IndexKind,
+    metric: Option<Metric>,
+}
+
+impl Index {
+    /// A column may have one index of each kind.
+    pub fn new(type_name: impl Into<String>, column: impl Into<String>, kind: IndexKind) -> Self {
+        Self {
+            type_name: type_name.into(),
+            column: column.into(),
+            kind,
+            metric: None,
+        }
+    }
+
+    /// The distance that a vector index serves. The default is L2.
+    pub fn metric(self, metric: Metric) -> Self {
+        Self {
+            metric: Some(metric),
+            ..self
+        }
+    }
+
+    pub(crate) fn define(&self, state: &Projection) -> Result<IndexDef> {
+        let (table, kind) = (state.tables().named(&self.type_name)?, self.kind);
+        kind.column_of(table, &self.column)?;
+        if self.metric.is_some() && kind != IndexKind::Vector {
+            return Err(Error::invalid(format!("a {kind} index has no metric"))
+                .with_hint("leave the metric out"));
+        }
+        let metric = (kind == IndexKind::Vector).then(|| self.metric.unwrap_or_default());
+        Ok(IndexDef {
+            table: table.id,
+            column: self.column.clone(),
+            kind,
+            metric,
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Wanted {
+    Vector(Vec<f32>),
+    Text(String),
+}
+
+/// A search of one column. It needs no index, and uses one if there is one.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Search {
+    pub(super) type_name: String,
+    pub(super) column: String,
+    pub(super) wanted: Wanted,
+    pub(super) k: usize,
+    pub(super) filter: Option<Sql>,
+    pub(super) columns: Vec<String>,
+    pub(super) metric: Option<Metric>,
+    pub(super) probes: Option<usize>,
+    pub(super) exact: bool,
+}
+
+impl Search {
+    /// The rows nearest to a vector, nearest first, each with its `_distance`.
+    pub fn vector(
+        type_name: impl Into<String>,
+        column: impl Into<String>,
+        vector: impl Into<Vec<f32>>,
+    ) -> Self {
+        Self::new(
+            type_name.into(),
+            column.into(),
+            Wanted::Vector(vector.into()),
+        )
+    }
+
+    /// The rows that hold any word of a text, best first, each with its BM25 `_score`.
+    pub fn text(
+        type_name: impl Into<String>,
+        column: impl Into<String>,
+        text: impl Into<String>,
+    ) -> Self {
+        Self::new(type_name.into(), column.into(), Wanted::Text(text.into()))
+    }
+
+    fn new(type_name: String, column: String, wanted: Wanted) -> Self {
+        Self {
+            type_name,
+            column,
+            wanted,
+            k: 10,
+            filter: None,
+            columns: Vec::new(),
+            metric: None,
+            probes: None,
+            exact: false,
+        }
+    }
+
+    /// The most rows to return. The default is 10.
+    pub fn k(self, k: usize) -> Self {
+        Self { k, ..self }
+    }
+
+    /// Ranks only the rows that meet this SQL condition.
+    pub fn filter(self, condition: impl Into<Sql>) -> Self {
+        Self {
+            filter: Some(condition.into()),
+            ..self
+        }
+    }
+
+    /// The columns to return. The default is all.
+    pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            columns: names.into_iter().map(Into::into).collect(),
+            ..self
+        }
+    }
+
+    /// The default is that of the column's index, or else L2. Any other scans every row.
+    pub fn metric(self, metric: Metric) -> Self {
+        Self {
+            metric: Some(metric),
+            ..self
+        }
+    }
+
+    /// How many partitions of each segment to look in. More find more of the nearest rows. The
+    /// default is 16.
+    pub fn probes(self, probes: usize) -> Self {
+        Self {
+            probes: Some(probes),
+            ..self
+        }
+    }
+
+    /// Scans every row, whatever indexes there are.
+    pub fn exact(self, exact: bool) -> Self {
+        Self { exact, ..self }
+    }
+}

@@ -1,0 +1,95 @@
+//! Aggregates that DataFusion gets wrong are computed in another type, and converted back.
+//!
+//! Its sums wrap around, and its `min` and `max` of floats lose infinities and NaN.
+
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Aggregate, ExprSchemable, LogicalPlan, Window};
+use datafusion::prelude::{Expr, cast};
+use indexmap::IndexSet;
+
+use super::{columns, keeping_name, project, sliding};
+use crate::query::sql::scalar::{Planner, floats, growth, typing};
+
+/// How a call's result gets the type that the query expects.
+enum Conversion {
+    None,
+    Cast(DataType),
+    FromRank(DataType),
+}
+
+pub fn group(node: Aggregate, planner: &Planner) -> Result<LogicalPlan> {
+    let (calls, conversions) = plan_calls(node.aggr_expr, planner)?;
+    // DataFusion gives a repeated key one column in the schema, and two in the rows.
+    let keys = IndexSet::<Expr>::from_iter(node.group_expr);
+    let node = Aggregate::try_new(node.input, Vec::from_iter(keys), calls)?;
+    convert(LogicalPlan::Aggregate(node), conversions)
+}
+
+pub fn window(node: Window, planner: &Planner) -> Result<LogicalPlan> {
+    let (calls, conversions) = plan_calls(node.window_expr, planner)?;
+    let node = Window::try_new(calls, node.input)?;
+    convert(LogicalPlan::Window(node), conversions)
+}
+
+fn plan_calls(calls: Vec<Expr>, planner: &Planner) -> Result<(Vec<Expr>, Vec<Conversion>)> {
+    let mut conversions = Vec::new();
+    let mut plan = |call| {
+        let mut call = growth::bound_literals(planner.plan(call)?)?;
+        conversions.push(change_type(&mut call, planner.schema())?);
+        sliding::recompute(&mut call, planner.schema())?;
+        Ok(call)
+    };
+    let calls = calls.into_iter().map(|call| keeping_name(call, &mut plan));
+    Ok((calls.collect::<Result<_>>()?, conversions))
+}
+
+fn change_type(call: &mut Expr, schema: &DFSchema) -> Result<Conversion> {
+    const INTEGER_DIGITS: u8 = 20;
+    let expected = call.get_type(schema)?;
+    if typing::is_unsigned_count(call, &expected) {
+        return Ok(Conversion::Cast(DataType::Int64));
+    }
+    let (name, args) = match call {
+        Expr::AggregateFunction(call) => (call.func.name(), &mut call.params.args),
+        Expr::WindowFunction(call) => (call.fun.name(), &mut call.params.args),
+        _ => return Ok(Conversion::None),
+    };
+    let [value] = &mut args[..] else {
+        return Ok(Conversion::None);
+    };
+    let wide = match (name, value.get_type(schema)?) {
+        ("min" | "max", kind) if kind.is_floating() => {
+            *value = floats::rank(std::mem::take(value));
+            return Ok(Conversion::FromRank(expected));
+        }
+        ("min" | "max", DataType::Interval(_)) => {
+            *value = floats::canonical(std::mem::take(value), schema)?;
+            return Ok(Conversion::None);
+        }
+        ("sum", kind) if kind.is_integer() => DataType::Decimal128(INTEGER_DIGITS, 0),
+        ("sum", DataType::Decimal128(digits, scale)) => DataType::Decimal256(digits, scale),
+        _ => return Ok(Conversion::None),
+    };
+    *value = cast(std::mem::take(value), wide);
+    Ok(Conversion::Cast(expected))
+}
+
+/// The calls are the node's last columns.
+fn convert(node: LogicalPlan, conversions: Vec<Conversion>) -> Result<LogicalPlan> {
+    if conversions.iter().all(|c| matches!(c, Conversion::None)) {
+        return Ok(node);
+    }
+    let mut exprs = columns(&node);
+    let results = exprs.split_off(exprs.len() - conversions.len());
+    for (result, conversion) in results.into_iter().zip(conversions) {
+        exprs.push(keeping_name(result, |result| {
+            Ok(match conversion {
+                Conversion::None => result,
+                Conversion::Cast(kind) => cast(result, kind),
+                Conversion::FromRank(kind) => floats::of_rank(result, kind),
+            })
+        })?);
+    }
+    project(node, exprs)
+}

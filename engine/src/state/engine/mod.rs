@@ -1,0 +1,114 @@
+//! An open store: the parts that all its branches share.
+
+mod jobs;
+mod writable;
+
+use std::sync::Arc;
+
+use ferryline_protocol::{LifeId, Random, Settings};
+
+use jobs::Jobs;
+pub use jobs::MAX_INDEX_REQUESTS;
+
+use crate::error::Result;
+use crate::resources::clock::{Clock, Moment};
+use crate::resources::memory::Memory;
+use crate::resources::runtimes::Runtimes;
+use crate::state::catalog::Catalogs;
+use crate::store::folders;
+use crate::store::registry::{CleanupRetries, Registry, RegistryVersion};
+use crate::store::storage::Storage;
+use crate::store::turns::Turns;
+use crate::tables::table::{Caches, TableStore};
+
+/// What the process gives a store.
+pub struct Environment {
+    /// Stamps commits, and tells how long the process was paused.
+    pub clock: Clock,
+    /// Makes ids and file names.
+    pub random: Random,
+    /// Runs its work.
+    pub runtimes: Runtimes,
+}
+
+/// An open store.
+pub struct Engine {
+    /// The limits in force.
+    pub settings: Arc<Settings>,
+    /// The budget that work takes its memory from.
+    pub memory: Memory,
+    /// The threads that work runs on.
+    pub runtimes: Runtimes,
+    /// The source of ids and of jitter.
+    pub random: Random,
+    pub(crate) clock: Clock,
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) tables: Arc<TableStore>,
+    pub(crate) catalogs: Catalogs,
+    pub(crate) jobs: Jobs,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        storage: Storage,
+        (settings, memory): (Settings, Memory),
+        Environment {
+            clock,
+            random,
+            runtimes,
+        }: Environment,
+        known: (RegistryVersion, Moment),
+    ) -> Result<Self> {
+        let (storage, settings) = (Arc::new(storage), Arc::new(settings));
+        let sources = (clock.clone(), random.clone());
+        let registry = Registry::new(
+            storage.clone(),
+            settings.clone(),
+            sources,
+            runtimes.io.clone(),
+            known,
+        );
+        let tables = TableStore {
+            storage: storage.clone(),
+            settings: settings.clone(),
+            work: memory.work.clone(),
+            random: random.clone(),
+            runtimes: runtimes.clone(),
+            caches: Caches::new(&settings)?,
+        };
+        Ok(Self {
+            catalogs: Catalogs::new(storage.clone(), settings.clone(), random.clone())?,
+            registry: Arc::new(registry),
+            tables: Arc::new(tables),
+            jobs: Jobs::default(),
+            settings,
+            memory,
+            runtimes,
+            random,
+            clock,
+            storage,
+        })
+    }
+
+    /// The store's root.
+    pub fn uri(&self) -> &str {
+        self.storage.uri()
+    }
+
+    /// This process's part in the turns at a life's catalog.
+    pub fn turns(&self, life: LifeId) -> Turns {
+        let (storage, settings) = (self.storage.clone(), self.settings.clone());
+        Turns::new(
+            storage,
+            settings,
+            self.random.clone(),
+            folders::of_life(life),
+        )
+    }
+
+    /// For a call that begins now.
+    pub fn cleanup_retries(&self) -> CleanupRetries<'_> {
+        CleanupRetries::new(&self.registry)
+    }
+}

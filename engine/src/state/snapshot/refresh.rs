@@ -1,0 +1,115 @@
+//! Finding a branch's newest state, and whether an older one is still there.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{ErrorCode, LifeId};
+
+use super::Snapshot;
+use crate::error::{Error, Result};
+use crate::resources::clock::Moment;
+use crate::state::catalog;
+use crate::state::engine::Engine;
+
+impl Snapshot {
+    /// The branch's state at some moment of this call. It costs one probe while this one is recent.
+    #[tracing::instrument(level = "debug", skip_all)]
+    pub async fn refresh(&self) -> Result<Self> {
+        match self.is_recent() {
+            true => {
+                let asked = self.engine().clock.moment();
+                self.verify_newest(self.probe().await, asked).await
+            }
+            false => Box::pin(self.newest_under_floors()).await,
+        }
+    }
+
+    /// Takes what a search from this state `found`, unless a cleanup could have misled it.
+    pub(crate) async fn verify_newest(&self, found: Result<Self>, asked: Moment) -> Result<Self> {
+        match found {
+            Err(error) if !error.is_missing() => Err(error),
+            // After a fence, the floors are worth knowing even if nothing depends on them yet.
+            Ok(found)
+                if self.is_recent() && found.projection().fence() == self.projection().fence() =>
+            {
+                found.confirm(asked);
+                Ok(found)
+            }
+            _ => Box::pin(self.newest_under_floors()).await,
+        }
+    }
+
+    /// `branch_replaced` if the life is gone, since its name may have another.
+    async fn newest_under_floors(&self) -> Result<Self> {
+        let (engine, life) = (self.engine(), self.projection().life());
+        let read = async |floor: Option<u64>| {
+            let gone = || Error::new(ErrorCode::BranchReplaced, "the branch was deleted");
+            Self::search_newest(engine, life, floor.ok_or_else(gone)?, Some(self)).await
+        };
+        let (found, asked) = (engine.registry)
+            .read_under_floors(|refs| refs.floor_version(life), read)
+            .await?;
+        found.confirm(asked);
+        Ok(found)
+    }
+
+    /// Its result holds only if the floor is still the same afterwards.
+    pub(crate) async fn search_newest(
+        engine: &Arc<Engine>,
+        life: LifeId,
+        floor: u64,
+        known: Option<&Self>,
+    ) -> Result<(Self, Moment)> {
+        let asked = engine.clock.moment();
+        let found = match known.filter(|known| known.projection().version() >= floor) {
+            Some(known) => known.probe().await?,
+            None => {
+                let newest = catalog::slots(&engine.storage, life)
+                    .newest_since(floor)
+                    .await?;
+                Self::load(engine, life, newest, None).await?
+            }
+        };
+        Ok((found, asked))
+    }
+
+    async fn probe(&self) -> Result<Self> {
+        let (life, version) = (self.projection().life(), self.projection().version());
+        let slots = catalog::slots(&self.engine().storage, life);
+        match slots.newer_than(version).await? {
+            Some(newest) => Self::load(self.engine(), life, newest, Some(self)).await,
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// Notes that this version had no successor `at` that time, or later.
+    pub(crate) fn confirm(&self, at: Moment) {
+        *self.0.confirmed.lock() = Some(at);
+    }
+
+    /// Whether its successor's slot, if that is empty, has never been filled.
+    pub(crate) fn is_recent(&self) -> bool {
+        (self.0.confirmed.lock()).is_some_and(|at| self.engine().registry.is_recent(at))
+    }
+
+    /// Fails if cleanup may remove this state's files.
+    pub(crate) async fn require_retained(&self) -> Result<()> {
+        let registry = self.engine().registry.current().await?;
+        Ok(registry
+            .refs
+            .require_retained(self.projection().state_ref())?)
+    }
+
+    /// Sees that this state's files are in place, and that no cleanup which has begun removes them.
+    /// One that begins later fences the adopting branch first.
+    pub(crate) async fn make_adoptable(&self) -> Result<()> {
+        futures::try_join!(self.require_retained(), self.complete()).map(drop)
+    }
+
+    /// Turns a file that is missing into `expired`, if this state has expired.
+    pub async fn explain<T>(&self, result: Result<T>) -> Result<T> {
+        let (registry, state) = (&self.engine().registry, self.projection().state_ref());
+        registry
+            .judge(result, |refs| refs.require_retained(state))
+            .await
+    }
+}

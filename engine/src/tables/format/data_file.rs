@@ -1,0 +1,278 @@
+//! Data files: one for each fragment, with the objects that go with it, and how it is read.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::error::ArrowError;
+use ferryline_formats::values::BATCH_ROWS;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use lance_core::cache::LanceCache;
+use lance_core::datatypes::Field;
+use lance_encoding::decoder::{EncodedBatchLayout, FilterExpression, decode_batch};
+use lance_encoding::encoder::EncodedBatch;
+use lance_file::reader::{EncodedBatchReaderExt, FileReader};
+use lance_file::versions::reader_projection_from_field_ids;
+use lance_io::ReadBatchParams;
+use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use lance_table::format::Fragment;
+use object_store::path::Path;
+
+use super::{FilterPages, Shape, filter_path, origins_path};
+use crate::error::{Error, Result};
+use crate::store::storage::{BlockSums, FileId, Object, Reader, for_lance, sums_path};
+
+/// Lance fetches a file of up to this size whole, which lets its checksum be checked.
+pub const WHOLE_FILE_BYTES: usize = 256 << 10;
+/// For a few rows of a larger file: the tail that is fetched, and the gap that a request bridges.
+const SPARSE_BLOCK_BYTES: usize = 4 << 10;
+/// The keys of a file with fewer rows are as cheap to read as a filter of them.
+const FILTER_FROM_ROWS: u32 = 1024;
+const BATCH_READAHEAD: u32 = 2;
+const READ_BUFFER_BYTES: u64 = 64 << 20;
+
+type LanceBatches = BoxStream<'static, lance_core::Result<RecordBatch>>;
+
+/// Which rows of a file to read. Deleted rows count like any others.
+pub enum Selection {
+    All,
+    /// Offsets in ascending order, none repeated.
+    Rows(Vec<u32>),
+}
+
+/// A data file that is stored, or encoded and about to be.
+#[derive(Debug, Clone)]
+pub struct DataFile {
+    pub id: FileId,
+    pub rows: u32,
+    pub size: u64,
+    pub(super) lance: lance_table::format::DataFile,
+}
+
+impl DataFile {
+    /// The file of a fragment in the manifest at `manifest`.
+    pub fn of(fragment: &Fragment, manifest: &Path) -> Result<Self> {
+        let parsed = || {
+            let [file] = &fragment.files[..] else {
+                return None;
+            };
+            Some(Self {
+                id: FileId::parse(&file.path)?,
+                rows: fragment.physical_rows?.try_into().ok()?,
+                size: file.file_size_bytes.get()?.get(),
+                lance: file.clone(),
+            })
+        };
+        parsed().ok_or_else(|| Error::corrupt(manifest, "Ferryline did not write its fragments"))
+    }
+
+    /// A fragment of this file with no id yet.
+    pub fn fragment(&self) -> Fragment {
+        Fragment {
+            files: vec![self.lance.clone()],
+            physical_rows: Some(self.rows as usize),
+            ..Fragment::new(0)
+        }
+    }
+
+    pub fn path(&self, shape: &Shape) -> Path {
+        shape.folder.clone().join("data").join(self.id.to_string())
+    }
+
+    /// Where it and the objects that go with it are.
+    pub fn paths(&self, shape: &Shape) -> impl Iterator<Item = Path> + use<> {
+        let path = self.path(shape);
+        let sums = sums_path(&path).filter(|_| self.size > WHOLE_FILE_BYTES as u64);
+        let origins = self
+            .id
+            .has_origins()
+            .then(|| origins_path(&shape.folder, self.id));
+        let filter = self.filter().map(|_| filter_path(&shape.folder, self.id));
+        [Some(path), sums, origins, filter].into_iter().flatten()
+    }
+
+    /// The pages of its key filter, if it is large enough to have one.
+    pub fn filter(&self) -> Option<FilterPages> {
+        (!self.is_small() && self.rows >= FILTER_FROM_ROWS)
+            .then(|| FilterPages::new(self.id, self.rows))
+    }
+
+    /// What to store for a table's file with these bytes and keys: the file first, its filter last.
+    pub async fn objects(
+        &self,
+        shape: &Shape,
+        bytes: bytes::Bytes,
+        keys: impl Iterator<Item = &[u8]>,
+    ) -> Vec<Object> {
+        let path = self.path(shape);
+        let mut objects = vec![Object { path, bytes }];
+        if self.size > WHOLE_FILE_BYTES as u64 {
+            objects.extend(BlockSums::encode(&objects[0]));
+        }
+        if let Some(pages) = self.filter() {
+            let (path, bytes) = (
+                filter_path(&shape.folder, self.id),
+                pages.encode(keys).await,
+            );
+            objects.push(Object { path, bytes });
+        }
+        objects
+    }
+
+    /// A write's file under a fresh name.
+    pub fn renamed(&self, random: u64) -> Self {
+        let mut renamed = self.clone();
+        renamed.id.nonce = random << u8::BITS;
+        renamed.lance.path = renamed.id.to_string();
+        renamed
+    }
+
+    /// Whether it has a column that was dropped.
+    pub fn stores_more_than(&self, shape: &Shape) -> bool {
+        self.lance
+            .fields
+            .iter()
+            .any(|id| shape.lance.field_by_id(*id).is_none())
+    }
+
+    /// Whether it is fetched whole, whatever is wanted of it, and is worth keeping decoded.
+    pub fn is_small(&self) -> bool {
+        self.size <= WHOLE_FILE_BYTES as u64 && self.rows as usize <= 4 * BATCH_ROWS
+    }
+
+    /// Streams the given columns, in the given order. One that is newer than the file is all null.
+    pub async fn read(
+        &self,
+        reader: Arc<Reader>,
+        shape: &Shape,
+        columns: &[usize],
+        selection: Selection,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let path = self.path(shape);
+        let schema = Arc::new(shape.arrow.project(columns).map_err(Error::internal)?);
+        let is_stored = |column: &usize| self.stores(&shape.lance.fields[*column]);
+        let stored: Vec<usize> = columns.iter().copied().filter(is_stored).collect();
+        let batches = match stored.is_empty() {
+            true => self.columnless_batches(&selection),
+            false => {
+                let is_sparse =
+                    matches!(selection, Selection::Rows(_)) && self.size > WHOLE_FILE_BYTES as u64;
+                let block = if is_sparse {
+                    SPARSE_BLOCK_BYTES
+                } else {
+                    WHOLE_FILE_BYTES
+                };
+                let opening = self.open(
+                    for_lance(reader.clone(), block)?,
+                    &path,
+                    shape,
+                    &stored,
+                    selection,
+                );
+                reader.decode(&path, Box::pin(opening)).await?
+            }
+        };
+        let advance = move |mut batches: LanceBatches| {
+            let (reader, path, schema) = (reader.clone(), path.clone(), schema.clone());
+            async move {
+                let Some(batch) = reader.decode(&path, batches.try_next()).await? else {
+                    return Ok(None);
+                };
+                let checked = with_nulls(&batch, schema);
+                let checked = checked.map_err(|fault| Error::corrupt(&path, fault))?;
+                Ok(Some((checked, batches)))
+            }
+        };
+        Ok(stream::try_unfold(batches, advance).boxed())
+    }
+
+    /// All of a file that is small and has every column. Its bytes are decoded where they are,
+    /// without the scheduler and the tasks that a reader of Lance's starts.
+    pub async fn read_whole(&self, reader: &Reader, shape: &Shape) -> Result<RecordBatch> {
+        let path = self.path(shape);
+        let bytes = reader.whole(&path).await?;
+        let decoding = async {
+            let encoded = EncodedBatch::try_from_self_described_lance(bytes)?;
+            let (filter, layout) = (
+                FilterExpression::no_filter(),
+                EncodedBatchLayout::Structural,
+            );
+            let cache = Some(Arc::new(LanceCache::no_cache()));
+            decode_batch(&encoded, &filter, Arc::default(), true, layout, cache).await
+        };
+        let batch = reader.decode(&path, Box::pin(decoding)).await?;
+        let batch = RecordBatch::try_new(shape.arrow.clone(), batch.columns().to_vec());
+        let batch = batch
+            .ok()
+            .filter(|batch| batch.num_rows() == self.rows as usize);
+        batch.ok_or_else(|| Error::corrupt(&path, "it is not what the manifest describes"))
+    }
+
+    /// A list is stored under the id of its innermost item.
+    pub fn stores(&self, field: &Field) -> bool {
+        self.lance.fields.contains(&field.id) || field.children.iter().any(|item| self.stores(item))
+    }
+
+    fn columnless_batches(&self, selection: &Selection) -> LanceBatches {
+        let rows = match selection {
+            Selection::All => self.rows as usize,
+            Selection::Rows(offsets) => offsets.len(),
+        };
+        let batch = move |start: usize| {
+            let size = RecordBatchOptions::new().with_row_count(Some(BATCH_ROWS.min(rows - start)));
+            let no_columns = Arc::new(Schema::empty());
+            Ok(RecordBatch::try_new_with_options(
+                no_columns,
+                Vec::new(),
+                &size,
+            )?)
+        };
+        stream::iter((0..rows).step_by(BATCH_ROWS).map(batch)).boxed()
+    }
+
+    async fn open(
+        &self,
+        store: Arc<lance_io::object_store::ObjectStore>,
+        path: &Path,
+        shape: &Shape,
+        columns: &[usize],
+        selection: Selection,
+    ) -> lance_core::Result<LanceBatches> {
+        let scheduler = ScanScheduler::new(store, SchedulerConfig::new(READ_BUFFER_BYTES));
+        let file = scheduler.open_file(path, &self.lance.file_size_bytes);
+        let (plugins, cache) = (Arc::default(), LanceCache::no_cache());
+        let file = FileReader::try_open(file.await?, None, plugins, &cache, Default::default());
+        let file = file.await?;
+        if file.num_rows() != u64::from(self.rows) {
+            let fault = "its row count is not the manifest's";
+            return Err(lance_core::Error::corrupt_file(path.clone(), fault));
+        }
+        let wanted = lance_core::datatypes::Schema {
+            fields: (columns.iter().map(|at| shape.lance.fields[*at].clone())).collect(),
+            metadata: Default::default(),
+        };
+        let stored = self.lance.fields.iter().zip(&*self.lance.column_indices);
+        let stored = stored.filter_map(|(id, at)| Some((*id as u32, u32::try_from(*at).ok()?)));
+        let projection =
+            reader_projection_from_field_ids(file.version(), &wanted, &stored.collect())?;
+        let rows = match selection {
+            Selection::All => ReadBatchParams::RangeFull,
+            Selection::Rows(offsets) => ReadBatchParams::Indices(UInt32Array::from(offsets)),
+        };
+        let (size, filter) = (BATCH_ROWS as u32, FilterExpression::no_filter());
+        let batches = file.read_stream_projected(rows, size, BATCH_READAHEAD, projection, filter);
+        Ok(batches.await?.boxed())
+    }
+}
+
+/// The batch in `schema`, with nulls for the columns that it lacks.
+fn with_nulls(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch, ArrowError> {
+    if batch.num_columns() == schema.fields().len() {
+        return RecordBatch::try_new(schema, batch.columns().to_vec());
+    }
+    let columns = schema.fields().iter().map(|field| {
+        let stored = batch.column_by_name(field.name()).cloned();
+        stored.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
+    });
+    RecordBatch::try_new(schema.clone(), columns.collect())
+}

@@ -1,0 +1,88 @@
+//! Lance's files, encoded into memory and decoded again, without Lance's commit path.
+
+mod carried;
+mod data_file;
+mod deletions;
+mod encoder;
+mod key_filter;
+mod manifest;
+mod origins;
+mod sink;
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::SchemaRef;
+use lance_file::version::ConcreteFileVersion;
+use object_store::path::Path;
+
+pub use carried::CatalogObject;
+pub use data_file::{DataFile, Selection, WHOLE_FILE_BYTES};
+pub use deletions::{decode_deletions, deletions_path, encode_deletions};
+pub use encoder::{FileEncoder, Packing};
+pub use key_filter::{FilterPages, Probe, filter_path};
+pub use manifest::{
+    FragmentEdits, decode_manifest, decode_segments, encode_manifest, first_manifest,
+    next_manifest, reshaped_manifest,
+};
+pub use origins::{Origin, encode_origins, origins_path, read_origins};
+
+use crate::error::{Error, Result};
+use crate::store::folders;
+use crate::store::storage::BlockSums;
+
+const FILE_VERSION: ConcreteFileVersion = ConcreteFileVersion::V2_2;
+
+/// One Lance dataset's folder and columns.
+#[derive(Debug, Clone)]
+pub struct Shape {
+    pub folder: Path,
+    pub arrow: SchemaRef,
+    /// The same columns with their field ids.
+    pub lance: lance_core::datatypes::Schema,
+}
+
+impl Shape {
+    /// The shape of a new dataset.
+    pub fn new(folder: Path, arrow: SchemaRef) -> Result<Self> {
+        let lance = arrow.as_ref().try_into().map_err(Error::internal)?;
+        Ok(Self {
+            folder,
+            arrow,
+            lance,
+        })
+    }
+
+    /// Each column's identity, which a rename of its type or a new position does not change.
+    pub fn field_ids(&self) -> BTreeSet<i32> {
+        self.lance.fields.iter().map(|field| field.id).collect()
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.arrow.fields().len()).collect()
+    }
+}
+
+/// Checks an object that holds its own checksum. Any other passes.
+pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
+    match path.extension() {
+        Some("sums") => BlockSums::decode(path, bytes).map(drop),
+        Some("keys") => key_filter::check_filter(path, bytes),
+        Some("origins") => origins::decode_origins(path, bytes).map(drop),
+        Some("manifest") if path.as_ref().starts_with(folders::CATALOGS) => {
+            CatalogObject::decode(path, bytes).map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// One of Lance's errors, without the place in its own source that it ends with.
+pub fn cause_of(fault: &lance_core::Error) -> String {
+    without_source_paths(&fault.to_string())
+}
+
+/// Lance ends a message with the place in its source, as a path of the machine that built it.
+pub fn without_source_paths(message: &str) -> String {
+    let is_place = |part: &&str| part.contains(".rs:");
+    let parts = Vec::from_iter(message.split(", ").filter(|part| !is_place(part)));
+    parts.join(", ")
+}

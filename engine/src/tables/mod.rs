@@ -1,0 +1,6 @@
+//! Lance's files, and one version of one table.
+
+pub mod format;
+pub mod layout;
+pub mod segment_build;
+pub mod table;

@@ -1,0 +1,183 @@
+//! Building one segment with Lance's own builders.
+
+mod scratch;
+
+use std::sync::Arc;
+
+use ferryline_protocol::{IndexDef, IndexKind, Metric};
+use lance::index::CreateIndexBuilder;
+use lance::index::vector::VectorIndexParams;
+use lance_index::scalar::{InvertedIndexParams, ScalarIndexParams};
+use lance_index::vector::ivf::IvfBuildParams;
+use lance_index::{IndexParams, IndexType};
+use lance_linalg::distance::DistanceType;
+use lance_table::format::{IndexFile, Manifest};
+use tokio::sync::oneshot;
+
+use scratch::Scratch;
+
+use crate::error::{Error, Result};
+use crate::store::storage::{BlockSums, INDEX_FOLDER, Object};
+use crate::tables::format::cause_of;
+use crate::tables::table::{Files, Fragment, Segment, Table, detached_version};
+
+/// Vectors to a partition of an index.
+const PARTITION_ROWS: u64 = 2048;
+/// Vectors that train each partition's centre, and the rounds that they get.
+const TRAINING_SAMPLE: usize = 64;
+const TRAINING_ROUNDS: usize = 20;
+
+/// A fragment, and its Lance id in the version that a segment is built from.
+pub type Input = (u64, Arc<Fragment>);
+
+pub fn distance_type(metric: Metric) -> DistanceType {
+    match metric {
+        Metric::Cosine => DistanceType::Cosine,
+        Metric::Dot => DistanceType::Dot,
+        _ => DistanceType::L2,
+    }
+}
+
+fn params(index: &IndexDef, rows: u64) -> (IndexType, Box<dyn IndexParams>) {
+    match index.kind {
+        IndexKind::Vector => {
+            let ivf = IvfBuildParams {
+                sample_rate: TRAINING_SAMPLE,
+                max_iters: TRAINING_ROUNDS,
+                ..IvfBuildParams::new((rows / PARTITION_ROWS).max(1) as usize)
+            };
+            let distance = distance_type(index.metric.unwrap_or_default());
+            (
+                IndexType::Vector,
+                Box::new(VectorIndexParams::with_ivf_sq_params(
+                    distance,
+                    ivf,
+                    Default::default(),
+                )),
+            )
+        }
+        // Stemming and stop words would suit English alone.
+        IndexKind::Fts => (
+            IndexType::Inverted,
+            Box::new(
+                InvertedIndexParams::default()
+                    .stem(false)
+                    .remove_stop_words(false)
+                    .num_workers(1),
+            ),
+        ),
+        _ => (IndexType::BTree, Box::new(ScalarIndexParams::default())),
+    }
+}
+
+/// A segment over the live rows of `inputs`, and its files, which are not stored yet. `None` if
+/// they have too few usable vectors to train on.
+pub async fn build(
+    files: &Files,
+    table: &Table,
+    index: &IndexDef,
+    inputs: &[Input],
+) -> Result<Option<(Segment, Vec<Object>)>> {
+    let manifest = manifest_of(files, table, inputs);
+    let scratch = Scratch::new(files.reader());
+    let mut dataset = table
+        .dataset(&files.store, manifest, scratch.clone())
+        .await?;
+    let (kind, params) = params(
+        index,
+        inputs
+            .iter()
+            .map(|(_, fragment)| u64::from(fragment.live_rows))
+            .sum(),
+    );
+    let mut builder = CreateIndexBuilder::new(&mut dataset, &[&index.column], kind, &*params)
+        .name(index.name())
+        .train(!inputs.is_empty());
+    let mut segment: Segment = match builder.execute_uncommitted().await {
+        Ok(segment) => segment,
+        Err(lance_core::Error::Unprocessable { .. }) if index.kind == IndexKind::Vector => {
+            return Ok(None);
+        }
+        Err(fault) => {
+            return Err(scratch
+                .reader
+                .failure_behind(&fault)
+                .unwrap_or_else(|| unbuildable(index, &fault)));
+        }
+    };
+    // Lance orders segments by this number, and a detached version is random.
+    segment.dataset_version = table.manifest.max_fragment_id().unwrap_or(0);
+    let folder = format!(
+        "{}/{INDEX_FOLDER}/{}/",
+        table.layout.shape.folder, segment.uuid
+    );
+    let mut objects = scratch.objects().await.map_err(Error::internal)?;
+    objects.retain(|object| object.path.as_ref().starts_with(&folder));
+    let listed = |object: &Object| IndexFile {
+        path: object.path.as_ref()[folder.len()..].to_owned(),
+        size_bytes: object.bytes.len() as u64,
+    };
+    segment.files = Some(objects.iter().map(listed).collect());
+    let sums: Vec<_> = objects.iter().filter_map(BlockSums::encode).collect();
+    Ok(Some((segment, [objects, sums].concat())))
+}
+
+/// A version of the table that has only these fragments, and is never stored.
+fn manifest_of(files: &Files, table: &Table, inputs: &[Input]) -> Manifest {
+    let listed = table
+        .manifest
+        .fragments
+        .iter()
+        .filter(|listed| inputs.iter().any(|(id, _)| *id == listed.id));
+    let mut manifest = Manifest::new_from_previous(
+        &table.manifest,
+        table.manifest.schema.clone(),
+        Arc::new(listed.cloned().collect()),
+    );
+    // Lance's caches take a version for its content, so this one needs a number of its own.
+    (manifest.version, manifest.index_section) = (detached_version(&files.store), None);
+    manifest
+}
+
+fn unbuildable(index: &IndexDef, fault: &lance_core::Error) -> Error {
+    Error::invalid(format!(
+        "Lance cannot index column {}: {}",
+        index.column,
+        cause_of(fault)
+    ))
+    .with_hint("look for extreme values, whose distances overflow; a search needs no index")
+}
+
+/// Runs work on threads of its own. Lance computes for long stretches inside its futures, which
+/// would hold commits up on the store's threads. Dropping this future stops the work.
+pub async fn on_own_thread<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    const NAME: &str = "ferryline-index";
+    let (mut sender, ended) = oneshot::channel();
+    let run = move || {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder
+            .worker_threads(1)
+            .thread_name(NAME)
+            .enable_all()
+            .build()
+            .ok()?;
+        let result = runtime.block_on(async {
+            tokio::select! {
+                () = sender.closed() => None,
+                result = work => Some(result),
+            }
+        });
+        runtime.shutdown_background();
+        sender.send(result?).ok()
+    };
+    let started = std::thread::Builder::new()
+        .name(NAME.to_owned())
+        .stack_size(16 << 20)
+        .spawn(run);
+    started.map_err(|fault| Error::unavailable(format!("cannot start a thread: {fault}")))?;
+    ended
+        .await
+        .map_err(|_| Error::internal("the index build stopped"))?
+}

@@ -1,0 +1,69 @@
+//! Byte-bounded caches of what was decoded from stored objects. Those never change, so nothing in
+//! them can be stale.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use ferryline_protocol::{SchemaId, Settings, TableId};
+use lance::session::Session;
+use parking_lot::Mutex;
+
+use super::{KeyFilter, KeyIndex, Table};
+use crate::error::Result;
+use crate::resources::cache::{ByteCache, gauge};
+use crate::store::storage::FileId;
+use crate::tables::layout::CacheKey;
+use crate::telemetry::Share;
+
+pub struct Caches {
+    pub indexes: ByteCache<CacheKey, Arc<KeyIndex>>,
+    pub filters: ByteCache<FileId, Arc<KeyFilter>>,
+    /// Lets compaction and `get` use small files without reading them back.
+    pub rows: ByteCache<CacheKey, RecordBatch>,
+    /// By table, version and schema.
+    pub tables: ByteCache<(TableId, u64, SchemaId), Arc<Table>>,
+    /// Lance's own caches, of search indexes and of metadata.
+    pub lance: Arc<Session>,
+    lance_gauges: Mutex<[Share; 2]>,
+}
+
+impl Caches {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let history = settings.history_cache_bytes;
+        Ok(Self {
+            indexes: ByteCache::new(
+                "index",
+                settings.index_cache_bytes,
+                |index: &Arc<KeyIndex>| index.bytes(),
+            )?,
+            filters: ByteCache::new(
+                "filters",
+                settings.filter_cache_bytes,
+                |filter: &Arc<KeyFilter>| filter.bytes(),
+            )?,
+            rows: ByteCache::new(
+                "rows",
+                settings.row_cache_bytes,
+                RecordBatch::get_array_memory_size,
+            )?,
+            tables: ByteCache::new("tables", history, |table: &Arc<Table>| table.bytes())?,
+            lance: Arc::new(Session::new(
+                settings.search_cache_bytes,
+                settings.lance_cache_bytes,
+                Arc::default(),
+            )),
+            lance_gauges: Mutex::new(["search", "lance"].map(gauge)),
+        })
+    }
+
+    /// Lance does not say when its caches change, so whoever has used them calls this.
+    pub async fn report_lance(&self) {
+        let stats = [
+            self.lance.index_cache_stats().await,
+            self.lance.metadata_cache_stats().await,
+        ];
+        for (gauge, stats) in self.lance_gauges.lock().iter_mut().zip(stats) {
+            gauge.set(stats.size_bytes);
+        }
+    }
+}

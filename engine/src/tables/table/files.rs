@@ -1,0 +1,203 @@
+//! Reading data files at one commit: from the caches, the carried copy, or the store.
+
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
+use ferryline_formats::values::batch_bytes;
+use ferryline_protocol::{GroupId, Random, Settings};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use roaring::RoaringBitmap;
+
+use super::{Caches, KeyFilter, KeyIndex};
+use crate::error::{Error, Result};
+use crate::resources::memory::Pool;
+use crate::resources::runtimes::Runtimes;
+use crate::store::storage::{Object, Reader, Storage};
+use crate::tables::format::{DataFile, Selection, filter_path};
+use crate::tables::layout::Layout;
+use crate::telemetry::INDEX_LOADS;
+
+/// What reading and writing tables takes.
+pub struct TableStore {
+    pub storage: Arc<Storage>,
+    pub settings: Arc<Settings>,
+    /// The memory for rows that are read.
+    pub work: Arc<Pool>,
+    pub random: Random,
+    pub runtimes: Runtimes,
+    pub caches: Caches,
+}
+
+/// The files of one commit.
+#[derive(Clone)]
+pub struct Files {
+    pub store: Arc<TableStore>,
+    carried: Arc<[Object]>,
+}
+
+impl Files {
+    pub fn new(store: Arc<TableStore>, carried: Arc<[Object]>) -> Self {
+        Self { store, carried }
+    }
+
+    pub fn carried(&self) -> &Arc<[Object]> {
+        &self.carried
+    }
+
+    pub fn reader(&self) -> Arc<Reader> {
+        Reader::new(&self.store.storage, self.carried.clone())
+    }
+
+    /// Every row of a file, dead ones too. The file's checksum is checked first, so that damage
+    /// is never copied into a new file under a good one.
+    pub async fn all_rows(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if let Some(rows) = self.store.caches.rows.get(&layout.rows_key(file.id)) {
+            return Ok(stream::iter([Ok(rows)]).boxed());
+        }
+        let (shape, columns) = (&layout.shape, layout.shape.all_columns());
+        let reader = self.reader().holding(file.path(shape)).await?;
+        file.read(reader, shape, &columns, Selection::All).await
+    }
+
+    /// The size of a file's rows once they are decoded, if they are cached.
+    pub fn cached_bytes(&self, layout: &Layout, file: &DataFile) -> Option<usize> {
+        let rows = self.store.caches.rows.get(&layout.rows_key(file.id));
+        rows.as_ref().map(batch_bytes)
+    }
+
+    /// Some columns of every row of a file, dead ones too.
+    pub async fn columns(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        columns: &[usize],
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if let Some(rows) = self.store.caches.rows.get(&layout.rows_key(file.id)) {
+            return Ok(stream::iter([rows.project(columns).map_err(Error::internal)]).boxed());
+        }
+        file.read(self.reader(), &layout.shape, columns, Selection::All)
+            .await
+    }
+
+    /// The rows at `offsets`, which ascend and do not repeat.
+    pub async fn take(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        offsets: Vec<u32>,
+    ) -> Result<RecordBatch> {
+        self.take_columns(layout, file, offsets, &layout.shape.all_columns())
+            .await
+    }
+
+    /// Some columns of those rows.
+    pub async fn take_columns(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        offsets: Vec<u32>,
+        columns: &[usize],
+    ) -> Result<RecordBatch> {
+        let (cache, key) = (&self.store.caches.rows, layout.rows_key(file.id));
+        let rows = match cache.get(&key) {
+            Some(rows) => rows,
+            None if file.is_small() => {
+                let rows = self
+                    .read(layout, file, Selection::All, &layout.shape.all_columns())
+                    .await?;
+                cache.insert(key, rows.clone());
+                rows
+            }
+            None => {
+                return self
+                    .read(layout, file, Selection::Rows(offsets), columns)
+                    .await;
+            }
+        };
+        let taken = rows
+            .project(columns)
+            .and_then(|rows| take_record_batch(&rows, &UInt32Array::from(offsets)));
+        taken.map_err(Error::internal)
+    }
+
+    async fn read(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        rows: Selection,
+        columns: &[usize],
+    ) -> Result<RecordBatch> {
+        let batches = file
+            .read(self.reader(), &layout.shape, columns, rows)
+            .await?;
+        let batches: Vec<_> = batches.try_collect().await?;
+        let schema = layout
+            .shape
+            .arrow
+            .project(columns)
+            .map_err(Error::internal)?;
+        concat_batches(&Arc::new(schema), &batches).map_err(Error::internal)
+    }
+
+    /// A large file's filter, of which nothing may have been read yet.
+    pub fn filter(&self, layout: &Layout, file: &DataFile) -> Option<Arc<KeyFilter>> {
+        let (pages, cache) = (file.filter()?, &self.store.caches.filters);
+        cache.get(&file.id).or_else(|| {
+            let filter = Arc::new(KeyFilter::new(
+                filter_path(&layout.shape.folder, file.id),
+                pages,
+                None,
+            ));
+            cache.insert(file.id, filter.clone());
+            Some(filter)
+        })
+    }
+
+    pub fn cached_index(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        group: GroupId,
+    ) -> Option<Arc<KeyIndex>> {
+        let key = layout.index_key(file.id, group);
+        self.store.caches.indexes.get(&key)
+    }
+
+    /// A file's index of one group, built from that group's columns if it is not cached.
+    pub async fn index(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        group: GroupId,
+    ) -> Result<Arc<KeyIndex>> {
+        let build = async {
+            metrics::counter!(INDEX_LOADS).increment(1);
+            let columns = &layout.def.group(group).columns;
+            let batches = file.read(self.reader(), &layout.shape, columns, Selection::All);
+            let mut batches = batches.await?;
+            let mut index = KeyIndex::with_capacity(file.rows as usize);
+            while let Some(batch) = batches.try_next().await? {
+                index.extend(batch.columns().iter())?;
+                tokio::task::yield_now().await;
+            }
+            Ok(index.freeze())
+        };
+        let key = layout.index_key(file.id, group);
+        self.store.caches.indexes.get_or_load(&key, build).await
+    }
+}
+
+/// The rows of a batch that starts at offset `start`, without the `dead` ones.
+pub fn live_rows(batch: &RecordBatch, start: u32, dead: &RoaringBitmap) -> Result<RecordBatch> {
+    let offsets = start..start + batch.num_rows() as u32;
+    if dead.range_cardinality(offsets.clone()) == 0 {
+        return Ok(batch.clone());
+    }
+    let live: BooleanArray = offsets.map(|at| Some(!dead.contains(at))).collect();
+    filter_record_batch(batch, &live).map_err(Error::internal)
+}

@@ -1,0 +1,32 @@
+//! Finished maintenance, which lands with a batch or in a commit of its own, and changes no row.
+
+use ferryline_protocol::TableId;
+
+use crate::state::snapshot::Snapshot;
+use crate::tables::table::TableEdit;
+use crate::upkeep::compaction::Compacted;
+use crate::upkeep::indexing::Indexed;
+
+/// Stored files that wait for a table version to name them.
+pub enum Upkeep {
+    /// Of a compaction.
+    Compacted(Compacted),
+    /// Of an index.
+    Indexed(Indexed),
+}
+
+impl Upkeep {
+    pub(crate) fn table(&self) -> TableId {
+        match self {
+            Self::Compacted(done) => done.table(),
+            Self::Indexed(done) => done.table(),
+        }
+    }
+
+    pub(crate) async fn land(&self, head: &Snapshot, edit: &mut TableEdit) {
+        match self {
+            Self::Compacted(done) => done.land(head, edit).await,
+            Self::Indexed(done) => done.land(head, edit).await,
+        }
+    }
+}

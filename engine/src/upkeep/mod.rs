@@ -1,0 +1,5 @@
+//! Background work that changes a table's files and none of its rows.
+
+pub mod compaction;
+pub mod indexing;
+pub mod job;

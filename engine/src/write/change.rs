@@ -1,0 +1,58 @@
+//! The one way to change a branch.
+
+use ferryline_protocol::{LifeId, Terms};
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::write::idempotency::{Digest, Record};
+use crate::write::prepare::Draft;
+
+/// Something to do to a branch: a write, a load, a merge, a cleanup's fence.
+///
+/// A change only says what it does to a [`Draft`]. Whoever submits it checks the expected head,
+/// answers a repeated idempotency key, prepares it again when it is refused, and keeps the deadline.
+#[allow(
+    async_fn_in_trait,
+    reason = "a transaction is `Send` only if its closure is"
+)]
+pub trait Change {
+    /// What its caller gets beside the receipt.
+    type Output;
+
+    /// Its author, its message and its conditions.
+    fn terms(&self) -> &Terms;
+
+    /// The life that it is meant for. By default, that is the first which it meets.
+    fn life(&self) -> Option<LifeId> {
+        None
+    }
+
+    /// Reads what it needs of other branches. This runs before it takes a place in the queue, and
+    /// again if a cleanup removes what it read.
+    async fn begin(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the change in a draft of a snapshot that may be stale. It runs again, with a newer
+    /// draft, whenever something that it read there has changed. That goes for its errors too.
+    async fn prepare(&mut self, draft: &mut Draft) -> Result<Self::Output>;
+
+    /// Tells it from another request under the same idempotency key. Only asked if it has one.
+    async fn digest(&mut self) -> Result<Digest> {
+        Err(takes_no_key())
+    }
+
+    /// What to store of the output under that key.
+    fn save(&self, _output: &Self::Output) -> Result<Option<Value>> {
+        Ok(None)
+    }
+
+    /// The output of the request that first used the key.
+    fn replay(&self, _record: &Record) -> Result<Self::Output> {
+        Err(takes_no_key())
+    }
+}
+
+fn takes_no_key() -> Error {
+    Error::internal("a change that cannot be replayed has an idempotency key")
+}

@@ -1,0 +1,165 @@
+//! Turning a batch into a commit: compose, encode, publish.
+
+mod apply;
+mod compose;
+mod first;
+mod publication;
+mod supersede;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferryline_protocol::{CommitId, ErrorCode, Receipt, Refusal, TableId};
+
+pub use apply::preview;
+use compose::Fault;
+pub use first::{first_life, fork_life};
+use publication::{Publication, Sent};
+
+use crate::error::{Error, Result};
+use crate::state::catalog;
+use crate::state::snapshot::Snapshot;
+use crate::upkeep::job::Upkeep;
+use crate::write::idempotency::Keys;
+use crate::write::prepare::{Entry, Intent};
+
+/// What one commit is to hold.
+pub struct Batch {
+    /// From [`Snapshot::next_commit_id`]. It is chosen first, so that callers have it before any
+    /// request is sent.
+    pub id: CommitId,
+    /// Admitted entries, in admission order. With none, this is a maintenance commit.
+    pub entries: Vec<Arc<Entry>>,
+    /// Finished maintenance that comes along.
+    pub upkeep: Vec<Arc<Upkeep>>,
+}
+
+impl Batch {
+    /// The maintenance that comes along, or that its entry is.
+    fn landings(&self) -> impl Iterator<Item = &Arc<Upkeep>> {
+        let requested = match self.entries.first().map(|entry| &entry.intent) {
+            Some(Intent::Land(done)) => Some(done),
+            _ => None,
+        };
+        self.upkeep.iter().chain(requested)
+    }
+}
+
+/// How a publication ended.
+pub enum Published {
+    /// The commit exists. There is a receipt for each entry.
+    Committed(Snapshot, Vec<Receipt>),
+    /// Another process took the version. This is the branch's state since, if it could be read.
+    LostRace(Result<Snapshot>),
+    /// Nothing was sent: the entries at these positions must be prepared again.
+    Refused(Vec<usize>, Refusal),
+    /// Nothing was sent: this table could not be read. The other tables' writes can go on.
+    Faulty(TableId, Error),
+    /// The batch held only maintenance, and none still applies.
+    Nothing,
+}
+
+/// Publishes `batch` as the commit after `head`. After any error but `in_doubt`, it never exists.
+#[tracing::instrument(level = "debug", skip_all, fields(commit = %batch.id, writes = batch.entries.len()))]
+pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
+    // The next slot of a head that is not recent may have been filled and freed again.
+    if !head.is_recent()
+        && let Some(lost) = overtaken(head).await?
+    {
+        return Ok(lost);
+    }
+    let published = attempt(head, batch).await;
+    // So may a file that only a stale head names.
+    if let Err(error) | Ok(Published::Faulty(_, error)) = &published
+        && error.is_missing()
+        && let Ok(Some(lost)) = overtaken(head).await
+    {
+        return Ok(lost);
+    }
+    published
+}
+
+async fn overtaken(head: &Snapshot) -> Result<Option<Published>> {
+    match head.refresh().await {
+        Ok(found) if found.projection().version() == head.projection().version() => Ok(None),
+        Err(error) if error.code() != ErrorCode::BranchReplaced => Err(error),
+        moved => Ok(Some(Published::LostRace(moved))),
+    }
+}
+
+async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
+    let engine = head.engine();
+    let writable = async {
+        match batch.entries.first().map(|entry| &entry.intent) {
+            // A full disk's reserve is there for it.
+            Some(Intent::Fence(_)) => engine.require_create_if_absent().await,
+            _ => engine.require_writable().await,
+        }
+    };
+    futures::try_join!(writable, head.complete())?;
+    let repeats = match repeats(head, &batch.entries).await {
+        Ok(repeats) => repeats,
+        Err(error) => return Ok(Published::Faulty(TableId::KEYS, error)),
+    };
+    if !repeats.is_empty() {
+        return Ok(Published::Refused(repeats, Refusal::Key));
+    }
+    let composed = match compose::compose(head, batch).await {
+        Ok(Some(composed)) => composed,
+        Ok(None) => return Ok(Published::Nothing),
+        Err(Fault::InTable(table, error)) => return Ok(Published::Faulty(table, error)),
+        Err(Fault::InEntries(failed)) => return Ok(Published::Refused(failed, Refusal::Batch)),
+        Err(Fault::General(error)) => return Err(error),
+    };
+    let (catalog, fragment) = head
+        .catalog()?
+        .next(&engine.catalogs, composed.rows)
+        .await?;
+    let mut objects = composed.objects;
+    objects.push(fragment);
+    let publication = Publication::encode(engine, &catalog, objects).await?;
+    let sent_at = engine.clock.moment();
+    let sent = publication.send(engine, batch.id).await?;
+    if !head.is_recent() && !matches!(sent, Sent::Unknown(_)) {
+        engine.registry.require_above_floor(batch.id).await?;
+    }
+    match sent {
+        Sent::Won { complete } => {
+            let snapshot =
+                head.after_commit(catalog, publication.carried, &composed.tables, complete);
+            snapshot.confirm(sent_at);
+            Ok(Published::Committed(snapshot, composed.receipts))
+        }
+        Sent::Lost(theirs) => Ok(Published::LostRace(catch_up(head, batch.id, theirs).await)),
+        Sent::Unknown(cause) => Err(Error::in_doubt(batch.id, cause)),
+    }
+}
+
+/// The newest state, given the version that took the slot of the `lost` commit.
+async fn catch_up(head: &Snapshot, lost: CommitId, theirs: Bytes) -> Result<Snapshot> {
+    let (engine, life) = (head.engine(), lost.life());
+    let asked = engine.clock.moment();
+    let newest = catalog::slots(&engine.storage, life)
+        .newest_from(lost.version(), theirs)
+        .await?;
+    let found = Snapshot::load(engine, life, newest, Some(head)).await;
+    head.verify_newest(found, asked).await
+}
+
+/// The positions of the entries whose keys have been used since they were prepared.
+async fn repeats(head: &Snapshot, entries: &[Arc<Entry>]) -> Result<Vec<usize>> {
+    let content = head.projection().content(TableId::KEYS);
+    let (mut keys, mut repeats) = (None, Vec::new());
+    for (position, entry) in entries.iter().enumerate() {
+        let is_stale = || entry.footprint.captured.content(TableId::KEYS) != content;
+        let Some(key) = entry.request_key().filter(|_| is_stale()) else {
+            continue;
+        };
+        let keys = match &keys {
+            Some(keys) => keys,
+            None => keys.insert(Keys::open(head).await?),
+        };
+        repeats.extend(keys.record(key).await?.map(|_| position));
+    }
+    Ok(repeats)
+}

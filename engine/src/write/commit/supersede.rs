@@ -1,0 +1,141 @@
+//! What each write of a batch meets at its keys: a stored row, one of an earlier write, or none.
+
+use std::collections::HashMap;
+
+use arrow::array::RecordBatch;
+use ferryline_protocol::{Counts, Key};
+use roaring::RoaringBitmap;
+
+use super::apply::Part;
+use crate::error::{Error, Result};
+use crate::resources::pacing::pace;
+use crate::state::snapshot::Snapshot;
+use crate::tables::table::{Address, TableEdit};
+use crate::write::prepare::FirstTouch;
+
+/// What becomes of one part's rows, by the positions of its touches.
+#[derive(Clone, Default)]
+pub struct Resolution {
+    /// A later part replaced or deleted these.
+    pub dropped: RoaringBitmap,
+    redone: Vec<(u32, RecordBatch)>,
+    /// Whether an update could not be redone.
+    pub has_failed: bool,
+}
+
+impl Resolution {
+    /// The row that takes the place of the prepared one.
+    pub fn redone(&self, touch: u32) -> Option<&RecordBatch> {
+        self.redone
+            .iter()
+            .find(|(at, _)| *at == touch)
+            .map(|(_, row)| row)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Met {
+    Stored(Address),
+    /// The positions of a part and of its touch.
+    Batched(usize, u32),
+}
+
+/// Finds what each upsert and delete meets, takes that row out, and counts it. An insert meets
+/// nothing: admission has seen to that.
+pub async fn supersede(
+    head: &Snapshot,
+    parts: &[Part<'_>],
+    edit: &mut TableEdit,
+    counts: &mut [Counts],
+) -> Result<Vec<Resolution>> {
+    let mut resolutions = vec![Resolution::default(); parts.len()];
+    let is_blind = |part: &Part<'_>| {
+        let mut touches = part.change.touches().iter();
+        touches.any(|touch| touch.first != FirstTouch::Insert)
+    };
+    let Some(last_blind) = parts.iter().rposition(is_blind) else {
+        return Ok(resolutions);
+    };
+    let stored = edit.base().finder(head.files());
+    let blind = parts.iter().filter(|part| is_blind(part));
+    let keys: Vec<&[u8]> = blind
+        .flat_map(|part| part.change.keys().all_encoded())
+        .collect();
+    stored.expect(keys.into_iter()).await?;
+    // Each key's newest row in the batch, or `None` after a delete.
+    let mut newest: HashMap<Key<'_>, Option<Met>> = HashMap::new();
+    for (position, Part { entry, change }) in parts[..=last_blind].iter().enumerate() {
+        for (index, touch) in change.touches().iter().enumerate() {
+            let key = change.key(index);
+            let earlier = match position < last_blind {
+                true => newest.insert(key, touch.row.map(|_| Met::Batched(position, index as u32))),
+                false => newest.get(&key).copied(),
+            };
+            let met = match (touch.first, earlier) {
+                (FirstTouch::Insert, _) => None,
+                (_, Some(earlier)) => earlier,
+                (_, None) => stored.find(key).await?.map(Met::Stored),
+            };
+            if !change.redos.is_empty() {
+                Box::pin(redo(
+                    head,
+                    parts,
+                    &mut resolutions,
+                    (position, index as u32),
+                    met,
+                ))
+                .await?;
+            }
+            match met {
+                Some(Met::Stored(row)) => edit.delete(head.files(), row).await?,
+                Some(Met::Batched(part, touch)) => drop(resolutions[part].dropped.insert(touch)),
+                None => {}
+            }
+            count(&mut counts[*entry], touch.first, met.is_some());
+            pace(index).await;
+        }
+    }
+    Ok(resolutions)
+}
+
+/// Works one update out again, if it meets another row than it was prepared from.
+async fn redo(
+    head: &Snapshot,
+    parts: &[Part<'_>],
+    resolutions: &mut [Resolution],
+    (part, touch): (usize, u32),
+    met: Option<Met>,
+) -> Result<()> {
+    let change = parts[part].change;
+    let (table, redo) = (
+        head.table(change.table).await?,
+        &change.redos[touch as usize],
+    );
+    let row = match met.ok_or_else(|| Error::internal("an update was admitted without its row"))? {
+        Met::Stored(address) if redo.started_from(table, address) => return Ok(()),
+        Met::Stored(address) => table.take(head.files(), &[address]).await?,
+        // What it would meet is unknown, so it goes back with the one that failed.
+        Met::Batched(earlier, _) if resolutions[earlier].has_failed => {
+            resolutions[part].has_failed = true;
+            return Ok(());
+        }
+        Met::Batched(part, touch) => match resolutions[part].redone(touch) {
+            Some(row) => row.clone(),
+            None => parts[part].change.row(head.files(), touch).await?,
+        },
+    };
+    match redo.apply(head.engine(), &table.layout, row, change.bytes()) {
+        Some(row) => resolutions[part].redone.push((touch, row)),
+        None => resolutions[part].has_failed = true,
+    }
+    Ok(())
+}
+
+fn count(counts: &mut Counts, first: FirstTouch, existed: bool) {
+    match (first, existed) {
+        (FirstTouch::Upsert, true) => counts.updated += 1,
+        (FirstTouch::Upsert, false) => counts.inserted += 1,
+        (FirstTouch::Delete, true) => counts.deleted += 1,
+        (FirstTouch::Delete, false) | (FirstTouch::Insert, _) => {}
+    }
+}

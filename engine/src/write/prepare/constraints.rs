@@ -1,0 +1,198 @@
+//! The one constraint checker. It looks at a draft's final rows, whatever operations made them.
+
+use ferryline_formats::values::KeyList;
+use ferryline_protocol::{Facet, GroupId, Key, KeySet, TableDef, TableId};
+
+use super::draft::TableDraft;
+use super::violations::Culprit;
+use super::{Draft, RowRef, Violation};
+use crate::error::Result;
+use crate::resources::pacing::pace;
+use crate::tables::table::{Address, KeyIndex, Lookup};
+
+impl Draft {
+    /// Checks edges' endpoints, unique groups and `max_out`.
+    pub async fn check_constraints(&mut self) -> Result<()> {
+        // Checking an edge opens its nodes' tables, which adds none that has changes.
+        for table in 0..self.tables.len() {
+            let change = &self.tables[table].change;
+            if change.rows().next().is_none() || !change.redos.is_empty() {
+                continue;
+            }
+            let def = self.tables[table].def().clone();
+            for (end, node) in def.endpoints() {
+                Box::pin(self.check_endpoints(table, end, node)).await?;
+            }
+            for group in &def.groups {
+                if let Some(limit) = group.role.limit() {
+                    Box::pin(self.check_limit(table, group.id, limit as usize)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_endpoints(&mut self, table: usize, end: GroupId, node: TableId) -> Result<()> {
+        let nodes = self.open(node).await?;
+        let (edges, nodes) = (&self.tables[table], &self.tables[nodes]);
+        let ends = edges
+            .change
+            .runs
+            .iter()
+            .flat_map(|run| run.values(end).all_encoded());
+        nodes.by_key.expect(ends).await?;
+        for (position, row) in edges.change.rows().enumerate() {
+            let Some(key) = edges.change.run(row).value(end, row.row) else {
+                continue;
+            };
+            if !nodes.has_node(&mut self.reads, key).await? {
+                let edge = Culprit::Drafted(row);
+                (self.violations).add(Violation::no_endpoint(
+                    edges,
+                    edge,
+                    end,
+                    nodes.def(),
+                    key,
+                ))?;
+            }
+            pace(position).await;
+        }
+        Ok(())
+    }
+
+    /// Checks one end of stored edges that came with an adopted table.
+    pub(crate) async fn check_stored_edges(
+        &mut self,
+        table: TableId,
+        end: GroupId,
+        node: TableId,
+        rows: impl Iterator<Item = Address>,
+    ) -> Result<()> {
+        let (edges, nodes) = (self.open(table).await?, self.open(node).await?);
+        let (edges, nodes) = (&self.tables[edges], &self.tables[nodes]);
+        let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
+        for (position, row) in rows.enumerate() {
+            let (edge, key) = (Culprit::Stored(by_key.key(row)), by_node.key(row));
+            // The edges at a node that the draft deletes are found from the node.
+            if nodes.change.touch(key).is_none() && !nodes.has_node(&mut self.reads, key).await? {
+                (self.violations).add(Violation::no_endpoint(
+                    edges,
+                    edge,
+                    end,
+                    nodes.def(),
+                    key,
+                ))?;
+            }
+            pace(position).await;
+        }
+        Ok(())
+    }
+
+    /// Checks that no stored edge stays at nodes which went without their edges.
+    pub(crate) async fn check_no_edges_at(
+        &mut self,
+        table: TableId,
+        end: GroupId,
+        nodes: &TableDef,
+        gone: &KeyList,
+    ) -> Result<()> {
+        let edges = self.open(table).await?;
+        let edges = &self.tables[edges];
+        let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
+        for (position, node) in gone.keys().enumerate() {
+            edges.read(&mut self.reads, Facet::Holders(end), node);
+            for key in staying(edges, &by_node, &by_key, node) {
+                edges.read(&mut self.reads, Facet::Row, key);
+                (self.violations).add(Violation::no_endpoint(
+                    edges,
+                    Culprit::Stored(key),
+                    end,
+                    nodes,
+                    node,
+                ))?;
+            }
+            pace(position).await;
+        }
+        Ok(())
+    }
+
+    /// No more than `limit` rows may hold one value: 1 for a unique group, or an edge's `max_out`.
+    async fn check_limit(&mut self, table: usize, group: GroupId, limit: usize) -> Result<()> {
+        let table = &self.tables[table];
+        let stored = table.lookup(self.snapshot.files(), group).await?;
+        let rows: Vec<RowRef> = table.change.rows().collect();
+        let (mut values, mut by_key) = (KeyIndex::with_capacity(rows.len()), None);
+        for (position, row) in rows.iter().enumerate() {
+            values.push(table.change.run(*row).value(group, row.row))?;
+            pace(position).await;
+        }
+        for position in 0..values.list().len() {
+            pace(position as usize).await;
+            let value = values.list().value(position);
+            let Some(value) = value.filter(|value| values.first(*value) == Some(position)) else {
+                continue;
+            };
+            table.read(&mut self.reads, Facet::Holders(group), value);
+            if stored.holders(value).count() + values.holders(value).count() <= limit {
+                continue;
+            }
+            let by_key = match &by_key {
+                Some(by_key) => by_key,
+                None => by_key.insert(table.lookup(self.snapshot.files(), GroupId::KEY).await?),
+            };
+            let room = limit.saturating_sub(staying(table, &stored, by_key, value).count());
+            if values.holders(value).count() <= room {
+                continue;
+            }
+            // The refusal also rests on those rows keeping the value.
+            staying(table, &stored, by_key, value)
+                .for_each(|key| table.read(&mut self.reads, Facet::Row, key));
+            let claimants = values.holders(value).map(|at| rows[at as usize]);
+            let holders = stored.holders(value).map(|at| by_key.key(at));
+            for row in by_priority(table, holders.collect(), claimants).skip(room) {
+                let violation = Violation::over_limit(table, row, group, value);
+                self.violations.add(violation)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl TableDraft {
+    async fn has_node(&self, reads: &mut KeySet, key: Key<'_>) -> Result<bool> {
+        if let Some(touch) = self.change.touch(key) {
+            return Ok(touch.row.is_some());
+        }
+        // Only a delete can undo a node's presence, but any write can end its absence.
+        let exists = self.by_key.find(key).await?.is_some();
+        self.read(
+            reads,
+            if exists { Facet::Presence } else { Facet::Row },
+            key,
+        );
+        Ok(exists)
+    }
+}
+
+/// The keys of the stored rows that hold `value` and that the draft leaves alone.
+fn staying<'a>(
+    table: &'a TableDraft,
+    stored: &'a Lookup,
+    by_key: &'a Lookup,
+    value: Key<'a>,
+) -> impl Iterator<Item = Key<'a>> {
+    let keys = stored.holders(value).map(|at| by_key.key(at));
+    keys.filter(|key| table.change.touch(*key).is_none())
+}
+
+/// Rows that had the value before come first, and then the input's order decides.
+fn by_priority(
+    table: &TableDraft,
+    holders: std::collections::HashSet<Key<'_>>,
+    claimants: impl Iterator<Item = RowRef>,
+) -> std::vec::IntoIter<RowRef> {
+    let is_newcomer = |row: &RowRef| !holders.contains(&table.change.run(*row).key(row.row));
+    let mut claimants: Vec<RowRef> = claimants.collect();
+    claimants.sort_by_cached_key(|row| (is_newcomer(row), *row));
+    claimants.into_iter()
+}

@@ -1,0 +1,306 @@
+//! A snapshot with one write's changes laid over it, which notes everything that it reads.
+
+use std::sync::Arc;
+
+use ferryline_formats::values::KeyList;
+use ferryline_protocol::{
+    CommitKind, Counts, ErrorCode, Facet, Footprint, GroupId, Key, KeySet, Operation, TableDef,
+    TableId, Terms,
+};
+
+use super::violations::Violations;
+use super::{Entry, FirstTouch, Intent, Overlay, Prepared, Step, TableChange, Violation};
+use crate::error::{Error, Result};
+use crate::resources::pacing::pace;
+use crate::state::snapshot::Snapshot;
+use crate::tables::table::{Files, Finder, Lookup, Table};
+use crate::write::idempotency::KeyUse;
+
+/// The most that one write may hold in memory. It keeps a batch within Arrow's 32-bit offsets.
+const MAX_UNSTAGED_BYTES: usize = 1 << 30;
+
+/// One preparation of a change.
+pub struct Draft {
+    /// With the overlay on it, if there is one.
+    pub(crate) snapshot: Snapshot,
+    /// The captured state, and all that was read of it but rows.
+    footprint: Footprint,
+    /// `None` if it is only to be answered.
+    intent: Option<Intent>,
+    pub(super) terms: Terms,
+    pub(crate) tables: Vec<TableDraft>,
+    pub(crate) reads: KeySet,
+    pub(super) violations: Violations,
+    pub(super) counts: Counts,
+}
+
+pub struct TableDraft {
+    pub stored: Arc<Table>,
+    pub by_key: Finder,
+    pub change: TableChange,
+    /// Whether it deletes, by key, a row that the snapshot has.
+    pub deletes_stored: bool,
+}
+
+impl TableDraft {
+    pub fn def(&self) -> &Arc<TableDef> {
+        &self.stored.layout.def
+    }
+
+    /// The stored rows by one group. After an overwrite there are none.
+    pub async fn lookup(&self, files: &Files, group: GroupId) -> Result<Lookup> {
+        match self.change.clears {
+            true => Ok(self.stored.empty_lookup()),
+            false => self.stored.lookup(files, group).await,
+        }
+    }
+
+    /// The same, and the lookup that gives their keys.
+    pub async fn lookup_with_keys(
+        &self,
+        files: &Files,
+        group: GroupId,
+    ) -> Result<(Lookup, Lookup)> {
+        futures::try_join!(self.lookup(files, group), self.lookup(files, GroupId::KEY))
+    }
+
+    /// Notes a read of the stored rows. After an overwrite, nothing depends on them.
+    pub fn read(&self, reads: &mut KeySet, facet: Facet, key: Key<'_>) {
+        if !self.change.clears {
+            reads.add(self.change.table, facet, key);
+        }
+    }
+
+    /// Like [`read`](Self::read), for all of them.
+    pub fn read_all(&self, reads: &mut KeySet) {
+        if !self.change.clears {
+            reads.add_table(self.change.table);
+        }
+    }
+
+    fn into_change(mut self) -> TableChange {
+        self.change.lookups = self.by_key.into_lookups();
+        self.change
+    }
+
+    /// Whether committing it would change a row of the snapshot.
+    fn has_work(&self) -> bool {
+        let mut touches = self.change.touches().iter();
+        (self.change.clears && self.stored.pin.rows > 0)
+            || self.deletes_stored
+            || touches.any(|touch| touch.row.is_some() || touch.first != FirstTouch::Delete)
+    }
+
+    /// KeySet each row that it touches, with its values in every group if `with_values`.
+    fn mark(&self, marks: &mut KeySet, with_values: bool) {
+        let change = &self.change;
+        if change.clears {
+            marks.add_table(change.table);
+        }
+        for (position, touch) in change.touches().iter().enumerate() {
+            if marks.covers(change.table) {
+                return;
+            }
+            let key = change.key(position);
+            marks.add(change.table, Facet::Row, key);
+            match touch.row {
+                _ if !with_values => {}
+                None => marks.add(change.table, Facet::Presence, key),
+                Some(row) => {
+                    for group in self.def().groups.iter().filter(|g| g.id != GroupId::KEY) {
+                        if let Some(value) = change.run(row).value(group.id, row.row) {
+                            marks.add(change.table, Facet::Holders(group.id), value);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Draft {
+    /// A draft that fails at its first violation.
+    pub fn new(snapshot: Snapshot, terms: Terms) -> Self {
+        Self {
+            reads: KeySet::capped(snapshot.engine().settings.max_footprint_keys),
+            footprint: Footprint {
+                expected_head: terms.expected_head,
+                ..Footprint::new(snapshot.projection().clone())
+            },
+            intent: Some(Intent::Rows),
+            snapshot,
+            terms,
+            tables: Vec::with_capacity(1),
+            violations: Violations::Fail,
+            counts: Counts::default(),
+        }
+    }
+
+    /// Notes up to `limit` violations instead of failing, for a load that sets rows aside.
+    pub(crate) fn collect_violations(&mut self, limit: usize) {
+        let found = Vec::new();
+        self.violations = Violations::Collect { found, limit };
+    }
+
+    pub(crate) fn take_violations(&mut self) -> Vec<Violation> {
+        self.violations.take()
+    }
+
+    /// Forgets the changes. What was read still counts, since it decided what is applied next.
+    pub(crate) fn start_over(&mut self) {
+        self.tables.clear();
+        self.counts = Counts::default();
+    }
+
+    pub(crate) fn count_rejected(&mut self, rows: usize) {
+        self.counts.rejected = rows as u64;
+    }
+
+    /// The table's position in `self.tables`.
+    pub(crate) async fn open(&mut self, id: TableId) -> Result<usize> {
+        if let Some(position) = self.tables.iter().position(|t| t.change.table == id) {
+            return Ok(position);
+        }
+        let stored = self.snapshot.table(id).await?.clone();
+        self.tables.push(TableDraft {
+            by_key: stored.finder(self.snapshot.files()),
+            deletes_stored: false,
+            change: TableChange::new(id),
+            stored,
+        });
+        Ok(self.tables.len() - 1)
+    }
+
+    /// What an answer that changes nothing rests on.
+    fn into_footprint(self) -> Footprint {
+        Footprint {
+            reads: self.reads,
+            ..self.footprint
+        }
+    }
+
+    /// What an error rests on, since it may be due to a stale snapshot. A fault of the store is
+    /// final, and comes back as it is.
+    pub fn fail(mut self, error: &Error) -> Result<Footprint> {
+        use ErrorCode::*;
+        self.note_failure(error);
+        match error.code() {
+            Corrupt | InDoubt | Internal | Misconfigured | Overloaded | Unavailable
+            | Unsupported
+                if !error.is_missing() =>
+            {
+                Err(error.clone())
+            }
+            _ => Ok(self.into_footprint()),
+        }
+    }
+
+    /// The state that its changes to rows are made on.
+    pub fn state(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// Puts an overlay on the snapshot. It comes before any change to rows.
+    pub(crate) async fn apply_overlay(&mut self, overlay: Overlay) -> Result<()> {
+        let stamp = self.snapshot.next_stamp();
+        self.snapshot = overlay.apply_to(&self.snapshot, stamp).await?.state;
+        self.intent = Some(Intent::Overlay(overlay));
+        Ok(())
+    }
+
+    /// Makes it a commit that changes no row.
+    pub fn set_intent(&mut self, intent: Intent) {
+        self.intent = Some(intent);
+    }
+
+    /// Commits nothing, as for a dry run. What was read must still hold for the answer to be given.
+    pub fn skip_commit(&mut self) {
+        self.intent = None;
+    }
+
+    /// Whether it is to be committed.
+    pub fn commits(&self) -> bool {
+        self.intent.is_some()
+    }
+
+    /// A cleanup removes files only after its fence, so without one a missing file is damage.
+    pub(crate) fn note_failure(&mut self, error: &Error) {
+        self.footprint.needs_same_fence |= error.is_missing();
+    }
+
+    /// Applies one operation of a write. `number` is its position there, from 1.
+    pub async fn apply(&mut self, operation: &Operation, number: usize) -> Result<()> {
+        Step::new(operation, number, &self.snapshot)
+            .await?
+            .apply(self)
+            .await
+    }
+
+    /// Whether it puts or deletes this key.
+    pub(crate) fn touches(&self, table: TableId, key: Key<'_>) -> bool {
+        (self.tables.iter()).any(|t| t.change.table == table && t.change.touch(key).is_some())
+    }
+
+    /// The types whose rows it changes.
+    pub(crate) fn changed_types(&self) -> impl Iterator<Item = String> {
+        let changed = self.tables.iter().filter(|table| table.has_work());
+        changed.map(|table| table.def().name().to_owned())
+    }
+
+    pub(crate) fn read_ancestry(&mut self) {
+        self.footprint.reads_ancestry = true;
+    }
+
+    pub(crate) async fn read_keys(&mut self, table: TableId, keys: &KeyList) {
+        for (position, key) in keys.keys().enumerate() {
+            self.reads.add(table, Facet::Row, key);
+            pace(position).await;
+        }
+    }
+
+    pub(crate) fn read_table(&mut self, table: TableId) {
+        self.reads.add_table(table);
+    }
+
+    /// `memo` is what to keep under the idempotency key, if the terms have one.
+    pub fn into_prepared(mut self, key_use: Option<KeyUse>) -> Prepared {
+        let Some(intent) = self.intent.take() else {
+            return Prepared::Answer(self.into_footprint(), Ok(Counts::default()));
+        };
+        self.tables.retain(|table| !table.change.is_empty());
+        let (keyed, counts) = (self.terms.request_key().zip(key_use), self.counts);
+        let is_of_rows = matches!(intent, Intent::Rows);
+        if is_of_rows && keyed.is_none() && !self.tables.iter().any(TableDraft::has_work) {
+            // A delete that is answered without a commit has read its keys.
+            (self.tables.iter()).for_each(|table| table.mark(&mut self.reads, false));
+            return Prepared::Answer(self.into_footprint(), Ok(counts));
+        }
+        let mut writes = KeySet::capped(self.snapshot.engine().settings.max_footprint_keys);
+        // An update that can be redone changes no value of a group.
+        (self.tables.iter())
+            .for_each(|table| table.mark(&mut writes, table.change.redos.is_empty()));
+        if let Intent::Overlay(overlay) = &intent {
+            self.footprint.needs_same_fence |= overlay.kind != CommitKind::Schema;
+            overlay
+                .adopted
+                .iter()
+                .for_each(|pin| writes.add_table(pin.table));
+        }
+        let changes: Vec<_> = self.tables.drain(..).map(TableDraft::into_change).collect();
+        let runs = changes.iter().flat_map(|change| &change.runs);
+        self.footprint.needs_same_fence |= runs.clone().any(|run| !run.staged.is_empty());
+        if runs.map(|run| run.bytes()).sum::<usize>() > MAX_UNSTAGED_BYTES {
+            let message = "the write's many small operations add up to over 1 GiB";
+            let hint = "give each type's rows in one operation, which is streamed to storage";
+            let error = Error::new(ErrorCode::TooLarge, message).with_hint(hint);
+            return Prepared::Answer(self.into_footprint(), Err(error));
+        }
+        let footprint = Footprint {
+            reads: self.reads,
+            writes,
+            ..self.footprint
+        };
+        let entry = Entry::new(footprint, self.terms, keyed, intent, changes, counts);
+        Prepared::Entry(Arc::new(entry))
+    }
+}

@@ -1,0 +1,27 @@
+//! Preparing a write, on the caller's task: its operations become [`Step`]s, those
+//! are applied on a [`Draft`] of a snapshot, the constraints are checked, and an [`Entry`] comes out.
+
+mod constraints;
+mod delete;
+mod draft;
+mod entry;
+mod overlay;
+mod precondition;
+mod put;
+mod redo;
+mod rows;
+mod run;
+mod spool;
+mod staging;
+mod step;
+mod update;
+mod violations;
+
+pub use draft::Draft;
+pub use entry::{Entry, FirstTouch, Intent, Prepared, RowRef, TableChange};
+pub use overlay::Overlay;
+pub use redo::Redo;
+pub use run::{Held, Origin, Run};
+pub use staging::RunBuilder;
+pub use step::Step;
+pub use violations::{Broken, Violation, column_names, in_group, over_limit};

@@ -1,0 +1,142 @@
+//! A change to what a branch's tables are: another schema, and pins from another commit. Schema
+//! changes, merges and restores are made of one, and rewrite no row for it.
+
+use std::sync::Arc;
+
+use ferryline_protocol::{
+    CatalogRow, CommitKind, IndexDef, Pin, Projection, TableDef, TableId, Tables,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::error::Result;
+use crate::state::snapshot::Snapshot;
+use crate::store::storage::{Object, PARALLEL_REQUESTS};
+use crate::tables::table::{Stamp, Table, empty_table};
+
+#[derive(Clone)]
+pub struct Overlay {
+    pub kind: CommitKind,
+    pub tables: Arc<Tables>,
+    /// Their files must be in place already.
+    pub adopted: Vec<Pin>,
+    /// Those that the branch lacks are added to its own.
+    pub indexes: Vec<IndexDef>,
+    /// The second parent of a merge.
+    pub merged: Option<Arc<Projection>>,
+}
+
+/// A head with an overlay on it.
+pub struct Overlaid {
+    pub state: Snapshot,
+    /// What the overlay adds to its commit.
+    pub rows: Vec<CatalogRow>,
+    pub tables: Vec<Arc<Table>>,
+    pub objects: Vec<Object>,
+    /// All that the branch keeps afterwards.
+    pub indexes: Arc<[IndexDef]>,
+}
+
+impl Overlay {
+    /// Gives a branch exactly the content of `state`.
+    pub fn of_all(kind: CommitKind, state: &Projection) -> Self {
+        Self {
+            kind,
+            tables: state.tables().clone(),
+            adopted: state
+                .pins()
+                .filter(|pin| pin.table != TableId::KEYS)
+                .copied()
+                .collect(),
+            indexes: state.indexes().to_vec(),
+            merged: None,
+        }
+    }
+
+    /// Nothing is stored.
+    pub async fn apply_to(&self, head: &Snapshot, stamp: Stamp) -> Result<Overlaid> {
+        let now = head.projection();
+        let same_schema = now.tables().same_as(&self.tables);
+        let new_indexes = self.new_indexes(now);
+        // Equal rows keep their own version, which may be the better compacted.
+        let is_news = |pin: &&Pin| {
+            !same_schema
+                || now.content(pin.table) != Some(pin.content)
+                || new_indexes.iter().any(|index| index.table == pin.table)
+        };
+        let mut pins: Vec<Pin> = self.adopted.iter().filter(is_news).copied().collect();
+        let (mut rows, mut tables, mut objects) = (Vec::new(), Vec::new(), Vec::new());
+        if !same_schema {
+            rows.push(CatalogRow::Schema(self.tables.clone()));
+            for (table, manifest) in self.redefined_tables(head, stamp).await? {
+                pins.push(table.pin);
+                tables.push(Arc::new(table));
+                objects.extend(manifest);
+            }
+        }
+        rows.extend(pins.iter().copied().map(CatalogRow::Pin));
+        if let Some(source) = &self.merged {
+            let joined = now.ancestry().joined(&source.lineage(), now.life());
+            rows.push(CatalogRow::Ancestry(Arc::new(joined)));
+        }
+        let kept = now
+            .indexes()
+            .iter()
+            .filter(|index| index.suits(&self.tables));
+        let indexes: Arc<[IndexDef]> = kept.chain(new_indexes.iter().copied()).cloned().collect();
+        rows.extend((!new_indexes.is_empty()).then(|| CatalogRow::Indexes(indexes.clone())));
+        let state = head.overlaid(now.overlaid(self.tables.clone(), pins), &tables);
+        Ok(Overlaid {
+            state,
+            rows,
+            tables,
+            objects,
+            indexes,
+        })
+    }
+
+    pub fn new_indexes(&self, now: &Projection) -> Vec<&IndexDef> {
+        let is_kept =
+            |index| (now.indexes().iter()).any(|own| own.rivals(index) && own.suits(&self.tables));
+        self.indexes
+            .iter()
+            .filter(|index| !is_kept(index))
+            .collect()
+    }
+
+    /// The tables that are new or get another definition, each with its manifest if that is new.
+    async fn redefined_tables(
+        &self,
+        head: &Snapshot,
+        stamp: Stamp,
+    ) -> Result<Vec<(Table, Option<Object>)>> {
+        let needs_a_pin = |def: &&Arc<TableDef>| {
+            let (now, old) = (head.projection(), head.projection().tables().get(def.id));
+            self.adopted.iter().all(|pin| pin.table != def.id)
+                && (now
+                    .pin(def.id)
+                    .is_none_or(|pin| pin.schema != def.def.fingerprint())
+                    || old.is_some_and(|old| old.column_ids != def.column_ids))
+        };
+        let version = async |def: &Arc<TableDef>| {
+            if head.projection().pin(def.id).is_some() {
+                return head
+                    .table(def.id)
+                    .await?
+                    .altered(&head.engine().tables, def.clone(), stamp)
+                    .await;
+            }
+            let (table, manifest) = empty_table(&head.engine().tables, def.clone(), stamp).await?;
+            Ok((table, Some(manifest)))
+        };
+        let versions: Vec<_> = self
+            .tables
+            .iter()
+            .filter(needs_a_pin)
+            .map(version)
+            .collect();
+        stream::iter(versions)
+            .buffered(PARALLEL_REQUESTS)
+            .try_collect()
+            .await
+    }
+}

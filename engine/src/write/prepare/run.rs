@@ -1,0 +1,170 @@
+//! The rows of one operation, converted once and kept however often the write is prepared.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use ferryline_formats::values::{KeyList, LooseRows, batch_bytes, batch_of};
+use ferryline_protocol::{GroupId, Key, Rows};
+
+use super::RunBuilder;
+use super::spool::Spool;
+use crate::error::{Error, Result};
+use crate::resources::memory;
+use crate::state::engine::Engine;
+use crate::tables::format::DataFile;
+use crate::tables::layout::Layout;
+use crate::tables::table::Files;
+
+/// Where a run's rows came from, so that an error can point at one.
+#[derive(Clone)]
+pub enum Origin {
+    /// The position of an operation in its write, from 1.
+    Operation(usize),
+    /// The position of an update, whose rows the caller never listed.
+    Update(usize),
+    Merge,
+    File {
+        name: Option<String>,
+        /// The line on which each row starts.
+        lines: Arc<[u64]>,
+    },
+}
+
+/// Rows in memory.
+#[derive(Clone)]
+pub enum Held {
+    Loose(LooseRows),
+    Batch(RecordBatch),
+}
+
+/// Rows in the table's schema. They are all `held`, or all `staged`.
+#[derive(Clone)]
+pub struct Run {
+    pub layout: Arc<Layout>,
+    pub origin: Origin,
+    pub held: Option<Held>,
+    /// Stored data files that no manifest names yet.
+    pub staged: Vec<DataFile>,
+    /// Each group's values, which is all that preparing needs of the rows.
+    pub(super) values: Arc<[KeyList]>,
+    pub(super) spool: Option<Spool>,
+    /// Its part of the memory budget. Loose rows count only once they are queued.
+    pub(super) _memory: Option<Arc<memory::Held>>,
+}
+
+impl Run {
+    /// Converts the rows of the `operation`th operation.
+    pub async fn of(
+        engine: &Arc<Engine>,
+        layout: &Arc<Layout>,
+        rows: &Rows,
+        operation: usize,
+    ) -> Result<Self> {
+        let (def, origin) = (&layout.def, Origin::Operation(operation));
+        let limit = engine.settings.stage_bytes;
+        if let Rows::Json(rows) = rows
+            && let Some(loose) = LooseRows::from_json(&def.def, &engine.random, rows, limit)?
+        {
+            let values = def.groups.iter().map(|group| loose.values(&group.columns));
+            return Ok(Self {
+                layout: layout.clone(),
+                origin,
+                values: values.collect::<Result<_, _>>()?,
+                held: Some(Held::Loose(loose)),
+                staged: Vec::new(),
+                spool: None,
+                _memory: None,
+            });
+        }
+        Box::pin(RunBuilder::new(engine, layout).convert(rows, origin)).await
+    }
+
+    /// The same rows in new files, from the spool.
+    pub async fn restaged(&self, engine: &Engine) -> Result<Self> {
+        let (mut run, mut start, mut first_row) = (self.clone(), 0, 0);
+        for file in &mut run.staged {
+            let spool = self
+                .spool
+                .as_ref()
+                .ok_or_else(|| Error::internal("staged rows have no copy"))?;
+            let bytes = spool.read(start, file.size).await?;
+            (*file, start) = (file.renamed(engine.random.next()), start + file.size);
+            let keys = self.keys().encoded(first_row..first_row + file.rows);
+            let objects = file.objects(&self.layout.shape, bytes, keys).await;
+            engine.storage.put_all(&objects).await?;
+            first_row += file.rows;
+        }
+        Ok(run)
+    }
+
+    pub fn keys(&self) -> &KeyList {
+        self.values(GroupId::KEY)
+    }
+
+    pub fn values(&self, group: GroupId) -> &KeyList {
+        &self.values[group.index()]
+    }
+
+    pub fn len(&self) -> u32 {
+        self.keys().len()
+    }
+
+    pub fn key(&self, row: u32) -> Key<'_> {
+        self.keys().key(row)
+    }
+
+    /// A row's value in a group, unless it has a null there.
+    pub fn value(&self, group: GroupId, row: u32) -> Option<Key<'_>> {
+        self.values[group.index()].value(row)
+    }
+
+    /// The size of the rows that it holds in memory.
+    pub fn bytes(&self) -> usize {
+        match &self.held {
+            Some(Held::Loose(rows)) => rows.bytes(),
+            Some(Held::Batch(batch)) => batch_bytes(batch),
+            None => 0,
+        }
+    }
+
+    /// The rows that it holds in memory.
+    pub fn held_batch(&self) -> Option<Result<RecordBatch>> {
+        self.held.as_ref().map(|held| match held {
+            Held::Loose(rows) => Ok(batch_of(&self.layout.rows, &Vec::from_iter(rows.rows()))?),
+            Held::Batch(batch) => Ok(batch.clone()),
+        })
+    }
+
+    /// Adds a row's place in the input to an error.
+    pub fn locate(&self, row: u32, error: Error) -> Error {
+        match &self.origin {
+            Origin::Operation(number) => error.with("operation", *number).with("row", row + 1),
+            Origin::Update(number) => error.with("operation", *number),
+            Origin::Merge => error,
+            Origin::File { name, lines } => {
+                let error = error.with("line", lines[row as usize]);
+                name.iter()
+                    .fold(error, |error, name| error.with("file", &**name))
+            }
+        }
+    }
+
+    /// The given rows, which ascend and do not repeat.
+    pub async fn take(&self, files: &Files, mut rows: &[u32]) -> Result<RecordBatch> {
+        if let Some(batch) = self.held_batch() {
+            let rows = UInt32Array::from(rows.to_vec());
+            return take_record_batch(&batch?, &rows).map_err(Error::internal);
+        }
+        let (mut batches, mut start) = (Vec::new(), 0);
+        for file in &self.staged {
+            let (within, later) = rows.split_at(rows.partition_point(|r| *r < start + file.rows));
+            if !within.is_empty() {
+                let offsets = within.iter().map(|row| row - start).collect();
+                batches.push(files.take(&self.layout, file, offsets).await?);
+            }
+            (rows, start) = (later, start + file.rows);
+        }
+        concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
+    }
+}

@@ -1,0 +1,177 @@
+//! Broken constraints, put into words.
+
+use ferryline_formats::values::value_to_json;
+use ferryline_protocol::text::excerpt;
+use ferryline_protocol::{ErrorCode, GroupId, Key, Role, TableDef};
+use serde_json::json;
+
+use super::RowRef;
+use super::draft::TableDraft;
+use crate::error::{Error, Result};
+
+/// The kind of rule that a row breaks. Setting aside the rows that break one kind can cure those
+/// that break a later kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Broken {
+    Endpoint,
+    Limit,
+    Key,
+}
+
+/// A row that breaks a constraint.
+pub struct Violation {
+    pub broken: Broken,
+    /// The row's position in its run, if it is one of the draft's.
+    pub row: u32,
+    pub error: Error,
+}
+
+/// What a draft does with violations.
+pub(super) enum Violations {
+    Fail,
+    Collect { found: Vec<Violation>, limit: usize },
+}
+
+impl Violations {
+    pub fn add(&mut self, violation: Violation) -> Result<()> {
+        match self {
+            Self::Fail => Err(violation.error),
+            Self::Collect { found, limit } if found.len() >= *limit => Err(violation.error),
+            Self::Collect { found, .. } => {
+                found.push(violation);
+                Ok(())
+            }
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<Violation> {
+        match self {
+            Self::Fail => Vec::new(),
+            Self::Collect { found, .. } => std::mem::take(found),
+        }
+    }
+}
+
+/// A row of a table: one of the draft's, or by its key a stored one.
+#[derive(Clone, Copy)]
+pub(super) enum Culprit<'a> {
+    Drafted(RowRef),
+    Stored(Key<'a>),
+}
+
+impl Violation {
+    /// `fault` goes on from "Person "ada"".
+    fn new(
+        broken: Broken,
+        table: &TableDraft,
+        culprit: Culprit<'_>,
+        fault: &str,
+        hint: &str,
+    ) -> Self {
+        let def = table.def();
+        let about = |key| {
+            let key = value_to_json(def, GroupId::KEY, key);
+            let message = format!("{} {} {fault}", def.name(), excerpt(&key));
+            let error = Error::new(ErrorCode::Constraint, message).with_hint(hint);
+            error.with("type", def.name()).with("key", key)
+        };
+        let (row, error) = match culprit {
+            Culprit::Stored(key) => (0, about(key)),
+            Culprit::Drafted(at) => {
+                let run = table.change.run(at);
+                (at.row, run.locate(at.row, about(run.key(at.row))))
+            }
+        };
+        Self { broken, row, error }
+    }
+
+    fn amended(mut self, amend: impl FnOnce(Error) -> Error) -> Self {
+        self.error = amend(self.error);
+        self
+    }
+
+    pub(super) fn key_taken(table: &TableDraft, row: RowRef) -> Self {
+        Self::of_key(
+            table,
+            row,
+            "already exists",
+            "upsert it to replace the row, or use another key",
+        )
+    }
+
+    pub(super) fn key_repeated(table: &TableDraft, row: RowRef) -> Self {
+        let hint = "give each key once, or upsert, which keeps the last row";
+        Self::of_key(table, row, "is a repeated key", hint)
+    }
+
+    fn of_key(table: &TableDraft, row: RowRef, fault: &str, hint: &str) -> Self {
+        Self::new(Broken::Key, table, Culprit::Drafted(row), fault, hint)
+            .amended(|error| error.with("constraint", "key"))
+    }
+
+    pub(super) fn no_endpoint(
+        edges: &TableDraft,
+        edge: Culprit<'_>,
+        end: GroupId,
+        nodes: &TableDef,
+        node: Key<'_>,
+    ) -> Self {
+        let node = value_to_json(nodes, GroupId::KEY, node);
+        let fault = format!(
+            "names {} {}, which does not exist",
+            nodes.name(),
+            excerpt(&node)
+        );
+        let hint = format!("write the {} first, or in the same write", nodes.name());
+        Self::new(Broken::Endpoint, edges, edge, &fault, &hint).amended(|error| {
+            error
+                .with("column", column_names(edges.def(), end))
+                .with("constraint", "endpoint")
+                .with("node", json!({"type": nodes.name(), "key": node}))
+        })
+    }
+
+    pub(super) fn over_limit(
+        table: &TableDraft,
+        row: RowRef,
+        group: GroupId,
+        value: Key<'_>,
+    ) -> Self {
+        let def = table.def();
+        let hint = match def.group(group).role {
+            Role::Endpoint { .. } => "delete one of that node's edges first, or in the same write",
+            _ => "use another value, or change the row that has it in the same write",
+        };
+        let fault = over_limit(def, group, value);
+        Self::new(Broken::Limit, table, Culprit::Drafted(row), &fault, hint)
+            .amended(|error| in_group(error, def, group))
+    }
+}
+
+/// Says which limit an error is about.
+pub fn in_group(error: Error, def: &TableDef, group: GroupId) -> Error {
+    let constraint = match def.group(group).role {
+        Role::Endpoint { .. } => "max_out",
+        _ => "unique",
+    };
+    error
+        .with("column", column_names(def, group))
+        .with("constraint", constraint)
+}
+
+/// What a row does wrong when it is one too many with this value.
+pub fn over_limit(def: &TableDef, group: GroupId, value: Key<'_>) -> String {
+    let value = excerpt(&value_to_json(def, group, value));
+    match def.group(group).role {
+        Role::Endpoint {
+            limit: Some(most), ..
+        } => format!("would give {value} more than max_out = {most} edges"),
+        _ => format!("repeats the unique {} {value}", column_names(def, group)),
+    }
+}
+
+pub fn column_names(def: &TableDef, group: GroupId) -> String {
+    let columns = def.group(group).columns.iter();
+    let names: Vec<&str> = columns.map(|at| &*def.def.columns()[*at].name).collect();
+    names.join(", ")
+}

@@ -1,0 +1,241 @@
+//! Arrow IPC, as a stream or a file.
+//!
+//! Arrow's readers allocate whatever a header declares, so each message is measured here first.
+
+use std::io::{BufRead, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::{CompressionType, Message, root_as_message};
+use ferryline_protocol::{Error, ErrorCode, Result};
+
+use super::options::Options;
+use super::unpack::Input;
+use crate::read::Reserve;
+
+const FILE_MAGIC: &[u8; 4] = b"ARRO";
+const CONTINUATION: [u8; 4] = [0xff; 4];
+const MAX_PADDING: usize = 64;
+/// It lists each batch in 24 bytes.
+const MAX_FOOTER_BYTES: u64 = 16 << 20;
+const MAX_MESSAGE_BYTES: usize = 512 << 20;
+const STEP_BYTES: usize = 1 << 20;
+
+pub fn read(
+    mut input: Input<'_>,
+    options: &Options,
+    reserve: Reserve<'_>,
+    visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let (mut frames, mut decoder) = (
+        Frames {
+            input: &mut input,
+            options,
+            reserve,
+        },
+        StreamDecoder::new(),
+    );
+    let (mut word, is_file) = frames.first_word()?;
+    loop {
+        let frame = frames.frame(word)?;
+        let is_last = frame.is_none();
+        let mut bytes = Buffer::from(frame.unwrap_or_else(|| [CONTINUATION, [0; 4]].concat()));
+        while let Some(batch) = decode(&mut decoder, &mut bytes)? {
+            visit(&batch)?;
+        }
+        if is_last {
+            break;
+        }
+        word = frames.word()?;
+    }
+    let schema = decoder
+        .schema()
+        .ok_or_else(|| malformed("it has no schema"))?;
+    visit(&RecordBatch::new_empty(schema))?;
+    frames.finish(is_file)
+}
+
+fn decode(decoder: &mut StreamDecoder, bytes: &mut Buffer) -> Result<Option<RecordBatch>> {
+    let decoded = catch_unwind(AssertUnwindSafe(|| decoder.decode(bytes)));
+    (decoded.map_err(|_| malformed("its buffers do not fit its schema"))?).map_err(malformed)
+}
+
+struct Frames<'a, R> {
+    input: &'a mut R,
+    options: &'a Options,
+    reserve: Reserve<'a>,
+}
+
+impl<R: BufRead> Frames<'_, R> {
+    /// The start of the first message, past a file's magic and its padding, and whether it had those.
+    fn first_word(&mut self) -> Result<(Option<[u8; 4]>, bool)> {
+        let mut word = self.word()?;
+        let is_file = word == Some(*FILE_MAGIC);
+        if is_file {
+            self.word()?;
+            word = self.word()?;
+            while word == Some([0; 4]) {
+                word = self.word()?;
+            }
+        }
+        Ok((word, is_file))
+    }
+
+    /// Only a file's footer may follow the last message. Anything else may be more rows.
+    fn finish(&mut self, is_file: bool) -> Result<()> {
+        let mut rest = Vec::new();
+        let read = (self.input.take(MAX_FOOTER_BYTES)).read_to_end(&mut rest);
+        read.map_err(|fault| self.options.unreadable(&fault))?;
+        let footer = rest
+            .strip_suffix(b"ARROW1")
+            .and_then(<[u8]>::split_last_chunk);
+        let is_whole = match footer {
+            Some((footer, length)) => {
+                footer
+                    .len()
+                    .saturating_sub(u32::from_le_bytes(*length) as usize)
+                    < MAX_PADDING
+            }
+            None => !is_file && rest.len() < MAX_PADDING && rest.iter().all(|byte| *byte == 0),
+        };
+        match is_whole {
+            true => Ok(()),
+            false => Err(malformed("it is cut short, or more follows its end")
+                .with_hint("load one whole stream or file at a time")),
+        }
+    }
+
+    fn word(&mut self) -> Result<Option<[u8; 4]>> {
+        let ahead = self.input.fill_buf();
+        if ahead
+            .map_err(|fault| self.options.unreadable(&fault))?
+            .is_empty()
+        {
+            return Ok(None);
+        }
+        let mut word = Vec::new();
+        self.append(&mut word, 4)?;
+        Ok(word.try_into().ok())
+    }
+
+    /// The whole message that starts with `word`, or `None` at the end of the stream.
+    fn frame(&mut self, word: Option<[u8; 4]>) -> Result<Option<Vec<u8>>> {
+        let length = match word {
+            None => {
+                return Err(
+                    malformed("it is cut short").with_hint("close the writer, which marks the end")
+                );
+            }
+            Some(CONTINUATION) => self.word()?.ok_or_else(|| malformed("it is cut short"))?,
+            Some(_) => return Err(malformed("it does not start as one")),
+        };
+        if length == [0; 4] {
+            return Ok(None);
+        }
+        let mut frame = [CONTINUATION, length].concat();
+        self.append(&mut frame, u32::from_le_bytes(length) as usize)?;
+        let (header, body) = (
+            frame.len(),
+            root_as_message(&frame[8..])
+                .map_err(malformed)?
+                .bodyLength(),
+        );
+        self.append(&mut frame, body.try_into().map_err(malformed)?)?;
+        let unpacked = check_claims(
+            &root_as_message(&frame[8..header]).map_err(malformed)?,
+            &frame[header..],
+        )?;
+        (self.reserve)(frame.len() + unpacked)?;
+        Ok(Some(frame))
+    }
+
+    fn append(&mut self, frame: &mut Vec<u8>, length: usize) -> Result<()> {
+        check_size(length)?;
+        let end = frame.len() + length;
+        // Room is taken as the bytes come, and not for what a header claims.
+        while frame.len() < end {
+            let step = (end - frame.len()).min(STEP_BYTES);
+            (self.reserve)(frame.len() + step)?;
+            let read = self.input.by_ref().take(step as u64).read_to_end(frame);
+            if read.map_err(|fault| self.options.unreadable(&fault))? < step {
+                return Err(malformed("it is cut short"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_size(bytes: usize) -> Result<()> {
+    if bytes <= MAX_MESSAGE_BYTES {
+        return Ok(());
+    }
+    let message = format!("an Arrow batch has over {} MiB", MAX_MESSAGE_BYTES >> 20);
+    Err(Error::new(ErrorCode::TooLarge, message).with_hint("write smaller batches"))
+}
+
+/// The size of a compressed body's buffers, each of which starts with its own.
+fn unpacked_size(
+    batch: &arrow::ipc::RecordBatch<'_>,
+    codec: CompressionType,
+    body: &[u8],
+) -> Result<usize> {
+    let mut total = 0_usize;
+    for buffer in batch
+        .buffers()
+        .into_iter()
+        .flatten()
+        .filter(|buffer| buffer.length() != 0)
+    {
+        let bytes = || {
+            body.get(buffer.offset().try_into().ok()?..)?
+                .get(..buffer.length().try_into().ok()?)?
+                .split_first_chunk()
+        };
+        let (size, packed) = bytes().ok_or_else(|| malformed("a buffer is out of place"))?;
+        // A negative size marks a buffer that is stored as it is.
+        let size = usize::try_from(i64::from_le_bytes(*size));
+        total = total.saturating_add(size.unwrap_or(packed.len()));
+        check_size(total)?;
+        if let (Ok(size @ 1..), CompressionType::LZ4_FRAME) = (size, codec) {
+            // Arrow would read on past the stated size.
+            let mut unpacked = lz4_flex::frame::FrameDecoder::new(packed).take(size as u64 + 1);
+            if std::io::copy(&mut unpacked, &mut std::io::sink()).ok() != Some(size as u64) {
+                return Err(malformed("a buffer is not of its stated size"));
+            }
+        }
+    }
+    Ok(total)
+}
+
+/// Refuses a message that claims more values than its bytes can hold. Returns what decompressing
+/// it takes.
+fn check_claims(message: &Message<'_>, body: &[u8]) -> Result<usize> {
+    let dictionary = || message.header_as_dictionary_batch()?.data();
+    let Some(batch) = message.header_as_record_batch().or_else(dictionary) else {
+        return Ok(0);
+    };
+    let size = batch.compression().map_or(Ok(body.len()), |packing| {
+        unpacked_size(&batch, packing.codec(), body)
+    })?;
+    // A value takes at least a bit, unless its whole column is null.
+    let plausible = 0..=8 * size as i64 + (1 << 16);
+    let counts = batch
+        .nodes()
+        .into_iter()
+        .flatten()
+        .map(|node| node.length());
+    match counts
+        .chain([batch.length()])
+        .all(|count| plausible.contains(&count))
+    {
+        true => Ok(batch.compression().map_or(0, |_| size)),
+        false => Err(malformed("a batch claims more values than it holds")),
+    }
+}
+
+fn malformed(fault: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the input is no valid Arrow IPC: {fault}"))
+        .with_hint("write it with an Arrow IPC stream writer or file writer")
+}

@@ -1,0 +1,150 @@
+//! Sets of keys, by their hashes: what a write read, or what it wrote.
+
+use nohash_hasher::IntSet;
+
+use crate::{GroupId, Key, TableId};
+
+/// What about a value was read or written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Facet {
+    /// The row with this key, present or absent. Written by any put or delete of the key.
+    Row,
+    /// That the row with this key exists. Written only by deleting it.
+    Presence,
+    /// Which rows hold this value in a group: a unique value, or the edges at a node.
+    /// Written by putting a row with the value.
+    Holders(GroupId),
+}
+
+/// The hash of a table, a facet and a value. A collision costs a needless retry, never a wrong result.
+pub(crate) type Mark = u64;
+
+fn mark(table: TableId, facet: Facet, key: Key<'_>) -> Mark {
+    const ODD_MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+    let facet = match facet {
+        Facet::Row => 0,
+        Facet::Presence => 1,
+        Facet::Holders(group) => 2 + group.index() as u64,
+    };
+    key.hash_code() ^ table.0 ^ facet.wrapping_mul(ODD_MIXER)
+}
+
+/// How much of one table is marked.
+#[derive(Debug, Clone)]
+pub(crate) enum Extent {
+    Whole,
+    Some(IntSet<Mark>),
+}
+
+/// One half of a footprint: the reads or the writes, table by table.
+#[derive(Debug, Clone)]
+pub struct KeySet {
+    tables: Vec<(TableId, Extent)>,
+    cap: usize,
+}
+
+impl Default for KeySet {
+    fn default() -> Self {
+        Self::capped(usize::MAX)
+    }
+}
+
+impl KeySet {
+    /// An empty set in which a table with more than `cap` marks counts as marked whole.
+    pub fn capped(cap: usize) -> Self {
+        let tables = Vec::new();
+        Self { tables, cap }
+    }
+
+    /// KeySet one facet of one value.
+    pub fn add(&mut self, table: TableId, facet: Facet, key: Key<'_>) {
+        let cap = self.cap;
+        let extent = self.extent_mut(table);
+        if let Extent::Some(marks) = extent {
+            marks.insert(mark(table, facet, key));
+            if marks.len() > cap {
+                *extent = Extent::Whole;
+            }
+        }
+    }
+
+    /// KeySet everything in a table.
+    pub fn add_table(&mut self, table: TableId) {
+        *self.extent_mut(table) = Extent::Whole;
+    }
+
+    /// Unmarks everything in a table.
+    pub fn remove_table(&mut self, table: TableId) {
+        self.tables.retain(|(id, _)| *id != table);
+    }
+
+    /// Adds all of `other`, regardless of the cap.
+    pub fn extend(&mut self, other: &Self) {
+        for (table, theirs) in &other.tables {
+            match (self.extent_mut(*table), theirs) {
+                (Extent::Some(ours), Extent::Some(theirs)) => ours.extend(theirs),
+                (ours, _) => *ours = Extent::Whole,
+            }
+        }
+    }
+
+    /// The same tables, each marked whole.
+    pub fn whole_tables(&self) -> Self {
+        let tables = self.iter().map(|(table, _)| (table, Extent::Whole));
+        let (tables, cap) = (tables.collect(), self.cap);
+        Self { tables, cap }
+    }
+
+    /// Unmarks everything.
+    pub fn clear(&mut self) {
+        self.tables.clear();
+    }
+
+    /// Whether the two sets have anything in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.iter()
+            .any(|(table, ours)| match (ours, other.extent(table)) {
+                (_, None) => false,
+                (Extent::Some(ours), Some(Extent::Some(theirs))) => !ours.is_disjoint(theirs),
+                _ => true,
+            })
+    }
+
+    /// Whether nothing is marked.
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty()
+    }
+
+    /// Whether this table is marked whole.
+    pub fn covers(&self, table: TableId) -> bool {
+        matches!(self.extent(table), Some(Extent::Whole))
+    }
+
+    /// Whether any table is marked whole.
+    pub fn covers_a_table(&self) -> bool {
+        let mut extents = self.iter();
+        extents.any(|(_, extent)| matches!(extent, Extent::Whole))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (TableId, &Extent)> {
+        self.tables.iter().map(|(table, extent)| (*table, extent))
+    }
+
+    fn extent(&self, table: TableId) -> Option<&Extent> {
+        let position = self.position(table).ok()?;
+        Some(&self.tables[position].1)
+    }
+
+    fn extent_mut(&mut self, table: TableId) -> &mut Extent {
+        let position = self.position(table).unwrap_or_else(|vacant| {
+            let empty = Extent::Some(IntSet::default());
+            self.tables.insert(vacant, (table, empty));
+            vacant
+        });
+        &mut self.tables[position].1
+    }
+
+    fn position(&self, table: TableId) -> Result<usize, usize> {
+        self.tables.binary_search_by_key(&table, |(id, _)| *id)
+    }
+}

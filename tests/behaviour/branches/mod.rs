@@ -1,0 +1,7 @@
+//! Branches and tags, their actors, and several processes on one.
+
+mod lives;
+mod names;
+mod projection;
+mod supervision;
+mod turns;

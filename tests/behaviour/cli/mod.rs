@@ -1,0 +1,5 @@
+//! The `ferryline` command.
+
+mod commands;
+mod refs;
+mod terminal;

@@ -1,0 +1,6 @@
+//! What survives crashes, damage and lost answers.
+
+mod crashes;
+mod damage;
+mod fsync;
+mod in_doubt;

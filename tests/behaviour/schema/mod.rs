@@ -1,0 +1,4 @@
+//! Changing a schema.
+
+pub mod changes;
+mod races;

@@ -1,0 +1,17 @@
+//! Writes and transactions: what they do, and how they share commits.
+
+mod admission;
+mod authors;
+mod backpressure;
+mod group_commit;
+mod hot_rows;
+mod idempotency;
+mod operations;
+mod overwrites;
+mod preconditions;
+mod requests;
+mod serial_model;
+mod starvation;
+mod transactions;
+mod updates;
+pub mod values;
