@@ -200,3 +200,41 @@ fn a_group_key_may_repeat_and_a_limit_may_follow_constants_in_a_correlated_subqu
         ),
     ]);
 }
+
+#[test]
+fn a_set_operator_with_one_correlated_side_counts_for_each_outer_row() {
+    let query = |operator| {
+        format!(
+            "SELECT id FROM T a WHERE EXISTS (SELECT 'a' FROM T b WHERE b.id <= a.id {operator} SELECT g FROM T) ORDER BY id"
+        )
+    };
+    check(&[
+        (&query("INTERSECT"), json!([[1], [2]])),
+        (&query("INTERSECT ALL"), json!([[1], [2]])),
+        (&query("EXCEPT"), json!([])),
+        (&query("EXCEPT ALL"), json!([[2]])),
+    ]);
+}
+
+#[test]
+fn a_list_of_expressions_a_coarse_time_and_equal_partition_keys_are_computed_like_any_other() {
+    check(&[
+        (
+            "SELECT id FROM (SELECT id, CASE WHEN TRUE THEN y END AS c FROM T) WHERE id IN (NULL, c)",
+            json!([[1]]),
+        ),
+        (
+            "SELECT date_trunc('year', CAST('1600-06-01' AS TIMESTAMP(3))) AS t",
+            json!([["1600-01-01T00:00:00Z"]]),
+        ),
+        (
+            "SELECT cume_dist() OVER (PARTITION BY a, b ORDER BY a) AS c FROM (SELECT id AS a, id AS b FROM T)",
+            json!([[1.0], [1.0]]),
+        ),
+        (
+            "SELECT t FROM (SELECT to_timestamp(id) AS t FROM T EXCEPT ALL SELECT to_timestamp(y) FROM T) \
+             WHERE CAST(t AS TIMESTAMP(3)) NOT IN ('2020-01-01')",
+            json!([["1970-01-01T00:00:02Z"]]),
+        ),
+    ]);
+}

@@ -11,7 +11,6 @@ mod series;
 mod session;
 mod syntax;
 mod untyped;
-mod windows;
 
 use std::time::Duration;
 

@@ -26,7 +26,7 @@ use super::pushdown::Source;
 use super::running::{Running, Watch};
 use super::{
     BATCH_BYTES, cause_of, checkpoints, exhausted, read_ahead_bytes, relabelled, relational,
-    session, syntax, unsupported, windows,
+    session, syntax, unsupported,
 };
 use crate::error::{Error, Result};
 use crate::query::read::{Answer, Export, export_batches};
@@ -178,8 +178,7 @@ impl Tables {
         // Operators gather this many rows into each batch, whatever their size.
         let rows = &mut state.config_mut().options_mut().execution.batch_size;
         *rows = (BATCH_BYTES / self.row_bytes.load(Relaxed)).clamp(1, *rows);
-        let plan = windows::hash_unsorted_partitions(state.create_physical_plan(&plan).await?)?;
-        let plan = checkpoints::insert(plan, &self.running)?;
+        let plan = checkpoints::insert(state.create_physical_plan(&plan).await?, &self.running)?;
         Ok((planned, execute_stream(plan, state.task_ctx())?))
     }
 

@@ -2,14 +2,17 @@
 //!
 //! Its sums wrap around, and its `min` and `max` of floats lose infinities and NaN.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, SortField};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Aggregate, ExprSchemable, LogicalPlan, Window};
 use datafusion::prelude::{Expr, cast};
 use indexmap::IndexSet;
 
 use super::{columns, keeping_name, project, sliding};
-use crate::query::sql::scalar::{Planner, floats, growth, typing};
+use crate::query::sql::scalar::{Planner, floats, growth, kernel, typing};
 
 /// How a call's result gets the type that the query expects.
 enum Conversion {
@@ -28,8 +31,12 @@ pub fn group(node: Aggregate, planner: &Planner) -> Result<LogicalPlan> {
 
 pub fn window(node: Window, planner: &Planner) -> Result<LogicalPlan> {
     let (calls, conversions) = plan_calls(node.window_expr, planner)?;
-    let node = Window::try_new(calls, node.input)?;
-    convert(LogicalPlan::Window(node), conversions)
+    let mut plan = Arc::unwrap_or_clone(node.input);
+    // Calls of one node must sort alike, which these may no longer do.
+    for call in calls {
+        plan = LogicalPlan::Window(Window::try_new(vec![call], Arc::new(plan))?);
+    }
+    convert(plan, conversions)
 }
 
 fn plan_calls(calls: Vec<Expr>, planner: &Planner) -> Result<(Vec<Expr>, Vec<Conversion>)> {
@@ -37,11 +44,44 @@ fn plan_calls(calls: Vec<Expr>, planner: &Planner) -> Result<(Vec<Expr>, Vec<Con
     let mut plan = |call| {
         let mut call = growth::bound_literals(planner.plan(call)?)?;
         conversions.push(change_type(&mut call, planner.schema())?);
+        if let Expr::WindowFunction(call) = &mut call {
+            let keys = std::mem::take(&mut call.params.partition_by);
+            call.params.partition_by = partition_key(keys, planner.schema())?;
+        }
         sliding::recompute(&mut call, planner.schema())?;
         Ok(call)
     };
     let calls = calls.into_iter().map(|call| keeping_name(call, &mut plan));
     Ok((calls.collect::<Result<_>>()?, conversions))
+}
+
+/// Several keys as one. DataFusion drops a key from a sort if it equals another, and then fails for
+/// want of it.
+pub fn partition_key(keys: Vec<Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
+    let kinds: Vec<_> = keys
+        .iter()
+        .map(|key| key.get_type(schema))
+        .collect::<Result<_>>()?;
+    let typed = keys
+        .into_iter()
+        .zip(kinds)
+        .filter(|(_, kind)| !kind.is_null());
+    let keys = Vec::from_iter(typed.map(|(key, _)| key));
+    if keys.len() < 2 {
+        return Ok(keys);
+    }
+    Ok(vec![kernel(
+        "partition_key",
+        keys,
+        DataType::Binary,
+        |columns| {
+            let fields = columns
+                .iter()
+                .map(|column| SortField::new(column.data_type().clone()));
+            let rows = RowConverter::new(fields.collect())?.convert_columns(columns)?;
+            Ok(Arc::new(rows.try_into_binary()?))
+        },
+    )])
 }
 
 fn change_type(call: &mut Expr, schema: &DFSchema) -> Result<Conversion> {

@@ -237,7 +237,7 @@ impl<'a> Domain<'a> {
         if lateral(&node.right).is_some() {
             let mut rename = |column: &Column| self.key_for(column, &keys);
             node.right = rename_within(node.right, node.left.schema(), &mut rename)?;
-        } else if !keeps_left || !outer_columns(&node.right)?.is_empty() {
+        } else if !keeps_left || is_set_operator(&node) || !outer_columns(&node.right)?.is_empty() {
             let right = self.push_into(Arc::unwrap_or_clone(node.right.clone()))?;
             let pairs = left_keys.iter().cloned().zip(right.key_exprs());
             match is_set_operator(&node) {

@@ -12,6 +12,7 @@ use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 use datafusion::prelude::Expr;
 
+use super::aggregates::partition_key;
 use super::{Planner, columns, named, project};
 use crate::query::sql::scalar;
 
@@ -38,6 +39,8 @@ impl Planner {
     fn match_each_once(&self, mut join: Join) -> Result<LogicalPlan> {
         let output = columns(&join.left);
         let (left_keys, right_keys) = join.on.iter().cloned().unzip();
+        let left_keys = partition_key(left_keys, join.left.schema())?;
+        let right_keys = partition_key(right_keys, join.right.schema())?;
         let (left, left_number) = self.numbered(join.left, left_keys, Vec::new())?;
         let (right, right_number) = self.numbered(join.right, right_keys, Vec::new())?;
         (join.left, join.right) = (Arc::new(left), Arc::new(right));

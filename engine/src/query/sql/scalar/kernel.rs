@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -50,6 +50,10 @@ impl ScalarUDFImpl for Kernel {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        // The optimizer tries a filter out on nulls that have no type.
+        if !self.returns.is_null() && call.args.iter().any(|arg| arg.data_type().is_null()) {
+            return ScalarValue::try_new_null(&self.returns).map(ColumnarValue::Scalar);
+        }
         (self.run)(&ColumnarValue::values_to_arrays(&call.args)?).map(ColumnarValue::Array)
     }
 }

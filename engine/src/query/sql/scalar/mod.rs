@@ -79,7 +79,7 @@ impl Planner {
         })?;
         let expr = expr.rewrite(&mut TypeCoercionRewriter::new(schema))?.data;
         rewrite_up(expr, |node| {
-            let node = floats::compare_by_value(normalize(node)?, schema)?;
+            let node = as_comparisons(floats::compare_by_value(normalize(node)?, schema)?)?;
             let node = casts::replace(overflow::check(node, schema)?, schema)?;
             let node = text::replace(times::replace(node, schema)?);
             Ok(fold(growth::bound_call(node)?))
@@ -151,6 +151,37 @@ fn as_in_list(call: ScalarFunction) -> Expr {
         }
         _ => Expr::ScalarFunction(call),
     }
+}
+
+/// DataFusion takes a list for constant if it is so on no rows, as a `CASE` of columns can be. The
+/// optimizer may yet put one in the place of any column.
+fn as_comparisons(expr: Expr) -> Result<Expr> {
+    let is_suspect = |item: &Expr| item.any_column_refs();
+    let Expr::InList(list) = expr else {
+        return Ok(expr);
+    };
+    if !list.list.iter().any(is_suspect) {
+        return Ok(Expr::InList(list));
+    }
+    if nodes(&list.expr) * list.list.len() > MAX_REWRITTEN_NODES {
+        return resources_err!("an IN list is nested too deeply");
+    }
+    let equal = |item| normalize(list.expr.as_ref().clone().eq(item));
+    let mut terms: Vec<Expr> = list
+        .list
+        .iter()
+        .cloned()
+        .map(equal)
+        .collect::<Result<_>>()?;
+    // Pairwise, since a chain as deep as the list is long would overflow the stack.
+    while terms.len() > 1 {
+        let pairs = terms
+            .chunks(2)
+            .filter_map(|pair| pair.iter().cloned().reduce(Expr::or));
+        terms = pairs.collect();
+    }
+    let any = terms.pop().unwrap_or(lit(false));
+    Ok(if list.negated { !any } else { any })
 }
 
 /// Puts a comparison's literal on the right, and settles one with null. DataFusion merges the

@@ -53,6 +53,8 @@ pub fn arguments_in_micros(call: &mut ScalarFunction, schema: &DFSchema) -> Resu
         let kind = time.get_type(schema)?;
         if kind.is_string() || (kind == DataType::Date32 && call.func.name() == "date_trunc") {
             recast(time, &MICROS);
+        } else if let DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) = kind {
+            recast(time, &DataType::Timestamp(TimeUnit::Microsecond, zone));
         }
     }
     // It would round towards 1970.
