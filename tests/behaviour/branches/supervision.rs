@@ -62,7 +62,7 @@ fn a_panic_on_the_actors_own_thread_loses_nothing() {
         let site = Site::memory();
         let handle = site.create().await;
         handle.write(insert("before")).await;
-        // At admission, when the outcome arrives, and while it is acknowledged.
+        // At admission, when the outcome arrives, and in the publisher once it has committed.
         let stages = [
             "queue_wait_seconds",
             "publish_duration_seconds",
@@ -73,6 +73,10 @@ fn a_panic_on_the_actors_own_thread_loses_nothing() {
             let ids = [1, 2, 3].map(|n| format!("{stage}{n}"));
             let answers = join_all(ids.iter().map(|id| handle.main.write(insert(id)))).await;
             metrics.reaches("evictions_total{panic}", panics).await;
+            // Only the first comes before anything is sent, so only then is nothing in doubt.
+            assert_eq!(answers.iter().all(Result::is_ok), panics == 1, "{stage}");
+            let stored = site.open().await.ids().await;
+            assert!(ids.iter().all(|id| stored.contains(id)), "{stage}");
             for (id, answer) in ids.iter().zip(answers) {
                 assert!(matches!(code(&answer), None | Some(ErrorCode::InDoubt)));
                 assert_nothing_is_lost(&site, &handle, id, answer).await;

@@ -125,10 +125,11 @@ fn writes_are_safe_and_go_on_when_markers_cannot_be_stored() {
     run(async {
         let site = Site::memory().with(by_hand);
         let (winner, loser) = (site.create().await, site.open().await);
-        let _broken = loser.tap.fail(When::Before, Fault::TimeOut, marker_puts);
+        let broken = loser.tap.fail(When::Before, Fault::TimeOut, marker_puts);
         let (write, held) = lose_twice(&loser, &winner).await;
         held.open();
         write.await.unwrap();
+        assert!(broken.hits() > 0);
         assert_eq!(winner.ids().await, ["loser", "race 0", "race 1"]);
     });
 }

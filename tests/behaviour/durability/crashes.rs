@@ -134,8 +134,9 @@ fn a_conditional_put_that_never_answers_is_read_back() {
     run(async {
         let site = Site::memory().with(|s| s.request_timeout = Duration::from_millis(500));
         let handle = site.create().await;
-        let _silent = handle.tap.hold(When::After, commits);
+        let silent = handle.tap.hold(When::After, commits);
         handle.write(insert("ada")).await;
+        assert!(silent.hits() > 0);
         assert_eq!(site.open().await.ids().await, ["ada"]);
     });
 }

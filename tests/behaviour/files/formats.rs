@@ -383,7 +383,7 @@ fn an_arrow_stream_or_file_has_its_bad_rows_named_by_number() {
             let erasing = load(&handle, &bytes, |l| l.mode(Mode::Upsert))
                 .await
                 .unwrap_err();
-            assert!(erasing.hint().contains("--fill-missing"));
+            assert!(erasing.hint().contains("`fill_missing`"));
             let Loaded {
                 receipt, rejects, ..
             } = load(&handle, &bytes, |l| l.rejects(true)).await.unwrap();

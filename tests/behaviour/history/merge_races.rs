@@ -209,10 +209,11 @@ fn a_source_whose_publisher_died_is_completed_before_its_pins_are_adopted() {
         for restores in [false, true] {
             let site = Site::memory();
             let (main, side) = forked(&site).await;
-            let _lost = side.tap.fail(When::Before, Fault::TimeOut, |r: &Request| {
+            let lost = side.tap.fail(When::Before, Fault::TimeOut, |r: &Request| {
                 r.verb == Verb::Put
             });
             side.write(insert("di")).await;
+            assert!(lost.hits() > 0);
             let other = site.open().await;
             match restores {
                 true => drop(other.main.restore("side").await.unwrap()),

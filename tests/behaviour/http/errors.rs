@@ -5,6 +5,7 @@ use ferryline::http::Server;
 use serde_json::{Value, json};
 
 use super::client::*;
+use crate::schema::changes::DROP_NOTE;
 use crate::support::*;
 
 #[test]
@@ -165,5 +166,30 @@ fn an_export_that_fails_halfway_is_never_a_short_success() {
         let file = site.file("people.csv", "earlier");
         assert_eq!(site.cli(&["export", "Person", "-o", &file]).status, 1);
         assert_eq!(std::fs::read_to_string(file).unwrap(), "earlier");
+    });
+}
+
+#[test]
+fn each_front_spells_the_option_in_a_hint_its_own_way() {
+    run(async {
+        let site = Site::folder();
+        let server = Served::new(&site, "").await;
+        let schema = graph_with(&[DROP_NOTE]);
+        let hint = |option: &str| {
+            format!("pass {option} to do that, or give a renamed type its renamed_from")
+        };
+
+        let handle = site.open().await;
+        let error = handle.apply(&schema).await.unwrap_err();
+        assert_eq!(error.hint(), hint("`allow_drop`"));
+
+        let file = site.file("schema.toml", &schema);
+        let (_, error) = site.cli(&["schema", "apply", &file, "--json"]).error();
+        assert_eq!(error["hint"], hint("--allow-drop"));
+
+        let refused = server.send("PUT /v1/schema", &schema).await.json();
+        assert_eq!(refused["error"]["hint"], hint("allow_drop=true"));
+        let applied = server.send("PUT /v1/schema?allow_drop=true", &schema).await;
+        assert_eq!(applied.ok()["applied"], true);
     });
 }

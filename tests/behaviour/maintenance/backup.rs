@@ -325,10 +325,11 @@ fn a_backup_and_a_cleanup_first_complete_a_commit_whose_publisher_died() {
         for backs_up in [false, true] {
             let (site, elsewhere) = (Site::folder(), Site::folder());
             let main = site.create().await;
-            let _lost = main
+            let lost = main
                 .tap
                 .fail(When::Before, Fault::TimeOut, puts_but_no_commit);
             main.write(insert("ada")).await;
+            assert!(lost.hits() > 0);
             let other = site.open().await;
             let result = match backs_up {
                 true => other

@@ -99,12 +99,13 @@ fn a_newest_commit_that_lives_only_in_its_copy_is_whole() {
     run(async {
         let site = Site::memory();
         let main = site.create().await;
-        let _lost = main
+        let lost = main
             .tap
             .fail(When::Before, Fault::TimeOut, |request: &Request| {
                 request.verb == Verb::Put
             });
         main.write(insert("ada")).await;
+        assert!(lost.hits() > 0);
         assert!(!site.whole().await.tap.take().iter().any(puts));
     });
 }

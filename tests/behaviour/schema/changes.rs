@@ -117,7 +117,7 @@ fn dropping_needs_leave_and_a_dry_run_shows_it_without() {
             (DROP_NOTE, "drop type Note"),
         ] {
             let error = handle.alter(&[edit]).await.unwrap_err();
-            assert!(error.message().contains(step) && error.hint().contains("--allow-drop"));
+            assert!(error.message().contains(step) && error.hint().contains("`allow_drop`"));
             let plan = handle.alter(&[edit]).dry_run(true).await.unwrap();
             assert_eq!(
                 (plan.applied, plan.changes[0].to_string()),

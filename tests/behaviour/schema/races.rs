@@ -55,9 +55,11 @@ fn a_stale_handle_can_write_a_column_that_another_process_added() {
         let handle = site.create().await;
         handle.head().await;
         site.open().await.alter(&[ADD_CITY]).await.unwrap();
-        handle
-            .write(Write::new().insert("Person", json!({"id": "a", "city": "Oslo"})))
-            .await;
+        let row = json!({"id": "a", "city": "Oslo"});
+        let mut write = handle.start(Write::new().insert("Person", row));
+        (&mut write).await.unwrap();
+        assert_eq!(write.runs(), 2, "the first run meets the old schema");
+        assert_eq!(handle.column("SELECT city FROM Person").await, ["Oslo"]);
     });
 }
 
@@ -67,9 +69,12 @@ fn a_constraint_is_checked_again_if_a_write_gets_ahead_of_it() {
         let handle = Site::memory().create().await;
         handle.write(set_age("ada", 1)).await;
         let blocker = handle.block_with(set_age("bo", 1)).await;
-        let change = queue_change(&handle, &[UNIQUE_AGES]).await;
+        let mut change = queue_change(&handle, &[UNIQUE_AGES]).await;
         blocker.release().await;
-        assert_eq!(code(&change.await), Some(ErrorCode::Constraint));
+        assert_eq!(code(&(&mut change).await), Some(ErrorCode::Constraint));
+        assert_eq!(change.runs(), 2);
+        handle.write(set_age("cy", 1)).await;
+        assert_eq!(handle.graph().await, "ada:1 bo:1 cy:1");
     });
 }
 
@@ -78,14 +83,15 @@ fn a_constraint_is_added_while_64_writers_keep_its_table_busy() {
     run(async {
         let handle = Site::memory().create().await;
         let crowd = Crowd::start(&handle).await;
-        assert!(
-            handle
-                .alter(&[UNIQUE_AGES, ADD_CITY])
-                .await
-                .unwrap()
-                .applied
-        );
-        assert_eq!(crowd.stop().await, handle.ids().await.len() as u64);
+        // Left to chance, the change could slip in between two of the crowd's commits.
+        let blocker = handle.block_with(set_age("ahead", 1)).await;
+        let mut change = queue_change(&handle, &[UNIQUE_AGES, ADD_CITY]).await;
+        blocker.release().await;
+        assert!((&mut change).await.unwrap().applied);
+        assert!(change.runs() > 1);
+        assert_eq!(crowd.stop().await + 1, handle.ids().await.len() as u64);
+        let twin = handle.refusal(set_age("twin", 1)).await;
+        assert_eq!(twin.code(), ErrorCode::Constraint);
     });
 }
 
@@ -94,10 +100,14 @@ fn staged_rows_keep_their_values_when_a_column_is_dropped_and_added_again() {
     run(async {
         let site = Site::memory().with(|settings| settings.stage_bytes = 1);
         let (handle, other) = (site.create().await, site.open().await);
-        let blocker = handle.block_with(set_age("ada", 36)).await;
+        let mut gate = handle.tap.hold(When::Before, first(commits));
+        let mut write = handle.queue(set_age("ada", 36)).await;
+        gate.reached(1).await;
         other.alter(&[DROP_AGE]).allow_drop(true).await.unwrap();
         other.alter(&[]).await.unwrap();
-        blocker.release().await;
+        gate.open();
+        (&mut write).await.unwrap();
+        assert_eq!(write.runs(), 2, "the schema only looks the same");
         assert_eq!(other.age("ada").await, Some(36));
     });
 }

@@ -171,12 +171,12 @@ fn an_overwrite_is_refused_if_it_has_no_rows_or_a_rejected_one_without_a_key() {
         let handle = Site::memory().create().await;
         handle.add_people(&["a", "b"]).await;
         for (load, cause) in [
-            (overwriting("").name("empty.jsonl"), "--allow-empty"),
-            (overwriting("id,age\n"), "--allow-empty"),
-            (overwriting("id,age\na,x\n"), "--allow-empty"),
+            (overwriting("").name("empty.jsonl"), "`allow_empty`"),
+            (overwriting("id,age\n"), "`allow_empty`"),
+            (overwriting("id,age\na,x\n"), "`allow_empty`"),
             (
                 overwriting("id,age\na,1\n").filter("age > 1"),
-                "--allow-empty",
+                "`allow_empty`",
             ),
             (
                 overwriting("<html>502</html>").name("page.jsonl"),

@@ -1,7 +1,7 @@
 //! `expected_head`, and a remote client's `read`.
 
 use ferryline::ErrorCode::{Conflict, HeadMoved, NotFound};
-use ferryline::{CommitId, ReadSet, Write};
+use ferryline::{CommitId, ErrorCode, ReadSet, Write};
 use serde_json::json;
 
 use crate::support::*;
@@ -11,22 +11,42 @@ fn reading(at: CommitId, ids: &[&str]) -> Write {
     write.read(ReadSet::at(at).keys("Person", ids))
 }
 
+/// Sends a write through a handle whose head is stale, which must cost it one more preparation.
+async fn through_stale(handle: &Handle, write: Write) -> Option<ErrorCode> {
+    let mut write = handle.start(write);
+    let answer = (&mut write).await;
+    assert_eq!(write.runs(), 2, "{answer:?}");
+    code(&answer)
+}
+
 #[test]
 fn an_expected_head_is_compared_with_the_real_head_and_not_the_cached_one() {
     run(async {
         let site = Site::memory();
         let (handle, other) = (site.create().await, site.open().await);
-        let cached = handle.write(insert("a")).await.commit;
+        let old = handle.write(insert("a")).await.commit;
         let real = other.write(insert("b")).await.commit;
-        let cached_again = handle.write(insert("c").expected_head(real)).await.commit;
-        other.write(insert("d")).await;
-        for write in [insert("x"), delete("nobody"), insert("a")] {
-            for stale in [cached_again, cached] {
+        assert_eq!(
+            through_stale(&handle, insert("c").expected_head(real)).await,
+            None
+        );
+        // At the cached head these are a commit, nothing to do, and an error. Each refusal brings
+        // the handle up to date, so each needs a new rival.
+        for (rival, write) in [
+            ("d", insert("x")),
+            ("e", delete("nobody")),
+            ("f", insert("a")),
+        ] {
+            let cached = handle.head().await;
+            other.write(insert(rival)).await;
+            let answer = through_stale(&handle, write.clone().expected_head(cached)).await;
+            assert_eq!(answer, Some(HeadMoved));
+            for stale in [cached, old] {
                 let error = handle.refusal(write.clone().expected_head(stale)).await;
                 assert_eq!(error.code(), HeadMoved);
             }
         }
-        assert_eq!(handle.ids().await, ["a", "b", "c", "d"]);
+        assert_eq!(handle.ids().await, ["a", "b", "c", "d", "e", "f"]);
     });
 }
 
@@ -107,7 +127,8 @@ fn a_read_made_through_another_process_is_no_conflict_for_a_stale_one() {
         let handle = site.create().await;
         handle.write(set_age("a", 1)).await;
         let at = site.open().await.write(set_age("a", 2)).await.commit;
-        assert_eq!(handle.write(reading(at, &["a"])).await.inserted, 1);
+        assert_eq!(through_stale(&handle, reading(at, &["a"])).await, None);
+        assert_eq!(handle.column("SELECT count(*) FROM Note").await, ["1"]);
 
         let foreign = Site::memory().create().await.head().await;
         assert_eq!(
@@ -125,8 +146,8 @@ fn a_conflict_that_only_a_stale_handle_sees_is_no_answer() {
         let at = handle.write(set_age("ada", 1)).await.commit;
         handle.write(set_age("ada", 2)).await;
         site.open().await.write(set_age("ada", 1)).await;
-        handle
-            .write(insert("bo").read(ReadSet::at(at).keys("Person", ["ada"])))
-            .await;
+        let write = insert("bo").read(ReadSet::at(at).keys("Person", ["ada"]));
+        assert_eq!(through_stale(&handle, write).await, None);
+        assert_eq!(handle.graph().await, "ada:1 bo");
     });
 }
