@@ -93,7 +93,8 @@ impl Store {
     /// assert!(is_committed);
     #[doc = example!(end)]
     pub async fn commit(&self, id: CommitId) -> Result<Commit> {
-        self.call(engine::settle_commit(self.engine(), id)).await
+        self.call_with_retries(|| engine::settle_commit(self.engine(), id).boxed())
+            .await
     }
 
     /// The same without writing anything. Where only a commit could settle it, the answer is `in_doubt`.

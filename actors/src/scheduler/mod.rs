@@ -251,11 +251,8 @@ impl<T: Types> Scheduler<T> {
 
     fn probed(&mut self, found: Result<T::State, Error>, out: &mut Effects<T>) {
         match found {
-            // The name may have passed to another life, which only the next actor can tell.
-            Ok(state) if state.projection().is_deleted() => self.evict(Eviction::Tombstone, out),
-            Err(error) if error.code() == ErrorCode::BranchReplaced => {
-                self.evict(Eviction::Tombstone, out)
-            }
+            Ok(state) if state.projection().is_deleted() => self.end_of_life(out),
+            Err(error) if error.code() == ErrorCode::BranchReplaced => self.end_of_life(out),
             Ok(state) => {
                 if let Some(seen) = self.probes.seen(&state) {
                     match self.in_flight {
@@ -277,6 +274,12 @@ impl<T: Types> Scheduler<T> {
                 self.probes.failed(&error, out);
             }
         }
+    }
+
+    /// The name may have passed to another life, which only the next actor can tell.
+    fn end_of_life(&mut self, out: &mut Effects<T>) {
+        self.evict(Eviction::Tombstone, out);
+        self.probes.dismiss(true, out);
     }
 
     /// Answers each confirmation whose probe the head has caught up with.

@@ -106,11 +106,11 @@ impl<S: State, C> Probes<S, C> {
         }
     }
 
-    /// Sends callers on to another actor. Until it `stops`, the probe in flight may still answer its own.
-    pub fn dismiss<T: Types<Caller = C>>(&mut self, stops: bool, out: &mut Effects<T>) {
+    /// Sends callers on to another actor. Unless `all` go, the probe in flight still answers its own.
+    pub fn dismiss<T: Types<Caller = C>>(&mut self, all: bool, out: &mut Effects<T>) {
         let asked = self
             .current
-            .extract_if(.., |_| stops)
+            .extract_if(.., |_| all)
             .chain(self.next.drain(..));
         let unconfirmed = self.unconfirmed.drain(..).map(|(.., caller)| caller);
         let callers = asked.map(|(_, caller)| caller).chain(unconfirmed);

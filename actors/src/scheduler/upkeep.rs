@@ -49,7 +49,7 @@ impl<J: Clone> Upkeep<J> {
             || (!self.is_compacting && self.building_since.is_none() && self.ready.is_empty())
     }
 
-    /// From now on nothing is started, landed or waited for.
+    /// From now on nothing is started or waited for.
     pub fn abandon(&mut self) {
         self.is_abandoned = true;
     }

@@ -288,3 +288,12 @@ fn finished_upkeep_shares_a_commit_if_one_comes_soon_and_lands_before_a_close() 
     );
     assert_eq!(b.commit(3), "head 3, [92] landed, evict closed, stop");
 }
+
+#[test]
+fn a_reader_whose_probe_finds_the_branch_gone_does_not_wait_for_the_publication() {
+    let mut b = Branch::new(|_| ());
+    b.arrive([b.write(1, 1, ["", "a"])]);
+    b.step([Event::Asked(Question::CurrentState, 2)]);
+    let gone = Err(Error::new(ErrorCode::BranchReplaced, ""));
+    assert_eq!(b.step([Event::Probed(gone)]), "evict tombstone, 2 sent on");
+}

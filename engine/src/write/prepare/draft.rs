@@ -184,6 +184,10 @@ impl Draft {
     pub fn fail(mut self, error: &Error) -> Result<Footprint> {
         use ErrorCode::*;
         self.note_failure(error);
+        if error.is_missing() {
+            // Whether the file is gone does not depend on what others write.
+            self.reads.clear();
+        }
         match error.code() {
             Corrupt | InDoubt | Internal | Misconfigured | Overloaded | Unavailable
             | Unsupported
