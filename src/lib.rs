@@ -50,9 +50,9 @@
 //! # Stability
 //!
 //! What these pages show keeps working in later releases. A type that a signature names, but that has
-//! no page here, is shared between Ferryline's own crates, and may change. Signatures also use types of `arrow`, `object_store`,
-//! `bytes`, `chrono` and `serde_json`, traits of `serde`, `futures`, `async-trait` and `utoipa`, and
-//! Lance's [`Scanner`]. Those follow their own crates.
+//! no page here, is shared between Ferryline's own crates, and may change. Signatures also use types
+//! of `arrow`, `object_store`, `bytes`, `chrono` and `serde_json`, traits of `serde`, `futures`,
+//! `async-trait` and `utoipa`, and Lance's [`Scanner`]. Those follow their own crates.
 
 #[cfg(feature = "server")]
 pub mod http;

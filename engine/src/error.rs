@@ -16,7 +16,8 @@ use serde_json::Value;
 /// A result inside the engine.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure inside the engine. It reads as the public error that it becomes if nothing explains it.
+/// A failure inside the engine. It dereferences to the public error that callers get, unless a
+/// cleanup turns out to explain it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Error {
     public: PublicError,

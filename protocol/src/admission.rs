@@ -1,10 +1,13 @@
-//! The admission rule: an entry may commit now if nothing has touched what it read.
+//! The admission rule: an entry may commit now if nothing that it read has been written since.
+//!
+//! This is optimistic concurrency control. A write is prepared on a snapshot without locks, and its
+//! reads are validated against the later commits and the writes ahead of it in its batch.
 
 use std::sync::Arc;
 
 use crate::{CommitId, EffectLog, KeySet, Projection};
 
-/// What admission needs to know of an entry: the state it captured, and its footprint.
+/// What a write read and wrote, and the state at which it did so. Admission needs nothing else.
 #[derive(Debug, Clone)]
 pub struct Footprint {
     /// The state that the entry was prepared at.
@@ -17,12 +20,12 @@ pub struct Footprint {
     pub expected_head: Option<CommitId>,
     /// Its result also depends on what the branch has merged.
     pub reads_ancestry: bool,
-    /// It rests on files that the captured state does not name, which a cleanup may remove.
+    /// It uses files that the captured state does not refer to, which a cleanup may remove.
     pub needs_same_fence: bool,
 }
 
 impl Footprint {
-    /// A footprint that rests on nothing but the life and the schema.
+    /// A footprint that depends only on the life and the schema.
     pub fn new(captured: Arc<Projection>) -> Self {
         Self {
             captured,

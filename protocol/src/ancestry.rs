@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CommitId, LifeId};
 
-/// The newest ancestor in each life. A life's commits form a line, so that says it all.
+/// The newest ancestor in each life. A life's history is linear, so its earlier commits are implied.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub struct Ancestry {

@@ -280,7 +280,7 @@ impl Projection {
         &self.ancestry
     }
 
-    /// This commit as if it had another schema and these pins, to work out the next one on.
+    /// This commit as if it had another schema and these pins, for computing the next commit.
     pub fn overlaid(&self, tables: Arc<Tables>, pins: impl IntoIterator<Item = Pin>) -> Self {
         let mut overlaid = Self {
             tables,
@@ -295,7 +295,7 @@ impl Projection {
         overlaid
     }
 
-    /// Stands for all of a type's definition but for names of types.
+    /// Identifies a type's whole definition, except for the names of types.
     pub(crate) fn shape(&self, table: &TableDef) -> (Option<Checksum>, bool) {
         (
             self.pin(table.id).map(|pin| pin.schema),
@@ -308,7 +308,7 @@ impl Projection {
         self.commit.kind == CommitKind::Tombstone
     }
 
-    /// KeySet whole every table whose rows differ from those in `earlier`.
+    /// The write set of the commits since `earlier`: all of each table whose rows differ.
     pub fn changes_since(&self, earlier: &Self) -> KeySet {
         let mut writes = KeySet::default();
         for pin in self.pins.values() {

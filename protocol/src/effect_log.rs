@@ -1,4 +1,5 @@
-//! What the last few commits wrote, indexed so that checking an entry costs only its own reads.
+//! The write sets of the last few commits. They are indexed by key, so the cost of validating an
+//! entry depends only on how much it read.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -67,7 +68,7 @@ impl EffectLog {
         }
     }
 
-    /// How many marks the log holds.
+    /// How many key hashes the log holds.
     pub fn keys_held(&self) -> usize {
         self.keys_held
     }

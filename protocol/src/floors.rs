@@ -1,6 +1,6 @@
-//! How far back each life's history goes, as cleanups have decided.
+//! A *floor* is the oldest catalog version that a life retains. Cleanups raise it.
 //!
-//! The floors are recorded before anything is deleted, so whatever they retain is whole.
+//! The floors are recorded before anything is deleted, so whatever they retain is complete.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -70,7 +70,7 @@ pub struct CleanupPlan {
     pub cutoff: DateTime<Utc>,
 }
 
-/// The state that a new branch or tag is to rest on.
+/// The state that a new branch or tag is to start from.
 #[derive(Debug, Clone, Copy)]
 pub struct StateRef {
     /// Its own commit, which may be maintenance.

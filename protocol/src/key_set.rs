@@ -50,13 +50,13 @@ impl Default for KeySet {
 }
 
 impl KeySet {
-    /// An empty set in which a table with more than `cap` marks counts as marked whole.
+    /// An empty set in which a table with more than `cap` hashes counts as wholly included.
     pub fn capped(cap: usize) -> Self {
         let tables = Vec::new();
         Self { tables, cap }
     }
 
-    /// KeySet one facet of one value.
+    /// Adds one facet of one value.
     pub fn add(&mut self, table: TableId, facet: Facet, key: Key<'_>) {
         let cap = self.cap;
         let extent = self.extent_mut(table);
@@ -68,7 +68,7 @@ impl KeySet {
         }
     }
 
-    /// KeySet everything in a table.
+    /// Adds everything in a table.
     pub fn add_table(&mut self, table: TableId) {
         *self.extent_mut(table) = Extent::Whole;
     }

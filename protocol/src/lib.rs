@@ -1,5 +1,5 @@
-//! Ferryline's vocabulary and its two pure decisions: which writes may share a commit
-//! ([`admit`]), and what a catalog's rows add up to ([`Projection::reduce`]).
+//! Ferryline's shared types and its two pure decisions: which writes may share a commit
+//! ([`admit`]), and what state a catalog's rows describe ([`Projection::reduce`]).
 //!
 //! Nothing here does I/O. Applications use the `ferryline` crate instead, and only what that
 //! re-exports is a stable API.

@@ -1,4 +1,4 @@
-//! Branch and tag names, which follow git's rules, and what each name stands for.
+//! Branch and tag names, which follow git's rules, and what each name refers to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub struct Ref {
 }
 
 impl Ref {
-    /// A name, and the commit that it stands for.
+    /// A name, and the commit that it points to.
     pub fn new(name: impl Into<String>, head: CommitId) -> Self {
         let name = name.into();
         Self { name, head }
@@ -98,13 +98,13 @@ fn is_zero(count: &u64) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BackupState {
-    /// Its catalog versions are arriving, in no order.
+    /// Its catalog versions are being copied, in no order.
     Copying,
     /// It has ended.
     Whole,
 }
 
-/// What a branch name stands for.
+/// What a branch name refers to.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Life {
     /// Its id.

@@ -177,7 +177,7 @@ impl Tables {
         self.revision == other.revision
     }
 
-    /// Stands for the types, and for the way in which each table numbers its columns.
+    /// Identifies the types, and the way in which each table numbers its columns.
     pub fn revision(&self) -> SchemaId {
         self.revision
     }

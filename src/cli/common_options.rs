@@ -1,5 +1,5 @@
-//! Which commands take `--branch` and `--author`. Both may stand anywhere on the line, so clap
-//! accepts them everywhere, and they are refused here.
+//! Which commands take `--branch` and `--author`. Both may appear anywhere on the command line, so
+//! clap accepts them everywhere, and they are refused here.
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;

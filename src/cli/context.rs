@@ -41,7 +41,7 @@ impl Context {
         self.branch.as_deref().unwrap_or(MAIN)
     }
 
-    /// The value of an option that stands in for `--branch`, or else the branch.
+    /// The value of an option that replaces `--branch`, or else the branch.
     pub fn instead_of_branch<'a>(
         &'a self,
         option: &str,

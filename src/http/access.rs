@@ -1,4 +1,4 @@
-//! The store, as far as one token reaches into it.
+//! A view of the store that is limited to what one token may do.
 
 use std::collections::HashSet;
 use std::sync::Arc;

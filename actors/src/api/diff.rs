@@ -19,7 +19,7 @@ pub struct Diff {
     store: Store,
     from: String,
     to: String,
-    /// Whether `from` stands for its merge base with `to`.
+    /// Whether to compare from the merge base of `from` and `to`, instead of from `from`.
     from_base: bool,
     scope: Scope,
     limit: usize,

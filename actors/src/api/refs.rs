@@ -47,7 +47,7 @@ impl Store {
             .await
     }
 
-    /// Names the commit that a branch, a tag or a commit id stands for now. A tag never moves.
+    /// Names the commit that a branch, a tag or a commit id points to now. A tag never moves.
     pub async fn create_tag(&self, name: impl AsRef<str>, from: impl fmt::Display) -> Result<Ref> {
         let (name, from) = (name.as_ref(), from.to_string());
         let create = async || {

@@ -19,7 +19,7 @@ pub struct Restore {
     branch: Branch,
     to: String,
     terms: Terms,
-    /// What `to` stands for, once it has begun.
+    /// The state that `to` resolves to. `begin` sets it.
     state: Option<Snapshot>,
 }
 

@@ -68,7 +68,7 @@ impl Store {
         Branch::new(self.clone(), name.as_ref().into())
     }
 
-    /// The state that a branch, a tag or a commit id stands for.
+    /// The state that a branch, a tag or a commit id points to.
     pub async fn snapshot(&self, reference: impl fmt::Display) -> Result<Snapshot> {
         let reference = reference.to_string();
         let state = self

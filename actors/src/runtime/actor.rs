@@ -178,7 +178,7 @@ impl BranchActor {
         self.spawn(ctx, publishing, move |_, outcome| {
             metrics::histogram!(PUBLISH_DURATION).record(now() - started);
             let outcome = outcome.unwrap_or_else(|| tasks::panicked(id));
-            // Until it has its answer, a write that may be committed keeps its mark.
+            // A write keeps `in_commit` while it may be committed, so a crash reports it in doubt.
             if tasks::rules_out_the_commit(&outcome) {
                 writes.iter_mut().for_each(|write| write.in_commit = None);
             }
@@ -279,7 +279,7 @@ impl Drop for BranchActor {
         let reason = inbox.evict(Eviction::Panic).as_str();
         tracing::debug!(?branch, reason, "the actor stops");
         metrics::counter!(EVICTIONS, "reason" => reason).increment(1);
-        // Before the supervisor hears, so that the gauge never shows more than the cap.
+        // Before the supervisor is told, so that the gauge never shows more than the cap.
         self.counted.set(0);
         supervisor.do_send(Stopped(branch.clone(), inbox.clone()));
     }

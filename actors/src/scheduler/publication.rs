@@ -146,7 +146,7 @@ impl<T: Types> Scheduler<T> {
     ) {
         match winner {
             Some(winner) => self.follow(winner, out),
-            // The next actor reads the branch afresh, and its callers hear of it if that fails too.
+            // The next actor reads the branch afresh, and its callers get the error if that fails too.
             None => self.evict(Eviction::FailedRefresh, out),
         }
         self.turns.lost();

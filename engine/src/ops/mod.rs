@@ -1,4 +1,5 @@
-//! Whole operations, built on everything below.
+//! Whole operations, built on the layers below: opening a store, writes, transactions, loads,
+//! merges, restores, schema changes, branches and tags, and maintenance.
 
 pub mod load;
 pub mod maintenance;

@@ -71,7 +71,8 @@ pub async fn finish_delete(engine: &Arc<Engine>, name: &str) -> Result<()> {
     else {
         return Ok(());
     };
-    // Or a power loss could leave the life open to stale writers, under no name.
+    // Without this, a power loss could undo the tombstone after the name is freed, and stale
+    // writers could commit to a life that has no name.
     catalog::make_durable(&engine.storage, newest.id).await?;
     (engine.edit_refs(RefEdit::DropBranch(name.to_owned(), life))).await
 }
@@ -192,7 +193,8 @@ pub fn was_a_tag(engine: &Engine, name: &str) -> bool {
     engine.registry.known().refs.tag(name).is_some()
 }
 
-/// Saves writing what no name would lead to. The registry's own edit has the last word.
+/// An early check, to avoid writing a life that could get no name. The registry's edit checks
+/// again, and decides.
 async fn require_vacant_name(engine: &Arc<Engine>, name: &str) -> Result<()> {
     check_ref_name(name)?;
     finish_delete(engine, name).await?;

@@ -1,4 +1,4 @@
-//! Settling a commit that is in doubt.
+//! Finds out for certain whether an `in_doubt` commit exists.
 
 use std::sync::Arc;
 

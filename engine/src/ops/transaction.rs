@@ -18,10 +18,10 @@ use crate::query::sql::Query;
 use crate::write::commit::preview;
 use crate::write::prepare::Draft;
 
-/// One run of a transaction: reads of one snapshot, with its own writes laid over it.
+/// One run of a transaction. It reads one snapshot, and sees its own writes.
 ///
 /// A write only queues. It is applied before the next read, or when the closure returns, and that
-/// is where a fault in it shows. After such a fault, the transaction cannot commit.
+/// is where an error in it shows. After such an error, the transaction cannot commit.
 pub struct Transaction {
     draft: Draft,
     queued: VecDeque<Operation>,

@@ -1,4 +1,4 @@
-//! A [`Write`] on its way to being an entry.
+//! A [`Write`] as a [`Change`]: its operations are converted to steps and applied to a draft.
 
 use ferryline_protocol::{Request, SchemaId, Terms, Write};
 use futures::future::FutureExt;

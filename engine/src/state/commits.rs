@@ -9,11 +9,11 @@ use crate::state::catalog;
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 
-/// Reads the state at one commit, and writes nothing. `not_found` means that it does not exist
-/// and never will, and `in_doubt` that it may yet be made.
+/// Reads the state at one commit, and writes nothing. `not_found` means that it does not exist and
+/// never will, and `in_doubt` that it may yet be made.
 ///
-/// A cached state costs no request, so a cleanup may have moved or expired it unheard of. Its
-/// pins hold either way, but its files may not.
+/// A cached state costs no request, so a cleanup may have moved or expired it without this handle
+/// knowing. Its pins are right either way, but its files may be gone.
 pub async fn open_commit(engine: &Arc<Engine>, id: CommitId) -> Result<Snapshot> {
     let found = match cached_commit(engine, id) {
         Some(known) => holding(Some(known), id)?,
@@ -52,8 +52,8 @@ pub async fn find_commit(engine: &Arc<Engine>, id: CommitId) -> Result<Commit> {
     Ok(found.projection().commit().clone())
 }
 
-/// A state that nothing is to be built on, for as long as its files are there: a merge base, or
-/// what a cursor pins. With `exact`, no later version stands in for it.
+/// Opens a state for reading only, if its files are still there: a merge base, or what a cursor
+/// points at. With `exact`, a later version with the same head is not accepted in its place.
 pub async fn open_if_present(engine: &Arc<Engine>, id: CommitId, exact: bool) -> Result<Snapshot> {
     let version = |refs: &Refs| {
         if exact {
@@ -112,8 +112,8 @@ pub async fn state_before_open_slot(
     Ok(before.filter(|before| !before.projection().is_deleted()))
 }
 
-/// For a change that names a commit which is in doubt. From it, `in_doubt` would say that the change
-/// itself may have been made.
+/// Converts the error for a change that refers to an in-doubt commit. Passed on, `in_doubt` would
+/// wrongly say that the change itself may have been committed.
 pub fn not_there_yet(error: Error) -> Error {
     match error
         .commit()

@@ -1,4 +1,5 @@
-//! Finished maintenance, which lands with a batch or in a commit of its own, and changes no row.
+//! A finished compaction or index build. It changes no row, and *lands* (becomes part of the table)
+//! in a batch's commit or in a commit of its own.
 
 use ferryline_protocol::TableId;
 

@@ -7,10 +7,11 @@ use crate::error::{Error, Result};
 use crate::write::idempotency::{Digest, Record};
 use crate::write::prepare::Draft;
 
-/// Something to do to a branch: a write, a load, a merge, a cleanup's fence.
+/// Something to do to a branch, such as a write, a load, a merge or a cleanup's fence.
 ///
-/// A change only says what it does to a [`Draft`]. Whoever submits it checks the expected head,
-/// answers a repeated idempotency key, prepares it again when it is refused, and keeps the deadline.
+/// A change only says what it does to a [`Draft`]. The actors crate's `submit` does the rest: it
+/// checks the expected head, replays a repeated idempotency key, prepares the change again after a
+/// refusal, and enforces the deadline.
 #[allow(
     async_fn_in_trait,
     reason = "a transaction is `Send` only if its closure is"
@@ -22,7 +23,8 @@ pub trait Change {
     /// Its author, its message and its conditions.
     fn terms(&self) -> &Terms;
 
-    /// The life that it is meant for. By default, that is the first which it meets.
+    /// The life of the branch that it must apply to. By default, that is the life of its first
+    /// snapshot.
     fn life(&self) -> Option<LifeId> {
         None
     }
@@ -33,11 +35,12 @@ pub trait Change {
         Ok(())
     }
 
-    /// Makes the change in a draft of a snapshot that may be stale. It runs again, with a newer
-    /// draft, whenever something that it read there has changed. That goes for its errors too.
+    /// Makes the change in a draft of a snapshot that may be stale. It runs again with a newer
+    /// draft whenever something that it read has changed, even if it returned an error.
     async fn prepare(&mut self, draft: &mut Draft) -> Result<Self::Output>;
 
-    /// Tells it from another request under the same idempotency key. Only asked if it has one.
+    /// Distinguishes it from other requests under the same idempotency key. Called only if it has a
+    /// key.
     async fn digest(&mut self) -> Result<Digest> {
         Err(takes_no_key())
     }

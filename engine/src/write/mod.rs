@@ -1,4 +1,5 @@
-//! The stages of a change, from its preparation to its commit.
+//! The stages of a change: `prepare` turns it into an entry, and `commit` publishes a batch of
+//! entries.
 
 pub mod change;
 pub mod commit;

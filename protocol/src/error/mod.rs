@@ -1,4 +1,4 @@
-//! The one error type. Its code says what the caller should do next.
+//! The public error type. Its code says what the caller should do next.
 
 mod code;
 

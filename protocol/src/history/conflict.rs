@@ -105,7 +105,7 @@ impl Conflict {
         }
     }
 
-    /// The conflict that a `constraint` error stands for. Any other error comes back.
+    /// Converts a `constraint` error to a conflict. Any other error is returned as it is.
     pub fn of_violation(error: Error) -> Result<Self, Error> {
         let text = |name| error.detail(name).and_then(Value::as_str);
         let reason = match text("constraint") {

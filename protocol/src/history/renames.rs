@@ -1,4 +1,4 @@
-//! The types that a feed follows by names which they no longer have.
+//! Lets a feed's filter follow a type that is renamed.
 
 use std::fmt;
 
@@ -31,8 +31,8 @@ impl Renames {
         Some(())
     }
 
-    /// The tables that `wanted` stands for in the commit from `before` to `after`, and the renames
-    /// once it is passed. A name that no type has yet is looked up at the branch's `head`.
+    /// The tables that `wanted` names in the commit from `before` to `after`, and the renames in
+    /// force after it. A name that no type has yet is looked up at the branch's `head`.
     pub fn follow(
         &self,
         wanted: &[String],

@@ -1,4 +1,4 @@
-//! The footprint diff: which types differ between two commits, from their pins alone.
+//! The type diff: which types differ between two commits, from their pins alone.
 
 use serde::Serialize;
 
@@ -73,7 +73,7 @@ pub fn type_changes(from: &Projection, to: &Projection) -> Vec<TypeChange> {
         .collect()
 }
 
-/// The part of a difference that a caller asks about. An empty list stands for all.
+/// The part of a difference that a caller asks about. An empty list means all.
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
     /// Types, by their earlier or their later names.
@@ -82,7 +82,7 @@ pub struct Scope {
     pub kind: Option<TypeKind>,
     /// The columns that rows are compared by and shown with.
     pub columns: Vec<String>,
-    /// The tables that `types` stand for, where their names alone do not say.
+    /// The tables that `types` refer to, where their names alone do not say.
     pub tables: Option<Vec<TableId>>,
 }
 

@@ -1,4 +1,4 @@
-//! A write as the caller states it, before it meets a schema.
+//! A write as the caller states it, before it is checked against a schema.
 
 mod json;
 mod operation;

@@ -1,4 +1,4 @@
-//! SQL text, and the values that stand for its placeholders.
+//! SQL text, and the values of its placeholders.
 
 use serde::Serialize;
 use serde_json::Value;

@@ -24,7 +24,7 @@ use crate::{Checksum, Error, Result};
 #[serde(try_from = "SchemaFile", into = "SchemaFile")]
 pub struct Schema {
     types: IndexMap<String, TypeDef>,
-    /// Each type's `renamed_from`. It only lookups a migration, and is never stored.
+    /// Each type's `renamed_from`. Only a migration uses it, and it is never stored.
     renames: IndexMap<String, String>,
 }
 

@@ -52,11 +52,13 @@ pub struct Settings {
     /// The least that a first reservation holds other writes back. Each further refusal doubles it.
     #[serde(with = "humantime_serde")]
     pub reservation: Duration,
-    /// The longest reservation.
+    /// The limit on a reservation. A write whose last preparation took over half of this gets twice
+    /// that preparation's time instead, so that a slow one can still commit.
     #[serde(with = "humantime_serde")]
     pub max_reservation: Duration,
 
-    /// How long a prepared write may wait and retry before it fails uncommitted.
+    /// How long a write may wait and retry before it fails uncommitted. The time of its first
+    /// `refusals_before_reservation` + 3 preparations does not count.
     #[serde(with = "humantime_serde")]
     pub write_timeout: Duration,
     /// How long to seek the outcome of a failed conditional PUT before answering `in_doubt`.
@@ -65,7 +67,7 @@ pub struct Settings {
     /// How long a request to the object store may go without progress.
     #[serde(with = "humantime_serde")]
     pub request_timeout: Duration,
-    /// Whether a request that is late gets a twin. Those to a local folder never do.
+    /// Whether a request that is late is sent a second time. Those to a local folder never are.
     pub hedge: bool,
     /// How long an idempotency key is remembered, by the clock of the handle that records it.
     #[serde(with = "humantime_serde")]
@@ -84,7 +86,7 @@ pub struct Settings {
     /// The longest wait before a branch whose actors keep failing gets another.
     #[serde(with = "humantime_serde")]
     pub max_restart_backoff: Duration,
-    /// How long a process asks the others to stand back when it keeps losing races to them.
+    /// How long a process asks the others to pause when it keeps losing races to them.
     #[serde(with = "humantime_serde")]
     pub turn: Duration,
     /// The longest turn that it asks for, or waits for.

@@ -1,4 +1,4 @@
-//! Holds each answer against the replay, and the replay's order against real time.
+//! Checks each answer against the replay, and the replay's order against real time.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,6 @@
-//! Holds a run's history against a plain model. It shares no logic with the engine.
+//! Checks a run's history against a plain model. It shares no logic with the engine.
 //!
-//! The store's log offers an order of the writes. That is only a claim: the checker replays it, and
+//! The store's log gives an order of the writes, which is not trusted: the checker replays it, and
 //! accepts it if every answer, every commit's rows and the order of calls in real time agree.
 
 mod answers;

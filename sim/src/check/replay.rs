@@ -1,4 +1,4 @@
-//! Plays the logged operations on the model, and compares each commit's rows with it.
+//! Applies the logged operations to the model, and compares each commit's rows with it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -52,7 +52,7 @@ impl Body {
         Ok(body)
     }
 
-    /// Parses it and frees its bytes. The share of the budget stands for the result.
+    /// Parses it and frees its bytes. Its share of the memory budget then covers the result.
     pub async fn parse<T: Send + 'static>(self, parse: fn(&str) -> Result<T>) -> Result<(T, Held)> {
         let (value, body) = self.examine(&Handle::current(), parse).await?;
         Ok((value, body.parsed))

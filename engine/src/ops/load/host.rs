@@ -1,4 +1,5 @@
-//! Gives the reading of a file its memory, its SQL and a place to send its rows.
+//! Supplies what a file reader needs from the engine: a memory budget, SQL for the load's filter,
+//! and a destination for the rows.
 
 use std::sync::Arc;
 

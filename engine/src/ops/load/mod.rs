@@ -59,7 +59,7 @@ pub struct LoadPlan {
 struct Parsed {
     run: Arc<Run>,
     findings: Arc<Findings>,
-    /// The fence that the run was staged after.
+    /// The branch's fence when the rows were staged. After a newer one they must be staged again.
     fence: u64,
     _rejects_memory: Arc<Held>,
 }

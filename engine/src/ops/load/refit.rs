@@ -1,4 +1,4 @@
-//! Carries a load's rows over a schema change, since its source can be read only once.
+//! Converts a load's rows after a concurrent schema change, since its source can be read only once.
 
 use std::sync::Arc;
 

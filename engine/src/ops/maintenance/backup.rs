@@ -1,7 +1,8 @@
 //! Copies what a store retains to another location, which then opens as a store.
 //!
-//! Files go first, then catalog versions, then the registry, so nothing there ever names what is
-//! not. Nothing is removed from the copy, and all that it held stays readable.
+//! Files go first, then catalog versions, then the registry, so nothing in the copy ever refers to
+//! an object that has not been copied. Nothing is removed from the copy, and all that it held stays
+//! readable.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -54,7 +55,7 @@ struct Backup<'a> {
 /// What the copy has before a backup.
 #[derive(Default)]
 struct Present {
-    /// Each object's mark, combined with its size.
+    /// The hash of each object's path, combined with its size.
     objects: HashSet<Mark>,
     versions: HashMap<LifeId, RoaringTreemap>,
 }
@@ -181,8 +182,9 @@ impl Backup<'_> {
         }
     }
 
-    /// The heads were read one by one, so one may have merged a commit past another's. Every head is
-    /// completed too, since only its own store serves it from its carried copy.
+    /// The heads are read one by one, so one may have merged a commit that is newer than the head
+    /// read for its source. Every head is completed too, since only the original store can serve
+    /// its objects from the carried copy.
     async fn close_over_merges(&self, survey: &mut Survey) -> Result<()> {
         let ends = survey
             .lives
@@ -252,7 +254,8 @@ impl Backup<'_> {
         Ok(Some(registry))
     }
 
-    /// Above the source's numbers, so that no version can be mistaken for one of its own.
+    /// The copy's first registry version. It is above the source's numbers, so that a version of
+    /// one cannot be mistaken for a version of the other.
     fn first_registry(&self) -> u64 {
         (self.engine.registry.known().number | u64::from(u32::MAX)) + 1
     }

@@ -40,7 +40,8 @@ pub async fn among(engine: &Arc<Engine>, heads: &[Arc<Projection>]) -> Result<BT
         .collect())
 }
 
-/// A life that only one head has is in no pair's way. Without those, most branches look alike.
+/// A life that only one head descends from cannot hold a merge base. Without those lives most
+/// branches have the same lineage, which leaves few pairs to compare.
 fn distinct_lineages(heads: &[Arc<Projection>]) -> Vec<(Ancestry, usize)> {
     let lineages: Vec<Ancestry> = heads.iter().map(|head| head.lineage()).collect();
     let (mut seen, mut shared) = (HashSet::new(), HashSet::<LifeId>::new());

@@ -1,9 +1,10 @@
-//! One cleanup: take the store's time, record the floors, have every branch fenced, trace, delete.
+//! One cleanup: read the store's clock, record the floors, fence every branch, trace the objects
+//! that are still in use, and delete the rest.
 //!
-//! Nothing is deleted before the floors are durable and every fence is in, so it can be killed at
-//! any point. What is traced then includes all that a later commit can name, but for new files:
-//! a fence refuses whatever was staged or adopted before it, and the registry refuses a new name
-//! that rests on anything else.
+//! Nothing is deleted before the floors are durable and every fence is committed, so a cleanup can
+//! be killed at any point. The trace then covers every existing file that a later commit can refer
+//! to: a fence refuses the writes that staged or adopted files before it, and the registry refuses
+//! a new branch or tag at a state that is not retained.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -53,7 +54,7 @@ pub struct CleanupRun {
     engine: Arc<Engine>,
     refs: Refs,
     cutoff: DateTime<Utc>,
-    /// What each fence lets its branch forget.
+    /// The deleted lives that each branch may drop from its ancestry when it is fenced.
     pub settled: Arc<Settled>,
     cleaned: Cleaned,
     /// A backup has no writers to fence, and a fence would take a slot that its store has used.
@@ -104,7 +105,8 @@ async fn store_time(engine: &Engine) -> Result<DateTime<Utc>> {
         bytes: Bytes::new(),
     };
     let (mut first, mut now, mut pause) = (None, None, Duration::from_millis(5));
-    // Its clock may count whole seconds. Another cleanup takes a reading that has grown old.
+    // The store's clock may count whole seconds, so wait for it to advance. Another cleanup may
+    // delete the object that it is read from, once that is old.
     while now <= first && pause < Duration::from_secs(2) {
         if first.is_some() {
             tokio::time::sleep(pause).await;

@@ -1,6 +1,7 @@
-//! Work on a whole store, beside its writers: cleanup, usage, verify and backup.
+//! Work on a whole store, concurrent with its writers: cleanup, usage, verify and backup.
 //!
-//! Each starts from a [`Survey`](survey::Survey) of what is retained, and names objects by [`Mark`].
+//! Each starts from a [`Survey`](survey::Survey) of what is retained. To save memory, they identify
+//! an object by the hash of its path, a [`Mark`].
 
 mod backup;
 mod bases;

@@ -1,4 +1,4 @@
-//! Where a retention puts each life's floor. It takes a binary search, not a walk.
+//! Finds each life's new floor under a retention policy, by binary search over its versions.
 
 use chrono::{DateTime, TimeDelta, Utc};
 use ferryline_protocol::{CleanupPlan, Floor, LifeId, Refs, Retention};
@@ -101,8 +101,9 @@ impl Planner<'_> {
         } else if first_young > span.newest.id.version() && counted.is_none() {
             return Ok(None);
         }
-        // The version before the first young one was the branch's state within the age. And the last
-        // version with the oldest counted commit as its head has that in the fewest files.
+        // The version before the first one within the age was still the branch's state during that
+        // time, so it stays. Of the versions whose head is the oldest counted commit, the last is
+        // the most compacted.
         let is_newer =
             async |version| Ok(commit(version).await?.number > counted.unwrap_or(u64::MAX));
         let version = first_past(span.floor + 1..first_young, is_newer).await? - 1;

@@ -1,5 +1,5 @@
-//! Finds the dead lives that ancestries can forget, which would otherwise grow with every branch
-//! that was ever merged.
+//! Finds the deleted lives that ancestries can drop. An ancestry would otherwise grow with every
+//! branch that was ever merged.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,8 +11,9 @@ use super::survey::{Survey, states};
 use crate::error::Result;
 use crate::state::engine::Engine;
 
-/// A life is settled once it is gone, and a commit of `main` that everything retained descends from
-/// has all that anything retained has of it. It can then be no merge base: that commit is newer.
+/// A life is settled when it is gone, and all of its commits that anything retained descends from
+/// are ancestors of one commit of `main`, from which everything retained descends too. That commit
+/// is a newer common ancestor, so the life can never hold a merge base again.
 pub async fn settled_lives(engine: &Arc<Engine>, survey: &Survey) -> Result<Settled> {
     let floors = &survey.refs.floors;
     let is_gone = |commit: &CommitId| floors.of(commit.life()).is_none();

@@ -112,7 +112,7 @@ impl Survey {
         }
     }
 
-    /// Every object that `reasons` hold.
+    /// The path hash of every object that `reasons` keep.
     pub async fn marks(
         &self,
         tracer: &Tracer<'_>,

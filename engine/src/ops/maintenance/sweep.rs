@@ -14,7 +14,7 @@ use crate::state::catalog;
 use crate::store::storage::{CHECK_PREFIX, INDEX_FOLDER, Storage};
 use crate::store::{folders, registry};
 
-/// What an object is, by its name. Whatever Ferryline would not have named so is left alone.
+/// What an object is, by its name. An object with a name that Ferryline never gives is left alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     /// A table's file or a catalog fragment.
@@ -23,7 +23,8 @@ pub enum Kind {
     RegistryVersion(u64),
     /// A trace, a reading of the clock or a marker for a turn.
     Aid,
-    /// What a handle's creates race for. Taking it away in mid-race would let a second one win.
+    /// The object of a create-if-absent check. Deleting it during the check would let a second
+    /// create succeed.
     Check,
 }
 
@@ -94,7 +95,7 @@ pub struct Judge<'a> {
 #[derive(PartialEq)]
 pub enum Verdict {
     Keep,
-    /// Nothing needs it, but a paused writer might take its name.
+    /// Nothing needs it, but deleting it now would free a slot that a paused writer might fill.
     Wait,
     Remove,
 }

@@ -27,7 +27,7 @@ use crate::tables::table::{Files, Table};
 
 /// A trace of this many versions is not extended, so that none is rewritten for ever.
 const FULL_TRACE: u64 = 1 << 15;
-/// Fewer versions are read again sooner than their trace.
+/// Reading fewer versions than this is quicker than reading their trace.
 const SHORTEST_TRACE: u64 = 16;
 const MAX_KNOWN_TABLES: usize = 1 << 16;
 

@@ -1,4 +1,4 @@
-//! Reads everything that is retained, past every cache, and names what is damaged.
+//! Reads everything that is retained, bypassing the caches, and reports what is damaged.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
@@ -276,7 +276,7 @@ impl Check<'_> {
         Ok(())
     }
 
-    /// Counts the rows of one state, and holds them against its keys and constraints.
+    /// Counts the rows of one state, and checks their keys and constraints.
     async fn rows(&self, life: LifeId, version: u64) -> Result<()> {
         let Some(state) = self.note(Snapshot::of_version(self.engine, life, version).await)? else {
             return Ok(());

@@ -1,5 +1,6 @@
-//! Edges and nodes that meet for the first time. Each side's tables agree among themselves, so only
-//! what differs between the sides is checked.
+//! Checks edges' endpoints where a merge takes an edge table from one side and its node table from
+//! the other. Each side is consistent in itself, so only the rows that differ between them are
+//! checked.
 
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{Pairing, TableId, Take, TypePair};

@@ -1,5 +1,5 @@
-//! Columns that one side dropped. What the other side has written in them since would go unseen, so
-//! each such row is a conflict.
+//! Columns that one side dropped. A value that the other side has since written in one would be
+//! lost silently, so each such row is a conflict.
 
 use std::sync::Arc;
 

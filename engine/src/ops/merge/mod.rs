@@ -28,7 +28,7 @@ use crate::write::prepare::{Draft, Overlay};
 /// How to merge.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MergeOptions {
-    /// Which side has its way.
+    /// Which side wins a conflict.
     pub on_conflict: OnConflict,
     /// Whether to stop short of the commit.
     pub dry_run: bool,
@@ -40,14 +40,14 @@ pub struct MergeOptions {
 pub struct MergePlan {
     source: Snapshot,
     options: MergeOptions,
-    /// What the last preparation made of each table. A busy target seldom changes the same keys,
-    /// and the next one is then quick enough to get through.
+    /// Each table's result from the last preparation. A busy target seldom changes the same keys,
+    /// so the next preparation reuses these and is quick enough to be admitted.
     merged: HashMap<TableId, MergedRows>,
-    /// The fence that those rows were staged after.
+    /// The target's fence when those rows were staged. After a newer one they must be staged again.
     fence: u64,
 }
 
-/// What one preparation of a merge comes to.
+/// The result of one preparation of a merge.
 #[derive(Clone)]
 pub struct MergeSummary {
     /// How it ends.
@@ -266,8 +266,8 @@ impl Commits<'_> {
         Ok(pairing)
     }
 
-    /// Decides type by type, which rests on the target's content but where only it has changed.
-    /// `states` are the source's, the target's and the bases'.
+    /// Decides the merge type by type. The result depends on the target's content of a type, unless
+    /// only the target has changed it. `states` are the source's, the target's and the bases'.
     fn pair(
         &self,
         states: &[Projection],

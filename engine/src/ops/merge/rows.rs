@@ -24,7 +24,7 @@ use crate::state::snapshot::Snapshot;
 use crate::tables::table::{Address, KeyIndex, Lookup};
 use crate::write::prepare::{Draft, Origin, Run, RunBuilder};
 
-/// One table wherever the merge meets it. The target's has the merged definition.
+/// One table as each commit of the merge has it. The target's has the merged definition.
 pub struct Sides {
     bases: Vec<Option<Version>>,
     source: Version,

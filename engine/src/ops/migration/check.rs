@@ -1,4 +1,4 @@
-//! Holds the stored rows against the constraints that a type is about to get.
+//! Checks the stored rows against the constraints that a schema change adds.
 
 use std::collections::HashMap;
 use std::sync::Arc;

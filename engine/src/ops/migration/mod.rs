@@ -13,7 +13,7 @@ use crate::write::prepare::{Draft, Overlay};
 
 /// A schema that can be compared with one snapshot after another.
 pub struct SchemaPlan {
-    /// The schema to arrive at.
+    /// The new schema.
     pub schema: Schema,
     /// Whether types and columns may be dropped.
     pub allow_drop: bool,

@@ -1,7 +1,7 @@
 //! The rows of two table versions that are not provably the same, found without reading any.
 //!
-//! A row is known by its data file and its offset, never by a fragment id, since those collide
-//! between branches. A compacted file stands for the files that it was copied from.
+//! A row is identified by its data file and its offset, never by a fragment id, since those collide
+//! between branches. A row of a compacted file is traced back to the file that it was copied from.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -166,7 +166,7 @@ impl<'a> Query<'a> {
         if self.index.kind != IndexKind::Fts || self.uses_index() {
             return Ok((manifest, Vec::from_iter(table.preloaded())));
         }
-        // Lance splits text as its index does, and with none it would mind case. So it gets an
+        // Lance splits text as its index does, and with none it is case-sensitive. So it gets an
         // empty one.
         let built = build(self.snapshot.files(), table, &self.index, &[]).await?;
         let (segment, mut objects) =

@@ -1,4 +1,5 @@
-//! The two ways to a stored version's state: fold what it appended, or scan all of it.
+//! Reads the state at a stored catalog version, in one of two ways: a *fold* applies only the new
+//! fragments to a known state, and a *scan* reads them all.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::telemetry::REFRESHES;
 type Loaded = (Catalog, Arc<[Object]>);
 
 impl Catalog {
-    /// Folds if the version only appends to `known`. Anything doubtful fails closed to the scan.
+    /// Folds if the version only appends to `known`. In any doubt it falls back to a scan.
     pub async fn load(
         catalogs: &Catalogs,
         life: LifeId,
@@ -29,7 +30,7 @@ impl Catalog {
                 Ok(None) => {}
                 Err(error) if error.code() == ErrorCode::Corrupt => {
                     tracing::warn!(%error, "a refresh falls back to the full scan");
-                    // The damage may have been done on the way here.
+                    // The bytes may have been damaged in transit, so read them again.
                     slot.1 = slots(storage, life).read(slot.0).await?;
                 }
                 Err(error) => return Err(error),

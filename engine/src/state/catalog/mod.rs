@@ -47,7 +47,8 @@ pub async fn newest_commit(storage: &Storage, life: LifeId, floor: u64) -> Resul
     .await
 }
 
-/// The first version in `range` that is `past` something, which all later ones are too.
+/// Binary search for the first version in `range` for which `past` holds. It must hold for all
+/// later ones too.
 pub async fn first_past<F: Future<Output = Result<bool>>>(
     mut range: std::ops::Range<u64>,
     past: impl Fn(u64) -> F,

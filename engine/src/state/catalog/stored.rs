@@ -1,4 +1,4 @@
-//! A catalog version as it was read, before any of its fragments is.
+//! A catalog version whose manifest has been read, but none of its fragments yet.
 
 use std::sync::Arc;
 

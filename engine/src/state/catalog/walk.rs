@@ -1,4 +1,4 @@
-//! Reads a life's versions one after another, past every cache.
+//! Reads a life's versions one after another, bypassing the caches.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

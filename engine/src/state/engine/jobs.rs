@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use crate::error::Error;
 use crate::store::storage::FileId;
 
-/// The most new indexes that one handle has in hand. Each waits for all those ahead of it.
+/// The most index creations that one handle runs or queues. Each waits for all those ahead of it.
 pub const MAX_INDEX_REQUESTS: usize = 64;
 const PARALLEL_SMALL_JOBS: usize = 8;
 const MAX_DAMAGED: usize = 4096;

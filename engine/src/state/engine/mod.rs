@@ -96,7 +96,7 @@ impl Engine {
         self.storage.uri()
     }
 
-    /// This process's part in the turns at a life's catalog.
+    /// This process's handle for taking turns with others at a life's catalog.
     pub fn turns(&self, life: LifeId) -> Turns {
         let (storage, settings) = (self.storage.clone(), self.settings.clone());
         Turns::new(
@@ -107,7 +107,7 @@ impl Engine {
         )
     }
 
-    /// For a call that begins now.
+    /// The retry budget of a call that begins now, for when a cleanup removes what it reads.
     pub fn cleanup_retries(&self) -> CleanupRetries<'_> {
         CleanupRetries::new(&self.registry)
     }

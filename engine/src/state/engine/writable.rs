@@ -1,7 +1,7 @@
 //! What must be true of a store before it is changed.
 //!
-//! The first change to a backup, but for a cleanup, makes it a store of its own, which no backup
-//! writes to again.
+//! The first change to a backup, other than a cleanup, *adopts* it: it becomes a store of its own,
+//! and no backup writes to it again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

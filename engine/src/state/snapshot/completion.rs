@@ -1,4 +1,5 @@
-//! Putting in place the objects that a commit's publisher did not get to.
+//! Completes a commit whose publisher stopped early, by storing the missing objects from the copy
+//! that its catalog version carries.
 
 use ferryline_protocol::CommitId;
 use futures::future::try_join_all;

@@ -66,7 +66,7 @@ impl State {
     }
 }
 
-/// The ways to a state.
+/// Constructors.
 impl Snapshot {
     /// Decodes a catalog version, reusing what it can of an `earlier` state.
     pub(crate) async fn load(
@@ -106,7 +106,7 @@ impl Snapshot {
         Some(state.finish(None, is_complete))
     }
 
-    /// The state after this process's own commit, from what it has in hand.
+    /// The state after this process's own commit, built from memory with no request.
     pub(crate) fn after_commit(
         &self,
         catalog: Catalog,
@@ -128,7 +128,7 @@ impl Snapshot {
             .finish(Some(catalog), complete)
     }
 
-    /// A state that is no commit, and only serves to work one out.
+    /// A provisional state with another projection. It is only used to compute a commit.
     pub(crate) fn overlaid(&self, projection: Projection, written: &[Arc<Table>]) -> Self {
         let content = (Arc::new(projection), self.files().carried().clone());
         State::new(self.engine(), content, Some(self), written).finish(None, false)
@@ -164,7 +164,7 @@ impl Snapshot {
     }
 }
 
-/// What a state has.
+/// Accessors.
 impl Snapshot {
     /// The decoded catalog.
     pub fn projection(&self) -> &Arc<Projection> {
@@ -209,8 +209,9 @@ impl Snapshot {
         }
     }
 
-    /// Puts in place whatever this commit's publisher did not get to. Nothing may be built on a
-    /// commit before that, because only the newest version's copy is ever consulted.
+    /// Stores any object of this commit that its publisher did not. That must happen before
+    /// anything is built on the commit, because readers use the carried copy of the newest version
+    /// only.
     pub(crate) async fn complete(&self) -> Result<()> {
         if self.0.complete.initialized() {
             return Ok(());

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use crate::error::{Error, Result};
 use crate::tables::table::{Files, Table};
 
-/// A cell passes to the next commit while its pin stays, so a table is opened once.
+/// The next commit inherits each cell whose pin is unchanged, so a table version is opened once.
 pub struct OpenTables(HashMap<TableId, Arc<OnceCell<Arc<Table>>>>);
 
 impl OpenTables {

@@ -23,7 +23,8 @@ impl Snapshot {
         }
     }
 
-    /// Takes what a search from this state `found`, unless a cleanup could have misled it.
+    /// Accepts the newest state that a search from this one `found`, unless a cleanup may have
+    /// freed slots and so ended the search early.
     pub(crate) async fn verify_newest(&self, found: Result<Self>, asked: Moment) -> Result<Self> {
         match found {
             Err(error) if !error.is_missing() => Err(error),
@@ -86,7 +87,8 @@ impl Snapshot {
         *self.0.confirmed.lock() = Some(at);
     }
 
-    /// Whether its successor's slot, if that is empty, has never been filled.
+    /// Whether this was the newest version so recently that no cleanup can have freed the next
+    /// slot. An empty slot then proves that there is no successor.
     pub(crate) fn is_recent(&self) -> bool {
         (self.0.confirmed.lock()).is_some_and(|at| self.engine().registry.is_recent(at))
     }
@@ -99,8 +101,8 @@ impl Snapshot {
             .require_retained(self.projection().state_ref())?)
     }
 
-    /// Sees that this state's files are in place, and that no cleanup which has begun removes them.
-    /// One that begins later fences the adopting branch first.
+    /// Ensures that this state's files are stored, and that no cleanup which has begun removes
+    /// them, so that another branch can refer to them. A later cleanup fences that branch first.
     pub(crate) async fn make_adoptable(&self) -> Result<()> {
         futures::try_join!(self.require_retained(), self.complete()).map(drop)
     }

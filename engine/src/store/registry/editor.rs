@@ -1,4 +1,4 @@
-//! Changing the registry. Like a branch, it publishes all waiting changes as one version.
+//! Changing the registry. It uses group commit like a branch: all waiting edits become one version.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,8 @@
-//! Reading beside a cleanup, which removes what is below the floors and frees its slots.
+//! Reading while a cleanup runs. A cleanup deletes what is below the floors, which frees those slots.
 //!
-//! A missing object or an empty slot therefore proves nothing by itself, and a full slot may hold
-//! what a paused writer put there long after its time. The floors say which it is.
+//! A missing object or an empty slot therefore proves nothing by itself, and a full slot may hold a
+//! stale version that a paused writer put there after it was freed. The current floors tell these
+//! cases apart.
 
 use ferryline_protocol::{CommitId, ErrorCode, Refs};
 
@@ -25,8 +26,8 @@ impl Registry {
         result
     }
 
-    /// Reads from a place that the known floors give, and again if that place has moved by the
-    /// time it is done. It costs one request more than the read.
+    /// Runs `read` at a `place` that is computed from the known floors, and again if the current
+    /// floors give another place afterwards. It costs one request more than the read.
     pub async fn read_under_floors<P: PartialEq + Clone, T, F: Future<Output = Result<T>>>(
         &self,
         place: impl Fn(&Refs) -> P,
@@ -70,7 +71,8 @@ impl Registry {
     }
 }
 
-/// Tells a call to start again when a cleanup that began meanwhile may have taken what it needed.
+/// Decides whether a failed call starts again, because a concurrent cleanup may have deleted what
+/// it needed.
 pub struct CleanupRetries<'a> {
     registry: &'a Registry,
     /// How many cleanups had begun before the current attempt.
@@ -92,7 +94,7 @@ impl<'a> CleanupRetries<'a> {
         self.seen += 1;
     }
 
-    /// Gives the error back unless another attempt could end differently.
+    /// Returns `Ok` if the call should start again, and otherwise the error.
     pub async fn allow(&mut self, error: Error) -> Result<()> {
         if error.is_missing() || error.code() == ErrorCode::Expired {
             Box::pin(self.registry.current()).await?;

@@ -25,7 +25,7 @@ use crate::store::turns::Turns;
 
 /// How often a read of the registry may take too long to be trusted.
 const MAX_SLOW_READS: usize = 4;
-/// The store measures the safety window by another clock, so only this part of it is trusted.
+/// The store measures the safety window by its own clock, so only one part in this many is relied on.
 const TRUSTED_SHARE: u32 = 4;
 
 /// One handle's view of the registry, and its way of changing it.
@@ -36,7 +36,7 @@ pub struct Registry {
     random: Random,
     /// How long a cleanup leaves a slot alone once it has been filled.
     pub safety_window: Duration,
-    /// With a moment at which it had no successor.
+    /// The newest version seen, and a moment at which it had no successor.
     known: Mutex<(Arc<RegistryVersion>, Moment)>,
     editor: Editor,
 }
@@ -66,7 +66,7 @@ impl Registry {
         }
     }
 
-    /// The newest version that this handle has seen. It is good for a hint, never for an answer.
+    /// The newest version that this handle has seen. It may be stale, so use it only as a hint.
     pub fn known(&self) -> Arc<RegistryVersion> {
         self.known.lock().0.clone()
     }

@@ -28,7 +28,8 @@ pub async fn require_vacant(storage: &Storage) -> Result<()> {
         let message = format!("{} is not empty: it holds {}", storage.uri(), quoted(name));
         return Err(Error::invalid(message).with_hint("give the store a folder of its own"));
     }
-    // From here on, what lies beside it is known for an interrupted creation's.
+    // Once this object exists, a later attempt recognizes the others as left by an interrupted
+    // creation.
     storage.put_create_check().await?;
     let checked = storage.require_create_if_absent().await;
     if checked.is_err() && !begun {

@@ -30,7 +30,7 @@ pub enum Failure {
     Other,
 }
 
-/// A fault whose meaning was clear where it arose.
+/// A failure that was already classified where it arose.
 #[derive(Debug)]
 pub struct Diagnosed {
     pub failure: Failure,
@@ -85,7 +85,7 @@ impl Failure {
         )
     }
 
-    /// Whether it lasts until somebody mends it.
+    /// Whether it lasts until an operator fixes the cause.
     pub fn is_lasting(self) -> bool {
         matches!(self, Self::Refused | Self::Denied | Self::Full)
     }

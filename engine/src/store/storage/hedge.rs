@@ -1,5 +1,6 @@
-//! Sends a late request a second time. A cloud's slow answers come from one connection or one
-//! server, so the twin is usually back as soon as any other request.
+//! Hedging: a late request is sent a second time, and the copy is its *twin*. A cloud's slow
+//! answers come from one connection or one server, so the twin usually takes no longer than any
+//! other request.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -22,8 +23,8 @@ const SHORTEST: Duration = Duration::from_millis(10);
 /// The share of requests that may get a twin for being late, and how many can be saved up.
 const SHARE: f64 = 0.03;
 const MAX_CREDIT: f64 = 16.0;
-/// A request that has not moved for this long has stalled. Those have a small ration of their own,
-/// so that neither a new process nor an ordinary slow tail leaves them without a twin.
+/// A request that makes no progress for this long has stalled. Stalls have a small budget of their
+/// own, so that they get a twin even in a new process, or when late requests have used up theirs.
 const STALL: Duration = Duration::from_millis(750);
 const STALL_INTERVAL: Duration = Duration::from_secs(1);
 const STALL_BURST: u32 = 3;
@@ -75,7 +76,7 @@ pub struct Hedger(Mutex<State>);
 struct State {
     recent: [VecDeque<Duration>; WRITE_CLASSES + 2],
     credit: f64,
-    /// When the ration for stalls is whole again.
+    /// When the budget for stalls is full again.
     ration_whole_at: Instant,
     quiet_until: Instant,
 }

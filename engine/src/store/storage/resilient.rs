@@ -1,7 +1,7 @@
-//! The one layer that sends requests again: beside a late one, and after one that failed.
+//! The one layer that sends requests again: it hedges late ones, and retries failed ones.
 //!
-//! Every name has one content, so repeating a PUT is harmless. A conditional PUT is hedged but not
-//! retried: its caller has to know of each attempt that may still land.
+//! An object's name determines its content, so repeating a PUT is harmless. A conditional PUT is
+//! hedged but not retried, because its caller must know of each attempt that may still take effect.
 
 use std::fmt;
 use std::sync::Arc;
@@ -144,7 +144,7 @@ struct Listing {
 }
 
 impl Listing {
-    /// A few names can be in order by chance, and a cleanup must not miss what comes out of turn.
+    /// A few names can be in order by chance, and resuming an unordered listing would skip objects.
     fn can_resume(&self) -> bool {
         (self.in_order).is_some_and(|count| count == 0 || count >= PROOF_OF_ORDER)
     }

@@ -1,4 +1,7 @@
 //! A sequence of numbered objects, each created at most once: the registry, and each catalog.
+//!
+//! A *slot* is the name of one version. Writers race for it with a create-if-absent PUT, and that
+//! race is the only thing that orders the commits of different processes.
 
 use std::time::Duration;
 
@@ -109,7 +112,8 @@ impl Slots<'_> {
         Ok(versions.max().unwrap_or(0))
     }
 
-    /// Gallops up from a version that exists, to one whose successor was absent during this call.
+    /// Exponential search from a version that exists, to one whose successor was absent during this
+    /// call.
     async fn climb(&self, start: u64) -> Result<(u64, Bytes)> {
         let (bytes, superseded) = try_join!(self.read(start), self.exists(start + 1))?;
         if !superseded {
@@ -142,8 +146,8 @@ impl Slots<'_> {
             metrics::counter!(PUBLISH_RETRIES).increment(1);
             let (failure, mut cause) = (Failure::of(&fault), store_error(&path, &fault));
             may_land |= failure.may_land();
-            // Even "already exists" settles nothing: it can come from this very PUT's twin, or
-            // from a concurrent one that then failed.
+            // Even "already exists" proves nothing: it can come from this PUT's own hedged copy, or
+            // from a concurrent PUT that then failed.
             match self.read_back(&path, &bytes).await {
                 Ok(Some(outcome)) => return Ok(outcome),
                 // A timed-out PUT can still land, so an empty slot is not yet a failure.

@@ -1,4 +1,4 @@
-//! The marker by which a process asks for a turn: an empty object whose name says it all.
+//! The marker by which a process asks for a turn: an empty object, with all its data in its name.
 
 use std::time::Duration;
 

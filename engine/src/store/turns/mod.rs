@@ -25,7 +25,7 @@ use crate::telemetry::TURNS;
 
 const SLOWEST_POLL: Duration = Duration::from_millis(40);
 
-/// One process's part in the turns at one sequence of slots. Run one of its futures at a time.
+/// One process's state in taking turns at one sequence of slots. Run one of its futures at a time.
 pub struct Turns {
     storage: Arc<Storage>,
     settings: Arc<Settings>,

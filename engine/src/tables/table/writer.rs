@@ -1,4 +1,4 @@
-//! Encodes a new fragment, and indexes its rows while they are in hand.
+//! Encodes a new fragment, and indexes its rows while they are in memory.
 
 use std::sync::Arc;
 

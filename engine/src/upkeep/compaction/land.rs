@@ -1,4 +1,4 @@
-//! Landing a compaction on a table that has moved on since its inputs were read.
+//! Commits a compaction's output to a table that may have changed since the inputs were read.
 
 use std::sync::Arc;
 
@@ -51,10 +51,10 @@ impl Compacted {
         }
     }
 
-    /// The positions of the fragments that the output can stand in for, and its dead rows.
+    /// The positions of the fragments that the output can replace, and its dead rows.
     ///
     /// The copy of a row is live only if the original is. An input that has left the table, or in
-    /// which a skipped row lives again, is not replaced, and all its copies are dead.
+    /// which a skipped row is live again, is not replaced, and all its copies are dead.
     async fn reconcile(
         &self,
         files: &Files,

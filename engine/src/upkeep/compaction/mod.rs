@@ -1,4 +1,4 @@
-//! Compaction: copying the live rows of small fragments into one larger file, beside the writers.
+//! Compaction: copying the live rows of small fragments into one larger file, while writes go on.
 
 mod land;
 mod optimize;
@@ -36,7 +36,7 @@ pub struct Compaction {
     tier: u32,
     packing: Packing,
     inputs: Vec<Arc<Fragment>>,
-    /// After another fence, its output may be removed.
+    /// The branch's fence when it was planned. After a newer one, a cleanup may remove its output.
     fence: u64,
 }
 
@@ -100,7 +100,7 @@ impl Compaction {
         Ok(Compacted::new(self.clone(), inputs, output))
     }
 
-    /// Whether writes look its rows up. Those that only add keys get by on the filter.
+    /// Whether writes look its rows up. Writes that only add keys need just the key filter.
     fn has_rows_in_use(&self) -> bool {
         let def = &self.layout.def;
         def.groups.len() > 1

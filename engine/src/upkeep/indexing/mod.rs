@@ -23,7 +23,7 @@ pub struct Indexed {
     index: IndexDef,
     purpose: Purpose,
     layout: Arc<Layout>,
-    /// After another fence, its files may be removed.
+    /// The branch's fence when it was built. After a newer one, a cleanup may remove its files.
     fence: u64,
     segments: Vec<(Segment, Vec<Input>)>,
 }
@@ -47,7 +47,7 @@ pub async fn build_index(snapshot: &Snapshot, wanted: &Index) -> Result<Indexed>
     build_segments(snapshot, index, Purpose::Create, groups).await
 }
 
-/// An index whose landing is at or before this state, or why it did not stay.
+/// Looks up a new index in a state after its commit, or explains why it is not there.
 pub async fn landed_index(snapshot: &Snapshot, index: &IndexDef) -> Result<IndexInfo> {
     let kept = snapshot.projection().indexes();
     if kept.contains(index) {
@@ -218,8 +218,8 @@ fn require_no_rival(index: &IndexDef, kept: &[IndexDef]) -> Result<()> {
         .with_hint("it keeps up by itself; drop it first to change it"))
 }
 
-/// Whether each id still stands for the same file, with no row revived, or is gone for good. After a
-/// merge or a restore it may stand for another, or be yet to come.
+/// Whether each fragment id still names the same file, with no row revived, or is gone for good.
+/// After a merge or a restore, an id may name another file, or not be assigned yet.
 async fn still_describe(inputs: &[Input], files: &Files, edit: &TableEdit) -> Result<bool> {
     let table = edit.base();
     for (id, was) in inputs {

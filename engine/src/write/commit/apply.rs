@@ -21,8 +21,9 @@ pub struct Part<'a> {
     pub change: &'a TableChange,
 }
 
-/// Makes the changes in `edit`, and adds what each entry met to its counts. Returns the entries
-/// whose updates could not be redone. If there are any, `edit` is of no use.
+/// Makes the changes in `edit`, and adds to each entry's counts the rows that it inserted, replaced
+/// or deleted. Returns the entries whose updates could not be redone. If there are any, discard
+/// `edit`.
 pub async fn apply(
     head: &Snapshot,
     parts: &[Part<'_>],

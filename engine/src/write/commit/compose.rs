@@ -63,7 +63,7 @@ pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>,
 }
 
 struct Composer<'a> {
-    /// With the batch's overlay on it, once that is overlaid.
+    /// Includes the batch's overlay, once that has been applied.
     head: Snapshot,
     /// Those that the branch keeps after this commit.
     indexes: Arc<[IndexDef]>,

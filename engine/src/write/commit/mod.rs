@@ -30,12 +30,12 @@ pub struct Batch {
     pub id: CommitId,
     /// Admitted entries, in admission order. With none, this is a maintenance commit.
     pub entries: Vec<Arc<Entry>>,
-    /// Finished maintenance that comes along.
+    /// Finished compactions and index builds that share the commit.
     pub upkeep: Vec<Arc<Upkeep>>,
 }
 
 impl Batch {
-    /// The maintenance that comes along, or that its entry is.
+    /// All the upkeep in the commit: the background jobs, and one that its entry requests.
     fn landings(&self) -> impl Iterator<Item = &Arc<Upkeep>> {
         let requested = match self.entries.first().map(|entry| &entry.intent) {
             Some(Intent::Land(done)) => Some(done),
@@ -69,7 +69,7 @@ pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
         return Ok(lost);
     }
     let published = attempt(head, batch).await;
-    // So may a file that only a stale head names.
+    // A missing file may be one that a cleanup removed because only a stale head refers to it.
     if let Err(error) | Ok(Published::Faulty(_, error)) = &published
         && error.is_missing()
         && let Ok(Some(lost)) = overtaken(head).await
@@ -91,7 +91,7 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let engine = head.engine();
     let writable = async {
         match batch.entries.first().map(|entry| &entry.intent) {
-            // A full disk's reserve is there for it.
+            // A fence may use the space that a full disk keeps in reserve, so it skips that check.
             Some(Intent::Fence(_)) => engine.require_create_if_absent().await,
             _ => engine.require_writable().await,
         }

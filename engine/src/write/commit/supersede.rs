@@ -1,4 +1,5 @@
-//! What each write of a batch meets at its keys: a stored row, one of an earlier write, or none.
+//! Finds the row that each write of a batch replaces at each of its keys: a stored row, a row of an
+//! earlier write in the batch, or none.
 
 use std::collections::HashMap;
 
@@ -40,8 +41,8 @@ enum Met {
     Batched(usize, u32),
 }
 
-/// Finds what each upsert and delete meets, takes that row out, and counts it. An insert meets
-/// nothing: admission has seen to that.
+/// Finds the row that each upsert and delete replaces, removes it, and counts it. An insert
+/// replaces nothing, since admission has checked that its key is absent.
 pub async fn supersede(
     head: &Snapshot,
     parts: &[Part<'_>],
@@ -98,7 +99,7 @@ pub async fn supersede(
     Ok(resolutions)
 }
 
-/// Works one update out again, if it meets another row than it was prepared from.
+/// Recomputes one update, if its row is no longer the one that it was prepared from.
 async fn redo(
     head: &Snapshot,
     parts: &[Part<'_>],
@@ -114,7 +115,7 @@ async fn redo(
     let row = match met.ok_or_else(|| Error::internal("an update was admitted without its row"))? {
         Met::Stored(address) if redo.started_from(table, address) => return Ok(()),
         Met::Stored(address) => table.take(head.files(), &[address]).await?,
-        // What it would meet is unknown, so it goes back with the one that failed.
+        // Its input row is unknown, so it is refused along with the update that failed.
         Met::Batched(earlier, _) if resolutions[earlier].has_failed => {
             resolutions[part].has_failed = true;
             return Ok(());

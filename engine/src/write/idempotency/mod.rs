@@ -66,7 +66,7 @@ struct Outcome {
     value: Option<Box<RawValue>>,
 }
 
-/// The use that a key has had.
+/// What is stored under a key that has been used.
 pub struct Record {
     key: RequestKey,
     digest: String,

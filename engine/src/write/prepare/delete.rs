@@ -54,8 +54,8 @@ impl Draft {
 
     /// Deletes every row but those of one run, and every edge that then lacks an end.
     ///
-    /// Which stored rows go is settled when the write has its place in the order. So an overwrite
-    /// reads nothing of its own table, and no writer there can make it run again.
+    /// Which stored rows go is decided when the commit is composed. An overwrite therefore reads
+    /// nothing of its own table, and no concurrent write to that table can get it refused.
     pub(super) async fn delete_all_but(&mut self, table: usize, run: u32) -> Result<()> {
         let nodes = &mut self.tables[table];
         self.counts.deleted += nodes.change.clear_all_but(run);

@@ -1,4 +1,4 @@
-//! A snapshot with one write's changes laid over it, which notes everything that it reads.
+//! A snapshot plus one write's uncommitted changes. It records every read, for the write's footprint.
 
 use std::sync::Arc;
 
@@ -21,11 +21,11 @@ const MAX_UNSTAGED_BYTES: usize = 1 << 30;
 
 /// One preparation of a change.
 pub struct Draft {
-    /// With the overlay on it, if there is one.
+    /// Includes the overlay, if there is one.
     pub(crate) snapshot: Snapshot,
-    /// The captured state, and all that was read of it but rows.
+    /// The captured state, and what the write depends on other than rows.
     footprint: Footprint,
-    /// `None` if it is only to be answered.
+    /// `None` if nothing is to be committed, as in a dry run.
     intent: Option<Intent>,
     pub(super) terms: Terms,
     pub(crate) tables: Vec<TableDraft>,
@@ -91,7 +91,7 @@ impl TableDraft {
             || touches.any(|touch| touch.row.is_some() || touch.first != FirstTouch::Delete)
     }
 
-    /// KeySet each row that it touches, with its values in every group if `with_values`.
+    /// Adds to `marks` each row that it touches, with its values in every group if `with_values`.
     fn mark(&self, marks: &mut KeySet, with_values: bool) {
         let change = &self.change;
         if change.clears {
@@ -171,7 +171,7 @@ impl Draft {
         Ok(self.tables.len() - 1)
     }
 
-    /// What an answer that changes nothing rests on.
+    /// The footprint of a result that commits nothing.
     fn into_footprint(self) -> Footprint {
         Footprint {
             reads: self.reads,
@@ -179,8 +179,8 @@ impl Draft {
         }
     }
 
-    /// What an error rests on, since it may be due to a stale snapshot. A fault of the store is
-    /// final, and comes back as it is.
+    /// The footprint of an error, which must be validated because a stale snapshot may have caused
+    /// it. A failure of the store is final, and is returned as it is.
     pub fn fail(mut self, error: &Error) -> Result<Footprint> {
         use ErrorCode::*;
         self.note_failure(error);
@@ -200,7 +200,7 @@ impl Draft {
         &self.snapshot
     }
 
-    /// Puts an overlay on the snapshot. It comes before any change to rows.
+    /// Applies an overlay to the snapshot. Call it before any change to rows.
     pub(crate) async fn apply_overlay(&mut self, overlay: Overlay) -> Result<()> {
         let stamp = self.snapshot.next_stamp();
         self.snapshot = overlay.apply_to(&self.snapshot, stamp).await?.state;
@@ -262,7 +262,7 @@ impl Draft {
         self.reads.add_table(table);
     }
 
-    /// `memo` is what to keep under the idempotency key, if the terms have one.
+    /// `key_use` is what to store under the idempotency key, if the terms have one.
     pub fn into_prepared(mut self, key_use: Option<KeyUse>) -> Prepared {
         let Some(intent) = self.intent.take() else {
             return Prepared::Answer(self.into_footprint(), Ok(Counts::default()));

@@ -40,7 +40,7 @@ pub struct Entry {
 pub enum Intent {
     /// Changes rows, and nothing else.
     Rows,
-    /// Lays this over the head, and changes rows on top of it.
+    /// Applies this overlay to the head, and then changes rows.
     Overlay(Overlay),
     /// Lands one compaction, or one change to an index.
     Land(Arc<Upkeep>),
@@ -104,8 +104,8 @@ pub struct RowRef {
     pub row: u32,
 }
 
-/// The first thing that a write did to a key. What an upsert or a delete met there is settled
-/// only when the write has its place in the order.
+/// The first thing that a write did to a key. Which row an upsert or a delete replaces is known
+/// only when the commit is composed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FirstTouch {
     Insert,

@@ -1,5 +1,5 @@
-//! Preparing a write, on the caller's task: its operations become [`Step`]s, those
-//! are applied on a [`Draft`] of a snapshot, the constraints are checked, and an [`Entry`] comes out.
+//! Preparing a write, on the caller's task. Its operations become [`Step`]s, which are applied to a
+//! [`Draft`] of a snapshot. The constraints are then checked, and the result is an [`Entry`].
 
 mod constraints;
 mod delete;

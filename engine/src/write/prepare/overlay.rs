@@ -1,5 +1,5 @@
-//! A change to what a branch's tables are: another schema, and pins from another commit. Schema
-//! changes, merges and restores are made of one, and rewrite no row for it.
+//! An overlay replaces a branch's schema, or points its tables at the versions of another commit.
+//! Schema changes, merges and restores use one, and so need not rewrite those rows.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub struct Overlay {
     pub merged: Option<Arc<Projection>>,
 }
 
-/// A head with an overlay on it.
+/// A head with an overlay applied.
 pub struct Overlaid {
     pub state: Snapshot,
     /// What the overlay adds to its commit.

@@ -28,8 +28,8 @@ impl Draft {
         }
     }
 
-    /// Checks that a client's reads at `earlier` would give the same rows here, and makes them
-    /// this draft's own, so that admission guards them from here on.
+    /// Checks that a client's reads at `earlier` would give the same rows here, and adds them to
+    /// this draft's footprint, so that admission checks them against later commits.
     pub(crate) async fn check_reads(
         &mut self,
         read: &EarlierReads,

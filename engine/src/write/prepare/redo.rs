@@ -1,7 +1,8 @@
 //! Updates by key that are applied in admission order.
 //!
-//! Such an update rests only on its rows being there. If one has changed by the time of its commit,
-//! the publisher works it out again from that row, so any number of them share one commit.
+//! Such an update depends only on its rows existing. If one has changed by the time of the commit,
+//! the publisher *redoes* the update from the new row. Any number of updates of one row can thus
+//! share a commit.
 
 use std::sync::Arc;
 
@@ -38,7 +39,8 @@ impl Redo {
     }
 
     /// The result for another row, in place of one of `prepared_bytes`. After `None` the write must
-    /// be prepared again, and then reads its rows like any other, so that its error can stand.
+    /// be prepared again. It then reads its rows like any other write, so that an error can be
+    /// validated.
     pub fn apply(
         &self,
         engine: &Engine,

@@ -1,4 +1,4 @@
-//! The rows of one operation, converted once and kept however often the write is prepared.
+//! A *run* is the rows of one operation. They are converted once, however often the write is prepared.
 
 use std::sync::Arc;
 

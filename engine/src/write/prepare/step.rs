@@ -1,4 +1,4 @@
-//! An operation that has met a schema, and can be applied on any draft of that schema.
+//! An operation that is bound to a schema, and can be applied to any draft with that schema.
 
 use std::sync::Arc;
 

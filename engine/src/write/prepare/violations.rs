@@ -1,4 +1,4 @@
-//! Broken constraints, put into words.
+//! The error messages for broken constraints.
 
 use ferryline_formats::values::value_to_json;
 use ferryline_protocol::text::excerpt;

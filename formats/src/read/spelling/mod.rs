@@ -28,7 +28,7 @@ pub enum Decimal {
 }
 
 /// What a text means under each of two conventions: decimal point and comma, or day and month first.
-/// With neither, it is taken as it stands.
+/// With neither, it is taken unchanged.
 pub type Readings = [Option<String>; 2];
 
 pub fn readings(text: &str, kind: &ColumnType, options: &Options) -> Readings {
@@ -151,7 +151,7 @@ impl Conventions {
             && (is_time(kind) || !(is_usual || self.chosen_decimal.is_some()))
     }
 
-    /// The standard spelling of `text`, unless it is to be taken, or refused, as it stands.
+    /// The standard spelling of `text`, unless it is to be accepted or refused unchanged.
     pub fn choose(
         &mut self,
         text: &str,

@@ -1,4 +1,4 @@
-//! Numbers with a decimal point or comma, and with marks between their thousands.
+//! Numbers with a decimal point or comma, and with thousands separators.
 
 use super::Readings;
 

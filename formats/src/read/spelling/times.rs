@@ -90,7 +90,7 @@ fn standard(text: &str, pattern: &str) -> Option<String> {
         .to_naive_date()
         .ok()
         .filter(|day| years.contains(&day.year()))?;
-    // Chrono skips a zone's name, and takes a month or a day of one digit even with no marks.
+    // Chrono skips a zone's name, and takes a month or a day of one digit even with no separators.
     if pattern.contains("%Z") || (pattern == "%Y%m%d" && text.len() - rest.len() != 8) {
         return None;
     }

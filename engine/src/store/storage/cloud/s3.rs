@@ -14,7 +14,7 @@ use super::{Connector, Options, is_plain_http, no_retries, parsed, unusable};
 use crate::error::{Error, Result};
 
 const DEFAULT_REGION: &str = "us-east-1";
-/// As options, these name a source of credentials that AWS's chain would not hear of.
+/// Options that name a source of credentials. AWS's own chain does not see options.
 const CREDENTIAL_SOURCES: [Key; 4] = [
     Key::WebIdentityTokenFile,
     Key::ContainerCredentialsRelativeUri,
