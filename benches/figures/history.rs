@@ -1,4 +1,4 @@
-//! What a footprint and a merge cost, as the schema, the history and the table grow.
+//! What a type diff and a merge cost, as the schema, the history and the table grow.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -73,7 +73,7 @@ async fn footprints() -> Outcome {
         }
     }
     let round_trip = median(&mut round_trips);
-    println!("| Footprint to the head | Median | Slowest |\n|---|---|---|");
+    println!("| Type diff to the head | Median | Slowest |\n|---|---|---|");
     for (name, times) in [
         ("From a recent commit", &mut warm),
         ("From one that is not cached", &mut cold),

@@ -42,7 +42,7 @@ pub async fn publish(branch: Arc<str>, head: Snapshot, batch: Batch) -> Outcome<
             Outcome::LostRace(winner.ok())
         }
         Ok(Published::Refused(positions, why)) => Outcome::Refused(positions, why),
-        Ok(Published::Faulty(table, error)) => {
+        Ok(Published::TableFailed(table, error)) => {
             tracing::warn!(?branch, %table, %error, "a table failed a batch");
             Outcome::TableFailed(table, error.into_public())
         }

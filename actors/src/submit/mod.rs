@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferryline_engine::telemetry::PREPARES;
-use ferryline_engine::{Change, Draft, Entry, Error, MAX_CLEANUPS, Result, Snapshot, find_record};
+use ferryline_engine::{Change, Entry, Error, MAX_CLEANUPS, Result, Snapshot, find_record};
 use ferryline_protocol::{ErrorCode, Footprint, LifeId, Receipt, Refusal, RequestKey};
 use futures::FutureExt;
 
@@ -116,8 +116,8 @@ impl<'a> Submission<'a> {
 
     async fn run<C: Change>(&mut self, change: &mut C) -> Result<(Receipt, C::Output)> {
         loop {
-            let draft = Draft::new(self.capture().await?, change.terms().clone());
-            let tried = match prepare(change, draft, self.key.as_ref()).await? {
+            let snapshot = self.capture().await?;
+            let tried = match prepare(change, snapshot, self.key.as_ref()).await? {
                 Preparation::Commit(entry, output) => self
                     .enqueue(entry)
                     .await?

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use ferryline_engine::{Change, Draft, Entry, KeyUse, Prepared, Record, Result, find_record};
+use ferryline_engine::{
+    Change, Draft, Entry, KeyUse, Prepared, Record, Result, Snapshot, find_record,
+};
 use ferryline_protocol::{Counts, Footprint, Receipt, RequestKey};
 use futures::FutureExt;
 
@@ -17,9 +19,10 @@ pub enum Preparation<T> {
 
 pub async fn prepare<C: Change>(
     change: &mut C,
-    mut draft: Draft,
+    snapshot: Snapshot,
     key: Option<&RequestKey>,
 ) -> Result<Preparation<C::Output>> {
+    let mut draft = Draft::new(snapshot, change.terms().clone());
     if let Some(key) = key {
         match find_record(draft.state(), key).boxed().await {
             Ok(None) => {}
@@ -27,7 +30,7 @@ pub async fn prepare<C: Change>(
                 let footprint = Footprint::new(draft.state().projection().clone());
                 return Ok(Preparation::Repeat(
                     footprint,
-                    replay(change, &record).await,
+                    Box::pin(replay(change, &record)).await,
                 ));
             }
             Err(error) => return Ok(Preparation::Answer(draft.fail(&error)?, Err(error))),

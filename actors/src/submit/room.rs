@@ -21,8 +21,8 @@ pub async fn take(
     deadline: Instant,
 ) -> Result<Held> {
     let (pool, queue) = (&engine.memory.work, &permit.link().inbox.bytes);
-    if permit.room().is_none() && pool.solvent().now_or_never().is_none() {
-        wait(pool.solvent(), deadline).await?;
+    if permit.room().is_none() && pool.within_limit().now_or_never().is_none() {
+        wait(pool.within_limit(), deadline).await?;
     }
     let memory = pool.hold();
     memory.overdraw(bytes);

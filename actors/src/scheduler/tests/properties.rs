@@ -177,7 +177,7 @@ proptest! {
                 break;
             };
             let mut slow = world.preparing.remove(at);
-            slow.attempt.preparation = Duration::from_secs(seconds);
+            slow.attempt.preparation = Duration::from_secs(seconds + 1);
             for _ in 0..4 {
                 let rival = Action::Begin(String::new(), "a".into());
                 for action in [rival, Action::Send, Action::Wait(250 * seconds), Action::EndPublication] {

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use super::survey::{Reason, Survey, states};
 use super::sweep::Kind;
 use super::trace::Tracer;
-use super::{Mark, Meter, mark, sweep};
+use super::{Meter, PathHash, mark, sweep};
 use crate::error::{Error, Result};
 use crate::state::catalog;
 use crate::state::engine::Engine;
@@ -56,7 +56,7 @@ struct Backup<'a> {
 #[derive(Default)]
 struct Present {
     /// The hash of each object's path, combined with its size.
-    objects: HashSet<Mark>,
+    objects: HashSet<PathHash>,
     versions: HashMap<LifeId, RoaringTreemap>,
 }
 

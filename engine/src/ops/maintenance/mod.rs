@@ -1,7 +1,7 @@
 //! Work on a whole store, concurrent with its writers: cleanup, usage, verify and backup.
 //!
 //! Each starts from a [`Survey`](survey::Survey) of what is retained. To save memory, they identify
-//! an object by the hash of its path, a [`Mark`].
+//! an object by the hash of its path, a [`PathHash`].
 
 mod backup;
 mod bases;
@@ -34,9 +34,9 @@ pub use verify::{Damage, Verified};
 const PARALLEL_LIVES: usize = 8;
 
 /// The hash of an object's path. A collision keeps an object that could have gone.
-type Mark = u64;
+type PathHash = u64;
 
-fn mark(path: &Path) -> Mark {
+fn mark(path: &Path) -> PathHash {
     Checksum::of(path.as_ref().as_bytes()).0
 }
 

@@ -7,7 +7,7 @@ use ferryline_protocol::{CommitId, ErrorCode, LifeId, Projection, Refs};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::trace::Tracer;
-use super::{Mark, PARALLEL_LIVES, bases};
+use super::{PARALLEL_LIVES, PathHash, bases};
 use crate::error::Result;
 use crate::state::catalog::{self, Span};
 use crate::state::engine::Engine;
@@ -100,7 +100,7 @@ impl Survey {
         .collect())
     }
 
-    pub async fn marks_of(&self, tracer: &Tracer<'_>, reason: Reason<'_>) -> Result<Vec<Mark>> {
+    pub async fn marks_of(&self, tracer: &Tracer<'_>, reason: Reason<'_>) -> Result<Vec<PathHash>> {
         let commit = async |id| tracer.commit(id, self.refs.floors.version_of(id)).await;
         match reason {
             Reason::Versions(span) => tracer.versions(span.life, span.versions()).await,
@@ -117,7 +117,7 @@ impl Survey {
         &self,
         tracer: &Tracer<'_>,
         reasons: &[Reason<'_>],
-    ) -> Result<HashSet<Mark>> {
+    ) -> Result<HashSet<PathHash>> {
         let traces: Vec<_> = reasons
             .iter()
             .map(|reason| self.marks_of(tracer, *reason))

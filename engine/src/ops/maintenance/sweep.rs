@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::{Mark, mark};
+use super::{PathHash, mark};
 use crate::error::Result;
 use crate::state::catalog;
 use crate::store::storage::{CHECK_PREFIX, INDEX_FOLDER, Storage};
@@ -22,7 +22,7 @@ pub enum Kind {
     CatalogVersion(LifeId, u64),
     RegistryVersion(u64),
     /// A trace, a reading of the clock or a marker for a turn.
-    Aid,
+    Auxiliary,
     /// The object of a create-if-absent check. Deleting it during the check would let a second
     /// create succeed.
     Check,
@@ -86,7 +86,7 @@ pub fn list(storage: &Storage) -> BoxStream<'_, Result<(Kind, ObjectMeta)>> {
 
 pub struct Judge<'a> {
     pub refs: &'a Refs,
-    pub marks: HashSet<Mark>,
+    pub marks: HashSet<PathHash>,
     pub cutoff: DateTime<Utc>,
     /// The cutoff, less the safety window.
     pub safe: DateTime<Utc>,
@@ -109,7 +109,7 @@ impl Judge<'_> {
                 .is_some_and(|floor| version >= floor),
             Kind::RegistryVersion(version) => version >= self.refs.floors.oldest_registry,
             Kind::Check => self.cutoff - object.last_modified < TimeDelta::days(1),
-            Kind::File | Kind::Aid => false,
+            Kind::File | Kind::Auxiliary => false,
         };
         if is_retained
             || object.last_modified >= self.cutoff

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::{Mark, Meter, mark};
+use super::{Meter, PathHash, mark};
 use crate::error::{Error, Result};
 use crate::state::catalog::{self, Step, Walk, objects_of};
 use crate::state::engine::Engine;
@@ -32,22 +32,22 @@ const SHORTEST_TRACE: u64 = 16;
 const MAX_KNOWN_TABLES: usize = 1 << 16;
 
 /// Each object, with the last version that names it.
-type Uses = HashMap<Mark, u64>;
+type Uses = HashMap<PathHash, u64>;
 
 pub struct Tracer<'a> {
     engine: &'a Arc<Engine>,
     meter: &'a Meter,
     /// Where traces are kept, and whether this one adds to them.
-    shelf: &'a Storage,
+    traces: &'a Storage,
     saves: bool,
     stored: HashMap<LifeId, Vec<RangeInclusive<u64>>>,
     /// The traces that are worth keeping.
-    pub used: Mutex<Vec<Mark>>,
+    pub used: Mutex<Vec<PathHash>>,
     /// The table versions that walks start from, which branches share.
     known_tables: Mutex<HashMap<(TableId, u64), KeySet>>,
 }
 
-type KeySet = Arc<[Mark]>;
+type KeySet = Arc<[PathHash]>;
 
 fn path_of(life: LifeId, versions: &RangeInclusive<u64>) -> Path {
     Path::from(folders::CLEANUP).join(format!(
@@ -70,12 +70,12 @@ impl<'a> Tracer<'a> {
     pub async fn new(
         engine: &'a Arc<Engine>,
         meter: &'a Meter,
-        shelf: &'a Storage,
+        traces: &'a Storage,
         saves: bool,
     ) -> Result<Self> {
         let (mut stored, mut listing) = (
             HashMap::<_, Vec<_>>::new(),
-            shelf.list(&folders::CLEANUP.into()),
+            traces.list(&folders::CLEANUP.into()),
         );
         while let Some(object) = listing.try_next().await? {
             if let Some((life, versions)) = parse(&object.location) {
@@ -85,7 +85,7 @@ impl<'a> Tracer<'a> {
         Ok(Self {
             engine,
             meter,
-            shelf,
+            traces,
             saves,
             stored,
             used: Mutex::default(),
@@ -94,7 +94,11 @@ impl<'a> Tracer<'a> {
     }
 
     /// What a run of versions needs.
-    pub async fn versions(&self, life: LifeId, versions: RangeInclusive<u64>) -> Result<Vec<Mark>> {
+    pub async fn versions(
+        &self,
+        life: LifeId,
+        versions: RangeInclusive<u64>,
+    ) -> Result<Vec<PathHash>> {
         let (floor, last) = versions.into_inner();
         let (mut marks, mut next) = (self.name_of(life).await?, floor);
         while next <= last {
@@ -110,7 +114,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// What one commit needs, if it is read at `version`.
-    pub async fn commit(&self, id: CommitId, version: u64) -> Result<Vec<Mark>> {
+    pub async fn commit(&self, id: CommitId, version: u64) -> Result<Vec<PathHash>> {
         let mut marks = self.name_of(id.life()).await?;
         if version != id.version() {
             // Its own row is still read from its own version.
@@ -126,14 +130,14 @@ impl<'a> Tracer<'a> {
     }
 
     /// What one version needs.
-    pub async fn state(&self, life: LifeId, version: u64) -> Result<Vec<Mark>> {
+    pub async fn state(&self, life: LifeId, version: u64) -> Result<Vec<PathHash>> {
         let mut uses = Uses::new();
         self.walk(life, version..=version, &mut uses).await?;
         Ok(uses.into_keys().collect())
     }
 
     /// Version 1 holds the branch's name, by which access to all its commits is decided.
-    async fn name_of(&self, life: LifeId) -> Result<Vec<Mark>> {
+    async fn name_of(&self, life: LifeId) -> Result<Vec<PathHash>> {
         match objects_of(&self.engine.storage, life, 1).await {
             Err(error) if error.code() == ErrorCode::Corrupt => Ok(Vec::new()),
             objects => Ok(objects?.iter().map(mark).collect()),
@@ -193,7 +197,7 @@ impl<'a> Tracer<'a> {
                 .then(|| numbers.collect::<Vec<(u64, u64)>>().into_iter().collect())
         };
         Ok(self
-            .shelf
+            .traces
             .get(&path)
             .await?
             .and_then(|bytes| decode(&bytes)))
@@ -213,13 +217,13 @@ impl<'a> Tracer<'a> {
         }
         bytes.extend(seal(&path, last, &bytes));
         self.used.lock().push(mark(&path));
-        self.shelf
+        self.traces
             .put(&Object {
                 path: path.clone(),
                 bytes: bytes.into(),
             })
             .await?;
-        self.shelf
+        self.traces
             .delete_all(replaced.into_iter().filter(|old| *old != path).collect())
             .await
     }
@@ -232,9 +236,9 @@ impl<'a> Tracer<'a> {
     ) -> Result<()> {
         let (first, last) = (*versions.start(), *versions.end());
         let mut walk = Walk::new(&self.engine.storage, life, versions);
-        let mut pinned: HashMap<TableId, Arc<[Mark]>> = HashMap::new();
+        let mut pinned: HashMap<TableId, Arc<[PathHash]>> = HashMap::new();
         let mut note =
-            |marks: &[Mark], version| uses.extend(marks.iter().map(|mark| (*mark, version)));
+            |marks: &[PathHash], version| uses.extend(marks.iter().map(|mark| (*mark, version)));
         while let Some(step) = walk.next().await.transpose()? {
             let version = step.state.version();
             let dropped = pinned.extract_if(|table, _| step.state.pin(*table).is_none());
@@ -260,7 +264,7 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    async fn table(&self, step: &Step, pin: Pin, is_start: bool) -> Result<Arc<[Mark]>> {
+    async fn table(&self, step: &Step, pin: Pin, is_start: bool) -> Result<Arc<[PathHash]>> {
         if let Some(known) = self.known_tables.lock().get(&(pin.table, pin.version)) {
             return Ok(known.clone());
         }
@@ -275,7 +279,7 @@ impl<'a> Tracer<'a> {
             pin,
         )
         .await?;
-        let marks: Arc<[Mark]> = table.objects().iter().map(mark).collect();
+        let marks: Arc<[PathHash]> = table.objects().iter().map(mark).collect();
         let mut known = self.known_tables.lock();
         if is_start && known.len() < MAX_KNOWN_TABLES {
             known.insert((pin.table, pin.version), marks.clone());

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::survey::{Reason, Survey};
 use super::sweep::Kind;
 use super::trace::Tracer;
-use super::{Mark, Meter, mark, sweep};
+use super::{Meter, PathHash, mark, sweep};
 use crate::error::Result;
 use crate::state::catalog;
 use crate::state::engine::Engine;
@@ -84,7 +84,7 @@ async fn holdings(
     engine: &Arc<Engine>,
     survey: &Survey,
     tracer: &Tracer<'_>,
-) -> Result<Vec<(HolderKind, String, HashSet<Mark>)>> {
+) -> Result<Vec<(HolderKind, String, HashSet<PathHash>)>> {
     let mut holders = Vec::new();
     for reason in survey.reasons(engine).await? {
         match reason {
@@ -122,11 +122,11 @@ async fn holdings(
 async fn add_up(
     engine: &Engine,
     survey: &Survey,
-    live: HashSet<Mark>,
-    holdings: Vec<(HolderKind, String, HashSet<Mark>)>,
+    live: HashSet<PathHash>,
+    holdings: Vec<(HolderKind, String, HashSet<PathHash>)>,
 ) -> Result<Usage> {
     // Each needed object's holders, and its size.
-    let mut needed: HashMap<Mark, (usize, u64)> = HashMap::new();
+    let mut needed: HashMap<PathHash, (usize, u64)> = HashMap::new();
     (holdings.iter().flat_map(|(.., marks)| marks))
         .for_each(|mark| needed.entry(*mark).or_default().0 += 1);
     let (mut usage, mut listing) = (Usage::default(), sweep::list(&engine.storage));
@@ -146,7 +146,7 @@ async fn add_up(
         usage.objects += 1;
     }
     for (kind, name, marks) in holdings {
-        let sum = |counts: &dyn Fn(&Mark) -> bool| {
+        let sum = |counts: &dyn Fn(&PathHash) -> bool| {
             marks
                 .iter()
                 .filter(|mark| counts(mark))

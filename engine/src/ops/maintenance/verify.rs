@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::survey::{Reason, Survey};
-use super::{Mark, Meter, PARALLEL_LIVES, mark};
+use super::{Meter, PARALLEL_LIVES, PathHash, mark};
 use crate::error::{Error, Result};
 use crate::ops::migration;
 use crate::state::catalog::{self, Step, Walk};
@@ -52,7 +52,7 @@ pub struct Damage {
 struct Check<'a> {
     engine: &'a Arc<Engine>,
     meter: &'a Meter,
-    seen: Mutex<HashSet<Mark>>,
+    seen: Mutex<HashSet<PathHash>>,
     /// The table versions whose rows are checked, each with the nodes that it was checked against.
     checked_rows: Mutex<HashSet<String>>,
     commits: Mutex<u64>,

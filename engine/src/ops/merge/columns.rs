@@ -164,11 +164,11 @@ impl Loss {
         )?;
         let comparison = Comparison::new(&before, &after)?;
         let conflict = |(position, row): (usize, &Address)| {
-            let is_news = |at: &usize| {
+            let is_needed = |at: &usize| {
                 !comparison.same_cell(position, *at)
                     && after.rows[position].is_some_and(|place| after.columns[*at].is_valid(place))
             };
-            let columns = (0..self.columns.len()).filter(is_news);
+            let columns = (0..self.columns.len()).filter(is_needed);
             let columns = Vec::from_iter(columns.map(|at| self.columns[at].name.clone()));
             let key = || value_to_json(side.def(), GroupId::KEY, keys.key(*row));
             (!columns.is_empty()).then(|| (*row, self.conflict(name, key(), columns)))

@@ -88,7 +88,7 @@ impl Pool {
     }
 
     /// Resolves once no more is in use than the limit, which only [`Held::overdraw`] can pass.
-    pub async fn solvent(&self) {
+    pub async fn within_limit(&self) {
         self.falls_to(self.limit).await;
     }
 
@@ -322,13 +322,13 @@ mod tests {
         let (holder, waiter) = (parent.hold(), parent.hold());
         holder.overdraw(5 << 20);
         assert!(child.crowded().now_or_never().is_none());
-        assert!(parent.solvent().now_or_never().is_none());
+        assert!(parent.within_limit().now_or_never().is_none());
         assert_eq!(
             waiter.grow(1).await.unwrap_err().code(),
             ErrorCode::Overloaded
         );
         let give_way = child.crowded().map(|()| drop(holder));
-        tokio::join!(waiter.grow(4 << 20), give_way, parent.solvent())
+        tokio::join!(waiter.grow(4 << 20), give_way, parent.within_limit())
             .0
             .unwrap();
     }

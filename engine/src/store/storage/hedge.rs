@@ -77,7 +77,7 @@ struct State {
     recent: [VecDeque<Duration>; WRITE_CLASSES + 2],
     credit: f64,
     /// When the budget for stalls is full again.
-    ration_whole_at: Instant,
+    stall_budget_full_at: Instant,
     quiet_until: Instant,
 }
 
@@ -86,7 +86,7 @@ impl Hedger {
         Self(Mutex::new(State {
             recent: Default::default(),
             credit: 0.0,
-            ration_whole_at: Instant::now(),
+            stall_budget_full_at: Instant::now(),
             quiet_until: Instant::now(),
         }))
     }
@@ -163,10 +163,11 @@ impl State {
 
     fn spend_on_stall(&mut self) -> bool {
         let now = Instant::now();
-        if now < self.quiet_until || self.ration_whole_at > now + STALL_BURST * STALL_INTERVAL {
+        if now < self.quiet_until || self.stall_budget_full_at > now + STALL_BURST * STALL_INTERVAL
+        {
             return self.spend_credit();
         }
-        self.ration_whole_at = self.ration_whole_at.max(now) + STALL_INTERVAL;
+        self.stall_budget_full_at = self.stall_budget_full_at.max(now) + STALL_INTERVAL;
         true
     }
 }
@@ -265,6 +266,6 @@ mod tests {
             source: "SlowDown".into(),
         });
         assert_eq!(send(&hedger, 4000).await, (4000, 1));
-        assert_eq!(send(&hedger, 8000).await.1, 2);
+        assert_eq!(send(&hedger, 20_000).await.1, 2);
     }
 }

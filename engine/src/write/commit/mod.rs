@@ -54,7 +54,7 @@ pub enum Published {
     /// Nothing was sent: the entries at these positions must be prepared again.
     Refused(Vec<usize>, Refusal),
     /// Nothing was sent: this table could not be read. The other tables' writes can go on.
-    Faulty(TableId, Error),
+    TableFailed(TableId, Error),
     /// The batch held only maintenance, and none still applies.
     Nothing,
 }
@@ -70,7 +70,7 @@ pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
     }
     let published = attempt(head, batch).await;
     // A missing file may be one that a cleanup removed because only a stale head refers to it.
-    if let Err(error) | Ok(Published::Faulty(_, error)) = &published
+    if let Err(error) | Ok(Published::TableFailed(_, error)) = &published
         && error.is_missing()
         && let Ok(Some(lost)) = overtaken(head).await
     {
@@ -99,7 +99,7 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     futures::try_join!(writable, head.complete())?;
     let repeats = match repeats(head, &batch.entries).await {
         Ok(repeats) => repeats,
-        Err(error) => return Ok(Published::Faulty(TableId::KEYS, error)),
+        Err(error) => return Ok(Published::TableFailed(TableId::KEYS, error)),
     };
     if !repeats.is_empty() {
         return Ok(Published::Refused(repeats, Refusal::Key));
@@ -107,7 +107,7 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let composed = match compose::compose(head, batch).await {
         Ok(Some(composed)) => composed,
         Ok(None) => return Ok(Published::Nothing),
-        Err(Fault::InTable(table, error)) => return Ok(Published::Faulty(table, error)),
+        Err(Fault::InTable(table, error)) => return Ok(Published::TableFailed(table, error)),
         Err(Fault::InEntries(failed)) => return Ok(Published::Refused(failed, Refusal::Batch)),
         Err(Fault::General(error)) => return Err(error),
     };

@@ -35,7 +35,7 @@ impl Resolution {
 }
 
 #[derive(Clone, Copy)]
-enum Met {
+enum Existing {
     Stored(Address),
     /// The positions of a part and of its touch.
     Batched(usize, u32),
@@ -64,18 +64,21 @@ pub async fn supersede(
         .collect();
     stored.expect(keys.into_iter()).await?;
     // Each key's newest row in the batch, or `None` after a delete.
-    let mut newest: HashMap<Key<'_>, Option<Met>> = HashMap::new();
+    let mut newest: HashMap<Key<'_>, Option<Existing>> = HashMap::new();
     for (position, Part { entry, change }) in parts[..=last_blind].iter().enumerate() {
         for (index, touch) in change.touches().iter().enumerate() {
             let key = change.key(index);
             let earlier = match position < last_blind {
-                true => newest.insert(key, touch.row.map(|_| Met::Batched(position, index as u32))),
+                true => newest.insert(
+                    key,
+                    touch.row.map(|_| Existing::Batched(position, index as u32)),
+                ),
                 false => newest.get(&key).copied(),
             };
             let met = match (touch.first, earlier) {
                 (FirstTouch::Insert, _) => None,
                 (_, Some(earlier)) => earlier,
-                (_, None) => stored.find(key).await?.map(Met::Stored),
+                (_, None) => stored.find(key).await?.map(Existing::Stored),
             };
             if !change.redos.is_empty() {
                 Box::pin(redo(
@@ -88,8 +91,10 @@ pub async fn supersede(
                 .await?;
             }
             match met {
-                Some(Met::Stored(row)) => edit.delete(head.files(), row).await?,
-                Some(Met::Batched(part, touch)) => drop(resolutions[part].dropped.insert(touch)),
+                Some(Existing::Stored(row)) => edit.delete(head.files(), row).await?,
+                Some(Existing::Batched(part, touch)) => {
+                    drop(resolutions[part].dropped.insert(touch))
+                }
                 None => {}
             }
             count(&mut counts[*entry], touch.first, met.is_some());
@@ -105,7 +110,7 @@ async fn redo(
     parts: &[Part<'_>],
     resolutions: &mut [Resolution],
     (part, touch): (usize, u32),
-    met: Option<Met>,
+    met: Option<Existing>,
 ) -> Result<()> {
     let change = parts[part].change;
     let (table, redo) = (
@@ -113,14 +118,14 @@ async fn redo(
         &change.redos[touch as usize],
     );
     let row = match met.ok_or_else(|| Error::internal("an update was admitted without its row"))? {
-        Met::Stored(address) if redo.started_from(table, address) => return Ok(()),
-        Met::Stored(address) => table.take(head.files(), &[address]).await?,
+        Existing::Stored(address) if redo.started_from(table, address) => return Ok(()),
+        Existing::Stored(address) => table.take(head.files(), &[address]).await?,
         // Its input row is unknown, so it is refused along with the update that failed.
-        Met::Batched(earlier, _) if resolutions[earlier].has_failed => {
+        Existing::Batched(earlier, _) if resolutions[earlier].has_failed => {
             resolutions[part].has_failed = true;
             return Ok(());
         }
-        Met::Batched(part, touch) => match resolutions[part].redone(touch) {
+        Existing::Batched(part, touch) => match resolutions[part].redone(touch) {
             Some(row) => row.clone(),
             None => parts[part].change.row(head.files(), touch).await?,
         },

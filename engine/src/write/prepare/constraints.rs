@@ -4,7 +4,7 @@ use ferryline_formats::values::KeyList;
 use ferryline_protocol::{Facet, GroupId, Key, KeySet, TableDef, TableId};
 
 use super::draft::TableDraft;
-use super::violations::Culprit;
+use super::violations::Offender;
 use super::{Draft, RowRef, Violation};
 use crate::error::Result;
 use crate::resources::pacing::pace;
@@ -46,7 +46,7 @@ impl Draft {
                 continue;
             };
             if !nodes.has_node(&mut self.reads, key).await? {
-                let edge = Culprit::Drafted(row);
+                let edge = Offender::Drafted(row);
                 (self.violations).add(Violation::no_endpoint(
                     edges,
                     edge,
@@ -72,7 +72,7 @@ impl Draft {
         let (edges, nodes) = (&self.tables[edges], &self.tables[nodes]);
         let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
         for (position, row) in rows.enumerate() {
-            let (edge, key) = (Culprit::Stored(by_key.key(row)), by_node.key(row));
+            let (edge, key) = (Offender::Stored(by_key.key(row)), by_node.key(row));
             // The edges at a node that the draft deletes are found from the node.
             if nodes.change.touch(key).is_none() && !nodes.has_node(&mut self.reads, key).await? {
                 (self.violations).add(Violation::no_endpoint(
@@ -105,7 +105,7 @@ impl Draft {
                 edges.read(&mut self.reads, Facet::Row, key);
                 (self.violations).add(Violation::no_endpoint(
                     edges,
-                    Culprit::Stored(key),
+                    Offender::Stored(key),
                     end,
                     nodes,
                     node,

@@ -58,12 +58,12 @@ impl Overlay {
         let same_schema = now.tables().same_as(&self.tables);
         let new_indexes = self.new_indexes(now);
         // Equal rows keep their own version, which may be the better compacted.
-        let is_news = |pin: &&Pin| {
+        let is_needed = |pin: &&Pin| {
             !same_schema
                 || now.content(pin.table) != Some(pin.content)
                 || new_indexes.iter().any(|index| index.table == pin.table)
         };
-        let mut pins: Vec<Pin> = self.adopted.iter().filter(is_news).copied().collect();
+        let mut pins: Vec<Pin> = self.adopted.iter().filter(is_needed).copied().collect();
         let (mut rows, mut tables, mut objects) = (Vec::new(), Vec::new(), Vec::new());
         if !same_schema {
             rows.push(CatalogRow::Schema(self.tables.clone()));

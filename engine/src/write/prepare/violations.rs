@@ -54,7 +54,7 @@ impl Violations {
 
 /// A row of a table: one of the draft's, or by its key a stored one.
 #[derive(Clone, Copy)]
-pub(super) enum Culprit<'a> {
+pub(super) enum Offender<'a> {
     Drafted(RowRef),
     Stored(Key<'a>),
 }
@@ -64,7 +64,7 @@ impl Violation {
     fn new(
         broken: Broken,
         table: &TableDraft,
-        culprit: Culprit<'_>,
+        offender: Offender<'_>,
         fault: &str,
         hint: &str,
     ) -> Self {
@@ -75,9 +75,9 @@ impl Violation {
             let error = Error::new(ErrorCode::Constraint, message).with_hint(hint);
             error.with("type", def.name()).with("key", key)
         };
-        let (row, error) = match culprit {
-            Culprit::Stored(key) => (0, about(key)),
-            Culprit::Drafted(at) => {
+        let (row, error) = match offender {
+            Offender::Stored(key) => (0, about(key)),
+            Offender::Drafted(at) => {
                 let run = table.change.run(at);
                 (at.row, run.locate(at.row, about(run.key(at.row))))
             }
@@ -105,13 +105,13 @@ impl Violation {
     }
 
     fn of_key(table: &TableDraft, row: RowRef, fault: &str, hint: &str) -> Self {
-        Self::new(Broken::Key, table, Culprit::Drafted(row), fault, hint)
+        Self::new(Broken::Key, table, Offender::Drafted(row), fault, hint)
             .amended(|error| error.with("constraint", "key"))
     }
 
     pub(super) fn no_endpoint(
         edges: &TableDraft,
-        edge: Culprit<'_>,
+        edge: Offender<'_>,
         end: GroupId,
         nodes: &TableDef,
         node: Key<'_>,
@@ -143,7 +143,7 @@ impl Violation {
             _ => "use another value, or change the row that has it in the same write",
         };
         let fault = over_limit(def, group, value);
-        Self::new(Broken::Limit, table, Culprit::Drafted(row), &fault, hint)
+        Self::new(Broken::Limit, table, Offender::Drafted(row), &fault, hint)
             .amended(|error| in_group(error, def, group))
     }
 }
