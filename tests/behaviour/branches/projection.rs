@@ -173,7 +173,7 @@ fn a_damaged_object_fails_closed_and_a_damaged_read_is_read_again() {
         assert_eq!(tokio::join!(pair.follow(), repair).0, (Ok(commit), [0, 1]));
 
         std::fs::write(pair.commit().await.1, "garbage").unwrap();
-        assert_eq!(pair.follow().await, CORRUPT_BY_A_SCAN);
+        assert_eq!(pair.follow().await, (Err(ErrorCode::Corrupt), [0, 1]));
     });
 }
 

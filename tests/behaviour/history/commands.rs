@@ -143,9 +143,15 @@ fn the_routes_answer_what_the_commands_print() {
             .send("POST /v1/merge", json!({"source": "side"}))
             .await;
         assert_eq!(refused.outcome(), "409 merge_conflict");
+        let (mut sent, mut printed) = (
+            refused.json()["error"].take(),
+            site.cli(&["merge", "side", "--json"]).error().1,
+        );
+        let [sent_hint, printed_hint] =
+            [&mut sent, &mut printed].map(|error| error["hint"].take().to_string());
         assert_eq!(
-            refused.json()["error"],
-            site.cli(&["merge", "side", "--json"]).error().1
+            (sent, sent_hint.replace("`on_conflict`", "--on-conflict")),
+            (printed, printed_hint)
         );
         let merge = json!({"source": "side", "on_conflict": "target"});
         assert_eq!(

@@ -81,7 +81,7 @@ fn every_setting_is_listed_with_its_default() {
 #[test]
 fn every_command_and_option_is_in_the_manual_and_the_table_invents_none() {
     // The test of the help keeps this current.
-    let help = read("tests/behaviour/snapshots/behaviour__terminal__help.snap");
+    let help = read("tests/behaviour/cli/snapshots/behaviour__cli__terminal__help.snap");
     let (page, manual) = (
         read("docs/commands.md"),
         String::from_iter(pages().iter().map(read)),
@@ -137,7 +137,5 @@ fn the_table_of_routes_is_that_of_the_openapi_document_which_has_not_changed() {
     });
     assert_eq!(listed, served.collect());
     document["info"]["version"].take();
-    insta::with_settings!({snapshot_path => "snapshots"}, {
-        insta::assert_snapshot!("openapi", serde_json::to_string_pretty(&document).unwrap());
-    });
+    insta::assert_snapshot!("openapi", serde_json::to_string_pretty(&document).unwrap());
 }

@@ -11,6 +11,7 @@ use super::{PARALLEL_LIVES, PathHash, bases};
 use crate::error::Result;
 use crate::state::catalog::{self, Span};
 use crate::state::engine::Engine;
+use crate::state::snapshot::Snapshot;
 
 pub struct Survey {
     pub refs: Refs,
@@ -139,7 +140,7 @@ pub async fn states(
     versions: Vec<(LifeId, u64)>,
 ) -> Result<Vec<Arc<Projection>>> {
     let state = async |(life, version)| {
-        Ok(crate::Snapshot::of_version(engine, life, version)
+        Ok(Snapshot::of_version(engine, life, version)
             .await?
             .projection()
             .clone())

@@ -11,8 +11,9 @@ use object_store::path::Path;
 use super::{PathHash, mark};
 use crate::error::Result;
 use crate::state::catalog;
+use crate::store::folders;
+use crate::store::registry::slots as registry_slots;
 use crate::store::storage::{CHECK_PREFIX, INDEX_FOLDER, Storage};
-use crate::store::{folders, registry};
 
 /// What an object is, by its name. An object with a name that Ferryline never gives is left alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,7 +62,7 @@ impl Kind {
             [folders::CATALOGS, _, "_turns", _]
             | [folders::REGISTRY, "_turns", _]
             | [folders::CLEANUP, ..] => Some(Self::Aid),
-            [folders::REGISTRY, _] => registry::slots(storage)
+            [folders::REGISTRY, _] => registry_slots(storage)
                 .version_of(path)
                 .map(Self::RegistryVersion),
             _ => None,
