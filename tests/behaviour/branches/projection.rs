@@ -76,7 +76,7 @@ fn forge(version: &PathBuf, change: impl FnOnce(&mut pb::Manifest)) {
     std::fs::write(version, forged).unwrap();
 }
 
-/// The second scan follows a look at the floors, which rules out a cleanup as the cause.
+/// A misplaced version could be a paused writer's, so a second scan follows a look at the floors.
 const CORRUPT_BY_A_SCAN: (Result<CommitId, ErrorCode>, [u64; 2]) =
     (Err(ErrorCode::Corrupt), [0, 2]);
 
@@ -123,7 +123,7 @@ fn a_dead_row_fails_closed() {
                     ..Default::default()
                 });
             });
-            assert_eq!(pair.follow().await, CORRUPT_BY_A_SCAN);
+            assert_eq!(pair.follow().await, (Err(ErrorCode::Corrupt), [0, 1]));
         }
     });
 }

@@ -61,7 +61,7 @@ impl Kind {
             [folders::CLEANUP, name] if name.starts_with(CHECK_PREFIX) => Some(Self::Check),
             [folders::CATALOGS, _, "_turns", _]
             | [folders::REGISTRY, "_turns", _]
-            | [folders::CLEANUP, ..] => Some(Self::Aid),
+            | [folders::CLEANUP, ..] => Some(Self::Auxiliary),
             [folders::REGISTRY, _] => registry_slots(storage)
                 .version_of(path)
                 .map(Self::RegistryVersion),

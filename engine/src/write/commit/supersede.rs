@@ -93,7 +93,7 @@ pub async fn supersede(
             match met {
                 Some(Existing::Stored(row)) => edit.delete(head.files(), row).await?,
                 Some(Existing::Batched(part, touch)) => {
-                    drop(resolutions[part].dropped.insert(touch))
+                    resolutions[part].dropped.insert(touch);
                 }
                 None => {}
             }
