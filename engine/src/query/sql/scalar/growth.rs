@@ -30,6 +30,7 @@ const SAFE: &str = "\
     initcap left lower ltrim md5 octet_length regexp_count regexp_instr regexp_like regexp_match \
     reverse right rtrim split_part starts_with strpos substr substr_index to_hex translate upper \
     uuid \
+    sha224 sha256 sha384 sha512 \
     current_date current_time date_bin date_part date_trunc from_unixtime make_date make_time \
     now to_date to_local_time to_time to_timestamp to_timestamp_micros to_timestamp_millis \
     to_timestamp_nanos to_timestamp_seconds to_unixtime \
