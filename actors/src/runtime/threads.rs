@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 /// A local store's requests block, each on a thread. Further ones wait for one of these.
 const MAX_FILE_THREADS: usize = 128;
+const MAX_QUERY_FILE_THREADS: usize = 16;
 /// DataFusion recurses over expressions as it evaluates them.
 const READ_STACK_BYTES: usize = 8 << 20;
 /// Of 0 to 99. On Linux it is a niceness of 10, at which reads get a tenth of a core that a write
@@ -86,7 +87,7 @@ fn runtimes() -> std::io::Result<(Runtime, Runtime)> {
         .max_blocking_threads(MAX_FILE_THREADS);
     reads
         .thread_name("ferryline-read")
-        .max_blocking_threads(MAX_FILE_THREADS + MAX_QUERY_THREADS);
+        .max_blocking_threads(MAX_QUERY_FILE_THREADS + MAX_QUERY_THREADS);
     reads
         .thread_stack_size(READ_STACK_BYTES)
         .on_thread_start(yield_to_writes);

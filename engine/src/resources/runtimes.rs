@@ -10,8 +10,9 @@ use tracing::Instrument;
 
 use crate::error::{Error, PublicError, Result};
 
-/// How many tasks of queries may be busy at once. A query that needs one more fails.
-pub const MAX_QUERY_THREADS: usize = 512;
+/// How many tasks of queries may have a thread to themselves. The allocator keeps a few MiB for
+/// each thread, outside the memory budget.
+pub const MAX_QUERY_THREADS: usize = 48;
 
 /// A store's two tokio runtimes.
 #[derive(Clone)]

@@ -4,7 +4,9 @@
 use bytes::Bytes;
 use ferryline::arrow::array::RecordBatchReader;
 use ferryline::arrow::ipc::reader::StreamReader;
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use serde_json::json;
 
@@ -48,6 +50,20 @@ fn endless_queries_hold_up_nothing_and_end_when_their_clients_hang_up() {
         // A query counts for as long as any of its tasks lives.
         server.until("queries", 0.0).await;
         server.until(r#"memory_bytes{pool="reads"}"#, 0.0).await;
+    });
+}
+
+#[test]
+fn endless_queries_past_the_limit_on_threads_are_turned_away_and_other_reads_go_on() {
+    run(async {
+        let site = Site::folder();
+        let server = Served::new(&site, "sql_timeout = '1h'").await;
+        let query = ENDLESS[0].replace("1000000", "100000");
+        let mut answers = FuturesUnordered::from_iter((0..60).map(|_| server.sql(&query, "*/*")));
+        assert_eq!(answers.next().await.unwrap().outcome(), "429 overloaded");
+        server.call("GET /readyz").await.ok();
+        drop(answers);
+        server.until("queries", 0.0).await;
     });
 }
 

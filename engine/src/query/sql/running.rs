@@ -4,7 +4,7 @@
 //! Dropping a future stops a task only when it next yields, and one poll of a join can take hours.
 //! So each long loop also calls [`checkpoint`], which finds its query through the thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use crate::resources::memory::{Held, Pool};
 use crate::state::engine::Engine;
 use crate::telemetry::{QUERIES, Share};
 
+const SLICE: Duration = Duration::from_millis(250);
 /// What a query takes before it has any rows.
 const BASE_BYTES: usize = 512 << 10;
 
@@ -69,6 +70,8 @@ pub struct Operator {
 
 thread_local! {
     static CURRENT: RefCell<Option<Arc<Operator>>> = const { RefCell::new(None) };
+    /// Set while the current poll holds up the runtime's other tasks.
+    static SLICE_ENDS: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 impl Watch {
@@ -173,17 +176,15 @@ impl Operator {
     }
 
     /// Runs one poll. The runtime moves its other tasks to another thread meanwhile, so the system
-    /// shares the cores among queries, however rarely one of them yields.
+    /// shares the cores among queries, however rarely one of them yields. With no thread to spare
+    /// they wait, so the poll gets only a short slice of time.
     pub fn poll<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
         let has_a_thread = CURRENT.with_borrow(Option::is_some);
         if has_a_thread || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
             return self.enter(poll);
         }
         let Ok(_thread) = self.running.threads.try_acquire() else {
-            let message = "too many queries are running at once";
-            self.running
-                .refuse(Error::new(ErrorCode::Overloaded, message));
-            self.running.set(State::Ended);
+            SLICE_ENDS.set(Some(Instant::now() + SLICE));
             return self.enter(poll);
         };
         tokio::task::block_in_place(|| self.enter(poll))
@@ -222,6 +223,9 @@ struct Outer(Option<Arc<Operator>>);
 impl Drop for Outer {
     fn drop(&mut self) {
         self.0.iter().for_each(|outer| outer.release_scratch());
+        if self.0.is_none() {
+            SLICE_ENDS.set(None);
+        }
         CURRENT.set(self.0.take());
     }
 }
@@ -252,6 +256,14 @@ pub fn receive(bytes: usize) -> Step<()> {
 fn with_current(work: impl FnOnce(&Operator) -> Step<()>) -> Step<()> {
     CURRENT.with_borrow(|current| match current.as_deref() {
         Some(operator) if operator.running.must_stop() => exec_err!("the query has ended"),
+        Some(Operator { running, .. })
+            if SLICE_ENDS.get().is_some_and(|end| end <= Instant::now()) =>
+        {
+            let message = "too many queries are running at once";
+            let refusal = running.refuse(Error::new(ErrorCode::Overloaded, message));
+            running.set(State::Ended);
+            Err(refusal)
+        }
         current => current.map_or(Ok(()), work),
     })
 }
