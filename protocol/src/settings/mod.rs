@@ -123,7 +123,7 @@ pub struct Settings {
     #[serde(with = "humantime_serde")]
     pub feed_poll_interval: Duration,
     /// Budget for caches, queues, request bodies, queries and results together. By default it is
-    /// half of what the container, or else the machine, has.
+    /// 40% of what the container, or else the machine, has.
     pub memory_bytes: Option<usize>,
     /// Budget for per-fragment indexes.
     pub index_cache_bytes: usize,

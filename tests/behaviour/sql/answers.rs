@@ -238,3 +238,13 @@ fn a_list_of_expressions_a_coarse_time_and_equal_partition_keys_are_computed_lik
         ),
     ]);
 }
+
+#[test]
+fn a_constant_key_of_a_rollup_is_still_sorted_by() {
+    let query =
+        |order| format!("SELECT g FROM T WHERE g = 'a' GROUP BY ROLLUP (g) ORDER BY g {order}");
+    check(&[
+        (&query("NULLS FIRST"), json!([[null], ["a"]])),
+        (&query("NULLS LAST"), json!([["a"], [null]])),
+    ]);
+}

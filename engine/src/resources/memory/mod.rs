@@ -14,8 +14,8 @@ pub use pool::{Held, Pool};
 
 use crate::telemetry::{MEMORY_BYTES, MEMORY_LIMIT, Share};
 
-/// The other half is for the program, its stacks, background work and the allocator's slack.
-const SHARE_OF_THE_CONTAINER: usize = 2;
+/// The rest is for the program, its stacks, background work and the allocator's slack.
+const PERCENT_OF_THE_CONTAINER: usize = 40;
 const SHARE_OF_CACHES: usize = 3;
 const SHARE_OF_HEADROOM: usize = 16;
 /// Where the system does not say what it has.
@@ -35,7 +35,7 @@ pub struct Memory {
 impl Memory {
     /// Settles `memory_bytes`, and lowers the budgets of the caches to fit into it.
     pub(crate) fn divide(settings: &mut Settings) -> Self {
-        let by_default = || *CONTAINER_BYTES / SHARE_OF_THE_CONTAINER;
+        let by_default = || *CONTAINER_BYTES / 100 * PERCENT_OF_THE_CONTAINER;
         let total = *settings.memory_bytes.get_or_insert_with(by_default);
         let work = total - fit_caches(settings, total / SHARE_OF_CACHES);
         let reads = work / 3 * 2;

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Aggregate, ExprSchemable, LogicalPlan, Window};
-use datafusion::prelude::{Expr, cast};
+use datafusion::prelude::{Expr, cast, lit, random};
 use indexmap::IndexSet;
 
 use super::{columns, keeping_name, project, sliding};
@@ -53,6 +53,18 @@ fn plan_calls(calls: Vec<Expr>, planner: &Planner) -> Result<(Vec<Expr>, Vec<Con
     };
     let calls = calls.into_iter().map(|call| keeping_name(call, &mut plan));
     Ok((calls.collect::<Result<_>>()?, conversions))
+}
+
+/// The same values, of which the optimizer can know nothing. It would take a key of grouping sets
+/// that is constant, or equals another, to stay so, though each set puts nulls in some.
+pub fn unpredictable(key: Expr, schema: &DFSchema) -> Result<Expr> {
+    let (kind, name) = (key.get_type(schema)?, lit(key.to_string()));
+    Ok(kernel(
+        "unpredictable",
+        vec![key, name, random()],
+        kind,
+        |args| Ok(args[0].clone()),
+    ))
 }
 
 /// Several keys as one. DataFusion drops a key from a sort if it equals another, and then fails for

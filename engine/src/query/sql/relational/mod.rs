@@ -103,8 +103,12 @@ impl Planner {
                 Filter::try_new(predicate, filter.input).map(LogicalPlan::Filter)
             }
             LogicalPlan::Aggregate(mut aggregate) => {
+                let has_sets = matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]);
                 aggregate.group_expr = map_groups(aggregate.group_expr, |group| {
-                    keeping_name(group, |expr| growth::bound_literals(key(expr)?))
+                    keeping_name(group, |expr| match growth::bound_literals(key(expr)?)? {
+                        key if has_sets => aggregates::unpredictable(key, planner.schema()),
+                        key => Ok(key),
+                    })
                 })?;
                 aggregates::group(aggregate, &planner)
             }
