@@ -14,7 +14,8 @@ from server import Refusal
 from tree import smaller
 
 ARITHMETIC = re.compile(
-    "overflow|divide by zero|division by zero|out of range|too large to store|cast", re.IGNORECASE
+    "overflow|divide by zero|division by zero|out of range|too (large|small) to store|cast",
+    re.IGNORECASE,
 )
 # A source path, or a bug that was reported with the status of a bad request.
 NEVER_RIGHT = re.compile(r"\.rs:|internal error|panicked", re.IGNORECASE)

@@ -61,7 +61,9 @@ fn endless_queries_past_the_limit_on_threads_are_turned_away_and_other_reads_go_
         let query = ENDLESS[0].replace("1000000", "100000");
         let mut answers = FuturesUnordered::from_iter((0..60).map(|_| server.sql(&query, "*/*")));
         assert_eq!(answers.next().await.unwrap().outcome(), "429 overloaded");
-        server.call("GET /readyz").await.ok();
+        server.add("main", "ada").await;
+        let found = server.send("POST /v1/get", json!({"type": "Person", "keys": ["ada"]}));
+        assert_eq!(found.await.ok()["rows"][0]["id"], "ada");
         drop(answers);
         server.until("queries", 0.0).await;
     });

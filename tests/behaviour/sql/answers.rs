@@ -248,3 +248,41 @@ fn a_constant_key_of_a_rollup_is_still_sorted_by() {
         (&query("NULLS LAST"), json!([["a"], [null]])),
     ]);
 }
+
+#[test]
+fn a_false_condition_that_names_no_column_removes_a_total_too() {
+    let queries = [
+        "SELECT count(*) FROM T HAVING count(*) >= 0 AND 1 = 0",
+        "SELECT n FROM (SELECT count(*) AS n, 1 AS c FROM T HAVING count(*) >= 0) WHERE c > 12",
+        "SELECT n FROM (SELECT count(*) AS n, 1 AS c FROM range(9) WHERE value > 1) WHERE c > 12",
+        "SELECT n FROM (SELECT count(*) AS n, 1 AS c FROM range(9) WHERE value > 1 GROUP BY ROLLUP (value)) WHERE c > 12",
+        "SELECT g FROM (SELECT g, 1 AS c, (SELECT y FROM T WHERE id = 7) AS z FROM T) WHERE c > 12",
+        "SELECT g FROM (SELECT g, 1 AS c FROM (SELECT count(*) FROM T) s, T) WHERE c > 12",
+    ];
+    check(&queries.map(|query| (query, json!([]))));
+}
+
+#[test]
+fn a_limit_holds_above_a_total_that_is_joined_in() {
+    let total = "SELECT min(a.g) FILTER (WHERE a.y > 1) FROM T a, T b";
+    let first = format!("SELECT ({total}) AS c FROM T ORDER BY c LIMIT 1");
+    check(&[
+        (
+            &format!("SELECT count(*), max(c) FROM ({first})"),
+            json!([[1, null]]),
+        ),
+        (&format!("SELECT ({first}) FROM T"), json!([[null], [null]])),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn operands_that_differ_only_in_type_or_spelling_are_kept_apart() {
+    let floats = "(SELECT CAST(id AS REAL) AS f, CAST(id AS DOUBLE) AS d FROM T)";
+    check(&[
+        (&format!("SELECT count(*) FROM {floats} a JOIN {floats} b ON a.f = b.f AND a.f = b.d"), json!([[2]])),
+        ("SELECT coalesce(y, -7, 0.5), nvl(3, 0.5) FROM T ORDER BY id", json!([[1.0, 3.0], [-7.0, 3.0]])),
+        ("SELECT g, count(*) n FROM T GROUP BY ROLLUP (T.g, g) ORDER BY g", json!([["a", 1], ["a", 1], ["b", 1], ["b", 1], [null, 2]])),
+        ("SELECT count(*) FROM (SELECT g FROM T GROUP BY CUBE (g, g))", json!([[7]])),
+    ]);
+}

@@ -5,6 +5,7 @@ mod expression;
 mod pushdown;
 mod query;
 mod relational;
+mod rules;
 mod running;
 mod scalar;
 mod series;

@@ -16,10 +16,21 @@ use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
+use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
+use datafusion::physical_optimizer::enforce_distribution::EnforceDistribution;
+use datafusion::physical_optimizer::enforce_sorting::EnforceSorting;
+use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
+use datafusion::physical_optimizer::output_requirements::OutputRequirements;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
 use datafusion::prelude::SessionConfig;
 
+use super::rules::{NameJoinKeys, PushDownToTotals};
 use super::scalar::growth;
 use super::series;
 use super::syntax::{UsingJoins, named_cast};
@@ -42,13 +53,33 @@ pub static FUNCTIONS: LazyLock<SessionState> = LazyLock::new(|| {
             Arc::new(EliminateCrossJoin::new()),
             Arc::new(EliminateLimit::new()),
             Arc::new(PushDownLimit::new()),
-            Arc::new(PushDownFilter::new()),
-            // Last but one and only once, for the sake of joins in which null equals null.
+            Arc::new(PushDownToTotals::default()),
+            // After the others and only once, for the sake of joins in which null equals null.
             Arc::new(ExtractEquijoinPredicate::new()),
             Arc::new(OptimizeProjections::new()),
+            Arc::new(NameJoinKeys),
         ])
+        .with_physical_optimizer_rules(physical_rules())
         .build()
 });
+
+/// None of them moves a filter or a limit. DataFusion's rules for that lose limits, filter below
+/// totals, and misjudge nulls as they skip rows that they take to be out of reach.
+fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    vec![
+        Arc::new(OutputRequirements::new_add_mode()),
+        Arc::new(AggregateStatistics::new()),
+        Arc::new(JoinSelection::new()),
+        Arc::new(EnforceDistribution::new()),
+        Arc::new(CombinePartialFinalAggregate::new()),
+        Arc::new(EnforceSorting::new()),
+        Arc::new(OptimizeAggregateOrder::new()),
+        Arc::new(ProjectionPushdown::new()),
+        Arc::new(OutputRequirements::new_remove_mode()),
+        Arc::new(EnsureCooperative::new()),
+        Arc::new(SanityCheckPlan::new()),
+    ]
+}
 
 fn config() -> SessionConfig {
     let mut config = SessionConfig::new().with_default_catalog_and_schema(CATALOG, SCHEMA);
@@ -60,11 +91,7 @@ fn config() -> SessionConfig {
     options.execution.skip_physical_aggregate_schema_check = true;
     let optimizer = &mut options.optimizer;
     optimizer.max_passes = 1;
-    // These skip rows that they take to be out of reach, and misjudge nulls.
-    optimizer.enable_topk_aggregation = false;
-    optimizer.enable_distinct_aggregation_soft_limit = false;
-    optimizer.enable_window_limits = false;
-    optimizer.enable_topk_repartition = false;
+    // Operators build these filters by themselves, and misjudge nulls in them.
     optimizer.enable_topk_dynamic_filter_pushdown = false;
     optimizer.enable_join_dynamic_filter_pushdown = false;
     optimizer.enable_aggregate_dynamic_filter_pushdown = false;

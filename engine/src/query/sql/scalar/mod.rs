@@ -23,7 +23,7 @@ use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue, resources_e
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{BinaryExpr, Operator};
+use datafusion::logical_expr::{BinaryExpr, Case, Operator};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::prelude::{Expr, lit};
@@ -105,6 +105,9 @@ impl Planner {
         if call.args.iter().map(nodes).sum::<usize>() > MAX_REWRITTEN_NODES {
             return resources_err!("{} is nested too deeply", call.name());
         }
+        if matches!(call.name(), "coalesce" | "nvl") && call.args.len() > 1 {
+            return Ok(first_not_null(call.args));
+        }
         Ok(match call.func.simplify(call.args, &self.rewrites)? {
             ExprSimplifyResult::Simplified(expanded) => expanded,
             ExprSimplifyResult::Original(args) => {
@@ -136,6 +139,13 @@ fn nodes(expr: &Expr) -> usize {
         Ok(TreeNodeRecursion::Continue)
     });
     count
+}
+
+/// DataFusion's own rewrite refuses literals of unlike types, before they can be cast.
+fn first_not_null(mut values: Vec<Expr>) -> Expr {
+    let last = values.pop().map(Box::new);
+    let arm = |value: Expr| (Box::new(value.clone().is_not_null()), Box::new(value));
+    Expr::Case(Case::new(None, values.into_iter().map(arm).collect(), last))
 }
 
 /// An `IN` list is hashed once and can use an index. It differs only if it holds a null.

@@ -243,6 +243,12 @@ impl VisitorMut for Binder<'_> {
         if self.grouping_sets > MAX_GROUPING_SETS {
             return ControlFlow::Break(too_complex(format!("{MAX_GROUPING_SETS} grouping sets")));
         }
+        if let Some(sets) = names::sets_with_repeats(expr) {
+            if let Err(error) = self.grow(sets.len() * expr.to_string().len() * TREE_BYTES) {
+                return ControlFlow::Break(error);
+            }
+            *expr = Expr::GroupingSets(sets);
+        }
         self.depth += 1;
         match self.depth > MAX_EXPRESSION_DEPTH {
             true => ControlFlow::Break(too_complex(format!(

@@ -115,6 +115,26 @@ pub fn number_repeats(select: &mut Select) {
     }
 }
 
+/// The sets of a `ROLLUP` or a `CUBE` that may name a key twice, which only `GROUPING SETS` allows.
+pub fn sets_with_repeats(expr: &Expr) -> Option<Vec<Vec<Expr>>> {
+    let (Expr::Rollup(groups) | Expr::Cube(groups)) = expr else {
+        return None;
+    };
+    let mut names = HashSet::new();
+    if (groups.iter().flatten()).all(|key| names.insert(Output::of(key).name)) {
+        return None;
+    }
+    let picked = |mask: usize| {
+        let groups = groups.iter().enumerate();
+        let groups = groups.filter(|(at, _)| mask >> at & 1 == 1);
+        groups.flat_map(|(_, keys)| keys.clone()).collect()
+    };
+    Some(match expr {
+        Expr::Cube(_) => (0..1 << groups.len()).map(picked).collect(),
+        _ => (0..=groups.len()).map(|n| groups[..n].concat()).collect(),
+    })
+}
+
 #[derive(PartialEq, Eq, Hash)]
 struct Output {
     table: Option<String>,
