@@ -106,6 +106,7 @@ pub fn export_batches(
             .try_flatten()
             .boxed(),
         source_bytes: memory.bytes(),
+        has_begun: false,
         memory,
     };
     let state = snapshot.clone();
@@ -126,6 +127,7 @@ struct File {
     batches: BoxStream<'static, Result<RecordBatch>>,
     memory: Held,
     source_bytes: usize,
+    has_begun: bool,
 }
 
 impl File {
@@ -141,8 +143,12 @@ impl File {
             }
             // Whoever sends a piece holds a copy of it.
             let held = file.source_bytes + file.encoder.bytes() + 2 * piece.len();
-            file.memory.reach(held).await?;
+            match file.has_begun {
+                true => file.memory.reach_patiently(held).await?,
+                false => file.memory.reach(held).await?,
+            }
             if !piece.is_empty() {
+                file.has_begun = true;
                 return Ok(Some((piece, Some(file))));
             }
             tokio::task::yield_now().await;

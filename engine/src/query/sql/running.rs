@@ -64,6 +64,8 @@ enum State {
 pub struct Operator {
     running: Arc<Running>,
     scratch: AtomicUsize,
+    /// What it has for any one batch, from the first on.
+    steady: AtomicUsize,
     /// What it has of earlier batches, if it holds on to them and DataFusion does not count that.
     kept: Option<AtomicUsize>,
 }
@@ -171,6 +173,7 @@ impl Operator {
         Arc::new(Self {
             running: running.clone(),
             scratch: AtomicUsize::new(0),
+            steady: AtomicUsize::new(0),
             kept: keeps_its_input.then(AtomicUsize::default),
         })
     }
@@ -213,7 +216,7 @@ impl Drop for Operator {
     fn drop(&mut self) {
         self.release_scratch();
         let kept = self.kept.take().map_or(0, AtomicUsize::into_inner);
-        self.running.memory.shrink(kept);
+        self.running.memory.shrink(kept + *self.steady.get_mut());
     }
 }
 
@@ -241,6 +244,16 @@ pub fn checkpoint() -> Step<()> {
 /// Takes memory for the piece of work at hand, which DataFusion itself does not count.
 pub fn take_scratch(bytes: usize) -> Step<()> {
     with_current(|operator| operator.take(bytes, &operator.scratch))
+}
+
+/// Takes memory that each batch needs anew, and keeps it. Were it given back between two batches,
+/// other work could take it, and a result that is half sent would fail.
+pub fn take_steadily(bytes: usize) -> Step<()> {
+    with_current(|operator| match operator.steady.load(Relaxed) {
+        enough if enough >= bytes => Ok(()),
+        // Some more, since batches differ a little.
+        held => operator.take(bytes + bytes / 4 - held, &operator.steady),
+    })
 }
 
 /// Counts a batch that the current operator has been handed.

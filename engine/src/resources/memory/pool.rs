@@ -187,7 +187,17 @@ impl Held {
 
     /// The same, after a short wait for room.
     pub async fn grow(&self, bytes: usize) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        self.grow_within(bytes, PATIENCE).await
+    }
+
+    /// Like [`reach`](Self::reach), with a long wait, for work that is past being refused cleanly.
+    pub async fn reach_patiently(&self, bytes: usize) -> Result<()> {
+        let more = bytes.saturating_sub(self.bytes());
+        self.grow_within(more, PATIENCE_TO_BEGIN).await
+    }
+
+    async fn grow_within(&self, bytes: usize, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
         while let Err(full) = self.attempt(bytes)? {
             let (_waiter, freed) = (Waiter::of(full), pin!(full.freed.notified()));
             if self.attempt(bytes)?.is_ok() {
@@ -313,6 +323,17 @@ mod tests {
         tokio::join!(late.admit(2 << 20), async { drop(running) })
             .0
             .unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn patient_work_outlasts_a_holder_that_others_give_up_on() {
+        let pool = Arc::new(pool("pool", 4));
+        let (holder, hasty, patient) = (pool.hold(), pool.hold(), pool.hold());
+        holder.overdraw(4 << 20);
+        let give_up = hasty.reach(2 << 20).inspect(|_| drop(holder));
+        let (hasty, patient) = tokio::join!(give_up, patient.reach_patiently(2 << 20));
+        assert_eq!(hasty.unwrap_err().code(), ErrorCode::Overloaded);
+        patient.unwrap();
     }
 
     #[tokio::test(start_paused = true)]
