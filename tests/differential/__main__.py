@@ -77,7 +77,8 @@ def summary(options: argparse.Namespace, tally: Tally, seconds: float) -> str:
         f"Seed {options.seed}: {tally.kinds.total()} queries in {seconds:.0f} s ({kinds}), with "
         f"each condition on every path. {len(tally.failures)} failed. Ferryline refused "
         f"{outcomes['refused']} with an arithmetic error, and {outcomes['unoptimized']} agreed only "
-        f"with DuckDB's optimizer off. {outcomes['skipped']} more were skipped, as DuckDB failed."
+        f"with DuckDB's optimizer off. {outcomes['skipped']} more were skipped, as DuckDB failed "
+        "or they name too many tables."
     )
 
 

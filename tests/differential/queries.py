@@ -207,8 +207,8 @@ class Generator:
             computed = value(scope.local(), column.type, 1)
             usable = self.chance(0.25) and any(node.is_column for node in computed.walk())
             keys.append(computed if usable else column)
-        # A USING column may go by two names, and a CUBE of both is refused.
-        bare = {key.text for key in keys if key.is_column and "." not in key.text}
+        # A USING column may go by two names, and DuckDB misplaces nulls in a CUBE of both.
+        bare = {key.text for key in keys if key.text.isidentifier()}
         return [key for key in dict.fromkeys(keys) if key.text.partition(".")[2] not in bare]
 
     def group_by(

@@ -21,6 +21,7 @@ ARITHMETIC = re.compile(
 NEVER_RIGHT = re.compile(r"\.rs:|internal error|panicked", re.IGNORECASE)
 # These print parts of the plan, where a cast would pass for an arithmetic error.
 NOT_ARITHMETIC = re.compile("not implemented|schema error", re.IGNORECASE)
+PAST_THE_LIMIT = "more than 32 tables, subqueries and unions"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Case:
     def judge_refusal(self, refusal: Refusal) -> Verdict:
         message = refusal.message()
         if refusal.status < 500 and not NEVER_RIGHT.search(refusal.body):
-            if self.expected is None:
+            if self.expected is None or PAST_THE_LIMIT in message:
                 return Verdict("skipped")
             arithmetic = ARITHMETIC.search(message) and not NOT_ARITHMETIC.search(message)
             if arithmetic and self.query.tree.may_raise():

@@ -286,3 +286,35 @@ fn operands_that_differ_only_in_type_or_spelling_are_kept_apart() {
         ("SELECT count(*) FROM (SELECT g FROM T GROUP BY CUBE (g, g))", json!([[7]])),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_group_has_just_the_keys_that_the_query_names() {
+    let lateral = "T a, LATERAL (SELECT b.y > 5 AS k, count(*) + a.id AS n FROM T b WHERE b.y = 1 GROUP BY 1) s";
+    let padded = "T a LEFT JOIN (SELECT y, count(*) AS n FROM T GROUP BY ALL) s ON a.id = 1 AND s.y IS NULL";
+    check(&[
+        (&format!("SELECT k, sum(n) FROM {lateral} GROUP BY k"), json!([[false, 5]])),
+        (&format!("SELECT s.y, count(n) FROM {padded} GROUP BY s.y"), json!([[null, 1]])),
+        (&format!("SELECT s.y, count(n) FROM {padded} GROUP BY ALL"), json!([[null, 1]])),
+        (&format!("SELECT s.y FROM {padded} GROUP BY s.y, s.n"), json!([[null], [null]])),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_case_has_the_type_of_all_its_results() {
+    check(&[
+        ("SELECT floor(CASE WHEN y = 1 THEN id ELSE -2.5 END) FROM T ORDER BY id", json!([[1.0], [-3.0]])),
+        ("SELECT id FROM T WHERE CASE WHEN y = 1 THEN 5 ELSE CAST(id AS DOUBLE) * 1e18 END > 100.25", json!([[2]])),
+        ("SELECT CAST(0.1 AS DECIMAL(5, 2)) * 3 = CASE WHEN y = 5 THEN 1 ELSE 0.3 END FROM T", json!([[true], [true]])),
+    ]);
+}
+
+#[test]
+fn a_union_may_have_nulls_on_one_side_only() {
+    let sides = ["SELECT DISTINCT id FROM T", "SELECT DISTINCT y FROM T"];
+    for [first, second] in [sides, [sides[1], sides[0]]] {
+        let query = format!("{first} UNION ALL {second} ORDER BY 1 DESC LIMIT 2");
+        check(&[(&query, json!([[null], [2]]))]);
+    }
+}

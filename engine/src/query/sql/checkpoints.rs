@@ -23,6 +23,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use ferryline_formats::values::batch_bytes;
 use futures::{StreamExt, stream};
 
+use super::relabelled;
 use super::running::{Operator, Running, checkpoint, receive, take_steadily};
 
 /// The batches that a scan decodes ahead, with the one that it has handed over.
@@ -94,7 +95,9 @@ impl ExecutionPlan for Checked {
         let is_window = self.input.is::<WindowAggExec>() || self.input.is::<BoundedWindowAggExec>();
         let operator = Operator::new(&self.running, is_window);
         let mut input = self.input.execute(partition, task)?;
-        let (schema, is_scan) = (input.schema(), self.input.children().is_empty());
+        let (schema, is_scan) = (self.input.schema(), self.input.children().is_empty());
+        // A union passes its inputs' batches on as they are, though they may differ in what can be null.
+        let relabel = (self.input.children().len() > 1).then(|| schema.clone());
         let batches = stream::poll_fn(move |context| {
             let next = operator.poll(|| {
                 checkpoint()?;
@@ -108,6 +111,10 @@ impl ExecutionPlan for Checked {
                 receive(batch_bytes(batch))?;
             }
             next
+        });
+        let batches = batches.map(move |batch| match &relabel {
+            Some(schema) => Ok(relabelled(&batch?, schema)?),
+            None => batch,
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
     }

@@ -1,6 +1,7 @@
 //! SQL through DataFusion: queries over a snapshot, and expressions over one table's rows.
 
 mod checkpoints;
+mod dependencies;
 mod expression;
 mod pushdown;
 mod query;

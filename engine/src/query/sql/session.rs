@@ -15,7 +15,6 @@ use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
@@ -30,6 +29,7 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
 use datafusion::prelude::SessionConfig;
 
+use super::dependencies::{PlainRelations, PruneColumns};
 use super::rules::{NameJoinKeys, PushDownToTotals};
 use super::scalar::growth;
 use super::series;
@@ -56,7 +56,7 @@ pub static FUNCTIONS: LazyLock<SessionState> = LazyLock::new(|| {
             Arc::new(PushDownToTotals::default()),
             // After the others and only once, for the sake of joins in which null equals null.
             Arc::new(ExtractEquijoinPredicate::new()),
-            Arc::new(OptimizeProjections::new()),
+            Arc::new(PruneColumns),
             Arc::new(NameJoinKeys),
         ])
         .with_physical_optimizer_rules(physical_rules())
@@ -117,7 +117,7 @@ pub fn for_query(
     catalogs.register_catalog(CATALOG.to_owned(), Arc::new(catalog));
     Ok(SessionStateBuilder::new_from_existing(FUNCTIONS.clone())
         .with_catalog_list(Arc::new(catalogs))
-        .with_relation_planners(vec![Arc::new(using)])
+        .with_relation_planners(vec![Arc::new(using), Arc::new(PlainRelations::default())])
         .with_runtime_env(runtime)
         .build())
 }

@@ -27,11 +27,11 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
 use datafusion::optimizer::{AnalyzerRule, OptimizerContext, OptimizerRule};
 use datafusion::prelude::{Expr, cast};
 
+use super::dependencies::PruneColumns;
 use super::scalar::typing::{Use, unify};
 use super::scalar::{self, floats, growth};
 
@@ -76,7 +76,7 @@ impl Planner {
         let schema = plan.schema().clone();
         map_inputs(plan, |term| {
             let term = coerce_plan_expr_for_schema(self.tree(term)?, &schema)?;
-            let term = OptimizeProjections::new().rewrite(term, &OptimizerContext::new())?;
+            let term = PruneColumns.rewrite(term, &OptimizerContext::new())?;
             // Of the columns that the outer query leaves out, DataFusion would drop even those
             // that the recursion needs. It keeps out of a term that has an alias in it.
             let names = columns(&term.data).into_iter().map(|c| c.qualified_name());

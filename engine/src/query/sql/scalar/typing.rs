@@ -3,15 +3,23 @@
 //! A literal such as `0.7` has no type of its own. It is exact beside a decimal and in a comparison
 //! with integers, a `float32` beside one, and otherwise a `float64`.
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit};
+use std::sync::Arc;
+
+use arrow::datatypes::{
+    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, TimeUnit,
+};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::type_coercion::other::get_coerce_type_for_case_expression;
 use datafusion::logical_expr::{
     BinaryExpr, Case, Cast, ExprSchemable, Operator, TryCast, WindowFunctionDefinition,
 };
 use datafusion::prelude::{Expr, cast, encode, lit};
 
 use super::{floats, times};
+
+/// Names the target of a cast that the query does not spell out.
+const IMPLIED: &str = "implied";
 
 /// What is done with a set of operands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,7 +127,34 @@ fn assign_case(case: &mut Case, schema: &DFSchema) -> Result<()> {
         unify(operands, Use::Compare, schema)?;
     }
     let results = thens.into_iter().chain(case.else_expr.as_deref_mut());
-    unify(results, Use::Choose, schema)
+    unify(results, Use::Choose, schema)?;
+    state_type(case, schema)
+}
+
+/// DataFusion takes the type of a `CASE`'s first result for that of the whole, until it adds its own
+/// casts. The nodes above need the true one before that.
+fn state_type(case: &mut Case, schema: &DFSchema) -> Result<()> {
+    let thens = case.when_then_expr.iter_mut().map(|(_, then)| then);
+    let mut results = Vec::from_iter(thens.chain(&mut case.else_expr));
+    let types = results.iter().map(|result| result.get_type(schema));
+    let types = types.collect::<Result<Vec<_>>>()?;
+    if let Some(first) = types.iter().position(|kind| !kind.is_null())
+        && let Some(common) = get_coerce_type_for_case_expression(&types, None)
+        && types[first] != common
+    {
+        let field = Arc::new(Field::new(IMPLIED, common, true));
+        let result = std::mem::take(results[first]);
+        **results[first] = Expr::Cast(Cast::new_from_field(result, field));
+    }
+    Ok(())
+}
+
+/// The expression without a cast that [`state_type`] added.
+fn as_written(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Cast(cast) if cast.field.name() == IMPLIED => &cast.expr,
+        other => other,
+    }
 }
 
 fn assign_call(call: &mut ScalarFunction, schema: &DFSchema) -> Result<()> {
@@ -285,12 +320,10 @@ fn exact(expr: &Expr, schema: &DFSchema) -> Option<Expr> {
             let mut case = case.clone();
             let results = case.when_then_expr.iter_mut().map(|(_, then)| then);
             for result in results.chain(&mut case.else_expr) {
-                *result = operand(result)?;
+                *result = operand(as_written(result))?;
             }
-            // DataFusion takes the type of the first result for that of the whole.
-            let mut coercion = super::TypeCoercionRewriter::new(schema);
-            let case = super::TreeNode::rewrite(Expr::Case(case), &mut coercion);
-            case.ok()?.data
+            state_type(&mut case, schema).ok()?;
+            Expr::Case(case)
         }
         _ => return None,
     };
