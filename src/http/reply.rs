@@ -108,8 +108,13 @@ impl Encoded {
             std::task::Poll::Ready(error) => Some(Err(error)).into(),
             std::task::Poll::Pending => rest.poll_next_unpin(context),
         });
-        let log =
-            |error: &Error| tracing::warn!(code = error.code().as_str(), "cut an answer short");
+        let log = |error: &Error| {
+            tracing::warn!(
+                code = error.code().as_str(),
+                cause = error.message(),
+                "cut an answer short"
+            )
+        };
         response.streaming(pieces(start, self.memory).chain(rest.inspect_err(log)))
     }
 }

@@ -306,6 +306,7 @@ fn a_case_has_the_type_of_all_its_results() {
     check(&[
         ("SELECT floor(CASE WHEN y = 1 THEN id ELSE -2.5 END) FROM T ORDER BY id", json!([[1.0], [-3.0]])),
         ("SELECT id FROM T WHERE CASE WHEN y = 1 THEN 5 ELSE CAST(id AS DOUBLE) * 1e18 END > 100.25", json!([[2]])),
+        ("SELECT coalesce(id + 16777216, 0.5) * CAST(1 AS REAL) FROM T WHERE y = 1", json!([[16777217.0]])),
         ("SELECT CAST(0.1 AS DECIMAL(5, 2)) * 3 = CASE WHEN y = 5 THEN 1 ELSE 0.3 END FROM T", json!([[true], [true]])),
     ]);
 }

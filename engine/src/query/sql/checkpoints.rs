@@ -24,7 +24,7 @@ use ferryline_formats::values::batch_bytes;
 use futures::{StreamExt, stream};
 
 use super::relabelled;
-use super::running::{Operator, Running, checkpoint, receive, take_steadily};
+use super::running::{Operator, Running, checkpoint, receive, take_scratch};
 
 /// The batches that a scan decodes ahead, with the one that it has handed over.
 const SCANNED_BATCHES: usize = 3;
@@ -103,7 +103,7 @@ impl ExecutionPlan for Checked {
                 checkpoint()?;
                 let next = input.poll_next_unpin(context);
                 if let (Poll::Ready(Some(Ok(batch))), true) = (&next, is_scan) {
-                    take_steadily(SCANNED_BATCHES * batch_bytes(batch))?;
+                    take_scratch(SCANNED_BATCHES * batch_bytes(batch))?;
                 }
                 next
             });

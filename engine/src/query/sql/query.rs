@@ -44,10 +44,9 @@ pub async fn run_sql(snapshot: &Snapshot, sql: &Sql) -> Result<Answer> {
 
 /// Runs one query, and streams its result as a file.
 pub async fn export_sql(snapshot: &Snapshot, sql: &Sql, options: ExportOptions) -> Result<Export> {
-    let (schema, batches) = Query::begin(snapshot, Vec::new())
-        .await?
-        .stream(sql)
-        .await?;
+    let query = Query::begin(snapshot, Vec::new()).await?;
+    query.watch.running.keep_spare().await?;
+    let (schema, batches) = query.stream(sql).await?;
     export_batches(
         snapshot,
         &options,

@@ -29,6 +29,8 @@ use crate::telemetry::{QUERIES, Share};
 const SLICE: Duration = Duration::from_millis(250);
 /// What a query takes before it has any rows.
 const BASE_BYTES: usize = 512 << 10;
+/// What a streamed query has to spare: at first, and at most.
+const SPARE_BYTES: [usize; 2] = [256 << 10, 4 * BATCH_BYTES];
 
 type Step<T> = Result<T, DataFusionError>;
 
@@ -44,6 +46,8 @@ pub struct Watch {
 pub struct Running {
     state: RwLock<State>,
     pub memory: Held,
+    /// The part of it that is not in use, if the query keeps any.
+    spare: Mutex<Option<usize>>,
     /// The part of it that DataFusion's operators have asked for.
     operators: Held,
     threads: Arc<Semaphore>,
@@ -64,8 +68,6 @@ enum State {
 pub struct Operator {
     running: Arc<Running>,
     scratch: AtomicUsize,
-    /// What it has for any one batch, from the first on.
-    steady: AtomicUsize,
     /// What it has of earlier batches, if it holds on to them and DataFusion does not count that.
     kept: Option<AtomicUsize>,
 }
@@ -124,11 +126,41 @@ impl Running {
         Self {
             state: RwLock::new(State::Unhurried),
             memory: pool.hold(),
+            spare: Mutex::default(),
             operators: engine.memory.sql.hold(),
             threads: engine.runtimes.query_threads.clone(),
             refusal: Mutex::default(),
             _counted: None,
         }
+    }
+
+    /// Keeps the memory that one batch gives back for the next. Other work could otherwise take it,
+    /// and a result that is half sent would fail.
+    pub async fn keep_spare(&self) -> Result<()> {
+        self.memory.grow(SPARE_BYTES[0]).await?;
+        *self.spare.lock() = Some(SPARE_BYTES[0]);
+        Ok(())
+    }
+
+    fn take(&self, bytes: usize) -> Result<()> {
+        let mut spare = self.spare.lock();
+        let lacking = bytes.saturating_sub(spare.unwrap_or(0));
+        if lacking > 0 {
+            // What is missing comes with a new margin, since the next batch may be a little larger.
+            let margin = spare.map_or(0, |_| SPARE_BYTES[0]);
+            self.memory.try_grow(lacking + margin)?;
+            *spare = spare.map(|_| margin);
+        } else {
+            *spare = spare.map(|spare| spare - bytes);
+        }
+        Ok(())
+    }
+
+    fn give_back(&self, bytes: usize) {
+        let mut spare = self.spare.lock();
+        let kept = spare.map_or(0, |spare| bytes.min(SPARE_BYTES[1] - spare));
+        *spare = spare.map(|spare| spare + kept);
+        self.memory.shrink(bytes - kept);
     }
 
     pub fn refusal(&self) -> Option<Error> {
@@ -173,7 +205,6 @@ impl Operator {
         Arc::new(Self {
             running: running.clone(),
             scratch: AtomicUsize::new(0),
-            steady: AtomicUsize::new(0),
             kept: keeps_its_input.then(AtomicUsize::default),
         })
     }
@@ -202,13 +233,13 @@ impl Operator {
 
     fn take(&self, bytes: usize, into: &AtomicUsize) -> Step<()> {
         let running = &self.running;
-        (running.memory.try_grow(bytes)).map_err(|error| running.refuse(error.into()))?;
+        running.take(bytes).map_err(|error| running.refuse(error))?;
         into.fetch_add(bytes, Relaxed);
         Ok(())
     }
 
     fn release_scratch(&self) {
-        self.running.memory.shrink(self.scratch.swap(0, Relaxed));
+        self.running.give_back(self.scratch.swap(0, Relaxed));
     }
 }
 
@@ -216,7 +247,7 @@ impl Drop for Operator {
     fn drop(&mut self) {
         self.release_scratch();
         let kept = self.kept.take().map_or(0, AtomicUsize::into_inner);
-        self.running.memory.shrink(kept + *self.steady.get_mut());
+        self.running.give_back(kept);
     }
 }
 
@@ -244,16 +275,6 @@ pub fn checkpoint() -> Step<()> {
 /// Takes memory for the piece of work at hand, which DataFusion itself does not count.
 pub fn take_scratch(bytes: usize) -> Step<()> {
     with_current(|operator| operator.take(bytes, &operator.scratch))
-}
-
-/// Takes memory that each batch needs anew, and keeps it. Were it given back between two batches,
-/// other work could take it, and a result that is half sent would fail.
-pub fn take_steadily(bytes: usize) -> Step<()> {
-    with_current(|operator| match operator.steady.load(Relaxed) {
-        enough if enough >= bytes => Ok(()),
-        // Some more, since batches differ a little.
-        held => operator.take(bytes + bytes / 4 - held, &operator.steady),
-    })
 }
 
 /// Counts a batch that the current operator has been handed.
@@ -293,14 +314,16 @@ impl MemoryPool for Running {
 
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
         self.operators.shrink(bytes);
-        self.memory.shrink(bytes);
+        self.give_back(bytes);
     }
 
     fn try_grow(&self, _: &MemoryReservation, bytes: usize) -> Step<()> {
-        let grown = self.operators.try_grow(bytes).and_then(|()| {
-            (self.memory.try_grow(bytes)).inspect_err(|_| self.operators.shrink(bytes))
+        let grown = self.operators.try_grow(bytes).map_err(Error::from);
+        let grown = grown.and_then(|()| {
+            self.take(bytes)
+                .inspect_err(|_| self.operators.shrink(bytes))
         });
-        grown.map_err(|error| self.refuse(error.into()))
+        grown.map_err(|error| self.refuse(error))
     }
 
     fn reserved(&self) -> usize {

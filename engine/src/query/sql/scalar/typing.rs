@@ -235,8 +235,11 @@ type Operand<'a> = (DataType, &'a mut Expr);
 fn unify_numbers(operands: &mut [Operand], usage: Use, schema: &DFSchema) -> Result<()> {
     let has = |wanted: fn(&DataType) -> bool| operands.iter().any(|(kind, _)| wanted(kind));
     let (has_single, has_decimal) = (has(|k| *k == DataType::Float32), has(DataType::is_decimal));
-    let is_untyped = |expr: &Expr| {
-        (has_single && usage == Use::Compare && is_single(expr)) || exact(expr, schema).is_some()
+    let is_untyped = |expr: &Expr| match (has_single, usage) {
+        (true, Use::Compare) if is_single(expr) => true,
+        // What is computed from integers would lose digits as a `float32`.
+        (true, Use::Choose | Use::Calculate) if expr.as_literal().is_none() => false,
+        _ => exact(expr, schema).is_some(),
     };
     let is_double = |(kind, expr): &Operand| *kind == DataType::Float64 && !is_untyped(expr);
     let float = match operands.iter().any(is_double) {
