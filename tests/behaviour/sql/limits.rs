@@ -208,3 +208,26 @@ fn a_predicate_has_a_budget_of_time() {
         assert!(handle.refusal(slow).await.hint().contains("sql_timeout"));
     });
 }
+
+#[test]
+fn a_result_that_has_begun_goes_on_while_other_work_takes_all_the_memory() {
+    use futures::TryStreamExt;
+    run(async {
+        let handle = Site::memory().create().await;
+        let query = "SELECT 'row ' || value FROM generate_series(100000, 199999)";
+        let snapshot = handle.snapshot().await;
+        let export = snapshot.export_sql(query, ferryline::Format::Csv).await;
+        let mut export = export.unwrap();
+        let mut bytes = export.try_next().await.unwrap().unwrap().len();
+        bytes += export.try_next().await.unwrap().unwrap().len();
+        let engine = ferryline_actors::engine_of(&handle.store);
+        let other_work = engine.memory.work.hold();
+        other_work.overdraw(handle.store.settings().memory_bytes.unwrap());
+        let refused = snapshot.sql("SELECT 1").await.unwrap_err();
+        assert_eq!(refused.code(), ErrorCode::Overloaded);
+        while let Some(piece) = export.try_next().await.unwrap() {
+            bytes += piece.len();
+        }
+        assert!(bytes > 100_000 * "row 100000".len());
+    });
+}

@@ -13,7 +13,7 @@ use ferryline_formats::write::Encoder;
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 
 use crate::error::{Error, PublicError, Result};
-use crate::resources::memory::Held;
+use crate::resources::memory::{Held, Pool};
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 use crate::tables::layout::Layout;
@@ -106,7 +106,7 @@ pub fn export_batches(
             .try_flatten()
             .boxed(),
         source_bytes: memory.bytes(),
-        has_begun: false,
+        reserve: snapshot.engine().memory.reserve.clone(),
         memory,
     };
     let state = snapshot.clone();
@@ -127,7 +127,7 @@ struct File {
     batches: BoxStream<'static, Result<RecordBatch>>,
     memory: Held,
     source_bytes: usize,
-    has_begun: bool,
+    reserve: Arc<Pool>,
 }
 
 impl File {
@@ -143,12 +143,9 @@ impl File {
             }
             // Whoever sends a piece holds a copy of it.
             let held = file.source_bytes + file.encoder.bytes() + 2 * piece.len();
-            match file.has_begun {
-                true => file.memory.reach_patiently(held).await?,
-                false => file.memory.reach(held).await?,
-            }
+            file.memory.reach(held).await?;
             if !piece.is_empty() {
-                file.has_begun = true;
+                file.memory.fall_back_on(&file.reserve);
                 return Ok(Some((piece, Some(file))));
             }
             tokio::task::yield_now().await;

@@ -45,8 +45,11 @@ pub async fn run_sql(snapshot: &Snapshot, sql: &Sql) -> Result<Answer> {
 /// Runs one query, and streams its result as a file.
 pub async fn export_sql(snapshot: &Snapshot, sql: &Sql, options: ExportOptions) -> Result<Export> {
     let query = Query::begin(snapshot, Vec::new()).await?;
-    query.watch.running.keep_spare().await?;
+    let running = query.watch.running.clone();
     let (schema, batches) = query.stream(sql).await?;
+    running
+        .memory
+        .fall_back_on(&snapshot.engine().memory.reserve);
     export_batches(
         snapshot,
         &options,

@@ -29,8 +29,6 @@ use crate::telemetry::{QUERIES, Share};
 const SLICE: Duration = Duration::from_millis(250);
 /// What a query takes before it has any rows.
 const BASE_BYTES: usize = 512 << 10;
-/// What a streamed query has to spare: at first, and at most.
-const SPARE_BYTES: [usize; 2] = [256 << 10, 4 * BATCH_BYTES];
 
 type Step<T> = Result<T, DataFusionError>;
 
@@ -46,8 +44,6 @@ pub struct Watch {
 pub struct Running {
     state: RwLock<State>,
     pub memory: Held,
-    /// The part of it that is not in use, if the query keeps any.
-    spare: Mutex<Option<usize>>,
     /// The part of it that DataFusion's operators have asked for.
     operators: Held,
     threads: Arc<Semaphore>,
@@ -126,41 +122,11 @@ impl Running {
         Self {
             state: RwLock::new(State::Unhurried),
             memory: pool.hold(),
-            spare: Mutex::default(),
             operators: engine.memory.sql.hold(),
             threads: engine.runtimes.query_threads.clone(),
             refusal: Mutex::default(),
             _counted: None,
         }
-    }
-
-    /// Keeps the memory that one batch gives back for the next. Other work could otherwise take it,
-    /// and a result that is half sent would fail.
-    pub async fn keep_spare(&self) -> Result<()> {
-        self.memory.grow(SPARE_BYTES[0]).await?;
-        *self.spare.lock() = Some(SPARE_BYTES[0]);
-        Ok(())
-    }
-
-    fn take(&self, bytes: usize) -> Result<()> {
-        let mut spare = self.spare.lock();
-        let lacking = bytes.saturating_sub(spare.unwrap_or(0));
-        if lacking > 0 {
-            // What is missing comes with a new margin, since the next batch may be a little larger.
-            let margin = spare.map_or(0, |_| SPARE_BYTES[0]);
-            self.memory.try_grow(lacking + margin)?;
-            *spare = spare.map(|_| margin);
-        } else {
-            *spare = spare.map(|spare| spare - bytes);
-        }
-        Ok(())
-    }
-
-    fn give_back(&self, bytes: usize) {
-        let mut spare = self.spare.lock();
-        let kept = spare.map_or(0, |spare| bytes.min(SPARE_BYTES[1] - spare));
-        *spare = spare.map(|spare| spare + kept);
-        self.memory.shrink(bytes - kept);
     }
 
     pub fn refusal(&self) -> Option<Error> {
@@ -233,13 +199,13 @@ impl Operator {
 
     fn take(&self, bytes: usize, into: &AtomicUsize) -> Step<()> {
         let running = &self.running;
-        running.take(bytes).map_err(|error| running.refuse(error))?;
+        (running.memory.try_grow(bytes)).map_err(|error| running.refuse(error.into()))?;
         into.fetch_add(bytes, Relaxed);
         Ok(())
     }
 
     fn release_scratch(&self) {
-        self.running.give_back(self.scratch.swap(0, Relaxed));
+        self.running.memory.shrink(self.scratch.swap(0, Relaxed));
     }
 }
 
@@ -247,7 +213,7 @@ impl Drop for Operator {
     fn drop(&mut self) {
         self.release_scratch();
         let kept = self.kept.take().map_or(0, AtomicUsize::into_inner);
-        self.running.give_back(kept);
+        self.running.memory.shrink(kept);
     }
 }
 
@@ -314,16 +280,17 @@ impl MemoryPool for Running {
 
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
         self.operators.shrink(bytes);
-        self.give_back(bytes);
+        self.memory.shrink(bytes);
     }
 
     fn try_grow(&self, _: &MemoryReservation, bytes: usize) -> Step<()> {
-        let grown = self.operators.try_grow(bytes).map_err(Error::from);
+        let grown = self.operators.try_grow(bytes);
         let grown = grown.and_then(|()| {
-            self.take(bytes)
+            self.memory
+                .try_grow(bytes)
                 .inspect_err(|_| self.operators.shrink(bytes))
         });
-        grown.map_err(|error| self.refuse(error))
+        grown.map_err(|error| self.refuse(error.into()))
     }
 
     fn reserved(&self) -> usize {

@@ -1,7 +1,8 @@
 //! One budget for what a handle keeps in memory.
 //!
 //! Caches get a fixed part. The rest is a pool that all work takes from while it runs, and of
-//! which reads may have only some, so that they never leave writes without any.
+//! which reads may have only some, so that they never leave writes without any. A small reserve
+//! keeps streamed results going, since one that is half sent can no longer be refused.
 
 mod pool;
 
@@ -18,18 +19,21 @@ use crate::telemetry::{MEMORY_BYTES, MEMORY_LIMIT, Share};
 const PERCENT_OF_THE_CONTAINER: usize = 40;
 const SHARE_OF_CACHES: usize = 3;
 const SHARE_OF_HEADROOM: usize = 16;
+const SHARE_OF_THE_RESERVE: usize = 16;
 /// Where the system does not say what it has.
 const ASSUMED_BYTES: usize = 4 << 30;
 
 /// The pools of one handle.
 pub struct Memory {
-    /// Everything but the caches.
+    /// Everything but the caches and the reserve.
     pub work: Arc<Pool>,
     /// Queries, searches, exports and their results.
     pub reads: Arc<Pool>,
     /// Counts the sorts, joins and aggregates of queries once more, against their own limit.
     pub(crate) sql: Arc<Pool>,
-    _limits: [Share; 3],
+    /// For streamed results that have begun, while `reads` is full.
+    pub(crate) reserve: Arc<Pool>,
+    _limits: [Share; 4],
 }
 
 impl Memory {
@@ -37,12 +41,14 @@ impl Memory {
     pub(crate) fn divide(settings: &mut Settings) -> Self {
         let by_default = || *CONTAINER_BYTES / 100 * PERCENT_OF_THE_CONTAINER;
         let total = *settings.memory_bytes.get_or_insert_with(by_default);
-        let work = total - fit_caches(settings, total / SHARE_OF_CACHES);
+        let reserve = total / SHARE_OF_THE_RESERVE;
+        let work = total - reserve - fit_caches(settings, total / SHARE_OF_CACHES);
         let reads = work / 3 * 2;
         let limits = [
             ("work", work),
             ("reads", reads),
             ("sql", settings.sql_memory_bytes),
+            ("reserve", reserve),
         ];
         let pool = |setting, (name, limit): (&'static str, usize)| {
             Pool::new(
@@ -58,6 +64,7 @@ impl Memory {
         Self {
             reads: Arc::new(shared(1).within(&work)),
             sql: Arc::new(pool("sql_memory_bytes", limits[2])),
+            reserve: Arc::new(pool("memory_bytes", limits[3])),
             work,
             _limits: limits.map(|(name, limit)| {
                 Share::of(metrics::gauge!(MEMORY_LIMIT, "pool" => name), limit)

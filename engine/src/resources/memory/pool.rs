@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ferryline_protocol::{Error, ErrorCode, Result};
@@ -19,8 +19,8 @@ const SMALL: usize = 1 << 20;
 const TINY: usize = 256 << 10;
 /// Whoever waits holds a share already, so waiting longer could only keep others waiting too.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// Work that has not begun is in nobody's way.
-const PATIENCE_TO_BEGIN: Duration = Duration::from_secs(15);
+/// Work that has not begun is in nobody's way, and an answer under way cannot be refused cleanly.
+const LONG_PATIENCE: Duration = Duration::from_secs(15);
 
 /// A limit on the bytes that its holders have together.
 pub struct Pool {
@@ -40,6 +40,8 @@ pub struct Pool {
 pub struct Held {
     pool: Arc<Pool>,
     bytes: AtomicUsize,
+    /// What it has of a second pool, which serves while the first is full.
+    reserve: OnceLock<Box<Held>>,
 }
 
 impl Pool {
@@ -72,6 +74,7 @@ impl Pool {
         Held {
             pool: self.clone(),
             bytes: AtomicUsize::new(0),
+            reserve: OnceLock::new(),
         }
     }
 
@@ -173,7 +176,12 @@ impl Drop for Waiter<'_> {
 impl Held {
     /// Its size.
     pub fn bytes(&self) -> usize {
-        self.bytes.load(SeqCst)
+        self.bytes.load(SeqCst) + self.reserve.get().map_or(0, |reserve| reserve.bytes())
+    }
+
+    /// From now on it takes from `reserve` what its own pool has no room for.
+    pub fn fall_back_on(&self, reserve: &Arc<Pool>) {
+        self.reserve.get_or_init(|| Box::new(reserve.hold()));
     }
 
     /// Grows at once, or fails: with `too_large` if it could never fit, and else with `overloaded`.
@@ -187,16 +195,7 @@ impl Held {
 
     /// The same, after a short wait for room.
     pub async fn grow(&self, bytes: usize) -> Result<()> {
-        self.grow_within(bytes, PATIENCE).await
-    }
-
-    /// Like [`reach`](Self::reach), with a long wait, for work that is past being refused cleanly.
-    pub async fn reach_patiently(&self, bytes: usize) -> Result<()> {
-        let more = bytes.saturating_sub(self.bytes());
-        self.grow_within(more, PATIENCE_TO_BEGIN).await
-    }
-
-    async fn grow_within(&self, bytes: usize, patience: Duration) -> Result<()> {
+        let patience = self.reserve.get().map_or(PATIENCE, |_| LONG_PATIENCE);
         let deadline = Instant::now() + patience;
         while let Err(full) = self.attempt(bytes)? {
             let (_waiter, freed) = (Waiter::of(full), pin!(full.freed.notified()));
@@ -217,7 +216,7 @@ impl Held {
         pool.require_possible(total)?;
         if self.bytes() <= SMALL && total > SMALL {
             let room = pool.falls_to(pool.limit / 2);
-            (timeout(PATIENCE_TO_BEGIN, room).await).map_err(|_| pool.overloaded())?;
+            (timeout(LONG_PATIENCE, room).await).map_err(|_| pool.overloaded())?;
         }
         self.grow(bytes).await
     }
@@ -245,15 +244,26 @@ impl Held {
 
     /// Gives back some of what it holds.
     pub fn shrink(&self, bytes: usize) {
+        let repaid = self
+            .reserve
+            .get()
+            .map_or(0, |reserve| reserve.release(bytes));
+        self.release(bytes - repaid);
+    }
+
+    /// Gives back at most `bytes` to its own pool, and returns how many.
+    fn release(&self, bytes: usize) -> usize {
+        let less = |held: usize| Some(held.saturating_sub(bytes));
+        let bytes = bytes.min(self.bytes.fetch_update(SeqCst, SeqCst, less).unwrap_or(0));
         if bytes == 0 {
-            return;
+            return 0;
         }
-        self.bytes.fetch_sub(bytes, SeqCst);
         for pool in self.pool.chain() {
             pool.used.fetch_sub(bytes, SeqCst);
             pool.gauge.decrement(bytes as f64);
             pool.freed.notify_waiters();
         }
+        bytes
     }
 
     fn attempt(&self, bytes: usize) -> Result<Result<(), &Pool>> {
@@ -263,7 +273,12 @@ impl Held {
         let total = self.bytes().saturating_add(bytes);
         self.pool.require_possible(total)?;
         let added = self.pool.try_add(bytes, total);
-        Ok(added.map(|()| _ = self.bytes.fetch_add(bytes, SeqCst)))
+        let added = added.map(|()| _ = self.bytes.fetch_add(bytes, SeqCst));
+        let lends = |reserve: &Held| matches!(reserve.attempt(bytes), Ok(Ok(())));
+        Ok(added.or_else(|full| match self.reserve.get() {
+            Some(reserve) if lends(reserve) => Ok(()),
+            _ => Err(full),
+        }))
     }
 }
 
