@@ -47,7 +47,7 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
         STORE_FAILURES => ("kind", "throttled refused full other"),
         HEDGES => ("outcome", "won lost"),
-        MEMORY_BYTES | MEMORY_LIMIT => ("pool", "work reads sql"),
+        MEMORY_BYTES | MEMORY_LIMIT => ("pool", "work reads sql reserve"),
         CACHE_BYTES => ("cache", "index filters rows commits tables sums"),
         HTTP_REQUESTS | HTTP_REQUEST_DURATION => return Vec::new(),
         _ => return vec![Vec::new()],
