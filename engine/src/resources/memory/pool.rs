@@ -341,12 +341,13 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn patient_work_outlasts_a_holder_that_others_give_up_on() {
-        let pool = Arc::new(pool("pool", 4));
+    async fn work_that_has_a_reserve_outlasts_a_holder_that_others_give_up_on() {
+        let (pool, reserve) = (Arc::new(pool("pool", 4)), Arc::new(pool("reserve", 1)));
         let (holder, hasty, patient) = (pool.hold(), pool.hold(), pool.hold());
+        patient.fall_back_on(&reserve);
         holder.overdraw(4 << 20);
         let give_up = hasty.reach(2 << 20).inspect(|_| drop(holder));
-        let (hasty, patient) = tokio::join!(give_up, patient.reach_patiently(2 << 20));
+        let (hasty, patient) = tokio::join!(give_up, patient.reach(2 << 20));
         assert_eq!(hasty.unwrap_err().code(), ErrorCode::Overloaded);
         patient.unwrap();
     }
