@@ -18,6 +18,13 @@ pub struct Seen {
 }
 
 impl Seen {
+    pub fn commits(&self) -> usize {
+        let is_a_commit = |put: &&Request| {
+            put.verb == Verb::Create && put.path.as_ref().starts_with("__manifest")
+        };
+        self.requests.iter().filter(is_a_commit).count()
+    }
+
     pub fn count(&self, verbs: &[Verb]) -> usize {
         self.requests
             .iter()

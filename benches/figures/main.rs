@@ -11,10 +11,12 @@ mod peers;
 mod processes;
 mod proxy;
 mod refresh;
+mod released;
 mod rows;
 mod search;
 mod shapes;
 mod site;
+mod tails;
 mod targets;
 mod writers;
 
@@ -25,9 +27,16 @@ use targets::Targets;
 /// What is added to each round trip: about what a PUT to S3 takes.
 const LATENCY: Duration = Duration::from_millis(30);
 
-const SCENARIOS: [&str; 13] = [
+/// And about what one to S3 Express takes.
+const EXPRESS_LATENCY: Duration = Duration::from_millis(7);
+const SCENARIOS: [&str; 18] = [
     "injected",
     "minio",
+    "express",
+    "stalls",
+    "requests",
+    "tails",
+    "released",
     "disk",
     "shapes",
     "endurance",
@@ -40,6 +49,10 @@ const SCENARIOS: [&str; 13] = [
     "history",
     "processes",
 ];
+
+/// That of the `ferryline` command. The peers that run in this process get it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -54,6 +67,11 @@ async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
         "injected" => writers::injected(targets).await,
         "crowds" => writers::crowds().await,
         "minio" => writers::minio(targets).await,
+        "express" => writers::express().await,
+        "stalls" => writers::stalls(targets).await,
+        "requests" => shapes::requests(targets).await,
+        "tails" => tails::run(targets).await,
+        "released" => released::run(targets).await,
         "disk" => writers::disk(targets).await,
         "shapes" => shapes::run(targets).await,
         "endurance" => growth::endurance(targets).await,

@@ -1,6 +1,7 @@
 //! A TCP proxy on loopback that makes a local server as slow as a distant one.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -9,9 +10,12 @@ use tokio::time::Instant;
 
 use crate::Outcome;
 
-/// Serves on a thread of its own, which the load cannot hold up. Whatever a client sends reaches
-/// `server` that much later.
-pub fn delaying(server: SocketAddr, delay: Duration) -> Outcome<SocketAddr> {
+/// Draws what is added to one request.
+pub type Delay = fn() -> Duration;
+
+/// Serves on a thread of its own, which the load cannot hold up. Each request reaches `server` that
+/// much later.
+pub fn delaying(server: SocketAddr, delay: Delay) -> Outcome<SocketAddr> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -29,18 +33,23 @@ pub fn delaying(server: SocketAddr, delay: Duration) -> Outcome<SocketAddr> {
     Ok(address)
 }
 
-async fn relay(mut client: TcpStream, server: SocketAddr, delay: Duration) -> Outcome {
+async fn relay(mut client: TcpStream, server: SocketAddr, delay: Delay) -> Outcome {
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());
     let (sender, mut underway) = tokio::sync::mpsc::channel(1024);
+    // What a client sends after an answer is its next request.
+    let is_answered = &AtomicBool::new(true);
     let receive = async move {
-        let mut bytes = Vec::with_capacity(64 << 10);
+        let (mut bytes, mut added) = (Vec::with_capacity(64 << 10), Duration::ZERO);
         while from_client.read_buf(&mut bytes).await? > 0 {
+            if is_answered.swap(false, Relaxed) {
+                added = delay();
+            }
             sender
-                .send((Instant::now() + delay, bytes.split_off(0)))
+                .send((Instant::now() + added, bytes.split_off(0)))
                 .await?;
             bytes.reserve(64 << 10);
         }
@@ -53,8 +62,17 @@ async fn relay(mut client: TcpStream, server: SocketAddr, delay: Duration) -> Ou
         }
         Ok(to_server.shutdown().await?)
     };
+    let answer = async {
+        let mut bytes = Vec::with_capacity(64 << 10);
+        while from_server.read_buf(&mut bytes).await? > 0 {
+            is_answered.store(true, Relaxed);
+            to_client.write_all(&bytes).await?;
+            bytes.clear();
+        }
+        Ok(())
+    };
     tokio::select! {
         sent = async { tokio::try_join!(receive, deliver) } => sent.map(drop),
-        answered = tokio::io::copy(&mut from_server, &mut to_client) => Ok(answered.map(drop)?),
+        answered = answer => answered,
     }
 }

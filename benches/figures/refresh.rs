@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use ferryline::object_store::ObjectStoreExt;
 use ferryline::object_store::local::LocalFileSystem;
-use ferryline::sim::store::Verb;
+use ferryline::sim::store::{Request, Verb};
 use ferryline::{MAIN, Schema, Settings, Store, Write};
-use futures::TryStreamExt;
-use lance::dataset::builder::DatasetBuilder;
+
 use serde_json::json;
 
 use crate::counter::{Counter, Seen};
@@ -36,9 +35,9 @@ pub async fn run(targets: &mut Targets) -> Outcome {
     let commit = || writer.write(Write::new().upsert("Row", json!({"id": "one"})));
 
     println!(
-        "| Commits | Requests to open | To read, current | After a foreign commit | Its time | Two raw reads | Stock Lance |"
+        "| Commits | Requests to open | To read, current | After a foreign commit | Its time  | Two raw reads |"
     );
-    println!("|---|---|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|");
     let mut made = 1;
     for depth in [1500, 15_000] {
         for _ in made..depth {
@@ -53,25 +52,21 @@ pub async fn run(targets: &mut Targets) -> Outcome {
                 .map(|_| counter.take().requests.len())
         };
         let (cold, current) = (up_to_a_snapshot().await?, up_to_a_snapshot().await?);
-        let (mut requests, mut times) = (Vec::new(), <[Vec<Duration>; 3]>::default());
+        let (mut requests, mut times) = (Vec::new(), <[Vec<Duration>; 2]>::default());
         for _ in 0..SAMPLES {
             written.take();
             commit().await?;
             let began = Instant::now();
             requests.push(up_to_a_snapshot().await?);
             times[0].push(began.elapsed());
-            let (raw, stock) = read_commit(&root, written.take()).await?;
-            times[1].push(raw);
-            times[2].push(stock);
+            times[1].push(read_commit(&root, written.take()).await?);
         }
         made = depth + SAMPLES;
-        let ([ours, raw, stock], behind) = (
+        let ([ours, raw], behind) = (
             times.map(|mut times| median(&mut times)),
             median(&mut requests),
         );
-        println!(
-            "| {depth} | {cold} | {current} | {behind} | {ours:.0?} | {raw:.0?} | {stock:.0?} |"
-        );
+        println!("| {depth} | {cold} | {current} | {behind} | {ours:.0?}  | {raw:.0?} |");
         let work = format!("Refresh after one foreign commit, {depth} deep");
         targets.add(
             work,
@@ -82,40 +77,22 @@ pub async fn run(targets: &mut Targets) -> Outcome {
     Ok(())
 }
 
-/// The time to fetch a commit's catalog version and fragment, and for stock Lance to decode them too.
-async fn read_commit(root: &str, written: Seen) -> Outcome<(Duration, Duration)> {
-    let puts = written
+/// The time to fetch a commit's catalog version, and to find that nothing follows it.
+async fn read_commit(root: &str, written: Seen) -> Outcome<Duration> {
+    let is_the_commit =
+        |put: &&Request| put.verb == Verb::Create && put.path.as_ref().starts_with("__manifest");
+    let path = &written
         .requests
         .iter()
-        .filter(|put| matches!(put.verb, Verb::Put | Verb::Create));
-    let paths: Vec<_> = puts
-        .map(|put| &put.path)
-        .filter(|path| path.as_ref().starts_with("__manifest"))
-        .collect();
-    assert_eq!(paths.len(), 2);
-    let (disk, began) = (LocalFileSystem::new_with_prefix(root)?, Instant::now());
-    for path in &paths {
-        disk.get(path).await?.bytes().await?;
-    }
-    let raw = began.elapsed();
-    let (life, name) = (paths
-        .iter()
-        .find_map(|path| path.as_ref().split_once("/_versions/")))
-    .ok_or("no version")?;
-    let (version, began) = (
-        u64::MAX - name.trim_end_matches(".manifest").parse::<u64>()?,
-        Instant::now(),
+        .rfind(is_the_commit)
+        .ok_or("no commit")?
+        .path;
+    let (disk, absent) = (
+        LocalFileSystem::new_with_prefix(root)?,
+        format!("{path}.next").into(),
     );
-    let catalog = DatasetBuilder::from_uri(format!("{root}/{life}"))
-        .with_version(version)
-        .load()
-        .await?;
-    let newest = catalog.get_fragments().pop().ok_or("no fragment")?;
-    newest
-        .scan()
-        .try_into_stream()
-        .await?
-        .try_collect::<Vec<_>>()
-        .await?;
-    Ok((raw, began.elapsed()))
+    let began = Instant::now();
+    disk.get(path).await?.bytes().await?;
+    disk.head(&absent).await.err().ok_or("it has a successor")?;
+    Ok(began.elapsed())
 }

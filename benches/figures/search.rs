@@ -18,7 +18,7 @@ use crate::targets::Goal::{Share, Within};
 use crate::targets::Targets;
 use crate::{Outcome, median, peers, rows};
 
-const SCHEMA: &str =
+pub const SCHEMA: &str =
     "node.Row = { key = ['n'], columns = { n = 'int64', embedding = 'vector<384>' } }";
 const LENGTH: usize = 384;
 const ROWS: u64 = 200_000;
@@ -40,7 +40,7 @@ fn vector(number: u64) -> Vec<f32> {
         .collect()
 }
 
-fn insert(numbers: std::ops::Range<u64>) -> Write {
+pub fn insert(numbers: std::ops::Range<u64>) -> Write {
     let floats = Arc::new(Float32Array::from_iter_values(
         numbers.clone().flat_map(vector),
     ));
@@ -102,7 +102,7 @@ pub async fn run(targets: &mut Targets) -> Outcome {
     Ok(store.close().await?)
 }
 
-fn search(query: u64) -> Search {
+pub fn search(query: u64) -> Search {
     Search::vector("Row", "embedding", vector(query * 19)).columns(["n"])
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferryline::sim::store::{Request, Verb};
+use ferryline::sim::store::Verb;
 use ferryline::{MAIN, Schema, Set, Settings, Store, Write};
 use serde_json::{Value, json};
 
@@ -102,11 +102,14 @@ async fn require(site: &Site, query: &str, expected: u64) -> Outcome {
     }
 }
 
+/// The step shares no factor with the size, so the keys are scattered and none repeats.
+pub fn scattered_upsert(n: u64, rows: u64) -> Write {
+    Write::new().upsert("Row", rows::row_at(filled_id(n * 618_031 % rows), n))
+}
+
 async fn upserts() -> Outcome<Tally> {
     let (site, store) = filled(LARGE_TABLE).await?;
-    // The step shares no factor with the size, so the keys are scattered and none repeats.
-    let upsert =
-        |n| Write::new().upsert("Row", rows::row_at(filled_id(n * 618_033 % LARGE_TABLE), n));
+    let upsert = |n| scattered_upsert(n, LARGE_TABLE);
     let tally = closed_loop(WRITERS, WINDOW, sending(store.branch(MAIN), upsert)).await?;
     require(&site, "SELECT count(*) AS n FROM Row", LARGE_TABLE).await?;
     checked(&site, store, tally).await
@@ -165,7 +168,46 @@ async fn branches() -> Outcome<Tally> {
     Ok(tally)
 }
 
-/// Requests and bytes, compaction included, for 1,000 inserts a second.
+/// What a commit costs at 64 writers, with all the background work up to the store's close.
+pub async fn requests(targets: &mut Targets) -> Outcome {
+    const ROWS: u64 = 3_000_000;
+    let three_tables = |n| {
+        let write = rows::insert(n)
+            .insert("Second", json!({}))
+            .insert("Third", json!({}));
+        write.idempotency_key(format!("request-{n}"))
+    };
+    let works: [(_, _, _, fn(u64) -> Write); 3] = [
+        ("inserts", 1.3, 0, rows::insert),
+        ("random upserts into 3 million rows", 2.0, ROWS, |n| {
+            scattered_upsert(n, ROWS)
+        }),
+        ("three tables with a key", 2.0, 0, three_tables),
+    ];
+    for (work, most, size, write) in works {
+        let ((site, store), counter) = (filled(size).await?, Arc::new(Counter::default()));
+        let schema = Schema::from_toml(&format!(
+            "{}\nnode.Second = {{}}\nnode.Third = {{}}",
+            rows::SCHEMA
+        ))?;
+        store.branch(MAIN).apply_schema(schema).await?;
+        store.close().await?;
+        let store = counter.around(site.builder()).open().await?;
+        let tally = closed_loop(WRITERS, 4 * WINDOW, sending(store.branch(MAIN), write)).await?;
+        checked(&site, store, tally).await?;
+        let seen = counter.take();
+        let figure =
+            seen.count(&[Verb::Put, Verb::Create, Verb::List]) as f64 / seen.commits() as f64;
+        targets.add(
+            format!("64 writers, {work}"),
+            Within(most, "PUTs and listings a commit"),
+            figure,
+        );
+    }
+    Ok(())
+}
+
+/// Requests and bytes, background work included, for 1,000 inserts a second.
 pub async fn cost() -> Outcome {
     println!(
         "| `min_commit_interval` | Commits/s | p50 | PUTs | LISTs | GETs and HEADs | KiB written |"
@@ -186,10 +228,7 @@ pub async fn cost() -> Outcome {
         let tally = open_loop(1000.0, 4 * WINDOW, send).await?;
         let (seconds, seen) = (began.elapsed().as_secs_f64(), counter.take());
         let p50 = checked(&site, store, tally).await?.latency(0.5);
-        let is_commit = |put: &&Request| {
-            put.verb == Verb::Create && put.path.as_ref().starts_with("__manifest")
-        };
-        let commits = seen.requests.iter().filter(is_commit).count() as f64;
+        let commits = seen.commits() as f64;
         let kinds = [
             &[Verb::Put, Verb::Create][..],
             &[Verb::List],

@@ -32,11 +32,15 @@ pub fn slow(store: Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> {
 
 impl Medium {
     pub fn s3() -> Outcome<Self> {
+        Self::s3_with(|| LATENCY)
+    }
+
+    pub fn s3_with(delay: proxy::Delay) -> Outcome<Self> {
         let server = std::env::var("FERRYLINE_TEST_S3")
             .map_err(|_| "it needs an S3 server: run benches/run")?;
         Ok(Self::S3(proxy::delaying(
             server.trim_start_matches("http://").parse()?,
-            LATENCY,
+            delay,
         )?))
     }
 
@@ -76,7 +80,7 @@ impl Medium {
             _ => slow(Arc::new(InMemory::new())),
         };
         let mut times = Vec::new();
-        for _ in 0..41 {
+        for _ in 0..101 {
             let (path, began) = (
                 format!("raw/{:x}", rand::random::<u64>()).into(),
                 Instant::now(),

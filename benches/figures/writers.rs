@@ -12,7 +12,7 @@ use crate::peers::{self, Stock};
 use crate::site::{Medium, Site};
 use crate::targets::Goal::{Share, Times, Within};
 use crate::targets::Targets;
-use crate::{Outcome, chart, rows};
+use crate::{EXPRESS_LATENCY, LATENCY, Outcome, chart, rows};
 use System::*;
 
 const FEW: [usize; 3] = [1, 8, 64];
@@ -27,6 +27,7 @@ enum System {
     MemWal,
     Delta,
     SlateDb,
+    AnAuthorEach,
 }
 
 struct Figures {
@@ -47,13 +48,15 @@ impl System {
             MemWal => "Lance MemWAL",
             Delta => "delta-rs append",
             SlateDb => "SlateDB put",
+            AnAuthorEach => "Ferryline, an author each",
         }
     }
 
     async fn measure(self, site: &Site, writers: usize) -> Outcome<Figures> {
         let tally = match self {
             Ferryline => rows::inserts(site, site.create("").await?, writers, WINDOW).await?,
-            OverHttp => over_http(site, writers).await?,
+            AnAuthorEach => an_author_each(site, writers).await?,
+            OverHttp => over_http(site, writers, WINDOW).await?,
             GroupCommitOff => {
                 let store = site.create("max_batch_writes = 1\nhorizon = 0").await?;
                 rows::inserts(site, store, writers, WINDOW).await?
@@ -79,8 +82,21 @@ impl System {
     }
 }
 
+async fn an_author_each(site: &Site, writers: usize) -> Outcome<Tally> {
+    let store = site.create("").await?;
+    let main = store.branch(ferryline::MAIN);
+    let write = move |writer, number| {
+        let (main, write) = (
+            main.clone(),
+            rows::insert(number).author(format!("writer-{writer}")),
+        );
+        async move { Ok(main.write(write).await.map(drop)?) }
+    };
+    rows::checked(site, store, closed_loop(writers, WINDOW, write).await?).await
+}
+
 /// The clients share the server's process and cores.
-async fn over_http(site: &Site, writers: usize) -> Outcome<Tally> {
+async fn over_http(site: &Site, writers: usize, window: Duration) -> Outcome<Tally> {
     let (store, stop) = (site.create("").await?, CancellationToken::new());
     let server = Server::builder(store.clone()).bind("127.0.0.1:0")?;
     let (url, client) = (
@@ -97,7 +113,7 @@ async fn over_http(site: &Site, writers: usize) -> Outcome<Tally> {
             .send();
         async move { Ok(sending.await?.error_for_status()?.bytes().await.map(drop)?) }
     };
-    let tally = closed_loop(writers, WINDOW, write).await?;
+    let tally = closed_loop(writers, window, write).await?;
     stop.cancel();
     serving.await??;
     rows::checked(site, store, tally).await
@@ -161,7 +177,11 @@ impl Race {
 
     fn draw(&self, title: &str, file: &str) -> Outcome {
         let mut lines: BTreeMap<System, Vec<(f64, f64)>> = BTreeMap::new();
-        for ((system, writers), run) in &self.runs {
+        for ((system, writers), run) in self
+            .runs
+            .iter()
+            .filter(|((system, _), _)| *system != AnAuthorEach)
+        {
             lines
                 .entry(*system)
                 .or_default()
@@ -185,12 +205,15 @@ pub async fn injected(targets: &mut Targets) -> Outcome {
     )
     .await?;
     race.run(&[MemWal], &[1024, 16_384]).await?;
+    race.run(&[AnAuthorEach], &[64]).await?;
+    let figure = race.rate(AnAuthorEach, 64) / race.rate(Ferryline, 64);
+    targets.add("64 authors", Share(0.85, "the rate of one"), figure);
     targets.add(
         "1 writer, p50",
         Within(1.2, "RT"),
         race.lone_median(Ferryline),
     );
-    for (writers, share) in [(8, 0.8), (64, 0.8), (1024, 0.65), (16_384, 0.15)] {
+    for (writers, share) in [(8, 0.8), (64, 0.8), (1024, 0.75), (16_384, 0.25)] {
         let figure = race.rate(Ferryline, writers) / race.limit(writers);
         targets.add(
             format!("{writers} writers"),
@@ -245,7 +268,56 @@ pub async fn minio(targets: &mut Targets) -> Outcome {
             );
         }
     }
+    let figure = race.rate(OverHttp, 64) / race.limit(64);
+    targets.add(
+        "MinIO, over HTTP, 64 writers",
+        Share(0.8, "the limit"),
+        figure,
+    );
     race.draw("MinIO, with 30 ms added to each round trip", "minio")
+}
+
+pub async fn express() -> Outcome {
+    let mut race = Race::on(Medium::s3_with(|| EXPRESS_LATENCY)?).await?;
+    race.run(&[Ferryline, OverHttp, MemWal, SlateDb], &[1, 64])
+        .await?;
+    race.run(&[Ferryline, MemWal, SlateDb], &[1024]).await
+}
+
+/// Log-normal jitter with a median of 10 ms and a sigma of 0.8, and S3's rare stalls.
+fn with_a_slow_tail() -> Duration {
+    let [radius, angle]: [f64; 2] = rand::random();
+    let normal = (-2.0 * (1.0 - radius).ln()).sqrt() * (std::f64::consts::TAU * angle).cos();
+    let stall = match rand::random_range(0..1000) {
+        0 => 3000,
+        1..=10 => 300,
+        _ => 0,
+    };
+    LATENCY + Duration::from_millis(10).mul_f64((0.8 * normal).exp()) + Duration::from_millis(stall)
+}
+
+/// It runs for long enough to meet the rarest stall a few times.
+pub async fn stalls(targets: &mut Targets) -> Outcome {
+    let medium = Medium::s3_with(with_a_slow_tail)?;
+    let (round_trip, writers) = (medium.round_trip().await?, 64);
+    let tally = over_http(&medium.site()?, writers, 15 * WINDOW).await?;
+    let [p50, p99] = [0.5, 0.99].map(|quantile| tally.latency(quantile));
+    println!(
+        "RT is {round_trip:.1?}: {:.0} writes/s, p50 {p50:.1?}, p99 {p99:.1?}.",
+        tally.rate()
+    );
+    let figure = tally.rate() * round_trip.as_secs_f64() / writers as f64;
+    targets.add(
+        "MinIO with a slow tail, over HTTP, 64 writers",
+        Share(0.7, "the limit"),
+        figure,
+    );
+    targets.add(
+        "The same, p99",
+        Within(5.0, "RT"),
+        p99.div_duration_f64(round_trip),
+    );
+    Ok(())
 }
 
 pub async fn disk(targets: &mut Targets) -> Outcome {

@@ -42,13 +42,13 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         TURNS => ("event", "asked waited expired"),
         REFRESHES => ("path", "incremental full"),
         EVICTIONS => ("reason", "idle capacity failed_refresh in_doubt panic"),
-        CLEANUPS | INDEX_UPDATES => ("outcome", "ok failed"),
+        CLEANUPS | INDEX_UPDATES | CHECKPOINTS => ("outcome", "ok failed"),
         COMPACTIONS => ("outcome", "landed failed"),
         STORE_REQUESTS | STORE_REQUEST_DURATION => ("op", "get head put create list"),
         STORE_FAILURES => ("kind", "throttled refused full other"),
         HEDGES => ("outcome", "won lost"),
         MEMORY_BYTES | MEMORY_LIMIT => ("pool", "work reads sql reserve"),
-        CACHE_BYTES => ("cache", "index filters rows commits tables sums"),
+        CACHE_BYTES => ("cache", "index filters rows commits versions tables sums"),
         HTTP_REQUESTS | HTTP_REQUEST_DURATION => return Vec::new(),
         _ => return vec![Vec::new()],
     };
@@ -66,11 +66,14 @@ metrics! {
     describe_counter LOST_RACES "lost_races_total" "Publications that another process beat.";
     describe_counter TURNS "turns_total" "Turns between processes that were asked for, waited for or expired, by event.";
     describe_counter PUBLISH_RETRIES "publish_retries_total" "Conditional PUTs that failed and were read back.";
-    describe_counter COMPLETIONS "completed_objects_total" "Missing objects put in place from a carried copy.";
+    describe_counter COMPLETIONS "completed_objects_total" "Missing objects of a commit of format 1 that were put in place.";
     describe_counter REFRESHES "projection_refreshes_total" "Catalog states read from storage, by path.";
     describe_counter EVICTIONS "evictions_total" "Branch actors stopped, by reason.";
     describe_counter TABLE_OPENS "table_opens_total" "Table manifests decoded.";
     describe_counter INDEX_LOADS "index_loads_total" "Per-fragment indexes built from stored files.";
+    describe_counter CHECKPOINTS "checkpoints_total" "Checkpoints that were cut, by outcome.";
+    describe_counter CHECKPOINT_WAITS "checkpoint_waits_total" "Commits that waited for a checkpoint, because the tail was at its limit.";
+    describe_counter MATERIALIZATIONS "materializations_total" "Table versions stored as plain Lance, for a checkpoint or to be handed out.";
     describe_counter COMPACTIONS "compactions_total" "Background compactions, by outcome.";
     describe_counter INDEX_UPDATES "index_updates_total" "Background builds of a segment of a search index, by outcome.";
     describe_counter CLEANUPS "cleanups_total" "Cleanups that ended, by outcome.";
@@ -96,6 +99,7 @@ metrics! {
     describe_gauge QUEUE_WAITERS "queue_waiters" "Callers that wait for room in a queue.";
     describe_gauge HORIZON_KEYS "horizon_keys" "Keys held in effect logs.";
     describe_gauge CACHE_BYTES "cache_bytes" "Bytes held, by cache.";
+    describe_gauge TAIL_BYTES "tail_bytes" "Bytes of commits since the last checkpoint, over the branches that have an actor.";
     describe_gauge COMPACTION_BACKLOG "compaction_backlog" "Fragments in compactions that have not landed.";
     describe_gauge INDEX_BUILDS "index_builds" "Segments of search indexes that are being built or wait for their turn.";
     describe_gauge UNINDEXED_ROWS "unindexed_rows" "Rows that a search index does not cover yet, over the branches that are being written.";

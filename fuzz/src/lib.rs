@@ -5,20 +5,20 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use ferryline_protocol::{
-    CommitId, DiffCursor, FeedCursor, LifeId, Schema, TableId, Write, carried,
+    CommitId, DiffCursor, FeedCursor, LifeId, Schema, TableId, Write, envelope,
 };
 
-/// The carried copy, as given and with a checksum that fits, which no fuzzer would find.
-pub fn carried(input: &[u8]) -> bool {
-    carried::parse(input).ok();
-    let mut sealed = input.to_vec();
-    carried::seal(&mut sealed);
-    carried::parse(&sealed).is_ok_and(|objects| {
-        let mut again = carried::prefix(objects.iter().copied()).expect("it fitted before");
-        carried::seal(&mut again);
-        assert_eq!(carried::parse(&again), Ok(objects));
-        true
-    })
+/// The envelope of a catalog version, as given and with a checksum that fits, which no fuzzer would find.
+pub fn envelopes(input: &[u8]) -> bool {
+    envelope::open(input).ok();
+    let (magic, body) = (input.get(..8), input.get(16..).unwrap_or_default());
+    let mut sealed = envelope::seal(body.len(), |bytes| bytes.extend(body));
+    assert_eq!(
+        envelope::open(&sealed),
+        Ok(envelope::Content::Format2(body))
+    );
+    sealed[..8].copy_from_slice(magic.unwrap_or(&[0; 8]));
+    envelope::open(&sealed).is_ok()
 }
 
 fn round_trips<T: FromStr<Err: Debug> + Display + PartialEq + Debug>(input: &[u8]) -> bool {
@@ -82,7 +82,7 @@ mod tests {
     fn each_target_accepts_its_seeds_and_survives_their_mutations() {
         type Target = fn(&[u8]) -> bool;
         let targets: [(&str, Target); 5] = [
-            ("carried", carried),
+            ("envelopes", envelopes),
             ("ids", ids),
             ("cursors", cursors),
             ("schemas", schemas),

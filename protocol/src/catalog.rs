@@ -7,136 +7,40 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Ancestry, Checksum, CommitId, ContentId, Error, IndexDef, KeySet, LifeId, Result, TableDef,
-    TableId, Tables,
+    Ancestry, Checksum, Commit, CommitId, CommitKind, ContentId, Error, IndexDef, KeySet, LifeId,
+    Pin, Result, Settings, TableDef, TableId, Tables,
 };
 
-/// What a commit did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum CommitKind {
-    /// Created the store.
-    Init,
-    /// Published a batch of writes.
-    Write,
-    /// Changed no row: it rearranged files, recorded idempotency keys, or filled a slot.
-    Maintenance,
-    /// Changed the schema.
-    Schema,
-    /// Took in its second parent.
-    Merge,
-    /// Gave its branch the content of another commit.
-    Restore,
-    /// Began a branch at its parent.
-    Fork,
-    /// Deleted its branch. Nothing follows it.
-    Tombstone,
+/// What a checkpoint says of itself.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckpointRow {
+    /// The version at which the tables were materialized for it.
+    pub cut: u64,
+    /// The highest number that a table version has had on the branch.
+    pub highest_number: u64,
 }
 
-impl CommitKind {
-    /// The kind as it appears in JSON and in metric labels.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Init => "init",
-            Self::Write => "write",
-            Self::Maintenance => "maintenance",
-            Self::Schema => "schema",
-            Self::Merge => "merge",
-            Self::Restore => "restore",
-            Self::Fork => "fork",
-            Self::Tombstone => "tombstone",
-        }
-    }
-
-    /// Whether such a commit becomes the head, and so shows in the log.
-    pub fn moves_the_head(self) -> bool {
-        !matches!(self, Self::Maintenance | Self::Fork | Self::Tombstone)
-    }
+/// What has been committed since the last checkpoint, all of which a cold open reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Backlog {
+    /// Catalog versions.
+    pub commits: u64,
+    /// Their size.
+    pub bytes: u64,
 }
 
-/// One commit, as the log shows it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct Commit {
-    /// Its id.
-    pub id: CommitId,
-    /// What it did.
-    pub kind: CommitKind,
-    /// Its place among its branch's own commits, from 1. Maintenance repeats the number before it.
-    pub number: u64,
-    /// The head that it was made on, and for a merge the source's. Empty for a store's first commit.
-    pub parents: Vec<CommitId>,
-    /// Each author, with the number of their writes in it.
-    pub authors: BTreeMap<String, u64>,
-    /// How many writes it holds.
-    pub writes: u64,
-    /// When it was made, by the writer's clock.
-    pub time: DateTime<Utc>,
-    /// The types whose rows or schema it changed.
-    pub types: Vec<String>,
-    /// The messages of its writes, in admission order.
-    pub messages: Vec<String>,
-}
-
-impl Commit {
-    /// A commit with no writes yet.
-    pub fn new(
-        id: CommitId,
-        kind: CommitKind,
-        parent: Option<CommitId>,
-        time: DateTime<Utc>,
-    ) -> Self {
-        Self {
-            id,
-            kind,
-            number: u64::from(kind.moves_the_head()),
-            parents: parent.into_iter().collect(),
-            authors: BTreeMap::new(),
-            writes: 0,
-            time,
-            types: Vec::new(),
-            messages: Vec::new(),
-        }
+impl Backlog {
+    /// Whether it is at least `times` what makes a checkpoint due.
+    pub fn reaches(self, times: u64, settings: &Settings) -> bool {
+        self.commits >= times * settings.checkpoint_interval as u64
+            || self.bytes >= times * settings.checkpoint_bytes as u64
     }
-
-    /// The effective head once this commit is made.
-    pub fn head(&self) -> Result<CommitId> {
-        match (self.kind.moves_the_head(), self.parents.first()) {
-            (true, _) => Ok(self.id),
-            (false, Some(parent)) => Ok(*parent),
-            (false, None) => Err(broken(format!("{} has no parent", self.id))),
-        }
-    }
-}
-
-/// Names one version of one table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pin {
-    /// The table.
-    pub table: TableId,
-    /// Its detached Lance version.
-    pub version: u64,
-    /// The size of that version's manifest.
-    pub manifest_size: u64,
-    /// The checksum of that manifest.
-    pub manifest_checksum: Checksum,
-    /// Live rows.
-    pub rows: u64,
-    /// Lance fragments.
-    pub fragments: u64,
-    /// The fingerprint of the type's definition.
-    pub schema: Checksum,
-    /// Changes when the rows or the set of columns do, and not through compaction.
-    pub content: ContentId,
 }
 
 /// One row of a catalog. For each table, the schema and the ancestry, the newest row wins.
 #[derive(Debug, Clone, PartialEq)]
 pub enum CatalogRow {
-    /// Exactly one in each catalog fragment.
+    /// Exactly one for each commit.
     Commit(Arc<Commit>),
     /// The schema, with each type's table id.
     Schema(Arc<Tables>),
@@ -150,6 +54,8 @@ pub enum CatalogRow {
     Indexes(Arc<[IndexDef]>),
     /// In a fork alone: the branch's name, which is still known here once it has been freed.
     Name(String),
+    /// Makes its version a checkpoint, whose rows are the whole state.
+    Checkpoint(CheckpointRow),
 }
 
 /// A branch's state at one commit.
@@ -162,10 +68,15 @@ pub struct Projection {
     ancestry: Arc<Ancestry>,
     fence: u64,
     indexes: Arc<[IndexDef]>,
+    /// The version of the last checkpoint. It is 0 in format 1.
+    checkpoint: u64,
+    cut: u64,
+    highest_number: u64,
+    backlog_bytes: u64,
 }
 
 impl Projection {
-    /// Applies one catalog fragment to the state before it, or to nothing if it is a checkpoint.
+    /// Applies one commit's rows to the state before it, or to nothing if it is a checkpoint.
     pub fn reduce(base: Option<&Self>, rows: &[CatalogRow]) -> Result<Self> {
         let mut commits = Vec::new();
         let mut tables = base.map(|base| &base.tables);
@@ -173,6 +84,7 @@ impl Projection {
         let mut ancestry = base.map(|base| &base.ancestry);
         let mut fence = base.map_or(0, |base| base.fence);
         let mut indexes = base.map(|base| base.indexes.clone()).unwrap_or_default();
+        let mut own_checkpoint = None;
         for row in rows {
             match row {
                 CatalogRow::Commit(commit) => commits.push(commit),
@@ -182,10 +94,11 @@ impl Projection {
                 CatalogRow::Fence(version) => fence = *version,
                 CatalogRow::Indexes(all) => indexes = all.clone(),
                 CatalogRow::Name(_) => {}
+                CatalogRow::Checkpoint(row) => own_checkpoint = Some(row),
             }
         }
         let [commit] = commits[..] else {
-            return Err(broken("a fragment does not hold exactly one commit"));
+            return Err(broken("a version does not hold exactly one commit"));
         };
         let tables = tables.ok_or_else(|| broken("it has no schema"))?;
         if base.is_some_and(|base| !base.tables.same_as(tables)) {
@@ -198,7 +111,21 @@ impl Projection {
                 .cloned()
                 .collect();
         }
+        let (checkpoint, cut, highest, backlog_bytes) = match (own_checkpoint, base) {
+            (Some(row), _) => (commit.id.version(), row.cut, row.highest_number, 0),
+            (None, Some(base)) => (
+                base.checkpoint,
+                base.cut,
+                base.highest_number,
+                base.backlog_bytes,
+            ),
+            (None, None) => Default::default(),
+        };
         let reduced = Self {
+            highest_number: pins.values().map(Pin::number).fold(highest, u64::max),
+            checkpoint,
+            cut,
+            backlog_bytes,
             indexes,
             head: commit.head()?,
             ancestry: ancestry.cloned().unwrap_or_default(),
@@ -229,10 +156,23 @@ impl Projection {
         }
     }
 
+    /// Counts the size of its own version into the backlog, unless that is a checkpoint.
+    pub fn stored_in(mut self, bytes: usize) -> Self {
+        if !self.is_a_checkpoint() {
+            self.backlog_bytes = self.backlog_bytes.saturating_add(bytes as u64);
+        }
+        self
+    }
+
     /// The rows of a checkpoint: reduced from nothing, they give this state.
-    pub fn live_rows(&self) -> Vec<CatalogRow> {
+    pub fn checkpoint_rows(&self, cut: u64) -> Vec<CatalogRow> {
+        let highest_number = self.highest_number;
         let mut rows = vec![
             CatalogRow::Commit(self.commit.clone()),
+            CatalogRow::Checkpoint(CheckpointRow {
+                cut,
+                highest_number,
+            }),
             CatalogRow::Schema(self.tables.clone()),
             CatalogRow::Ancestry(self.ancestry.clone()),
             CatalogRow::Fence(self.fence),
@@ -242,14 +182,49 @@ impl Projection {
         rows
     }
 
-    /// The first rows of a life that starts from this state, with its own idempotency `keys`.
-    pub fn fork_rows(&self, id: CommitId, time: DateTime<Utc>, keys: Pin) -> Vec<CatalogRow> {
+    /// The first rows of a life that starts from this state, with these pins in place of its own.
+    pub fn fork_rows(&self, id: CommitId, time: DateTime<Utc>, pins: Vec<Pin>) -> Vec<CatalogRow> {
         let commit = Commit::new(id, CommitKind::Fork, Some(self.head), time);
-        let mut fork = self.clone();
+        let mut fork = self.overlaid(self.tables.clone(), pins);
         (fork.commit, fork.fence) = (Arc::new(commit), 0);
         fork.ancestry = Arc::new(self.lineage());
-        fork.pins.insert(TableId::KEYS, keys);
-        fork.live_rows()
+        fork.checkpoint_rows(id.version())
+    }
+
+    /// The version of the last checkpoint, or 0 in format 1. This state needs all from there on.
+    pub fn checkpoint(&self) -> u64 {
+        self.checkpoint
+    }
+
+    /// Whether its own version is a checkpoint.
+    pub fn is_a_checkpoint(&self) -> bool {
+        self.checkpoint == self.version()
+    }
+
+    /// The version at which the last checkpoint materialized the tables.
+    pub fn cut(&self) -> u64 {
+        self.cut
+    }
+
+    /// What has been committed since the last checkpoint.
+    pub fn backlog(&self) -> Backlog {
+        Backlog {
+            commits: match self.checkpoint {
+                0 => 0,
+                checkpoint => self.version() - checkpoint,
+            },
+            bytes: self.backlog_bytes,
+        }
+    }
+
+    /// Whether any table is not plain Lance.
+    pub fn has_a_tail(&self) -> bool {
+        self.pins().any(|pin| pin.tail.is_some())
+    }
+
+    /// The highest number that a table version has had on the branch.
+    pub fn highest_number(&self) -> u64 {
+        self.highest_number
     }
 
     /// Whether the commit, if it exists, is this one or led to it.

@@ -143,6 +143,11 @@ impl CommitId {
         self.version
     }
 
+    /// What tells it apart from the other attempts at that version.
+    pub fn nonce(self) -> u64 {
+        self.nonce
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (life, rest) = text.split_once('-')?;
         let (version, nonce) = rest.split_once('-')?;

@@ -123,6 +123,8 @@ pub enum RefEdit {
     DropBranch(String, LifeId),
     /// Gives a vacant name to a head. Its first tag has it read at this state, if that is of its life.
     AddTag(String, StateRef),
+    /// Changes no name, but raises the store to the format that this build writes.
+    Upgrade,
     /// Makes a backup a store of its own.
     Adopt(AdoptionId),
     /// From now on every life gets a floor, so that a first cleanup misses none that ends meanwhile.
@@ -161,6 +163,7 @@ impl Refs {
             RefEdit::AddBranch(name, life, state_ref, cleanups) => {
                 self.add_branch(name, *life, *state_ref, *cleanups)?;
             }
+            RefEdit::Upgrade => return Ok(false),
             RefEdit::Adopt(_) if self.backup.is_none() => return Ok(false),
             RefEdit::Adopt(id) => {
                 (self.backup, self.adoption, self.sweeping) = (None, Some(*id), false);

@@ -9,14 +9,8 @@ pub const KNOWS: TableId = TableId(22);
 
 pub fn pin(table: TableId, content: u64) -> CatalogRow {
     CatalogRow::Pin(Pin {
-        table,
         version: content,
-        manifest_size: 0,
-        manifest_checksum: Checksum(0),
-        rows: 0,
-        fragments: 0,
-        schema: Checksum(0),
-        content: ContentId(content),
+        ..Pin::empty(table, Checksum(0), ContentId(content))
     })
 }
 

@@ -119,6 +119,16 @@ impl Call {
                 Told::Merged(merged.commit, merged.source_head)
             }
             Op::Cleanup { keep } => store.cleanup().keep(keep).await.map(|_| Told::Tidied)?,
+            Op::HandOut => {
+                let snapshot = branch.snapshot().await?;
+                let tables = snapshot.tables().await?;
+                Told::HandedOut(
+                    tables
+                        .first()
+                        .map_or(snapshot.commit(), |table| table.commit),
+                    tables,
+                )
+            }
             Op::Optimize => branch.optimize().await.map(|_| Told::Tidied)?,
             Op::Reshape { extra } => at(branch
                 .apply_schema(rows::schema(extra)?)

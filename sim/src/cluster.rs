@@ -36,6 +36,12 @@ struct Process {
     crashed: CancellationToken,
 }
 
+/// A handle for the checker, and the object store under it.
+pub struct Inspector {
+    pub handle: Store,
+    pub objects: Arc<dyn ObjectStore>,
+}
+
 /// Where a run keeps its store.
 enum Site {
     Memory(Arc<InMemory>),
@@ -161,13 +167,13 @@ impl Cluster {
     }
 
     /// A handle with no delay, no faults and none of the coordinators' caches.
-    pub async fn inspect(&self) -> Result<Store> {
+    pub async fn inspect(&self) -> Result<Inspector> {
         self.inspector(&self.site).await
     }
 
     /// A store that has every commit of the run, though cleanup has removed them from the real one.
     /// With only the registry's first version, it knows of no cleanup.
-    pub async fn archive(&self) -> Result<Option<Store>> {
+    pub async fn archive(&self) -> Result<Option<Inspector>> {
         let (mut objects, memory) = (
             std::mem::take(&mut *self.world.archive.lock()),
             InMemory::new(),
@@ -188,21 +194,27 @@ impl Cluster {
             .map(Some)
     }
 
-    async fn inspector(&self, site: &Site) -> Result<Store> {
+    async fn inspector(&self, site: &Site) -> Result<Inspector> {
         let mut settings = Settings::default();
         (
             settings.max_result_bytes,
             settings.sql_timeout,
             settings.check_folds,
         ) = (usize::MAX >> 1, Duration::from_secs(3600), false);
-        let builder = site.builder().settings(settings);
-        match self.world.options.virtual_time {
-            true => {
-                ferryline_actors::simulated(builder, !self.world.options.seed)
-                    .open()
-                    .await
-            }
-            false => builder.open().await,
+        let objects = Arc::new(OnceLock::new());
+        let kept = objects.clone();
+        let mut builder = site
+            .builder()
+            .settings(settings)
+            .wrap(move |store| kept.get_or_init(|| store).clone());
+        if self.world.options.virtual_time {
+            builder = ferryline_actors::simulated(builder, !self.world.options.seed);
         }
+        let handle = builder.open().await?;
+        let objects = objects
+            .get()
+            .cloned()
+            .ok_or_else(|| Error::internal("no store"))?;
+        Ok(Inspector { handle, objects })
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use ferryline_actors::TableInfo;
 use ferryline_protocol::{CommitId, Error};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -32,6 +33,8 @@ pub enum Told {
     Done(CommitId, Effect),
     /// The same for a merge, with the commit that it merged.
     Merged(CommitId, CommitId),
+    /// It got these tables for stock Lance, which are all of this commit.
+    HandedOut(CommitId, Vec<TableInfo>),
     /// A cleanup or a compaction has ended.
     Tidied,
     /// The rows did not allow it: a constraint, or too low a balance.
@@ -57,7 +60,10 @@ impl Record {
     }
 
     pub fn succeeded(&self) -> bool {
-        matches!(self.told, Told::Done(..) | Told::Merged(..) | Told::Tidied)
+        matches!(
+            self.told,
+            Told::Done(..) | Told::Merged(..) | Told::HandedOut(..) | Told::Tidied
+        )
     }
 
     /// Whether the answer is the right one for what it met, and no fault of the store.

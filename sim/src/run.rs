@@ -124,6 +124,10 @@ async fn apply_load(
     }
     if options.workload == Workload::Mixed {
         let mut collector = Writer::new(cluster, history, options.writers + 1);
+        for number in 0..options.coordinators {
+            let mut reader = Writer::new(cluster, history, options.writers + 2 + number);
+            tasks.spawn(async move { reader.do_chores(end, |_| Op::HandOut).map(|()| None).await });
+        }
         tasks.spawn(async move {
             janitor
                 .do_chores(end, Workload::reshaping)

@@ -14,7 +14,9 @@ pub fn vary(mut settings: Settings, mut random: SmallRng, round_trip: Duration) 
     settings.horizon = pick(&[1, 4, 64]) as _;
     settings.max_footprint_keys = pick(&[2, 16_384, 16_384]) as _;
     settings.max_carried_bytes = pick(&[0, 4096, 1 << 20, 1 << 20]) as _;
-    settings.checkpoint_interval = pick(&[2, 8, 32]) as _;
+    settings.checkpoint_interval = pick(&[1, 2, 8, 64]) as _;
+    settings.checkpoint_bytes = pick(&[2048, 4 << 20, 4 << 20]);
+    settings.checkpoint_delay = trips(pick(&[4, 3000]));
     settings.stage_bytes = pick(&[1, 1024, 1024, 1 << 20]) as _;
     settings.fragment_bytes = pick(&[4096, 32 << 20]) as _;
     settings.compaction_fragments = pick(&[2, 4, 16]) as _;

@@ -33,7 +33,7 @@ pub enum Workload {
     Bank,
     /// Forks, writes, merges and deletes, on names that are used again.
     Branches,
-    /// All of those and large writes, beside cleanups, compactions and schema changes.
+    /// All of those and large writes, beside cleanups, compactions, schema changes and hand-outs.
     Mixed,
 }
 
@@ -82,6 +82,8 @@ pub enum Op {
         keep: u64,
     },
     Optimize,
+    /// Asks for the tables as plain Lance.
+    HandOut,
     Reshape {
         extra: bool,
     },
@@ -152,14 +154,14 @@ impl Workload {
         (home, op)
     }
 
-    /// One of the two chores that run beside the writers of `mixed`.
+    /// One of the chores that run beside the writers of `mixed`.
     pub(crate) fn cleaning(random: &mut SmallRng) -> Op {
         Op::Cleanup {
             keep: random.random_range(1..8),
         }
     }
 
-    /// The other.
+    /// Another.
     pub(crate) fn reshaping(random: &mut SmallRng) -> Op {
         match random.random() {
             true => Op::Optimize,

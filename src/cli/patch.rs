@@ -2,6 +2,7 @@
 
 use anstyle::Style;
 use ferryline::{Change, Conflict, RowChange, TypeChange};
+use ferryline_protocol::Terms;
 use serde_json::Value;
 
 use super::output::cell;
@@ -39,10 +40,13 @@ pub fn rows(painter: Painter, changes: &[RowChange]) -> Vec<String> {
         key,
         before,
         after,
+        author,
+        message,
         ..
     } in changes
     {
-        lines.push(painter.paint(PLACE, format!("@@ {type_name} {key} @@")));
+        let by = credit(author.as_deref(), message.as_deref());
+        lines.push(painter.paint(PLACE, format!("@@ {type_name} {key} @@{by}")));
         let differs = |name: &str| {
             before.as_ref().map(|row| &row[name]) != after.as_ref().map(|row| &row[name])
         };
@@ -50,6 +54,17 @@ pub fn rows(painter: Painter, changes: &[RowChange]) -> Vec<String> {
         lines.extend(cells(painter, ADDED, "+", after.as_ref(), differs));
     }
     lines
+}
+
+/// What follows a hunk's place: its write's author and message, if it named either.
+fn credit(author: Option<&str>, message: Option<&str>) -> String {
+    match (author, message) {
+        (Some(author), Some(message)) => cell(&format!(" {author}: {message}").into()),
+        (Some(author), None) if author != Terms::default().author() => {
+            cell(&format!(" {author}").into())
+        }
+        _ => String::new(),
+    }
 }
 
 /// Each conflict between the markers of git's diff3 style.

@@ -17,4 +17,5 @@ mod reads;
 mod schema;
 mod search;
 mod sql;
+mod tails;
 mod writes;

@@ -33,7 +33,8 @@ impl Branch {
     ) -> engine::Result<IndexInfo> {
         let start = self.read().await?;
         let life = *life.get_or_init(|| start.projection().life());
-        let start = require_life(start, life)?;
+        // Only rows that are in data files can be indexed.
+        let start = self.checkpointed(require_life(start, life)?).await?;
         let built = start
             .explain(engine::build_index(&start, index).await)
             .await?;

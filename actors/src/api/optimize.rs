@@ -1,9 +1,10 @@
-//! Compacting a branch on request.
+//! Checkpointing and compacting a branch on request.
 
 use std::sync::Arc;
 
 use ferryline_engine::{self as engine, Change, Draft, Effort, Intent, Snapshot, Upkeep};
 use ferryline_protocol::{CommitId, ErrorCode, LifeId, Result, TableId, Terms};
+use futures::FutureExt;
 use serde::Serialize;
 
 use super::Branch;
@@ -33,11 +34,18 @@ impl Branch {
         self.store().call(self.compact(Effort::Full)).await
     }
 
+    /// Stores the writes so far as plain Lance now. That also happens by itself, within
+    /// `checkpoint_delay` and on [`close`](super::Store::close). A write is durable either way.
+    pub async fn checkpoint(&self) -> Result<()> {
+        let checkpointing = async { self.checkpointed(self.read().await?).await.map(drop) };
+        self.store().call(checkpointing).await
+    }
+
     #[tracing::instrument(name = "optimize", level = "debug", skip_all, fields(branch = ?self.name()))]
     pub(super) async fn compact(&self, effort: Effort) -> engine::Result<Optimized> {
         let start = self.read().await?;
         let (life, mut rewritten) = (start.projection().life(), 0);
-        let mut head = start.clone();
+        let mut head = self.checkpointed(start.clone()).await?;
         for table in start.projection().tables().iter() {
             for _ in 0..MAX_PASSES {
                 let pass = self.compact_table(&head, table.id, effort).await;
@@ -51,12 +59,34 @@ impl Branch {
                 head = require_life(self.read().await?, life)?;
             }
         }
+        head = self.checkpointed(head).await?;
         Ok(Optimized {
             commit: head.projection().head(),
             fragments_before: fragments(&start),
             fragments_after: fragments(&head),
             rewritten,
         })
+    }
+
+    /// A state after a checkpoint that was cut at `start` or later. Another that lands first may have
+    /// been cut earlier.
+    pub(super) async fn checkpointed(&self, start: Snapshot) -> engine::Result<Snapshot> {
+        let (life, version, mut head) = (
+            start.projection().life(),
+            start.projection().version(),
+            start,
+        );
+        for _ in 0..MAX_PASSES {
+            if !head.projection().has_a_tail() || head.projection().cut() >= version {
+                break;
+            }
+            match engine::cut_checkpoint(&head).boxed().await {
+                Err(error) if error.code() == ErrorCode::Expired => {}
+                cut => self.land(Upkeep::Checkpoint(cut?), life).await?,
+            }
+            head = require_life(self.read().await?, life)?;
+        }
+        Ok(head)
     }
 
     async fn compact_table(

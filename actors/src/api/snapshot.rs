@@ -127,7 +127,9 @@ impl Snapshot {
         Ok(engine::export_holding(export, self.clone()))
     }
 
-    /// Each table's size, and the URI and version at which stock Lance opens it.
+    /// Each table's size, and the URI and version at which stock Lance opens it, for as long as the
+    /// commit is retained. Rows that no checkpoint has reached yet are stored as Lance first, which
+    /// makes no commit.
     pub async fn tables(&self) -> Result<Vec<TableInfo>> {
         self.read(engine::describe_tables(&self.state)).await
     }

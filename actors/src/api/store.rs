@@ -124,7 +124,7 @@ impl Store {
     }
 
     /// Refuses new calls, waits for the outcome of every write that has begun, and lets running
-    /// compactions land. Snapshots stay readable.
+    /// compactions and a last checkpoint land. Snapshots stay readable.
     ///
     /// A write is durable once it has its receipt, whether or not the store is ever closed.
     pub async fn close(&self) -> Result<()> {

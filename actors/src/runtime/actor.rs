@@ -3,7 +3,7 @@
 //! It never blocks. Whatever touches storage is one of the [`tasks`], which run on the I/O runtime
 //! and come back as events.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::prelude::*;
@@ -13,7 +13,6 @@ use ferryline_protocol::Projection;
 use tokio::sync::oneshot;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::authors::AuthorCuts;
 use super::compactions::Compactions;
 use super::inbox::Inbox;
 use super::supervisor::Stopped;
@@ -45,19 +44,20 @@ pub struct Setup {
     pub engine: Arc<Engine>,
     pub inbox: Arc<Inbox>,
     pub supervisor: Recipient<Stopped>,
-    pub author_advice: Arc<Once>,
+
     pub _running: TaskTrackerToken,
 }
 
 pub struct BranchActor {
     scheduler: Scheduler<Live>,
     compactions: Compactions,
-    authors: AuthorCuts,
+
     /// Absent until the life is known.
     turns: Option<Arc<Turns>>,
     alarm: Option<SpawnHandle>,
     counted: Share,
     logged_keys: Share,
+    tail_bytes: Share,
     unindexed_rows: Share,
     /// Last, so that the supervisor's wait for this actor ends after its callers are answered.
     setup: Setup,
@@ -68,11 +68,12 @@ impl BranchActor {
         Self {
             scheduler: Scheduler::new(setup.engine.settings.clone(), now()),
             compactions: Compactions::default(),
-            authors: AuthorCuts::new(setup.author_advice.clone()),
+
             turns: None,
             alarm: None,
             counted: Share::of(metrics::gauge!(ACTORS), 1),
             logged_keys: Share::of(metrics::gauge!(HORIZON_KEYS), 0),
+            tail_bytes: Share::of(metrics::gauge!(TAIL_BYTES), 0),
             unindexed_rows: Share::of(metrics::gauge!(UNINDEXED_ROWS), 0),
             setup,
         }
@@ -109,6 +110,8 @@ impl BranchActor {
             Effect::Answer(write, reply) => write.reply(counted(reply)),
             Effect::Tell(caller, reply) => drop(caller.send(counted(reply))),
             Effect::Expose(seen) => {
+                self.tail_bytes
+                    .set(seen.state.projection().backlog().bytes as usize);
                 inbox.set_head(Some(seen));
                 self.logged_keys.set(self.scheduler.logged_keys());
             }
@@ -122,7 +125,9 @@ impl BranchActor {
                 jobs,
                 is_cut_by_author,
             } => {
-                self.authors.note(is_cut_by_author, branch);
+                if is_cut_by_author {
+                    metrics::counter!(AUTHOR_CUTS).increment(1);
+                }
                 self.publish(head, writes, jobs, ctx);
             }
             Effect::Committed(head) => self.note_commit(&head),
@@ -133,6 +138,12 @@ impl BranchActor {
                         actor.compactions.finished(&job, done).map(Event::Compacted)
                     });
                 }
+            }
+            Effect::Checkpoint(head) => {
+                let cutting = tasks::checkpoint(branch.clone(), head);
+                self.spawn(ctx, cutting, |_, cut| {
+                    Some(Event::Checkpointed(cut.flatten()))
+                });
             }
             Effect::JobsEnded(jobs, outcome) => self.compactions.ended(&jobs, outcome),
             Effect::UpdateIndex(head) => {

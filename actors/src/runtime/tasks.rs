@@ -66,6 +66,12 @@ pub fn rules_out_the_commit(outcome: &Outcome<Snapshot>) -> bool {
     )
 }
 
+pub async fn checkpoint(branch: Arc<str>, head: Snapshot) -> Option<Arc<Upkeep>> {
+    let cut = Box::pin(engine::cut_checkpoint(&head)).await;
+    let cut = cut.inspect_err(|error| tracing::warn!(?branch, %error, "a checkpoint failed"));
+    Some(Arc::new(Upkeep::Checkpoint(cut.ok()?)))
+}
+
 pub async fn update_index(branch: Arc<str>, head: Snapshot) -> Option<Arc<Upkeep>> {
     match Box::pin(engine::update_an_index(&head)).await.transpose()? {
         Ok(segment) => {

@@ -98,7 +98,7 @@ pub enum Reply<S> {
 /// How a scheduler stops once it has published what is queued.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Close {
-    /// Compactions and index updates land first. A short-lived process would otherwise make none.
+    /// Compactions, index updates and a checkpoint land first. A short-lived process would otherwise make none.
     AfterUpkeep,
     Promptly,
 }
@@ -153,6 +153,8 @@ pub enum Event<T: Types> {
         found: Option<Seen<T::State>>,
     },
     Compacted(T::Job),
+    /// The end of an [`Effect::Checkpoint`].
+    Checkpointed(Option<T::Job>),
     /// The end of an [`Effect::UpdateIndex`].
     IndexUpdated(Option<T::Job>),
     /// Time to answer the writes that are past their deadlines.
@@ -186,6 +188,8 @@ pub enum Effect<T: Types> {
         before: T::State,
         after: T::State,
     },
+    /// Cut a checkpoint at this state.
+    Checkpoint(T::State),
     /// Forget these jobs. The outcome is a metric's label.
     JobsEnded(Vec<T::Job>, &'static str),
     /// Build a segment for the search index that lags most.

@@ -5,6 +5,7 @@
 //! to do. It has no clock, no thread and no I/O, so tests and the model checker drive the very code
 //! that runs in production.
 
+mod checkpoints;
 mod events;
 mod eviction;
 mod gathering;
@@ -22,6 +23,7 @@ use std::time::Instant;
 
 use ferryline_protocol::{Error, ErrorCode, Settings};
 
+use checkpoints::Checkpoints;
 pub use events::{
     Attempt, Close, Effect, Event, Outcome, Question, Reply, Seen, State, TurnStep, Types, Write,
     WriteKind,
@@ -45,6 +47,7 @@ pub struct Scheduler<T: Types> {
     queue: Queue<T::Write>,
     probes: Probes<T::State, T::Caller>,
     upkeep: Upkeep<T::Job>,
+    checkpoints: Checkpoints,
     turns: Turns,
     in_flight: Option<InFlight<T::Write>>,
     gathering: Option<Gathering>,
@@ -64,6 +67,7 @@ impl<T: Types> Scheduler<T> {
             queue: Queue::new(settings.clone()),
             probes: Probes::default(),
             upkeep: Upkeep::new(now),
+            checkpoints: Checkpoints::new(now),
             turns: Turns::new(now),
             in_flight: None,
             gathering: None,
@@ -112,6 +116,13 @@ impl<T: Types> Scheduler<T> {
                 found.into_iter().for_each(|seen| self.follow(seen, out));
             }
             Event::Compacted(job) => self.upkeep.compacted(job, now),
+            Event::Checkpointed(job) => {
+                self.checkpoints.ended();
+                match job {
+                    Some(job) => self.upkeep.checkpointed(job, now),
+                    None => self.checkpoint_failed(now),
+                }
+            }
             Event::IndexUpdated(job) => self.upkeep.index_updated(job, now),
             Event::Tick => self.queue.sweep(now, out),
             Event::Retired(reason) => self.closing = self.closing.or(reason),
@@ -145,6 +156,7 @@ impl<T: Types> Scheduler<T> {
         {
             out.push(Effect::UpdateIndex(head.state().clone()));
         }
+        self.start_checkpoint(now, out);
         // Admission may find that it needs a turn, so there is a second look.
         if self.waits_for_turn(now, out) || self.publish(now, out) || self.waits_for_turn(now, out)
         {
@@ -174,10 +186,39 @@ impl<T: Types> Scheduler<T> {
             self.queue.next_release(),
             self.upkeep.lands_alone_at(),
             self.upkeep.next_index_update(self.closing, now),
+            self.checkpoint_due_at(),
             self.turns.gives_up_at(),
         ];
         let until = alarms.into_iter().flatten().min();
         Effect::Sleep { arrivals: 1, until }
+    }
+
+    fn start_checkpoint(&mut self, now: Instant, out: &mut Effects<T>) {
+        if let Some(head) = self
+            .head
+            .as_ref()
+            .filter(|_| self.checkpoint_due_at().is_some_and(|at| at <= now))
+        {
+            self.checkpoints.start();
+            out.push(Effect::Checkpoint(head.state().clone()));
+        }
+    }
+
+    /// On closing it comes last, since whatever lands after it leaves a new tail.
+    fn checkpoint_due_at(&self) -> Option<Instant> {
+        if self.upkeep.is_abandoned() || self.upkeep.holds_a_checkpoint() {
+            return None;
+        }
+        let is_last_work = self.closing.is_some() && self.queue.len() == 0 && self.upkeep.is_idle();
+        let head = self.head.as_ref()?.state().projection();
+        self.checkpoints.due_at(head, &self.settings, is_last_work)
+    }
+
+    /// Closing does not wait for the store to come back. Whoever publishes next finishes the job.
+    fn checkpoint_failed(&mut self, now: Instant) {
+        if self.closing.is_none() {
+            self.checkpoints.try_again(now);
+        }
     }
 
     /// Starts the step of turn-taking that is due, if any.
@@ -197,6 +238,8 @@ impl<T: Types> Scheduler<T> {
     fn is_drained(&self) -> bool {
         self.queue.len() == 0
             && self.upkeep.is_idle()
+            && (!self.checkpoints.is_running() || self.upkeep.is_abandoned())
+            && self.checkpoint_due_at().is_none()
             && self.probes.is_idle()
             && self.turns.is_idle()
     }

@@ -74,9 +74,16 @@ impl<T: Types> Scheduler<T> {
         let expected = (waiting + writes.len() + refused.len()).min(self.settings.max_batch_writes);
         let seen = |state| Seen { state, at: started };
         self.turns.published(took);
+        if matches!(outcome, Outcome::TableFailed(..) | Outcome::Failed(_))
+            && self.upkeep.holds_a_checkpoint()
+        {
+            self.checkpoint_failed(now);
+        }
         match outcome {
             Outcome::Committed(state, receipts) => {
                 self.turns.won(now);
+                self.checkpoints
+                    .note_commit(state.projection(), &self.settings, now);
                 self.acknowledge(writes.into_iter().zip(receipts), seen(state), &written, out);
             }
             Outcome::LostRace(winner) => self.admit_again(writes, winner.map(seen), out),

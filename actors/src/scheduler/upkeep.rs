@@ -1,4 +1,4 @@
-//! When finished compactions and index segments get into a commit, and when an index is updated.
+//! When finished checkpoints, compactions and index segments get into a commit, and when an index is updated.
 
 use std::time::{Duration, Instant};
 
@@ -28,7 +28,14 @@ pub struct Upkeep<J> {
 struct Finished<J> {
     job: J,
     at: Instant,
-    is_a_segment: bool,
+    kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Checkpoint,
+    Compaction,
+    Segment,
 }
 
 impl<J: Clone> Upkeep<J> {
@@ -58,8 +65,22 @@ impl<J: Clone> Upkeep<J> {
         self.ready.push(Finished {
             job,
             at,
-            is_a_segment: false,
+            kind: Kind::Compaction,
         });
+    }
+
+    pub fn checkpointed(&mut self, job: J, at: Instant) {
+        let kind = Kind::Checkpoint;
+        self.ready.push(Finished { job, at, kind });
+    }
+
+    /// Whether a checkpoint has been cut, and has not landed.
+    pub fn holds_a_checkpoint(&self) -> bool {
+        (self.ready.iter().chain(&self.in_flight)).any(|finished| finished.kind == Kind::Checkpoint)
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned
     }
 
     pub fn index_updated(&mut self, segment: Option<J>, at: Instant) {
@@ -71,7 +92,7 @@ impl<J: Clone> Upkeep<J> {
         (self.ready).extend(segment.map(|job| Finished {
             job,
             at,
-            is_a_segment: true,
+            kind: Kind::Segment,
         }));
     }
 
@@ -109,7 +130,10 @@ impl<J: Clone> Upkeep<J> {
     /// When to look for an index that lags. On closing it does not rest first, or a short-lived
     /// process would never index.
     pub fn next_index_update(&self, closing: Option<Eviction>, now: Instant) -> Option<Instant> {
-        let holds_a_segment = self.ready.iter().any(|finished| finished.is_a_segment);
+        let holds_a_segment = self
+            .ready
+            .iter()
+            .any(|finished| finished.kind == Kind::Segment);
         let is_due = self.indexes_may_lag && self.building_since.is_none() && !holds_a_segment;
         match closing {
             _ if !is_due || self.is_abandoned => None,

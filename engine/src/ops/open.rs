@@ -7,7 +7,7 @@ use ferryline_protocol::{ErrorCode, LifeId, Refs, Schema, Settings, Terms};
 use crate::error::{Error, Result};
 use crate::resources::memory::Memory;
 use crate::state::engine::{Engine, Environment};
-use crate::store::registry::{self, RegistryVersion, already_a_store, require_vacant};
+use crate::store::registry::{self, FORMAT, RegistryVersion, already_a_store, require_vacant};
 use crate::store::storage::{Location, Outcome, Storage};
 use crate::write::commit;
 
@@ -40,7 +40,11 @@ pub async fn create_store(
     require_vacant(&storage).await?;
     let life = LifeId(environment.random.next());
     let refs = Refs::first(life, limits.0.safety_window);
-    let registry = RegistryVersion { number: 1, refs };
+    let registry = RegistryVersion {
+        number: 1,
+        format: FORMAT,
+        refs,
+    };
     let bytes = registry.encode(environment.random.next())?;
     let known = (registry, environment.clock.moment());
     let engine = Arc::new(Engine::new(storage, limits, environment, known)?);

@@ -156,13 +156,18 @@ pub async fn check_store(engine: &Engine) -> Result<()> {
 /// Gives `source`'s head a name.
 pub async fn create_tag(engine: &Arc<Engine>, name: &str, source: &Snapshot) -> Result<()> {
     require_vacant_name(engine, name).await?;
-    source.complete().await?;
-    let mut state_ref = source.projection().state_ref();
-    // Indexes are in the maintenance commits that follow the head, and the tag is to have them.
-    if source.projection().indexes().is_empty() {
-        state_ref.state = state_ref.head;
-    }
-    let edit = RefEdit::AddTag(name.to_owned(), state_ref);
+    let state = source.projection();
+    let edit = RefEdit::AddTag(name.to_owned(), state.state_ref());
+    // A tag is often for readers that cannot write, so the state that it is read at is materialized.
+    let mut refs = engine.registry.known().refs.clone();
+    refs.apply(&edit)?;
+    let (life, version) = (state.head().life(), refs.floors.version_of(state.head()));
+    let tagged = match (life, version) == (state.life(), state.version()) {
+        true => source.clone(),
+        false => Snapshot::of_version(engine, life, version).await?,
+    };
+    engine.require_writable().await?;
+    tagged.plain_pins().await?;
     engine.edit_refs(edit).await
 }
 

@@ -43,6 +43,6 @@ pub async fn prepare_restore(draft: &mut Draft, to: &Snapshot) -> Result<()> {
         to = to.explain(last_with_this_head(&to).await).await?;
         to.make_adoptable().await?;
     }
-    let overlay = Overlay::of_all(CommitKind::Restore, to.projection());
+    let overlay = Overlay::of_all(CommitKind::Restore, &to);
     draft.apply_overlay(overlay).await
 }

@@ -58,6 +58,11 @@ impl<K: Clone + Eq + Hash, V: Clone> ByteCache<K, V> {
         self.report();
     }
 
+    pub fn remove(&self, key: &K) {
+        self.entries.remove(key);
+        self.report();
+    }
+
     /// Callers that miss the same key at the same time share one load.
     pub async fn get_or_load(&self, key: &K, load: impl Future<Output = Result<V>>) -> Result<V> {
         let value = self.entries.get_or_insert_async(key, load).await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferryline_protocol::{Commit, CommitId, ErrorCode, LifeId, Refs};
 
 use crate::error::{Error, Result};
-use crate::state::catalog;
+use crate::state::catalog::{self, StoredVersion};
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 
@@ -41,15 +41,23 @@ fn cached_commit(engine: &Arc<Engine>, id: CommitId) -> Option<Snapshot> {
     Snapshot::cached(engine, id.life(), engine.registry.known().refs.locate(id)?)
 }
 
-/// The commit's own row, and never from a cache.
+/// The commit's own row, from its own version alone and never from a cache.
 pub async fn find_commit(engine: &Arc<Engine>, id: CommitId) -> Result<Commit> {
-    let read = |version: Option<u64>| read_commit(engine, id, version.map(|_| id.version()));
-    let found = engine
-        .registry
+    let (storage, slots) = (&engine.storage, catalog::slots(&engine.storage, id.life()));
+    let read = async |version: Option<u64>| {
+        version.ok_or_else(|| expired(&engine.registry.known().refs, id))?;
+        let Some(bytes) = slots.get(id.version()).await? else {
+            return Err(in_an_empty_slot(engine, id).await?);
+        };
+        let stored = StoredVersion::decode(storage, id.life(), (id.version(), bytes))?;
+        Some(stored.commit().await?)
+            .filter(|found| found.id == id)
+            .ok_or_else(|| not_found(id))
+    };
+    let found = (engine.registry)
         .read_under_floors(|refs| refs.locate(id), read)
         .await?;
-    found.make_durable().await?;
-    Ok(found.projection().commit().clone())
+    catalog::make_durable(storage, id).await.map(|()| found)
 }
 
 /// Opens a state for reading only, if its files are still there: a merge base, or what a cursor
@@ -80,13 +88,19 @@ pub async fn open_if_present(engine: &Arc<Engine>, id: CommitId, exact: bool) ->
 
 async fn read_commit(engine: &Arc<Engine>, id: CommitId, version: Option<u64>) -> Result<Snapshot> {
     let version = version.ok_or_else(|| expired(&engine.registry.known().refs, id))?;
-    let owner = open_slot(engine, id.life(), version).await?;
-    if owner.is_none() && state_before_open_slot(engine, id).await?.is_some() {
-        return Err(Error::in_doubt(id, "its place is still empty").with_hint(
-            "ask again after the branch's next commit, or settle it with write access",
-        ));
+    match open_slot(engine, id.life(), version).await? {
+        None => Err(in_an_empty_slot(engine, id).await?),
+        owner => holding(owner, id),
     }
-    holding(owner, id)
+}
+
+/// What to answer for a commit whose slot is empty.
+async fn in_an_empty_slot(engine: &Arc<Engine>, id: CommitId) -> Result<Error> {
+    let hint = "ask again after the branch's next commit, or settle it with write access";
+    Ok(match state_before_open_slot(engine, id).await? {
+        Some(_) => Error::in_doubt(id, "its place is still empty").with_hint(hint),
+        None => not_found(id),
+    })
 }
 
 async fn open_slot(engine: &Arc<Engine>, life: LifeId, version: u64) -> Result<Option<Snapshot>> {
@@ -130,10 +144,12 @@ fn holding(state: Option<Snapshot>, id: CommitId) -> Result<Snapshot> {
     let holds = |state: &Snapshot| {
         [state.projection().commit().id, state.projection().head()].contains(&id)
     };
-    state.filter(holds).ok_or_else(|| {
-        Error::new(ErrorCode::NotFound, format!("there is no commit {id}"))
-            .with_hint("if it was in doubt, it was not made; the log lists a branch's commits")
-    })
+    state.filter(holds).ok_or_else(|| not_found(id))
+}
+
+fn not_found(id: CommitId) -> Error {
+    Error::new(ErrorCode::NotFound, format!("there is no commit {id}"))
+        .with_hint("if it was in doubt, it was not made; the log lists a branch's commits")
 }
 
 fn expired(refs: &Refs, id: CommitId) -> Error {

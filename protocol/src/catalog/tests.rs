@@ -21,7 +21,17 @@ fn maintenance_does_not_move_the_effective_head() {
 #[test]
 fn a_checkpoint_reduces_to_the_state_that_it_replaces() {
     let state = next(&next(&first(LifeId(1)), &[KNOWS]), &[]);
-    assert_eq!(Projection::reduce(None, &state.live_rows()), Ok(state));
+    let checkpoint = Projection::reduce(None, &state.checkpoint_rows(2)).unwrap();
+    assert_eq!((checkpoint.checkpoint(), checkpoint.cut()), (3, 2));
+    let (checkpoint, cut, again) = (0, 0, checkpoint);
+    assert_eq!(
+        Projection {
+            checkpoint,
+            cut,
+            ..again
+        },
+        state
+    );
 }
 
 #[test]
@@ -46,7 +56,7 @@ fn rows_that_do_not_continue_the_chain_are_corrupt() {
 
 #[test]
 fn a_checkpoint_that_lacks_a_pin_is_corrupt() {
-    let mut rows = first(LifeId(1)).live_rows();
+    let mut rows = first(LifeId(1)).checkpoint_rows(1);
     rows.pop();
     let error = Projection::reduce(None, &rows).unwrap_err();
     assert!(error.message().contains("Knows has no pin"), "{error}");

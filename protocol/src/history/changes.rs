@@ -79,6 +79,10 @@ pub struct RowChange {
     pub before: Option<Value>,
     /// The row as it is.
     pub after: Option<Value>,
+    /// The author of the last write that changed it, if that is known.
+    pub author: Option<String>,
+    /// That write's message.
+    pub message: Option<String>,
 }
 
 /// One commit of the feed, as its difference from its first parent.
@@ -154,6 +158,8 @@ impl RowChange {
             op,
             before,
             after,
+            author: None,
+            message: None,
         }
     }
 }

@@ -98,10 +98,16 @@ pub struct Settings {
 
     /// Whether a store in a local folder calls fsync. Without it, power loss can lose commits.
     pub fsync: bool,
-    /// Most bytes that a catalog version carries. A larger commit takes two round trips.
+    /// Most bytes of one table's rows that a catalog version holds. A larger commit stores a data
+    /// file first, and so takes two round trips.
     pub max_carried_bytes: usize,
-    /// Commits between checkpoints of the catalog.
+    /// Commits after which a checkpoint is due. At four times as many, writes wait for it.
     pub checkpoint_interval: usize,
+    /// Bytes of commits after which a checkpoint is due. At four times as many, writes wait for it.
+    pub checkpoint_bytes: usize,
+    /// The time after a commit at which a checkpoint is due.
+    #[serde(with = "humantime_serde")]
+    pub checkpoint_delay: Duration,
     /// Bytes of one operation's rows from which it stages its own fragments.
     pub stage_bytes: usize,
     /// The size at which a fragment is full.
@@ -131,7 +137,8 @@ pub struct Settings {
     pub filter_cache_bytes: usize,
     /// Budget for the decoded rows of small fragments.
     pub row_cache_bytes: usize,
-    /// Budget for the states of recent commits, and again for their tables' manifests.
+    /// Budget for the states of recent commits, and again for their catalog versions and for their
+    /// tables' manifests.
     pub history_cache_bytes: usize,
     /// Budget for the loaded parts of vector, BTree and full-text indexes.
     pub search_cache_bytes: usize,
@@ -161,7 +168,7 @@ impl Default for Settings {
         Self {
             max_batch_writes: 32_768,
             max_batch_bytes: 32 * MIB,
-            mix_authors: false,
+            mix_authors: true,
             gather_share: 0.4,
             min_commit_interval: Duration::ZERO,
             max_queue_entries: 65_536,
@@ -186,8 +193,10 @@ impl Default for Settings {
             max_turn: Duration::from_secs(16),
             turn_look_interval: Duration::from_millis(250),
             fsync: true,
-            max_carried_bytes: MIB,
-            checkpoint_interval: 32,
+            max_carried_bytes: 4 * MIB,
+            checkpoint_interval: 64,
+            checkpoint_bytes: 4 * MIB,
+            checkpoint_delay: Duration::from_secs(5),
             stage_bytes: MIB,
             fragment_bytes: 32 * MIB,
             compaction_fragments: 16,
@@ -253,6 +262,7 @@ impl Settings {
             ("max_footprint_keys", self.max_footprint_keys, 1..=1 << 30),
             ("max_carried_bytes", self.max_carried_bytes, 0..=64 * MIB),
             ("checkpoint_interval", self.checkpoint_interval, 1..=4096),
+            ("checkpoint_bytes", self.checkpoint_bytes, 1..=64 * MIB),
             ("stage_bytes", self.stage_bytes, 1..=256 * MIB),
             ("fragment_bytes", self.fragment_bytes, 1024..=512 * MIB),
             (
@@ -278,6 +288,7 @@ impl Settings {
             ("request_timeout", self.request_timeout),
             ("idle_timeout", self.idle_timeout),
             ("max_restart_backoff", self.max_restart_backoff),
+            ("checkpoint_delay", self.checkpoint_delay),
             ("turn", self.turn),
             ("feed_poll_interval", self.feed_poll_interval),
             ("sql_timeout", self.sql_timeout),

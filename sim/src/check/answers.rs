@@ -48,12 +48,14 @@ pub fn check(replay: &Replay, records: &[Record], verdict: &mut Verdict) {
 fn check_answer(replay: &Replay, record: &Record) -> Result<(), String> {
     let require = |holds: bool, fault: &str| holds.then_some(()).ok_or_else(|| fault.to_owned());
     match (&record.told, replay.applied.get(&record.id)) {
-        (Told::InDoubt(_), _) | (Told::Tidied | Told::Declined, None) => Ok(()),
+        (Told::InDoubt(_), _) | (Told::Tidied | Told::Declined | Told::HandedOut(..), None) => {
+            Ok(())
+        }
         (Told::Failed(error), None) => require(
             is_excusable(error, record.place),
             "no fault excuses this error",
         ),
-        (Told::Failed(_) | Told::Declined | Told::Tidied, Some(applied)) => {
+        (Told::Failed(_) | Told::Declined | Told::Tidied | Told::HandedOut(..), Some(applied)) => {
             Err(format!("it was refused, and is in {}", applied.commit))
         }
         (Told::Done(commit, effect), Some(applied)) => {
@@ -130,7 +132,9 @@ fn sight<'a>(replay: &Replay, record: &'a Record) -> Vec<(CommitId, Sighting<'a>
         record.place
     };
     let seen = match record.told {
-        Told::Done(commit, _) => [written.or_else(|| read(commit, subject)), None],
+        Told::Done(commit, _) | Told::HandedOut(commit, _) => {
+            [written.or_else(|| read(commit, subject)), None]
+        }
         Told::Merged(commit, source) => [
             written.or_else(|| read(commit, Place::MAIN)),
             read(source, record.place),

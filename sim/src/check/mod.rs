@@ -4,6 +4,7 @@
 //! accepts it if every answer, every commit's rows and the order of calls in real time agree.
 
 mod answers;
+mod hand_outs;
 mod lives;
 mod model;
 mod names;
@@ -71,25 +72,29 @@ pub async fn check(cluster: &Cluster, records: &[Record]) -> Result<Findings> {
 async fn examine(cluster: &Cluster, records: &[Record], findings: &mut Findings) -> Result<()> {
     let (store, archive) = (cluster.inspect().await?, cluster.archive().await?);
     let payloads = cluster.world.options.payloads();
-    let evidence = Evidence::gather(
-        &store,
-        archive.as_ref().unwrap_or(&store),
-        records,
-        payloads,
-    )
-    .await?;
-    (findings.verdict, findings.fragments) = (judge(&evidence, records), evidence.fragments);
-    for damage in store.verify().await?.damaged {
+    let archive = archive.as_ref().unwrap_or(&store);
+    let evidence = Evidence::gather(&store.handle, &archive.handle, records, payloads).await?;
+    let replay;
+    (replay, findings.verdict) = judge(&evidence, records);
+    findings.fragments = evidence.fragments;
+    let hand_outs = hand_outs::Check {
+        cluster,
+        replay: &replay,
+        store: &store,
+        archive,
+    };
+    hand_outs.run(records, &mut findings.verdict).await?;
+    for damage in store.handle.verify().await?.damaged {
         findings.verdict.add(damage.message);
     }
     Ok(())
 }
 
-fn judge(evidence: &Evidence, records: &[Record]) -> Verdict {
+fn judge(evidence: &Evidence, records: &[Record]) -> (Replay, Verdict) {
     let mut verdict = Verdict::default();
     let replay = Replay::run(evidence, records, &mut verdict);
     answers::check(&replay, records, &mut verdict);
     lives::check(&replay, evidence, records, &mut verdict);
     names::check(&replay, evidence, records, &mut verdict);
-    verdict
+    (replay, verdict)
 }

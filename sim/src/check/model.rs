@@ -121,6 +121,7 @@ impl State {
             | Op::DeleteBranch
             | Op::Cleanup { .. }
             | Op::Optimize
+            | Op::HandOut
             | Op::Reshape { .. } => Delta::new(),
         };
         Some((Vec::new(), delta))

@@ -49,7 +49,7 @@ impl Evidence {
             heads.push(read_head(store, branch.name, payloads).await?);
         }
         let named = records.iter().flat_map(|record| match &record.told {
-            Told::Done(commit, _) => vec![*commit],
+            Told::Done(commit, _) | Told::HandedOut(commit, _) => vec![*commit],
             Told::Merged(commit, source) => vec![*commit, *source],
             Told::InDoubt(commits) => commits.clone(),
             _ => Vec::new(),
@@ -176,7 +176,7 @@ async fn read_head(store: &Store, branch: String, payloads: Payloads) -> Result<
     })
 }
 
-fn entry(table: Table, row: &Row, payloads: Payloads) -> (Key, Cell) {
+pub fn entry(table: Table, row: &Row, payloads: Payloads) -> (Key, Cell) {
     let key = (table, row.id.or(row.src).unwrap_or(0), row.dst.unwrap_or(0));
     (
         key,

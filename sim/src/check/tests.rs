@@ -79,7 +79,7 @@ fn sound() -> (Evidence, Vec<Record>) {
 #[test]
 fn a_sound_history_passes() {
     let (evidence, records) = sound();
-    assert_eq!(judge(&evidence, &records).examples, [""; 0]);
+    assert_eq!(judge(&evidence, &records).1.examples, [""; 0]);
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn every_kind_of_wrong_history_is_caught() {
     for (complaint, spoil) in cases {
         let (mut evidence, mut records) = sound();
         spoil(&mut evidence, &mut records);
-        let found = judge(&evidence, &records).examples;
+        let found = judge(&evidence, &records).1.examples;
         assert!(
             found.iter().any(|found| found.contains(complaint)),
             "{complaint}: {found:?}"

@@ -1,10 +1,10 @@
 use std::process::ExitCode;
 
-use ferryline::Result;
+use ferryline::{Credit, Result};
 
 use super::log::describe;
 use crate::cli::context::Context;
-use crate::cli::output::print;
+use crate::cli::output::{print, table};
 
 /// Show one commit, and so settle a write that is in doubt
 ///
@@ -21,7 +21,24 @@ impl Commit {
         let id = self.id.parse()?;
         let commit = context.open().await?.commit(id).await?;
         print(context, &commit, |commit| {
-            Ok(describe(std::slice::from_ref(commit)))
+            let summary = describe(std::slice::from_ref(commit));
+            let write = |by: &Credit| {
+                vec![
+                    by.writes.into(),
+                    by.author.clone().into(),
+                    by.message.clone().unwrap_or_default().into(),
+                ]
+            };
+            Ok(match commit.by.len() {
+                0 | 1 => summary,
+                _ => format!(
+                    "{summary}\n\n{}",
+                    table(
+                        &["writes", "author", "message"],
+                        commit.by.iter().map(write)
+                    )
+                ),
+            })
         })
     }
 }

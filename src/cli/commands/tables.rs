@@ -18,7 +18,10 @@ impl Tables {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let snapshot = context.snapshot(&self.at).await?;
         let tables = snapshot.tables().await?;
-        let listing = json!({"commit": snapshot.commit(), "tables": tables});
+        let commit = tables
+            .first()
+            .map_or(snapshot.commit(), |table| table.commit);
+        let listing = json!({"commit": commit, "tables": tables});
         print(context, &listing, |_| {
             let header = ["name", "kind", "rows", "fragments", "uri", "version"];
             let row = |info| header.map(|name| json!(info)[name].take()).to_vec();

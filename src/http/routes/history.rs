@@ -90,11 +90,7 @@ pub async fn commit(call: Call) -> Reply {
             false => access.store.find_commit(id).await?,
         };
         if !access.allows(Action::Read) {
-            commit.messages.clear();
-            let own = access.author(None)?;
-            commit
-                .authors
-                .retain(|author, _| Some(author) == own.as_ref());
+            commit.show_only(access.author(None)?.as_deref());
         }
         Encoded::json(&commit)
     })

@@ -235,10 +235,11 @@ pub async fn tables(call: Call) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);
     call.answer(async move {
         let snapshot = at.snapshot(&access).await?;
-        Encoded::json(&TablesAnswer {
-            commit: snapshot.commit(),
-            tables: snapshot.tables().await?,
-        })
+        let tables = snapshot.tables().await?;
+        let commit = tables
+            .first()
+            .map_or(snapshot.commit(), |table| table.commit);
+        Encoded::json(&TablesAnswer { commit, tables })
     })
     .await
 }

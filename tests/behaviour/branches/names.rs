@@ -94,26 +94,6 @@ fn idempotency_keys_are_never_inherited() {
 }
 
 #[test]
-fn a_branch_or_a_tag_completes_the_commit_that_it_builds_on() {
-    for is_tag in [false, true] {
-        run(async {
-            let site = Site::memory();
-            let crashed = site.create().await;
-            let _broken = crashed.tap.fail(When::Before, Fault::TimeOut, data_puts);
-            crashed.write(insert("ada")).await;
-            let lost = crashed.tap.take().into_iter().find(data_puts).unwrap();
-
-            let other = site.open().await;
-            match is_tag {
-                true => other.store.create_tag("new", "main").await.unwrap(),
-                false => other.store.create_branch("new", "main").await.unwrap(),
-            };
-            assert!(other.tap.take().contains(&lost));
-        });
-    }
-}
-
-#[test]
 fn a_tag_never_moves_outlives_its_branch_and_shares_the_names() {
     run(async {
         let site = Site::memory();

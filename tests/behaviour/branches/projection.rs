@@ -6,8 +6,6 @@ use std::time::Duration;
 use ferryline::{CommitId, ErrorCode, Result};
 use ferryline_protocol::Checksum;
 use futures::future::join_all;
-use lance_table::format::pb;
-use prost::Message;
 
 use crate::support::*;
 
@@ -61,19 +59,17 @@ impl Pair {
     }
 }
 
-/// Changes the Lance manifest in a catalog version, and leaves the checksum right.
-fn forge(version: &PathBuf, change: impl FnOnce(&mut pb::Manifest)) {
-    let bytes = std::fs::read(version).unwrap();
-    let (body, footer) = bytes.split_last_chunk::<16>().unwrap();
-    let offset = u64::from_le_bytes(*footer.first_chunk().unwrap()) as usize;
-    let mut manifest = pb::Manifest::decode(&body[offset + 4..]).unwrap();
-    change(&mut manifest);
-    let message = manifest.encode_to_vec();
-    let length = (message.len() as u32).to_le_bytes();
-    let mut forged = [&body[..offset], &length, &message, footer].concat();
-    let checksum = Checksum::of(&forged[16..]).0.to_le_bytes();
-    forged[8..16].copy_from_slice(&checksum);
-    std::fs::write(version, forged).unwrap();
+/// Replaces some bytes in a catalog version, and leaves the checksum right.
+fn forge(version: &PathBuf, from: &[u8], to: &[u8]) {
+    let mut bytes = std::fs::read(version).unwrap();
+    let at = bytes
+        .windows(from.len())
+        .position(|part| part == from)
+        .unwrap();
+    bytes[at..][..to.len()].copy_from_slice(to);
+    let checksum = Checksum::of(&bytes[16..]).0.to_le_bytes();
+    bytes[8..16].copy_from_slice(&checksum);
+    std::fs::write(version, bytes).unwrap();
 }
 
 /// A misplaced version could be a paused writer's, so a second scan follows a look at the floors.
@@ -81,49 +77,58 @@ const CORRUPT_BY_A_SCAN: (Result<CommitId, ErrorCode>, [u64; 2]) =
     (Err(ErrorCode::Corrupt), [0, 2]);
 
 #[test]
-fn appended_fragments_are_folded_and_a_checkpoint_is_scanned() {
+fn new_versions_are_folded_and_a_checkpoint_that_was_missed_is_scanned() {
     Recorder::isolated(async |metrics| {
-        let pair = Pair::new(Site::folder().with(|s| s.checkpoint_interval = 5), metrics).await;
+        let pair = Pair::new(Site::folder(), metrics).await;
         let (commit, _) = pair.commit().await;
         assert_eq!(pair.follow().await, (Ok(commit), [1, 0]));
         assert_eq!(pair.follow().await, (Ok(commit), [0, 0]));
         pair.commit().await;
         let (commit, _) = pair.commit().await;
         assert_eq!(pair.follow().await, (Ok(commit), [1, 0]));
-        let (checkpoint, _) = pair.commit().await;
-        assert_eq!(pair.follow().await, (Ok(checkpoint), [0, 1]));
+        pair.writer.checkpoint().await;
+        assert_eq!(pair.follow().await, (Ok(commit), [1, 0]));
+        let (commit, _) = pair.commit().await;
+        pair.writer.checkpoint().await;
+        assert_eq!(pair.follow().await, (Ok(commit), [0, 1]));
         assert_eq!(pair.follower.age("ada").await, Some(1));
     });
 }
 
 #[test]
-fn a_rewritten_fragment_fails_closed() {
+fn a_version_that_follows_another_commit_or_lacks_a_delta_fails_closed() {
     Recorder::isolated(async |metrics| {
-        let pair = Pair::new(Site::folder(), metrics).await;
-        let (commit, version) = pair.commit().await;
-        let data = version.parent().unwrap().with_file_name("data");
-        forge(&version, |manifest| {
-            let name = &mut manifest.fragments[1].files[0].path;
-            let copy = format!("{:016x}{}", 0, &name[16..]);
-            std::fs::rename(data.join(&name), data.join(&copy)).unwrap();
-            *name = copy;
-        });
-        assert_eq!(pair.follow().await, (Ok(commit), [0, 1]));
+        for lacks_a_delta in [false, true] {
+            let pair = Pair::new(Site::folder(), metrics.clone()).await;
+            let previous = pair.writer.head().await.nonce().to_le_bytes();
+            let (_, version) = pair.commit().await;
+            match lacks_a_delta {
+                true => forge(&version, br#""deltas":2"#, br#""deltas":3"#),
+                false => forge(&version, &previous, &[7; 8]),
+            }
+            assert_eq!(pair.follow().await, CORRUPT_BY_A_SCAN);
+        }
     });
 }
 
 #[test]
-fn a_dead_row_fails_closed() {
-    Recorder::isolated(async |metrics| {
-        for fragment in [1, 2] {
-            let pair = Pair::new(Site::folder(), metrics.clone()).await;
-            forge(&pair.commit().await.1, |manifest| {
-                manifest.fragments[fragment].deletion_file = Some(pb::DeletionFile {
-                    num_deleted_rows: 1,
-                    ..Default::default()
-                });
-            });
-            assert_eq!(pair.follow().await, (Err(ErrorCode::Corrupt), [0, 1]));
+fn a_version_with_any_byte_changed_under_a_good_checksum_never_ends_the_process() {
+    run(async {
+        let site = Site::folder().with(countable);
+        let pair = Pair::new(site.clone(), Recorder::default()).await;
+        let (_, version) = pair.commit().await;
+        let whole = std::fs::read(&version).unwrap();
+        for position in (16..whole.len()).step_by(3) {
+            let mut changed = whole[16..].to_vec();
+            changed[position - 16] ^= 1 << (position % 8);
+            std::fs::write(&version, &whole).unwrap();
+            forge(&version, &whole[16..], &changed);
+            let store = site.builder().open().await.unwrap();
+            let read = async { store.snapshot("main").await?.get("Person", ["ada"]).await };
+            assert!(
+                matches!(code(&read.await), None | Some(ErrorCode::Corrupt)),
+                "{position}"
+            );
         }
     });
 }
@@ -188,7 +193,8 @@ fn a_checked_fold_is_held_against_what_is_stored() {
             let site = Site::folder().with(|settings| settings.check_folds = is_checked);
             let pair = Pair::new(site, Recorder::default()).await;
             let (commit, version) = pair.commit().await;
-            std::fs::remove_dir_all(version.parent().unwrap().with_file_name("data")).unwrap();
+            std::fs::remove_file(version.with_file_name(format!("{}.manifest", u64::MAX - 1)))
+                .unwrap();
             let expected = if is_checked {
                 Err(ErrorCode::Corrupt)
             } else {

@@ -31,7 +31,7 @@ fn a_panic_at_any_request_of_a_publication_loses_nothing() {
         (When::Before, 1 << 20),
         (When::After, 1 << 20),
     ] {
-        // A cold publisher checks the store, completes the head, sends, loses, reads back,
+        // A cold publisher checks the store, sends, loses, reads back,
         // catches up, opens the table again, and sends again.
         for stage in 0.. {
             let was_reached = run(async {
@@ -53,7 +53,7 @@ fn a_panic_at_any_request_of_a_publication_loses_nothing() {
             stages += 1;
         }
     }
-    assert!(stages >= 45, "{stages}");
+    assert!(stages >= 42, "{stages}");
 }
 
 #[test]
@@ -287,7 +287,7 @@ fn a_caller_that_is_parked_while_it_opens_a_table_holds_up_nobody() {
     run(async {
         let site = Site::memory();
         let writer = site.create().await;
-        writer.write(insert("ada")).await;
+        writer.write_a_file(insert("ada")).await;
         writer
             .write(ferryline::Write::new().insert("Note", people(["newest"])))
             .await;

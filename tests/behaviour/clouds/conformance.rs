@@ -82,6 +82,7 @@ async fn a_commit_whose_answer_is_lost_is_made_once(site: Site) {
 }
 
 async fn a_cleanup_removes_history_and_nothing_else(site: Site) {
+    let site = site.with(a_file_a_commit);
     let handle = site.create().await;
     let old = handle.write(set_age("ada", 0)).await.commit;
     for age in 1..=70 {
@@ -93,7 +94,7 @@ async fn a_cleanup_removes_history_and_nothing_else(site: Site) {
         site.time.skip(Duration::from_secs(7200)).await;
     }
     let (reader, after) = (site.open().await, site.objects("tables").await.len());
-    assert!(before > 120 && after < 20, "{before} and then {after}");
+    assert!(before > 70 && after < 20, "{before} and then {after}");
     assert_eq!(
         code(&reader.store.snapshot(old).await),
         Some(ErrorCode::Expired)

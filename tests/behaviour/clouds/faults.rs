@@ -139,7 +139,10 @@ fn throttling_that_outlasts_the_deadline_fails_the_call_honestly() {
 #[test]
 fn a_cleanup_goes_on_after_a_throttled_page_of_a_listing_and_a_throttled_delete() {
     run(async {
-        let (site, refused) = (Site::gcs(), Arc::new(Mutex::new(BTreeSet::new())));
+        let (site, refused) = (
+            Site::gcs().with(a_file_a_commit),
+            Arc::new(Mutex::new(BTreeSet::new())),
+        );
         let handle = site.create().await;
         for age in 0..60 {
             handle.write(set_age("ada", age)).await;

@@ -28,10 +28,12 @@ fn each_object_truncated_flipped_or_removed_in_turn() {
         let site = Site::folder();
         let handle = site.create().await;
         handle.add_people(&["ada", "bo", "cy"]).await;
-        handle.write(set_age("bo", 17)).await;
+        handle.checkpoint().await;
+        handle.write_a_file(set_age("bo", 17)).await;
+        handle.write(set_age("cy", 5)).await;
         handle.write(Write::new().insert("Note", json!({}))).await;
         let expected = read_all(&site).await;
-        let is_head = |file: &std::path::Path| file.ends_with("18446744073709551611.manifest");
+        let is_head = |file: &std::path::Path| file.ends_with("18446744073709551608.manifest");
 
         let mut noticed = 0;
         for file in site.files() {
@@ -58,9 +60,9 @@ fn each_object_truncated_flipped_or_removed_in_turn() {
                 std::fs::write(&file, &whole).unwrap();
             }
         }
-        // The registry and the head, 3 ways. Three catalog fragments, a table manifest, two data
-        // files and a deletion file, 4 ways. Each by two reads.
-        assert_eq!(noticed, 2 * (2 * 3 + 7 * 4));
+        // The registry and the head, 3 ways. A checkpoint, a version of its tail, a table manifest, two
+        // data files and a deletion file, 4 ways. Each by two reads.
+        assert_eq!(noticed, 2 * (2 * 3 + 6 * 4));
     });
 }
 
@@ -93,8 +95,7 @@ fn a_damaged_table_fails_only_the_writes_to_it() {
     run(async {
         let site = Site::folder();
         let writer = site.create().await;
-        writer.add_people(&["ada"]).await;
-        let data = writer.tap.take().into_iter().find(data_puts).unwrap().path;
+        let data = writer.write_a_file(insert("ada")).await;
         let note = || Write::new().insert("Note", json!({}));
         writer.write(note()).await;
         std::fs::write(site.scratch("store").join(data.as_ref()), "garbage").unwrap();
@@ -122,8 +123,7 @@ fn a_table_that_cannot_be_read_after_a_lost_race_fails_only_its_own_writers() {
             handle.queue(set_age("bo", 1)).await,
             handle.queue(note()).await,
         ];
-        rival.write(insert("ada")).await;
-        let lost = rival.tap.take().into_iter().find(data_puts).unwrap().path;
+        let lost = rival.write_a_file(insert("ada")).await;
         rival.write(note()).await;
         site.memory.as_ref().unwrap().delete(&lost).await.unwrap();
         let (_, answers) = tokio::join!(blocker.release(), futures::future::join_all(writes));
@@ -139,12 +139,13 @@ fn a_damaged_fragment_does_not_stop_the_others_being_compacted() {
     Recorder::isolated(async |metrics| {
         let site = Site::memory().with(|settings| settings.row_cache_bytes = 0);
         let handle = site.create().await;
-        handle.write(insert("ada")).await;
-        let lost = handle.tap.take().into_iter().find(data_puts).unwrap().path;
+        let lost = handle.write_a_file(insert("ada")).await;
         site.memory.as_ref().unwrap().delete(&lost).await.unwrap();
         let mut ids = 0..;
         while metrics.count("compactions_total{landed}") == 0 {
-            handle.write(insert(ids.next().unwrap().to_string())).await;
+            handle
+                .write_a_file(insert(ids.next().unwrap().to_string()))
+                .await;
         }
         assert_eq!(metrics.count("compactions_total{failed}"), 1);
     });

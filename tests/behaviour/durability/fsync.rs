@@ -56,6 +56,7 @@ fn a_write_syncs_each_of_its_files_and_their_folders_unless_fsync_is_off() {
         let settings = site.file("settings.toml", format!("fsync = {is_on}"));
         let request = site.file("write.json", WRITE);
         let (made, synced) = made_and_synced(&site, &["write", &request, "--config", &settings]);
+        // Its commit, and its checkpoint's data file, manifest and commit.
         assert_eq!(made.len(), 4);
         for file in made {
             assert_eq!(synced.contains(&file), is_on, "{file:?}");
@@ -70,13 +71,14 @@ fn building_on_the_commit_of_another_process_syncs_the_folders_of_its_files() {
     let main = run(site.create());
     let before = site.files();
     run(main.write(insert("ada")));
+    run(main.table("Person"));
     let theirs = Vec::from_iter(
         site.files()
             .into_iter()
-            .filter(|file| !before.contains(file)),
+            .filter(|file| !before.contains(file) && file.extension() != Some("handed".as_ref())),
     );
     let (_, synced) = made_and_synced(&site, &["tag", "create", "v1"]);
-    assert_eq!(theirs.len(), 4);
+    assert_eq!(theirs.len(), 3);
     for file in theirs {
         assert!(
             synced.contains(file.canonicalize().unwrap().parent().unwrap()),

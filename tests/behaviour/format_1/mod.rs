@@ -1,6 +1,9 @@
 //! A store that format 1's first release wrote. Every later release must open it, whole.
+//!
+//! It has a compacted file, floors and a fence, a tag, a merged and a deleted branch, a changed
+//! schema, indexes and idempotency keys. The files of `main`'s last commit are only in its copy.
 
-mod make;
+mod upgrade;
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -129,6 +132,7 @@ fn every_row_of_every_branch_and_tag_is_there() {
                 Value::from_iter(ticks)
             );
         }
+        assert_eq!(main.store.verify().await.unwrap().damaged, []);
         assert_eq!(site.files(), files, "reading writes nothing");
         main.snapshot().await.tables().await.unwrap();
         assert_eq!(
@@ -152,7 +156,10 @@ fn its_history_and_its_indexes_answer() {
             ["write", "write", "write", "schema", "merge", "write"]
         );
         assert_eq!((log[4].kind, log[4].parents.len()), (CommitKind::Merge, 2));
-        assert_eq!(log[1].authors["importer"], 1);
+        assert_eq!(
+            (log[1].authors["importer"], &*log[1].by[0].author),
+            (1, "importer")
+        );
         let diff = main.store.diff("v1", "team/side").rows().await.unwrap();
         let mut changed = Vec::from_iter(diff.changes.iter().map(|change| change.key.to_string()));
         changed.sort();

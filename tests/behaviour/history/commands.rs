@@ -44,6 +44,20 @@ fn a_diff_and_a_conflict_read_like_gits_and_have_colour_only_where_it_is_wanted(
                 .contains("\u{1b}[31m-age: 1\u{1b}[0m\n\u{1b}[32m+age: 2\u{1b}[0m")
         );
 
+        let before = main.head().await.to_string();
+        let signed = main.fork("signed").await;
+        signed
+            .write(set_age("cy", 9).author("importer").message("two\nlines"))
+            .await;
+        let shown = site.cli(&["diff", &before, "signed"]);
+        assert!(
+            shown
+                .text()
+                .contains("@@ Person \"cy\" @@ importer: two\\nlines\n"),
+            "{}",
+            shown.stdout
+        );
+
         let refused = site.cli(&["merge", "side"]);
         let markers = "CONFLICT (both_updated): Person \"ada\" has another age on each side\n\
                        <<<<<<< target\nage: 1\n||||||| base\nage: null\n=======\nage: 2\n>>>>>>> source\nerror: ";

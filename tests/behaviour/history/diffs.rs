@@ -30,12 +30,21 @@ async fn a_row_diff_has_both_images_between_any_two_branches(site: Site) {
     let person = |id, age: Option<i64>| json!({"id": id, "email": null, "age": age});
     let mut changes = diff.changes.clone();
     changes.sort_by_key(|change| change.key.to_string());
-    let expected = json!([
+    let mut expected = json!([
         {"type": "Person", "key": "ada", "op": "update", "before": person("ada", Some(36)), "after": person("ada", None)},
         {"type": "Person", "key": "bo", "op": "delete", "before": person("bo", None), "after": null},
         {"type": "Person", "key": "di", "op": "insert", "before": null, "after": person("di", None)},
         {"type": "Knows", "key": ["ada", "cy"], "op": "delete", "before": {"src": "ada", "dst": "cy", "token": null}, "after": null},
     ]);
+    // Only `side`'s own writes are on the way to it.
+    for (change, author) in expected.as_array_mut().unwrap().iter_mut().zip([
+        None,
+        Some("anonymous"),
+        Some("anonymous"),
+        None,
+    ]) {
+        (change["author"], change["message"]) = (json!(author), json!(null));
+    }
     assert_eq!(json!(changes), expected);
     assert_eq!(
         (diff.from_commit_id, diff.to_commit_id, diff.next),
@@ -374,7 +383,7 @@ fn d1_five_changed_rows_cost_about_the_same_bytes_in_a_small_table_and_a_large_o
 #[test]
 fn a_diff_across_large_compactions_reads_the_changed_rows_and_not_the_copied_ones() {
     run(async {
-        let site = Site::folder();
+        let site = Site::folder().with(a_file_a_commit);
         let quiet = site.create().await;
         for first in (0..80_000).step_by(20_000) {
             quiet.write(numbered(first..first + 20_000, 1)).await;

@@ -174,53 +174,29 @@ fn a_write_behind_a_merge_or_a_restore_meets_the_rows_that_it_adopted() {
 #[test]
 fn a_merge_past_the_key_cap_lands_on_a_busy_target_and_stages_its_rows_once() {
     run(async {
-        let site = Site::memory().with(|s| {
-            (s.max_footprint_keys, s.stage_bytes, s.compaction_fragments) = (100, 10_000, 10_000)
-        });
+        let site = Site::memory()
+            .with(|s| (s.checkpoint_interval, s.checkpoint_bytes) = (4096, 64 << 20))
+            .with(|s| {
+                (s.max_footprint_keys, s.stage_bytes, s.compaction_fragments) =
+                    (100, 10_000, 10_000)
+            });
         let (main, side) = forked(&site).await;
         side.write(numbered(0..2000, 1)).await;
         let mut crowd = Crowd::start(&main).await;
-        // A file of the crowd has 64 rows at most.
-        let is_staging = |put: &Request| put.size > 6000;
-        let mut staging = main.tap.hold(When::After, move |r: &Request| {
-            data_puts(r) && is_staging(r)
-        });
+
+        let mut staging = main.tap.hold(When::After, data_puts);
         let mut merge = start_merge(&main);
         tokio::select! {
             _ = &mut merge => panic!("it staged nothing"),
             () = staging.reached(1) => crowd.write_on(2).await,
         }
         staging.open();
-        let again = main
-            .tap
-            .fail(When::Before, Fault::TimeOut, move |r: &Request| {
-                data_puts(r) && is_staging(r)
-            });
+        let again = main.tap.fail(When::Before, Fault::TimeOut, data_puts);
         (&mut merge).await.unwrap();
         assert!(merge.runs() > 1 && again.hits() == 0);
+        again.open();
         let written = crowd.stop().await;
         assert_eq!(main.table("Person").await.rows, 2003 + written);
-    });
-}
-
-#[test]
-fn a_source_whose_publisher_died_is_completed_before_its_pins_are_adopted() {
-    run(async {
-        for restores in [false, true] {
-            let site = Site::memory();
-            let (main, side) = forked(&site).await;
-            let lost = side.tap.fail(When::Before, Fault::TimeOut, |r: &Request| {
-                r.verb == Verb::Put
-            });
-            side.write(insert("di")).await;
-            assert!(lost.hits() > 0);
-            let other = site.open().await;
-            match restores {
-                true => drop(other.main.restore("side").await.unwrap()),
-                false => drop(other.merge(&side).await),
-            }
-            assert_eq!(main.graph().await, "ada bo cy di");
-        }
     });
 }
 
@@ -242,7 +218,9 @@ fn a_source_that_moves_on_during_the_merge_is_not_deleted() {
 #[test]
 fn a_compaction_does_not_bury_the_rows_that_a_restore_revived() {
     run(async {
-        let site = Site::memory().with(|s| s.compaction_fragments = 2);
+        let site = Site::memory()
+            .with(a_file_a_commit)
+            .with(|s| s.compaction_fragments = 2);
         let main = site.create().await;
         let whole = main.add_people(&["ada", "bo"]).await.commit;
         main.write(delete("bo")).await;

@@ -89,7 +89,10 @@ fn a_table_that_one_side_changed_is_adopted_and_no_row_is_copied() {
                 .iter()
                 .any(|r| puts(r) && r.path.as_ref().starts_with("tables/"))
         );
-        assert_eq!(main.table("Person").await, side.table("Person").await);
+        assert_eq!(
+            main.table("Person").await.version,
+            side.table("Person").await.version
+        );
         assert_eq!(main.table("Note").await.rows, 1);
         assert_eq!(main.write(delete("p1")).await.deleted, 2);
         assert_eq!(side.edges().await, ["p1>ada"]);
@@ -364,10 +367,9 @@ fn repeated_merges_cost_the_same_few_requests_whatever_the_history_and_the_table
         }
         costs
     };
-    // Probes of the source and the floors; a data file, a deletion file, a manifest, a catalog
-    // fragment and a version.
-    assert_eq!(run(costs(1000))[1..], [7; 19]);
-    assert_eq!(run(costs(40_000))[1..], [7; 19]);
+    // Probes of the source and the floors; and the version.
+    assert_eq!(run(costs(1000))[1..], [3; 19]);
+    assert_eq!(run(costs(40_000))[1..], [3; 19]);
 }
 
 #[test]

@@ -142,7 +142,7 @@ fn a_panic_is_internal_and_the_server_goes_on() {
 #[test]
 fn an_export_that_fails_halfway_is_never_a_short_success() {
     run(async {
-        let site = Site::folder();
+        let site = Site::folder().with(a_file_a_commit);
         let writer = site.create().await;
         // More than the server makes before it sends the status.
         writer.write(insert("a".repeat(2 << 20))).await;

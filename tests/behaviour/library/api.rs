@@ -38,14 +38,11 @@ fn a_builder_does_not_print_its_credentials() {
 }
 
 #[test]
-fn a_scanner_reads_its_own_commit_even_while_that_is_incomplete() {
+fn a_scanner_reads_its_own_commit_from_the_tail_and_writes_nothing() {
     run(async {
         let site = Site::memory();
         let main = site.create().await;
         main.add_people(&["ada", "bo"]).await;
-        let _lost = main
-            .tap
-            .fail(When::Before, Fault::TimeOut, puts_but_no_commit);
         main.write(delete("ada").insert("Person", people(["cy"])))
             .await;
         let other = site.open().await;

@@ -102,10 +102,10 @@ fn a_newer_format_is_refused() {
         let site = Site::folder();
         site.create().await;
         let registry = site.scratch("store/_refs/18446744073709551613.json");
-        std::fs::write(registry, r#"{"format": 2, "laid out": "differently"}"#).unwrap();
+        std::fs::write(registry, r#"{"format": 3, "laid out": "differently"}"#).unwrap();
         let error = site.builder().open().await.unwrap_err();
         assert_eq!(error.code(), ErrorCode::Unsupported);
-        assert!(error.message().contains("format 2"), "{error}");
+        assert!(error.message().contains("format 3"), "{error}");
     });
 }
 

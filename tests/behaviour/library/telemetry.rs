@@ -28,8 +28,9 @@ fn metrics_count_what_happened_and_gauges_return_to_zero() {
             ("writes_total{constraint}", 1),
             ("write_duration_seconds", 4),
             ("lost_races_total", 1),
-            ("projection_refreshes_total{full}", 2),
-            ("projection_refreshes_total{incremental}", 1),
+            ("projection_refreshes_total{full}", 3),
+            ("checkpoints_total{ok}", 2),
+            ("materializations_total", 3 + 1 + 2),
             ("evictions_total{closed}", 2),
         ];
         assert_eq!(expected.map(|(series, _)| counted(series)), expected);
@@ -46,7 +47,13 @@ fn metrics_count_what_happened_and_gauges_return_to_zero() {
             assert!(metrics.count(series) > 0, "{series}");
         }
         assert!(metrics.gauge("cache_bytes{index}") > 0.0);
-        for series in ["queue_entries", "queue_bytes", "actors", "horizon_keys"] {
+        for series in [
+            "tail_bytes",
+            "queue_entries",
+            "queue_bytes",
+            "actors",
+            "horizon_keys",
+        ] {
             assert_eq!(metrics.gauge(series), 0.0, "{series}");
         }
     });

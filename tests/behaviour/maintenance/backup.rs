@@ -51,15 +51,16 @@ async fn a_backup_under_load_is_whole_and_equals_the_source_at_its_commit(site: 
 fn a_second_backup_reads_and_copies_only_what_is_new() {
     run(async {
         let site =
-            Site::memory().with(|s| (s.checkpoint_interval, s.compaction_fragments) = (4, 1000));
+            Site::memory().with(|s| (s.checkpoint_interval, s.compaction_fragments) = (64, 1000));
         let (main, copy) = (site.create().await, site.another());
         for age in 0..200 {
             main.write(set_age("ada", age)).await;
         }
-        assert!(main.store.backup(copy.builder()).await.unwrap().objects > 800);
+        main.checkpoint().await;
+        assert!(main.store.backup(copy.builder()).await.unwrap().objects > 200);
         main.write(insert("bo")).await;
         main.tap.take();
-        assert_eq!(main.store.backup(copy.builder()).await.unwrap().objects, 4);
+        assert_eq!(main.store.backup(copy.builder()).await.unwrap().objects, 1);
         assert!(main.tap.take().len() < 40);
         assert_eq!(copy.whole().await.graph().await, "ada:199 bo");
     });
@@ -100,7 +101,7 @@ fn a_backup_that_a_cleanup_or_a_merge_overtakes_at_any_read_is_whole_all_the_sam
 #[test]
 fn a_backup_that_is_cut_short_is_finished_by_the_next() {
     run(async {
-        let site = Site::memory();
+        let site = Site::memory().with(a_file_a_commit);
         let (main, copy) = (site.create().await, site.another());
         main.write(insert("ada")).await;
         let outage = main
@@ -290,7 +291,7 @@ fn a_written_copy_is_refused_even_once_the_source_has_expired_its_head() {
 fn a_copy_whose_update_failed_among_files_or_versions_can_be_written_and_cleaned_up() {
     run(async {
         for lost_version in [None, Some(10)] {
-            let site = Site::memory();
+            let site = Site::memory().with(a_file_a_commit);
             let (main, copy) = (site.create().await, site.another());
             main.store.backup(copy.builder()).await.unwrap();
             for age in 0..20 {
@@ -315,34 +316,6 @@ fn a_copy_whose_update_failed_among_files_or_versions_can_be_written_and_cleaned
             restored.write(insert("cy")).await;
             restored.store.cleanup().await.unwrap();
             assert_eq!(copy.whole().await.ids().await, ["bo", "cy"]);
-        }
-    });
-}
-
-#[test]
-fn a_backup_and_a_cleanup_first_complete_a_commit_whose_publisher_died() {
-    run(async {
-        for backs_up in [false, true] {
-            let (site, elsewhere) = (Site::folder(), Site::folder());
-            let main = site.create().await;
-            let lost = main
-                .tap
-                .fail(When::Before, Fault::TimeOut, puts_but_no_commit);
-            main.write(insert("ada")).await;
-            assert!(lost.hits() > 0);
-            let other = site.open().await;
-            let result = match backs_up {
-                true => other
-                    .store
-                    .backup(elsewhere.builder())
-                    .await
-                    .map(|_| &elsewhere),
-                false => other.store.cleanup().keep(1).await.map(|_| &site),
-            };
-            let result = result.unwrap();
-            let stored = result.objects("tables").await;
-            assert!(stored.keys().any(|path| path.ends_with(".lance")));
-            assert_eq!(result.whole().await.ids().await, ["ada"]);
         }
     });
 }
@@ -442,7 +415,7 @@ fn a_backup_keeps_what_its_store_has_lost_until_it_is_cleaned_up_itself() {
 #[test]
 fn a_backup_and_a_cleanup_of_the_copy_never_overlap() {
     run(async {
-        let site = Site::memory();
+        let site = Site::memory().with(a_file_a_commit);
         let (main, copy) = (site.create().await, site.another());
         for id in ["a", "b"] {
             main.write(only(&[id])).await;

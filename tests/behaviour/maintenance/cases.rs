@@ -110,6 +110,7 @@ async fn d3_a_feed_that_cleanup_has_passed_is_expired_and_never_has_a_gap(site: 
 }
 
 async fn c2_a_slow_export_is_whole_or_expired(site: Site) {
+    let site = site.with(a_file_a_commit);
     let main = site.create().await;
     for id in ["ada", "bo", "cy"] {
         main.write(insert(id)).await;
@@ -151,7 +152,7 @@ async fn c3_ten_thousand_upserts_of_a_hundred_keys_leave_about_the_live_size(sit
             .buffer_unordered(30)
             .count()
             .await;
-        assert!(main.fragments("Person").await <= 32);
+        main.checkpoint().await;
         let made = main.tap.take();
         requests.push(made.len() / made.iter().filter(|request| commits(request)).count());
     }
@@ -161,10 +162,11 @@ async fn c3_ten_thousand_upserts_of_a_hundred_keys_leave_about_the_live_size(sit
             .all(|per_commit| *per_commit <= 2 * requests[0]),
         "{requests:?}"
     );
+    assert!(main.main.optimize().await.unwrap().fragments_before <= 16);
     main.store.close().await.unwrap();
     site.clean_up().await;
     let fresh = site.another();
-    fresh.create().await.write(numbered(0..100, 9)).await;
+    fresh.create().await.write_a_file(numbered(0..100, 9)).await;
     let (kept, loaded) = (site.bytes("tables").await, fresh.bytes("tables").await);
     assert!(2 * kept <= 3 * loaded, "{kept} and {loaded}");
     assert_eq!(

@@ -46,6 +46,7 @@ async fn assert_ages(handle: &Handle, ages: &BTreeMap<String, i64>) {
 }
 
 async fn c1_rows_changed_while_their_fragments_are_compacted_stay_changed(site: Site) {
+    let site = site.with(a_file_a_commit);
     let (handle, mut ages) = (site.create().await, BTreeMap::new());
     let compaction = hold_a_compaction(&handle, &mut ages).await;
     // The last four are a whole fragment, which leaves the table.
@@ -71,7 +72,9 @@ async fn c1_rows_changed_while_their_fragments_are_compacted_stay_changed(site: 
 #[test]
 fn a_compaction_invalidates_no_write() {
     run(async {
-        let site = Site::memory().with(|settings| settings.horizon = 0);
+        let site = Site::memory()
+            .with(a_file_a_commit)
+            .with(|settings| settings.horizon = 0);
         let (handle, mut ages) = (site.create().await, BTreeMap::new());
         let compaction = hold_a_compaction(&handle, &mut ages).await;
         let mut landing = handle.tap.hold(When::Before, commits);
@@ -89,7 +92,7 @@ fn a_compaction_invalidates_no_write() {
 #[test]
 fn two_processes_that_compact_the_same_fragments_keep_each_row_once() {
     run(async {
-        let site = Site::memory();
+        let site = Site::memory().with(a_file_a_commit);
         let (slow, mut ages) = (site.create().await, BTreeMap::new());
         let compaction = hold_a_compaction(&slow, &mut ages).await;
         let quick = site.open().await;
@@ -107,7 +110,7 @@ fn two_processes_that_compact_the_same_fragments_keep_each_row_once() {
 #[test]
 fn a_compaction_that_fails_fails_no_write() {
     run(async {
-        let site = Site::memory();
+        let site = Site::memory().with(a_file_a_commit);
         let (handle, mut ages) = (site.create().await, BTreeMap::new());
         let compaction = hold_a_compaction(&handle, &mut ages).await;
         let output = handle.tap.take().into_iter().rfind(data_puts).unwrap();
@@ -161,7 +164,7 @@ fn processes_that_each_write_once_compact_too() {
 #[test]
 fn text_that_compresses_well_is_still_compressed_after_a_compaction() {
     run(async {
-        let site = Site::memory();
+        let site = Site::memory().with(a_file_a_commit);
         let handle = site.create().await;
         for commit in 0..16 {
             // Together these files are small, and their rows are not.

@@ -61,7 +61,7 @@ fn whatever_staged_its_files_before_a_fence_stages_them_again() {
 fn a_compaction_whose_output_is_older_than_a_fence_does_not_land() {
     run(async {
         for is_requested in [false, true] {
-            let site = Site::memory();
+            let site = Site::memory().with(a_file_a_commit);
             let main = site.create().await;
             main.write(insert("ada")).await;
             let compacting = site
@@ -93,11 +93,11 @@ fn a_compaction_whose_output_is_older_than_a_fence_does_not_land() {
 #[test]
 fn a_commit_whose_files_are_stored_but_whose_version_is_not_loses_to_the_fence() {
     run(async {
-        let site = Site::memory();
+        let site = Site::memory().with(a_file_a_commit);
         let main = site.create().await;
         let held = main.tap.hold(When::Before, first(commits));
         paused_at(held, main.write(insert("ada")), async {
-            assert!(site.clean_up().await.objects >= 3)
+            assert!(site.clean_up().await.objects == 1)
         })
         .await;
         assert_eq!(site.whole().await.ids().await, ["ada"]);

@@ -310,7 +310,7 @@ fn a_store_cleans_up_by_itself_only_under_a_retention() {
 #[test]
 fn it_deletes_in_bulk_leaves_strangers_alone_and_deletes_nothing_from_a_damaged_store() {
     run(async {
-        let site = Site::folder();
+        let site = Site::folder().with(a_file_a_commit);
         let main = site.create().await;
         for age in 0..30 {
             main.write(set_age("ada", age)).await;
@@ -330,8 +330,8 @@ fn it_deletes_in_bulk_leaves_strangers_alone_and_deletes_nothing_from_a_damaged_
         assert!(!cleaner.tap.take().iter().any(deletes));
 
         std::fs::rename(site.scratch("aside"), manifest).unwrap();
-        // A data file and a manifest for each write but the last.
-        assert!(cleaner.store.cleanup().keep(1).await.unwrap().objects >= 2 * 29);
+        // A data file for each write but the last.
+        assert!(cleaner.store.cleanup().keep(1).await.unwrap().objects >= 29);
         assert_eq!(
             cleaner
                 .tap

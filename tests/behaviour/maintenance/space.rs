@@ -20,8 +20,16 @@ fn after_a_cleanup_to_the_head_the_tables_are_about_the_size_of_a_fresh_load() {
             .commit;
         site.clean_up().await;
         let fresh = site.another();
-        fresh.create().await.write(numbered(0..18_000, 1)).await;
-        fresh.open().await.write(numbered(18_000..30_000, 0)).await;
+        fresh
+            .create()
+            .await
+            .write_a_file(numbered(0..18_000, 1))
+            .await;
+        fresh
+            .open()
+            .await
+            .write_a_file(numbered(18_000..30_000, 0))
+            .await;
         let (kept, loaded) = (site.bytes("tables").await, fresh.bytes("tables").await);
         assert!(2 * kept <= 3 * loaded, "{kept} and {loaded}");
 
@@ -53,7 +61,9 @@ fn after_a_cleanup_to_the_head_the_tables_are_about_the_size_of_a_fresh_load() {
 #[test]
 fn optimize_leaves_no_dead_row_and_no_dropped_column_in_fragments_of_a_bounded_size() {
     run(async {
-        let site = Site::memory().with(|s| s.fragment_bytes = 100_000);
+        let site = Site::memory()
+            .with(a_file_a_commit)
+            .with(|s| s.fragment_bytes = 100_000);
         let main = site.create().await;
         for first in (0..10_000).step_by(1000) {
             main.write(numbered(first..first + 1000, 1)).await;
@@ -82,8 +92,9 @@ fn optimize_keeps_what_is_written_while_it_runs() {
     run(async {
         let site = Site::memory();
         let main = site.create().await;
-        main.add_people(&["ada", "bo"]).await;
-        main.write(insert("cy")).await;
+        main.write_a_file(Write::new().insert("Person", people(["ada", "bo"])))
+            .await;
+        main.write_a_file(insert("cy")).await;
         let meanwhile = async {
             let write = set_age("ada", 1).delete("Person", ["bo"]);
             site.open().await.write(write).await;
@@ -100,7 +111,7 @@ fn optimize_keeps_what_is_written_while_it_runs() {
                 site.whole().await.graph().await,
                 main.fragments("Person").await
             ),
-            ("ada:1 cy".to_owned(), 1)
+            ("ada:1 cy".to_owned(), 2)
         );
     });
 }
@@ -155,7 +166,7 @@ fn usage_adds_up_and_says_what_would_go_with_a_ref() {
 #[test]
 fn the_commands_report_what_they_did() {
     run(async {
-        let site = Site::folder();
+        let site = Site::folder().with(a_file_a_commit);
         let main = site.create().await;
         let old = main.write(insert("ada")).await.commit.to_string();
         main.write(insert("bo")).await;

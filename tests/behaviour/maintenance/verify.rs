@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use super::*;
 
 /// A store that has every kind of object, each needed by a retained commit. Returns those from
-/// before its newest version, which would stand in for any of its own that is removed.
+/// before its newest version, whose removal nothing could notice.
 async fn with_every_kind(site: &Site) -> Vec<String> {
     let main = site.create().await;
-    main.write(numbered(0..12_000, 1)).await;
+    main.write_a_file(numbered(0..12_000, 1)).await;
     main.write(numbered(12_000..24_000, 1)).await;
     main.main.optimize().await.unwrap();
     main.write(delete("p1").insert("Knows", edge("p2", "p3")))
         .await;
+    main.checkpoint().await;
     main.store.create_tag("v1", "main").await.unwrap();
     main.write(Write::new().idempotency_key("k")).await;
     let earlier = site.objects("").await.into_keys().collect();
@@ -54,7 +55,7 @@ fn it_names_each_kind_of_object_that_is_cut_changed_or_removed() {
             }
             std::fs::write(&file, whole).unwrap();
         }
-        assert_eq!(kinds.len(), 9, "{kinds:?}");
+        assert_eq!(kinds.len(), 8, "{kinds:?}");
         site.whole().await;
     });
 }
@@ -64,9 +65,7 @@ fn a_changed_byte_in_a_large_file_is_corrupt_and_never_a_wrong_answer() {
     run(async {
         let site = Site::folder();
         let main = site.create().await;
-        main.write(numbered(0..20_000, 7)).await;
-        // The newest version would serve the file from its copy.
-        main.write(Write::new().idempotency_key("k")).await;
+        main.write_a_file(numbered(0..20_000, 7)).await;
         let (query, mut refused) = ("SELECT max(id), min(email), sum(age) FROM Person", 0);
         let right = main.sql(query).await;
         let (object, size) = site
@@ -95,27 +94,11 @@ fn a_changed_byte_in_a_large_file_is_corrupt_and_never_a_wrong_answer() {
 }
 
 #[test]
-fn a_newest_commit_that_lives_only_in_its_copy_is_whole() {
-    run(async {
-        let site = Site::memory();
-        let main = site.create().await;
-        let lost = main
-            .tap
-            .fail(When::Before, Fault::TimeOut, |request: &Request| {
-                request.verb == Verb::Put
-            });
-        main.write(insert("ada")).await;
-        assert!(lost.hits() > 0);
-        assert!(!site.whole().await.tap.take().iter().any(puts));
-    });
-}
-
-#[test]
 fn damage_to_a_merge_base_is_named_and_does_not_pass_for_expiry() {
     run(async {
         let site = Site::folder();
         let main = site.create().await;
-        main.write(only(&["ada", "bo"])).await;
+        main.write_a_file(only(&["ada", "bo"])).await;
         let files = site.objects("tables").await;
         let side = main.fork("side").await;
         side.write(only(&["ada", "cy"])).await;

@@ -118,8 +118,7 @@ fn a_failed_query_says_whose_fault_it_is() {
     run(async {
         let site = Site::memory();
         let writer = site.create().await;
-        writer.write(set_age("ada", 0)).await;
-        writer.write(Write::new().insert("Note", json!({}))).await;
+        writer.write_a_file(set_age("ada", 0)).await;
         let handle = site.open().await;
         let snapshot = handle.snapshot().await;
         let unknown = snapshot.sql("SELECT * FROM Persons").await.unwrap_err();

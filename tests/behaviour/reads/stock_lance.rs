@@ -38,38 +38,6 @@ fn a_table_opens_at_its_version_and_not_without_one() {
     });
 }
 
-#[test]
-fn the_catalog_is_a_lance_dataset_despite_the_copy_that_it_carries() {
-    run(async {
-        let site = Site::folder().with(|settings| settings.checkpoint_interval = 4);
-        let handle = site.create().await;
-        for age in 0..5 {
-            handle.write(set_age("ada", age)).await;
-        }
-        let mut lives = std::fs::read_dir(site.scratch("store/__manifest")).unwrap();
-        let life = lives.next().unwrap().unwrap().path();
-        let catalog = Dataset::open(life.to_str().unwrap()).await.unwrap();
-        assert_eq!(
-            (catalog.version().version, catalog.count_fragments()),
-            (6, 2)
-        );
-        let count = async |kind| {
-            catalog
-                .count_rows(Some(format!("kind = '{kind}'")))
-                .await
-                .unwrap()
-        };
-        assert_eq!(
-            [
-                count("commit").await,
-                count("schema").await,
-                count("pin").await
-            ],
-            [2, 1, 5]
-        );
-    });
-}
-
 const READ_WITH_PYLANCE: &str = r#"
 import json, sys, lance
 table = lance.dataset(sys.argv[1], version=int(sys.argv[2])).to_table()

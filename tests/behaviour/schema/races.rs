@@ -201,7 +201,7 @@ fn a_compaction_lands_only_on_the_columns_that_it_copied() {
         (vec![UNIQUE_AGES], 1),
     ] {
         run(async {
-            let site = Site::memory();
+            let site = Site::memory().with(a_file_a_commit);
             let handle = site.create().await;
             let mut output = handle
                 .tap

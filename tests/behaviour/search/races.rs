@@ -15,8 +15,8 @@ fn by_year() -> Index {
 
 async fn filled() -> Handle {
     let handle = Site::memory().create_with(DOCS).await;
-    handle.write(docs(0..300)).await;
-    handle.write(docs(300..310)).await;
+    handle.write_a_file(docs(0..300)).await;
+    handle.write_a_file(docs(300..310)).await;
     handle
 }
 

@@ -50,9 +50,9 @@ fn the_lag_is_a_metric_and_a_busy_handle_closes_it_by_itself() {
         handle.head().await;
         assert_eq!(metrics.gauge("unindexed_rows"), 300.0);
         let landed = metrics.count("commits_total{maintenance}");
-        handle.write(docs(700..1000)).await;
+        handle.write_a_file(docs(700..1000)).await;
         metrics
-            .reaches("commits_total{maintenance}", landed + 3)
+            .reaches("commits_total{maintenance}", landed + 4)
             .await;
         assert_eq!(
             (handle.lags().await, metrics.gauge("unindexed_rows")),

@@ -137,7 +137,7 @@ fn a_query_has_a_budget_of_memory_of_time_and_for_its_result() {
 #[test]
 fn what_a_window_keeps_or_collects_counts_against_the_memory_budget() {
     run(async {
-        let site = Site::memory().with(|s| s.memory_bytes = Some(32 << 20));
+        let site = Site::memory().with(|s| s.memory_bytes = Some(36 << 20));
         let snapshot = site.create().await.snapshot().await;
         for (call, too_many) in [
             ("count(*) OVER ()", 5_000_000),

@@ -92,6 +92,22 @@ impl Handle {
         self.main.write(write).await.unwrap()
     }
 
+    pub async fn checkpoint(&self) {
+        self.main.checkpoint().await.unwrap();
+    }
+
+    /// Makes a write and a checkpoint, and returns the data file that has its rows.
+    pub async fn write_a_file(&self, write: Write) -> ferryline::object_store::path::Path {
+        self.write(write).await;
+        self.checkpoint().await;
+        self.tap
+            .take()
+            .into_iter()
+            .rfind(super::data_puts)
+            .unwrap()
+            .path
+    }
+
     pub async fn refusal(&self, write: Write) -> Error {
         self.main.write(write).await.unwrap_err()
     }

@@ -1,5 +1,6 @@
 //! What the tests share: places to keep a store, a tap on its requests, and a small graph.
 
+mod cleaning;
 mod command;
 mod crowd;
 mod fake_gcs;
@@ -14,6 +15,7 @@ mod writes;
 use std::io::Write;
 use std::time::Duration;
 
+pub use cleaning::*;
 pub use command::*;
 pub use crowd::*;
 pub use graph::*;

@@ -62,12 +62,19 @@ pub fn countable(settings: &mut Settings) {
     settings.turn_look_interval = Duration::from_secs(3600);
 }
 
+/// Gives each commit's rows a data file, as those of a large commit get, for a test that needs files.
+pub fn a_file_a_commit(settings: &mut Settings) {
+    settings.max_carried_bytes = 0;
+}
+
 impl Site {
     pub fn folder() -> Self {
         let scratch = Arc::new(TempDir::new().unwrap());
         // A twin would slip past the gate that holds its request.
         let mut settings = Settings::default();
         settings.hedge = false;
+        // However slow a test is, its checkpoints come where it puts them.
+        settings.checkpoint_delay = Duration::from_secs(3600);
         Self {
             uri: scratch.path().join("store").display().to_string(),
             memory: None,

@@ -218,7 +218,26 @@ pub fn first(picks: impl Picks) -> impl Picks {
     nth(|position| position == 0, picks)
 }
 
-/// Failing these leaves a commit whose objects are only in its carried copy.
-pub fn puts_but_no_commit(request: &Request) -> bool {
-    request.verb == Verb::Put
+/// The conditional PUT that stores a table version as plain Lance.
+pub fn materializations(request: &Request) -> bool {
+    request.verb == Verb::Create && request.path.as_ref().starts_with("tables/")
+}
+
+pub fn table_puts(request: &Request) -> bool {
+    puts(request) && request.path.as_ref().starts_with("tables/")
+}
+
+/// Runs `work` up to a gate, then `meanwhile`, and then the rest of `work`.
+pub async fn paused_at<T>(
+    mut gate: Gate,
+    work: impl IntoFuture<Output = T>,
+    meanwhile: impl Future<Output = ()>,
+) -> T {
+    let mut work = std::pin::pin!(work.into_future());
+    tokio::select! {
+        _ = &mut work => panic!("it never reached the gate"),
+        () = gate.reached(1) => meanwhile.await,
+    }
+    gate.open();
+    work.await
 }

@@ -338,8 +338,8 @@ fn a_delete_of_an_edge_by_key_reads_nothing() {
 }
 
 #[test]
-fn two_authors_take_a_commit_each() {
-    let then = follows("1 0 0", "a:1 b:1 c d x y a>b");
+fn two_authors_share_a_commit() {
+    let then = shares("1 0 0", "a:1 b:1 c d x y a>b");
     race(insert("x").author("one"), insert("y").author("other"), then);
 }
 

@@ -1,7 +1,6 @@
 //! Who shares a commit with whom.
 
-use std::io::{Read, Seek};
-
+use ferryline::{RowChange, Write};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -18,37 +17,108 @@ async fn authors_by_commit(site: Site) -> Value {
 }
 
 #[test]
-fn the_oldest_write_picks_the_author_and_all_of_theirs_go() {
-    let expected = json!([{"one": 2}, {"other": 2}, {"third": 1}]);
+fn by_default_everyone_goes_and_is_counted() {
+    let expected = json!([{"one": 2, "other": 2, "third": 1}]);
     assert_eq!(run(authors_by_commit(Site::memory())), expected);
 }
 
 #[test]
-fn with_mix_authors_everyone_goes_and_is_counted() {
-    let site = Site::memory().with(|settings| settings.mix_authors = true);
-    let expected = json!([{"one": 2, "other": 2, "third": 1}]);
-    assert_eq!(run(authors_by_commit(site)), expected);
+fn without_mix_authors_the_oldest_write_picks_the_author_and_all_of_theirs_go() {
+    Recorder::isolated(async |metrics| {
+        let site = Site::memory().with(|settings| settings.mix_authors = false);
+        let expected = json!([{"one": 2}, {"other": 2}, {"third": 1}]);
+        assert_eq!(authors_by_commit(site).await, expected);
+        assert_eq!(metrics.count("batches_cut_by_author_total"), 2);
+    });
+}
+
+/// Each as `key author message`.
+fn credits(changes: &[RowChange]) -> Vec<String> {
+    let show = |change: &RowChange| {
+        let [author, message] =
+            [&change.author, &change.message].map(|text| text.as_deref().unwrap_or("-"));
+        format!("{} {author} {message}", change.key).replace('"', "")
+    };
+    let mut all = Vec::from_iter(
+        changes
+            .iter()
+            .filter(|change| change.type_name != "Note")
+            .map(show),
+    );
+    all.sort();
+    all
 }
 
 #[test]
-fn cut_batches_are_counted_and_a_long_run_of_them_is_logged_once() {
-    Recorder::isolated(async |metrics| {
-        let mut log = tempfile::tempfile().unwrap();
-        tracing_subscriber::fmt()
-            .with_writer(log.try_clone().unwrap())
-            .init();
-        let handle = Site::memory().create().await;
-        let mut cuts_and_advice = async |authors: u64| {
-            let by = |author| set_age("a", 1).author(format!("author {author}"));
-            handle.together((0..authors).map(by)).await;
-            let mut text = String::new();
-            log.rewind()
-                .and_then(|()| log.read_to_string(&mut text))
-                .unwrap();
-            let advice = text.matches("set mix_authors = true").count();
-            (metrics.count("batches_cut_by_author_total"), advice)
-        };
-        assert_eq!(cuts_and_advice(3).await, (2, 0));
-        assert_eq!(cuts_and_advice(41).await, (42, 1));
+fn the_log_a_diff_and_the_feed_show_each_writes_own_author_and_message() {
+    run(async {
+        // The rows are inline, in a file that goes ahead of the commit, or staged.
+        for (max_carried_bytes, stage_bytes) in [(1 << 20, 1 << 20), (0, 1 << 20), (1 << 20, 1)] {
+            let site = Site::memory()
+                .with(|s| (s.max_carried_bytes, s.stage_bytes) = (max_carried_bytes, stage_bytes));
+            let main = site.create().await;
+            let start = Write::new().insert("Person", people(["ada", "bo", "cy"]));
+            let start = main
+                .write(start.insert("Knows", edge("ada", "cy")))
+                .await
+                .commit;
+            let both = Write::new().upsert(
+                "Person",
+                [json!({"id": "ada", "age": 1}), json!({"id": "di"})],
+            );
+            let writes = [
+                both.author("one").message("first"),
+                delete("cy").author("other"),
+                set_age("ada", 2).author("other"),
+                set_age("bo", 3).author("third").message("fix"),
+            ];
+            let shared = main.together(writes).await.remove(0).unwrap().commit;
+            main.checkpoint().await;
+            main.write(delete("bo").author("late").message("tidy"))
+                .await;
+
+            let fresh = site.open().await;
+            let by = json!([
+                {"author": "one", "message": "first", "writes": 1},
+                {"author": "other", "message": null, "writes": 2},
+                {"author": "third", "message": "fix", "writes": 1},
+            ]);
+            assert_eq!(json!(fresh.log(2).await[1].by), by);
+            assert_eq!(json!(fresh.store.commit(shared).await.unwrap().by), by);
+            let feed = fresh.main.changes().after(start).await.unwrap().commits;
+            let mut expected = [
+                "[ada,cy] other -",
+                "ada other -",
+                "bo third fix",
+                "cy other -",
+                "di one first",
+            ];
+            assert_eq!(credits(&feed[1].changes), expected);
+            assert_eq!(credits(&feed[2].changes), ["bo late tidy"]);
+            expected[2] = "bo late tidy";
+            let diff = fresh.store.diff(start, "main").rows().await.unwrap();
+            assert_eq!(credits(&diff.changes), expected);
+        }
+    });
+}
+
+#[test]
+fn a_diff_credits_nobody_for_a_row_whose_writer_it_cannot_tell() {
+    run(async {
+        let main = Site::memory().create().await;
+        let (start, side) = (main.head().await, main.fork("side").await);
+        side.write(insert("ada").author("one")).await;
+        main.write(insert("bo").author("other")).await;
+        let branch_diff = main.store.branch_diff("side", "main").rows().await.unwrap();
+        assert_eq!(credits(&branch_diff.changes), ["ada one -"]);
+        let between = main.store.diff("main", "side").rows().await.unwrap();
+        assert_eq!(credits(&between.changes), ["ada one -", "bo - -"]);
+        main.main.merge("side").author("merger").await.unwrap();
+        main.write(insert("cy").author("third")).await;
+        let diff = main.store.diff(start, "main").rows().await.unwrap();
+        assert_eq!(
+            credits(&diff.changes),
+            ["ada merger -", "bo other -", "cy third -"]
+        );
     });
 }

@@ -216,17 +216,13 @@ fn a_request_is_its_logical_content() {
 }
 
 #[test]
-fn a_warm_keyed_write_reads_nothing_and_takes_one_wave() {
+fn a_warm_keyed_write_is_one_put_too() {
     run(async {
         let handle = Site::memory().create().await;
         handle.write(note("first")).await;
         handle.tap.take();
-        let mut wave = handle.tap.hold(When::Before, puts);
-        let write = handle.queue(note("second")).await;
-        wave.reached(6).await;
-        wave.open();
-        write.await.unwrap();
-        assert_eq!(handle.tap.take().len(), 6);
+        handle.write(note("second")).await;
+        assert_eq!(handle.tap.take_verbs(), [Verb::Create]);
     });
 }
 

@@ -124,7 +124,9 @@ fn a_load_overwrites_and_sets_bad_rows_aside() {
 #[test]
 fn a_compaction_that_lands_later_brings_no_row_back() {
     run(async {
-        let site = Site::memory().with(|s| s.compaction_fragments = 2);
+        let site = Site::memory()
+            .with(a_file_a_commit)
+            .with(|s| s.compaction_fragments = 2);
         let handle = site.create().await;
         let mut gate = handle.tap.hold(When::Before, nth(|n| n == 2, data_puts));
         handle.add_people(&["a"]).await;

@@ -5,37 +5,35 @@ use ferryline::Write;
 use crate::support::Verb::{Create, Get, Head, Put};
 use crate::support::*;
 
-on_disk_and_s3!(a_warm_insert_reads_nothing_and_makes_four_puts_in_one_wave);
+on_disk_and_s3!(a_warm_insert_is_one_put_and_nothing_else);
 
-async fn a_warm_insert_reads_nothing_and_makes_four_puts_in_one_wave(site: Site) {
-    let site = site.with(countable).with(|s| s.compaction_fragments = 1000);
-    let handle = site.create().await;
+async fn a_warm_insert_is_one_put_and_nothing_else(site: Site) {
+    let handle = site
+        .with(countable)
+        .with(|s| s.checkpoint_interval = 1000)
+        .create()
+        .await;
     handle.write(insert("warm-up")).await;
     for depth in 0..100 {
         handle.tap.take();
-        // No request is answered until all four have been sent.
-        let mut wave = handle.tap.hold(When::Before, everything);
-        let write = handle.queue(insert(depth.to_string())).await;
-        wave.reached(4).await;
-        wave.open();
-        write.await.unwrap();
-        assert_eq!(handle.tap.take_verbs(), [Put, Put, Put, Create], "{depth}");
+        handle.write(insert(depth.to_string())).await;
+        assert_eq!(handle.tap.take_verbs(), [Create], "{depth}");
     }
 }
 
 #[test]
-fn compaction_adds_no_read_and_few_puts_at_any_depth() {
+fn checkpoints_and_compactions_add_few_requests_at_any_depth() {
     run(async {
         let handle = Site::memory().with(countable).create().await;
         handle.write(insert("warm-up")).await;
-        for hundred in 0..4 {
+        for round in 0..4 {
             handle.tap.take();
-            for number in 0..100 {
-                handle.write(insert(format!("{hundred}-{number}"))).await;
+            for number in 0..320 {
+                handle.write(insert(format!("{round}-{number}"))).await;
             }
-            let requests = handle.tap.take();
-            assert!(requests.iter().all(puts), "{requests:?}");
-            assert!((400..=440).contains(&requests.len()), "{}", requests.len());
+            // Each of five checkpoints looks for its manifest, and stores that and a data file.
+            let requests = handle.tap.take().len();
+            assert!((320 + 9..=320 + 24).contains(&requests), "{requests}");
         }
     });
 }
@@ -49,8 +47,7 @@ fn a_warm_upsert_with_edges_reads_nothing_either() {
         handle.tap.take();
         let write = set_age("ada", 1).insert("Knows", edge("ada", "bo"));
         handle.write(write).await;
-        // Two data files, two manifests, a deletion file, and the catalog's two.
-        let expected = [Put, Put, Put, Put, Put, Put, Create];
+        let expected = [Create];
         assert_eq!(handle.tap.take_verbs(), expected);
     });
 }
@@ -58,14 +55,14 @@ fn a_warm_upsert_with_edges_reads_nothing_either() {
 #[test]
 fn a_commit_too_large_to_carry_stores_its_objects_before_it_is_decided() {
     run(async {
-        let site = Site::memory().with(|settings| settings.max_carried_bytes = 100);
+        let site = Site::memory().with(|settings| settings.max_carried_bytes = 10);
         let handle = site.create().await;
         handle.write(insert("warm-up")).await;
         handle.tap.take();
         let mut objects = handle.tap.hold(When::After, puts);
         let write = handle.queue(insert("ada")).await;
-        objects.reached(3).await;
-        assert_eq!(handle.tap.take_verbs(), [Put, Put, Put]);
+        objects.reached(1).await;
+        assert_eq!(handle.tap.take_verbs(), [Put]);
         objects.open();
         write.await.unwrap();
         assert_eq!(handle.tap.take_verbs(), [Create]);
@@ -104,8 +101,8 @@ fn checkpoints_bound_what_a_cold_open_reads() {
             let head = writer.write(set_age("ada", number)).await.commit;
             let cold = site.open().await;
             assert_eq!(cold.head().await, head);
-            // Four for the registry, three to find the version, and all fragments but the newest.
-            assert!(cold.tap.take().len() <= 4 + 3 + 7);
+            // Four for the registry, three to find the version, and the tail, which at its limit is four intervals.
+            assert!(cold.tap.take().len() <= 4 + 3 + 4 * 8);
         }
     });
 }
@@ -118,10 +115,11 @@ fn following_one_foreign_commit_costs_the_same_at_any_depth() {
         for depth in 1..=1500 {
             let is_measured = [15, 1500].contains(&depth);
             if is_measured {
+                writer.checkpoint().await;
                 follower.head().await;
                 follower.tap.take();
             }
-            // One row that is rewritten never needs a compaction, which would be a second commit.
+
             let commit = writer.write(set_age("ada", depth)).await.commit;
             if is_measured {
                 assert_eq!(follower.head().await, commit);
@@ -139,7 +137,9 @@ fn creating_a_branch_costs_the_same_with_3_types_and_with_653() {
     let cost = async |types: usize| {
         let schema: String = (0..types).map(|n| format!("[node.T{n}]\n")).collect();
         let handle = Site::memory().with(countable).create_with(&schema).await;
-        handle.write(Write::new().insert("T0", people(["a"]))).await;
+        handle
+            .write_a_file(Write::new().insert("T0", people(["a"])))
+            .await;
         handle.tap.take();
         let fork = handle.fork("fork").await;
         let verbs = handle.tap.take_verbs();
@@ -148,7 +148,7 @@ fn creating_a_branch_costs_the_same_with_3_types_and_with_653() {
     };
     run(async {
         // Probes of the source and the registry, the life's version 1, and the registry's next.
-        let expected = [Get, Get, Get, Put, Put, Create, Create];
+        let expected = [Get, Get, Get, Create, Create];
         assert_eq!([cost(3).await, cost(653).await], [expected; 2]);
     });
 }

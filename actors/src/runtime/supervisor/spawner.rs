@@ -1,6 +1,6 @@
 //! Starts branch actors, on one thread for each core in turn.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use actix::prelude::*;
 use actix_rt::Arbiter;
@@ -21,7 +21,7 @@ pub struct Spawner {
     /// Started as actors need them.
     arbiters: Vec<Arbiter>,
     started: usize,
-    author_advice: Arc<Once>,
+
     stray_commit: Arc<Mutex<Instant>>,
     /// Counts the actors that have not stopped, evicted ones included.
     pub running: TaskTracker,
@@ -34,7 +34,7 @@ impl Spawner {
             threads,
             arbiters: Vec::new(),
             started: 0,
-            author_advice: Arc::new(Once::new()),
+
             stray_commit: Arc::new(Mutex::new(Instant::now())),
             running: TaskTracker::new(),
         }
@@ -47,7 +47,7 @@ impl Spawner {
             engine: self.engine.clone(),
             inbox: inbox.clone(),
             supervisor,
-            author_advice: self.author_advice.clone(),
+
             _running: self.running.token(),
         };
         let arbiter = self.next_arbiter();

@@ -109,14 +109,8 @@ fn settings(change: impl FnOnce(&mut Settings)) -> Arc<Settings> {
 fn state(id: CommitId, kind: CommitKind, content: u64, fence: u64) -> Arc<Projection> {
     let schema = Schema::from_toml("[node.T]").unwrap();
     let pin = Pin {
-        table: TABLE,
         version: content,
-        manifest_size: 0,
-        manifest_checksum: Checksum(0),
-        rows: 0,
-        fragments: 0,
-        schema: Checksum(0),
-        content: ContentId(content),
+        ..Pin::empty(TABLE, Checksum(0), ContentId(content))
     };
     let rows = [
         CatalogRow::Commit(Arc::new(Commit::new(
@@ -137,6 +131,33 @@ fn state(id: CommitId, kind: CommitKind, content: u64, fence: u64) -> Arc<Projec
 /// The state after this many commits, each of which changed the table.
 fn version(number: u64) -> Arc<Projection> {
     state(CommitId::new(LIFE, number, 0), CommitKind::Write, number, 0)
+}
+
+/// The same, with a tail since a checkpoint at the version `checkpoint`.
+fn with_a_tail(number: u64, checkpoint: u64) -> Arc<Projection> {
+    let first = Projection::reduce(None, &version(checkpoint).checkpoint_rows(checkpoint - 1));
+    let next = |state: Projection, number| {
+        let commit = CommitId::new(LIFE, number, 0);
+        let row = Commit::new(
+            commit,
+            CommitKind::Write,
+            Some(state.head()),
+            Default::default(),
+        );
+        let pin = Pin {
+            tail: Some(TailRef {
+                commit,
+                version: number,
+                deltas: 1,
+            }),
+            ..Pin::empty(TABLE, Checksum(0), ContentId(number))
+        };
+        let rows = [CatalogRow::Commit(Arc::new(row)), CatalogRow::Pin(pin)];
+        Projection::reduce(Some(&state), &rows)
+            .unwrap()
+            .stored_in(100)
+    };
+    Arc::new((checkpoint + 1..=number).fold(first.unwrap(), next))
 }
 
 fn receipts(state: &Projection, count: usize) -> Vec<Receipt> {

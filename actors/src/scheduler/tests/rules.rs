@@ -44,8 +44,18 @@ impl Branch {
     }
 
     fn commit(&mut self, number: u64) -> String {
-        let receipts = receipts(&version(number), self.in_flight.len());
-        self.end(Outcome::Committed(version(number), receipts))
+        self.commit_to(version(number))
+    }
+
+    fn commit_to(&mut self, state: Arc<Projection>) -> String {
+        let receipts = receipts(&state, self.in_flight.len());
+        self.end(Outcome::Committed(state, receipts))
+    }
+
+    /// Commits one write that leaves a tail since version 1.
+    fn add_to_the_tail(&mut self, number: u64) -> String {
+        self.arrive([self.write(number, number - 1, ["", "a"])]);
+        self.commit_to(with_a_tail(number, 1))
     }
 
     fn at(&mut self, millis: u64) -> &mut Self {
@@ -80,6 +90,7 @@ impl Branch {
                 self.in_flight = writes;
                 text
             }
+            Effect::Checkpoint(at) => format!("cut at {}", at.version()),
             Effect::JobsEnded(jobs, outcome) => format!("{jobs:?} {outcome}"),
             Effect::Turn(step, _) => format!("{step:?}"),
             Effect::Sleep { until, .. } => {
@@ -296,4 +307,50 @@ fn a_reader_whose_probe_finds_the_branch_gone_does_not_wait_for_the_publication(
     b.step([Event::Asked(Question::CurrentState, 2)]);
     let gone = Err(Error::new(ErrorCode::BranchReplaced, ""));
     assert_eq!(b.step([Event::Probed(gone)]), "evict tombstone, 2 sent on");
+}
+
+#[test]
+fn a_checkpoint_is_cut_after_enough_commits_bytes_or_time_and_one_at_a_time() {
+    let limits: [fn(&mut Settings); 2] =
+        [|s| s.checkpoint_interval = 2, |s| s.checkpoint_bytes = 200];
+    for limit in limits {
+        let mut b = Branch::new(limit);
+        assert_eq!(b.add_to_the_tail(2), "head 2, 2 ok, sleep to 5000");
+        assert_eq!(b.add_to_the_tail(3), "head 3, 3 ok, cut at 3");
+        assert_eq!(b.add_to_the_tail(4), "head 4, 4 ok");
+        assert_eq!(b.step([Event::Checkpointed(Some(91))]), "sleep to 100");
+        assert_eq!(b.arrive([b.write(5, 4, ["", "a"])]), "publish [5, 91]");
+        assert_eq!(b.commit(5), "head 5, 5 ok, [91] landed");
+    }
+    let mut b = Branch::new(|_| ());
+    b.add_to_the_tail(2);
+    assert_eq!(b.at(3000).add_to_the_tail(3), "head 3, 3 ok, sleep to 5000");
+    assert_eq!(b.at(5000).step([]), "cut at 3");
+    assert_eq!(b.step([Event::Checkpointed(None)]), "sleep to 10000");
+}
+
+#[test]
+fn a_close_ends_with_one_try_at_a_checkpoint_unless_it_only_read() {
+    let mut b = Branch::new(|_| ());
+    b.add_to_the_tail(2);
+    assert_eq!(
+        b.step([Event::Compacted(91), Event::Closed(Close::AfterUpkeep)]),
+        "publish [91]"
+    );
+    assert_eq!(
+        b.commit_to(with_a_tail(3, 1)),
+        "head 3, [91] landed, cut at 3"
+    );
+    assert_eq!(b.step([Event::Checkpointed(None)]), "evict closed, stop");
+
+    let mut b = Branch::new(|_| ());
+    b.step([Event::Asked(Question::CurrentState, 1)]);
+    assert_eq!(
+        b.step([Event::Probed(Ok(with_a_tail(100, 1)))]),
+        "head 100, 1 at 100"
+    );
+    assert_eq!(
+        b.step([Event::Closed(Close::AfterUpkeep)]),
+        "evict closed, stop"
+    );
 }

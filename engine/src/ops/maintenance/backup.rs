@@ -8,26 +8,22 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use ferryline_protocol::{BackupState, CommitId, ErrorCode, LifeId, MAIN, Ref, Refs};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use roaring::RoaringTreemap;
 use serde::Serialize;
-use tokio::sync::Semaphore;
 
+use super::copier::{Copier, Versions};
 use super::survey::{Reason, Survey, states};
 use super::sweep::Kind;
 use super::trace::Tracer;
-use super::{Meter, PathHash, mark, sweep};
+use super::{Meter, PathHash, is_a_family, mark, marks_of, sweep};
 use crate::error::{Error, Result};
 use crate::state::catalog;
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 use crate::store::registry::{self, RegistryVersion};
-use crate::store::storage::{Location, Object, Outcome, Reader, Storage};
-use crate::tables::format::check_sealed;
-
-const PARALLEL_COPIES: usize = 32;
-const BYTES_IN_FLIGHT: u64 = 256 << 20;
+use crate::store::storage::{Location, Outcome, Storage};
 
 /// What a backup holds, and what it had to copy for that.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -49,7 +45,6 @@ struct Backup<'a> {
     engine: &'a Arc<Engine>,
     copy: Storage,
     meter: &'a Meter,
-    room: Semaphore,
 }
 
 /// What the copy has before a backup.
@@ -96,7 +91,6 @@ pub async fn back_up(engine: &Arc<Engine>, to: Location, meter: &Meter) -> Resul
         engine,
         copy,
         meter,
-        room: Semaphore::new(BYTES_IN_FLIGHT as usize),
     };
     let mut retries = engine.cleanup_retries();
     loop {
@@ -120,19 +114,23 @@ impl Backup<'_> {
             self.leave_out_unwanted(&mut survey, &copy.refs).await?;
         }
         let present = Present::list(&self.copy).await?;
-        let waves = self.missing_objects(&survey, &present).await?;
-        let (objects, bytes) = (
-            waves.iter().flatten().count() as u64,
-            waves.iter().flatten().map(|object| object.size).sum(),
-        );
-        let [files, versions] = waves;
-        self.copy_all(files).await?;
+        let (files, versions) = self.missing_objects(&survey, &present).await?;
+        let sizes = files
+            .iter()
+            .chain(versions.values().flat_map(|life| life.missing.values()));
+        let (objects, bytes) = sizes.fold((0, 0), |(count, sum), object| {
+            (count + 1, sum + object.size)
+        });
+        let format = (registry.iter().map(|copy| copy.format))
+            .fold(self.engine.registry.known().format, u64::max);
+        let copier = Copier::new(&self.engine.storage, &self.copy, self.meter);
+        copier.copy_files(files).await?;
         if let Some(registry) = registry.as_mut().filter(|_| !versions.is_empty()) {
-            (registry.number, registry.refs.backup) =
-                (registry.number + 1, Some(BackupState::Copying));
+            (registry.number, registry.format) = (registry.number + 1, format);
+            registry.refs.backup = Some(BackupState::Copying);
             self.publish(registry).await?;
         }
-        self.copy_all(versions).await?;
+        copier.copy_versions(versions).await?;
         let heads = survey.live().map(|span| {
             Ok(Ref::new(
                 span.name.clone().unwrap_or_default(),
@@ -154,7 +152,12 @@ impl Backup<'_> {
             .refs
             .into_backup(copy, &held, self.engine.clock.now());
         refs.floors.oldest_registry = first;
-        self.publish(&RegistryVersion { number, refs }).await?;
+        self.publish(&RegistryVersion {
+            number,
+            format,
+            refs,
+        })
+        .await?;
         Ok(BackedUp {
             store: self.copy.uri().to_owned(),
             commit,
@@ -183,8 +186,8 @@ impl Backup<'_> {
     }
 
     /// The heads are read one by one, so one may have merged a commit that is newer than the head
-    /// read for its source. Every head is completed too, since only the original store can serve
-    /// its objects from the carried copy.
+    /// read for its source. Every head is completed too, since in format 1 some of its
+    /// objects may be only in its carried copy.
     async fn close_over_merges(&self, survey: &mut Survey) -> Result<()> {
         let ends = survey
             .lives
@@ -268,27 +271,39 @@ impl Backup<'_> {
         .with_hint("back up to an empty location")
     }
 
-    /// The files that the copy lacks, and the catalog versions, oldest first.
+    /// The files that the copy lacks, and the catalog versions.
     async fn missing_objects(
         &self,
         survey: &Survey,
         present: &Present,
-    ) -> Result<[Vec<ObjectMeta>; 2]> {
+    ) -> Result<(Vec<ObjectMeta>, BTreeMap<LifeId, Versions>)> {
         let tracer = Tracer::new(self.engine, self.meter, &self.copy, true).await?;
         let (bases, others): (Vec<_>, Vec<_>) = (survey.reasons(self.engine).await?.into_iter())
+            .filter(|reason| !matches!(reason, Reason::HandedOut(_)))
             .partition(|reason| matches!(reason, Reason::MergeBase(_)));
-        let (mut required, optional) = (
+        let (mut required, mut optional) = (
             survey.marks(&tracer, &others).await?,
             survey.marks(&tracer, &bases).await?,
         );
-        let (mut files, mut versions, mut listing) =
-            (Vec::new(), Vec::new(), sweep::list(&self.engine.storage));
+        optional.extend(required.extract_if(|mark| is_a_family(*mark)));
+        let (mut files, mut versions, mut listing) = (
+            Vec::new(),
+            BTreeMap::<_, Versions>::new(),
+            sweep::list(&self.engine.storage),
+        );
         while let Some((kind, object)) = listing.try_next().await? {
             let mark = mark(&object.location);
             match kind {
-                _ if !(required.remove(&mark) || optional.contains(&mark))
+                _ if !(required.remove(&mark)
+                    || marks_of(&object.location).any(|mark| optional.contains(&mark)))
                     || present.objects.contains(&(mark ^ object.size)) => {}
-                Kind::CatalogVersion(_, version) => versions.push((version, object)),
+                Kind::CatalogVersion(life, version) => drop(
+                    versions
+                        .entry(life)
+                        .or_default()
+                        .missing
+                        .insert(version, object),
+                ),
                 _ => files.push(object),
             }
         }
@@ -299,40 +314,9 @@ impl Backup<'_> {
             );
             return Err(error.with_hint("`verify` names them"));
         }
-        versions.sort_by_key(|(version, _)| *version);
-        Ok([
-            files,
-            versions.into_iter().map(|(_, object)| object).collect(),
-        ])
-    }
-
-    async fn copy_all(&self, objects: Vec<ObjectMeta>) -> Result<()> {
-        let objects = stream::iter(objects).map(Ok);
-        objects
-            .try_for_each_concurrent(PARALLEL_COPIES, |object| self.copy_one(object))
-            .await
-    }
-
-    /// Damage is not copied.
-    async fn copy_one(
-        &self,
-        ObjectMeta {
-            location: path,
-            size,
-            ..
-        }: ObjectMeta,
-    ) -> Result<()> {
-        let _room = self
-            .room
-            .acquire_many(size.min(BYTES_IN_FLIGHT) as u32)
-            .await
-            .map_err(Error::internal)?;
-        let bytes = Reader::new(&self.engine.storage, Arc::default())
-            .whole(&path)
-            .await?;
-        check_sealed(&path, &bytes)?;
-        self.copy.put(&Object { path, bytes }).await?;
-        self.meter.add(0, 1);
-        Ok(())
+        for (life, versions) in &mut versions {
+            versions.present = present.versions.get(life).cloned().unwrap_or_default();
+        }
+        Ok((files, versions))
     }
 }

@@ -239,7 +239,7 @@ impl CleanupRun {
         let cleaned = self.sweep(&judge, meter).await?;
         let needed = |reason: &Reason<'_>| match reason {
             Reason::Named(id) | Reason::MergeBase(id) => Some(*id),
-            Reason::Versions(_) => None,
+            Reason::Versions(_) | Reason::HandedOut(_) => None,
         };
         let needed: BTreeSet<CommitId> = reasons.iter().filter_map(needed).collect();
         let unneeded =

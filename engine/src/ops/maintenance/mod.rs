@@ -6,6 +6,7 @@
 mod backup;
 mod bases;
 mod cleanup;
+mod copier;
 mod plan;
 mod settle;
 mod survey;
@@ -17,7 +18,7 @@ mod verify;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ferryline_protocol::Checksum;
+use ferryline_protocol::{Checksum, TableId};
 use object_store::path::Path;
 
 pub use backup::BackedUp;
@@ -30,6 +31,8 @@ pub use usage::{Holder, HolderKind, Usage};
 pub use verify::verify_store;
 pub use verify::{Damage, Verified};
 
+use crate::tables::table::family_of_object;
+
 /// Lives that are worked on at the same time.
 const PARALLEL_LIVES: usize = 8;
 
@@ -38,6 +41,25 @@ type PathHash = u64;
 
 fn mark(path: &Path) -> PathHash {
     Checksum::of(path.as_ref().as_bytes()).0
+}
+
+/// What the top bits of a family's mark are, so that a backup can tell it from an object that must exist.
+const FAMILY_TAG: PathHash = 0xfa_317e;
+const FAMILY_SHIFT: u32 = 40;
+
+/// Stands for all the objects that materialize one table version, of which there may be none.
+fn family_mark((table, family): (TableId, u64)) -> PathHash {
+    let hash = Checksum::of(&[table.0.to_le_bytes(), family.to_le_bytes()].concat());
+    FAMILY_TAG << FAMILY_SHIFT | hash.0 >> (u64::BITS - FAMILY_SHIFT)
+}
+
+fn is_a_family(mark: PathHash) -> bool {
+    mark >> FAMILY_SHIFT == FAMILY_TAG
+}
+
+/// The marks that would keep an object: its own, and its family's.
+fn marks_of(path: &Path) -> impl Iterator<Item = PathHash> + Clone + use<> {
+    std::iter::once(mark(path)).chain(family_of_object(path).map(family_mark))
 }
 
 /// How far a cleanup, a check or a backup has got.

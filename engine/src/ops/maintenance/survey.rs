@@ -1,17 +1,20 @@
 //! What a store retains under one version of its registry.
 
 use std::collections::{BTreeSet, HashSet};
+use std::future::ready;
 use std::sync::Arc;
 
 use ferryline_protocol::{CommitId, ErrorCode, LifeId, Projection, Refs};
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectMeta;
 
 use super::trace::Tracer;
-use super::{PARALLEL_LIVES, PathHash, bases};
+use super::{PARALLEL_LIVES, PathHash, bases, mark};
 use crate::error::Result;
 use crate::state::catalog::{self, Span};
 use crate::state::engine::Engine;
-use crate::state::snapshot::Snapshot;
+use crate::state::snapshot::{HandOut, Snapshot};
+use crate::store::folders;
 
 pub struct Survey {
     pub refs: Refs,
@@ -27,6 +30,8 @@ pub enum Reason<'a> {
     Named(CommitId),
     /// Some of them may be gone already.
     MergeBase(CommitId),
+    /// Its head is retained. If the note came too late, some of them may be gone too.
+    HandedOut(HandOut),
 }
 
 impl Survey {
@@ -98,7 +103,28 @@ impl Survey {
             .map(Reason::Versions))
         .chain(named.into_iter().filter(is_outside).map(Reason::Named))
         .chain(bases.into_iter().filter(is_outside).map(Reason::MergeBase))
+        .chain(
+            self.hand_outs(engine)
+                .await?
+                .into_iter()
+                .map(Reason::HandedOut),
+        )
         .collect())
+    }
+
+    async fn hand_outs(&self, engine: &Engine) -> Result<Vec<HandOut>> {
+        let retained = |object: ObjectMeta| {
+            let noted = HandOut::parse(&object.location);
+            ready(Ok(
+                noted.filter(|noted| self.refs.locate(noted.head).is_some())
+            ))
+        };
+        engine
+            .storage
+            .list(&folders::CLEANUP.into())
+            .try_filter_map(retained)
+            .try_collect()
+            .await
     }
 
     pub async fn marks_of(&self, tracer: &Tracer<'_>, reason: Reason<'_>) -> Result<Vec<PathHash>> {
@@ -110,6 +136,19 @@ impl Survey {
                 Err(error) if error.code() == ErrorCode::Corrupt => Ok(Vec::new()),
                 marks => marks,
             },
+            Reason::HandedOut(noted) => {
+                let mut marks = vec![mark(&noted.path())];
+                if !self.refs.floors.spans(noted.state) {
+                    match tracer
+                        .state(noted.state.life(), noted.state.version())
+                        .await
+                    {
+                        Err(error) if error.is_missing() => {}
+                        more => marks.extend(more?),
+                    }
+                }
+                Ok(marks)
+            }
         }
     }
 

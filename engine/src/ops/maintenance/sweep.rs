@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::{PathHash, mark};
+use super::{PathHash, marks_of};
 use crate::error::Result;
 use crate::state::catalog;
 use crate::store::folders;
@@ -22,7 +22,7 @@ pub enum Kind {
     File,
     CatalogVersion(LifeId, u64),
     RegistryVersion(u64),
-    /// A trace, a reading of the clock or a marker for a turn.
+    /// A trace, the note of a hand-out, a reading of the clock or a marker for a turn.
     Auxiliary,
     /// The object of a create-if-absent check. Deleting it during the check would let a second
     /// create succeed.
@@ -114,7 +114,7 @@ impl Judge<'_> {
         };
         if is_retained
             || object.last_modified >= self.cutoff
-            || self.marks.contains(&mark(&object.location))
+            || marks_of(&object.location).any(|mark| self.marks.contains(&mark))
         {
             Verdict::Keep
         } else if kind == Kind::File || object.last_modified < self.safe {

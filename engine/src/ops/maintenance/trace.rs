@@ -17,13 +17,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::{Meter, PathHash, mark};
-use crate::error::{Error, Result};
-use crate::state::catalog::{self, Step, Walk, objects_of};
+use super::{Meter, PathHash, family_mark, mark};
+use crate::error::Result;
+use crate::state::catalog::{self, Step, StoredVersion, Walk};
 use crate::state::engine::Engine;
 use crate::store::folders;
 use crate::store::storage::{Object, PARALLEL_REQUESTS, Storage};
-use crate::tables::table::{Files, Table};
+use crate::tables::table::{Files, Table, family_of};
 
 /// A trace of this many versions is not extended, so that none is rewritten for ever.
 const FULL_TRACE: u64 = 1 << 15;
@@ -44,10 +44,19 @@ pub struct Tracer<'a> {
     /// The traces that are worth keeping.
     pub used: Mutex<Vec<PathHash>>,
     /// The table versions that walks start from, which branches share.
-    known_tables: Mutex<HashMap<(TableId, u64), KeySet>>,
+    known_tables: Mutex<HashMap<TableVersion, Marks>>,
 }
 
-type KeySet = Arc<[PathHash]>;
+type Marks = Arc<[PathHash]>;
+/// A table, its number, and the commit that gave it that if it has a tail.
+type TableVersion = (TableId, u64, Option<CommitId>);
+
+/// What one table version needs.
+struct Traced {
+    marks: Marks,
+    /// The next version is opened from it.
+    table: Option<Table>,
+}
 
 fn path_of(life: LifeId, versions: &RangeInclusive<u64>) -> Path {
     Path::from(folders::CLEANUP).join(format!(
@@ -100,7 +109,9 @@ impl<'a> Tracer<'a> {
         versions: RangeInclusive<u64>,
     ) -> Result<Vec<PathHash>> {
         let (floor, last) = versions.into_inner();
-        let (mut marks, mut next) = (self.name_of(life).await?, floor);
+        let (name, start) =
+            futures::try_join!(self.name_of(life), self.needed_versions(life, floor))?;
+        let (mut marks, mut next) = ([name, start].concat(), floor);
         while next <= last {
             let (end, uses) = self.trace_from(life, next, last).await?;
             marks.extend(
@@ -118,12 +129,7 @@ impl<'a> Tracer<'a> {
         let mut marks = self.name_of(id.life()).await?;
         if version != id.version() {
             // Its own row is still read from its own version.
-            marks.extend(
-                objects_of(&self.engine.storage, id.life(), id.version())
-                    .await?
-                    .iter()
-                    .map(mark),
-            );
+            marks.extend(self.own_objects(id.life(), id.version()).await?);
         }
         marks.extend(self.state(id.life(), version).await?);
         Ok(marks)
@@ -133,14 +139,35 @@ impl<'a> Tracer<'a> {
     pub async fn state(&self, life: LifeId, version: u64) -> Result<Vec<PathHash>> {
         let mut uses = Uses::new();
         self.walk(life, version..=version, &mut uses).await?;
-        Ok(uses.into_keys().collect())
+        Ok(uses
+            .into_keys()
+            .chain(self.needed_versions(life, version).await?)
+            .collect())
+    }
+
+    /// The versions from one's checkpoint on, which hold its tails.
+    async fn needed_versions(&self, life: LifeId, version: u64) -> Result<Vec<PathHash>> {
+        let storage = &self.engine.storage;
+        let (stored, slots) = (
+            StoredVersion::read(storage, life, version).await?,
+            catalog::slots(storage, life),
+        );
+        Ok(stored
+            .needs()
+            .map(|version| mark(&slots.path(version)))
+            .collect())
+    }
+
+    async fn own_objects(&self, life: LifeId, version: u64) -> Result<Vec<PathHash>> {
+        let stored = StoredVersion::read(&self.engine.storage, life, version).await?;
+        Ok(stored.objects().iter().map(mark).collect())
     }
 
     /// Version 1 holds the branch's name, by which access to all its commits is decided.
     async fn name_of(&self, life: LifeId) -> Result<Vec<PathHash>> {
-        match objects_of(&self.engine.storage, life, 1).await {
+        match self.own_objects(life, 1).await {
             Err(error) if error.code() == ErrorCode::Corrupt => Ok(Vec::new()),
-            objects => Ok(objects?.iter().map(mark).collect()),
+            objects => objects,
         }
     }
 
@@ -236,55 +263,65 @@ impl<'a> Tracer<'a> {
     ) -> Result<()> {
         let (first, last) = (*versions.start(), *versions.end());
         let mut walk = Walk::new(&self.engine.storage, life, versions);
-        let mut pinned: HashMap<TableId, Arc<[PathHash]>> = HashMap::new();
+        let mut pinned: HashMap<TableId, Traced> = HashMap::new();
         let mut note =
             |marks: &[PathHash], version| uses.extend(marks.iter().map(|mark| (*mark, version)));
         while let Some(step) = walk.next().await.transpose()? {
-            let version = step.state.version();
-            let dropped = pinned.extract_if(|table, _| step.state.pin(*table).is_none());
-            dropped.for_each(|(_, marks)| note(&marks, version - 1));
+            let (state, version) = (&step.catalog.projection, step.catalog.projection.version());
+            let dropped = pinned.extract_if(|table, _| state.pin(*table).is_none());
+            dropped.for_each(|(_, traced)| note(&traced.marks, version - 1));
             let opens: Vec<_> = step
                 .new_pins
                 .iter()
-                .map(|pin| self.table(&step, *pin, version == first))
+                .map(|pin| self.table(&step, *pin, pinned.get(&pin.table), version == first))
                 .collect();
             let opened: Vec<_> = stream::iter(opens)
                 .buffered(PARALLEL_REQUESTS)
                 .try_collect()
                 .await?;
-            for (pin, marks) in step.new_pins.iter().zip(opened) {
+            for (pin, traced) in step.new_pins.iter().zip(opened) {
                 pinned
-                    .insert(pin.table, marks)
-                    .inspect(|replaced| note(replaced, version - 1));
+                    .insert(pin.table, traced)
+                    .inspect(|replaced| note(&replaced.marks, version - 1));
             }
             note(&Vec::from_iter(step.objects.iter().map(mark)), version);
             self.meter.add(1, 0);
         }
-        pinned.values().for_each(|marks| note(marks, last));
+        pinned.values().for_each(|traced| note(&traced.marks, last));
         Ok(())
     }
 
-    async fn table(&self, step: &Step, pin: Pin, is_start: bool) -> Result<Arc<[PathHash]>> {
-        if let Some(known) = self.known_tables.lock().get(&(pin.table, pin.version)) {
-            return Ok(known.clone());
+    async fn table(
+        &self,
+        step: &Step,
+        pin: Pin,
+        earlier: Option<&Traced>,
+        is_start: bool,
+    ) -> Result<Traced> {
+        let key = (pin.table, pin.number(), pin.tail.map(|tail| tail.commit));
+        if let Some(marks) = self.known_tables.lock().get(&key).cloned() {
+            return Ok(Traced { marks, table: None });
         }
-        let def = step
-            .state
-            .tables()
-            .get(pin.table)
-            .ok_or_else(|| Error::corrupt("the catalog", "a pin has no type"))?;
-        let table = Table::open(
-            &Files::new(self.engine.tables.clone(), step.carried.clone()),
-            def,
-            pin,
-        )
-        .await?;
-        let marks: Arc<[PathHash]> = table.objects().iter().map(mark).collect();
+        let files = Files::new(self.engine.tables.clone(), step.catalog.carried.clone());
+        let table = step
+            .table(
+                &files,
+                pin,
+                earlier.and_then(|earlier| earlier.table.as_ref()),
+            )
+            .await?;
+        let family = pin
+            .tail
+            .map(|tail| family_mark((pin.table, family_of(tail.version))));
+        let marks: Marks = table.objects().iter().map(mark).chain(family).collect();
         let mut known = self.known_tables.lock();
         if is_start && known.len() < MAX_KNOWN_TABLES {
-            known.insert((pin.table, pin.version), marks.clone());
+            known.insert(key, marks.clone());
         }
-        Ok(marks)
+        Ok(Traced {
+            marks,
+            table: Some(table),
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::survey::{Reason, Survey};
 use super::sweep::Kind;
 use super::trace::Tracer;
-use super::{Meter, PathHash, mark, sweep};
+use super::{Meter, PathHash, mark, marks_of, sweep};
 use crate::error::Result;
 use crate::state::catalog;
 use crate::state::engine::Engine;
@@ -43,6 +43,9 @@ pub enum HolderKind {
     DeletedBranch,
     /// An expired commit that a merge of two branches would start from. Its name is its id.
     MergeBase,
+    /// Files that `tables` gave to stock Lance, of a retained commit that has been compacted since.
+    /// Its name is that commit's id.
+    HandOut,
 }
 
 /// One holder's share of a store.
@@ -107,6 +110,10 @@ async fn holdings(
             Reason::MergeBase(id) => {
                 holders.push((HolderKind::MergeBase, id.to_string(), vec![reason]))
             }
+            Reason::HandedOut(noted) if !survey.refs.floors.spans(noted.state) => {
+                holders.push((HolderKind::HandOut, noted.head.to_string(), vec![reason]))
+            }
+            Reason::HandedOut(noted) => tracer.used.lock().push(mark(&noted.path())),
             Reason::Named(_) => {}
         }
     }
@@ -131,15 +138,17 @@ async fn add_up(
         .for_each(|mark| needed.entry(*mark).or_default().0 += 1);
     let (mut usage, mut listing) = (Usage::default(), sweep::list(&engine.storage));
     while let Some((kind, object)) = listing.try_next().await? {
-        let mark = mark(&object.location);
-        let held = needed.get_mut(&mark).map(|(_, size)| *size = object.size);
+        let mut marks = marks_of(&object.location);
+        // An object that is needed by its own name counts there, and not for its family too.
+        let held = marks.clone().find(|mark| needed.contains_key(mark));
+        let held = held.map(|mark| needed.entry(mark).or_default().1 += object.size);
         *match (kind, held) {
             (Kind::RegistryVersion(version), _)
                 if version >= survey.refs.floors.oldest_registry =>
             {
                 &mut usage.live_bytes
             }
-            _ if live.contains(&mark) => &mut usage.live_bytes,
+            _ if marks.any(|mark| live.contains(&mark)) => &mut usage.live_bytes,
             (_, Some(())) => &mut usage.history_bytes,
             (_, None) => &mut usage.reclaimable_bytes,
         } += object.size;

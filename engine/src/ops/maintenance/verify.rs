@@ -1,6 +1,6 @@
 //! Reads everything that is retained, bypassing the caches, and reports what is damaged.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use crate::store::folders;
 use crate::store::registry::{self, RegistryVersion};
 use crate::store::storage::{Object, Reader};
 use crate::tables::format::check_sealed;
-use crate::tables::table::{Files, Table};
+use crate::tables::table::{Files, Table, manifest_path};
 
 /// Each may be a whole data file in memory.
 const PARALLEL_FILES: usize = 4;
@@ -124,7 +124,7 @@ impl Check<'_> {
         is_new
     }
 
-    async fn store(&self, RegistryVersion { number, refs }: &RegistryVersion) -> Result<()> {
+    async fn store(&self, RegistryVersion { number, refs, .. }: &RegistryVersion) -> Result<()> {
         let (storage, slots) = (&self.engine.storage, registry::slots(&self.engine.storage));
         let read = async |version| {
             let decoded = slots
@@ -199,7 +199,7 @@ impl Check<'_> {
         Ok(())
     }
 
-    /// Only a life's newest version may lack objects that it carries.
+    /// Only a life's newest version, and only in format 1, may lack objects that it carries.
     async fn versions(
         &self,
         life: LifeId,
@@ -207,22 +207,29 @@ impl Check<'_> {
         ends_the_life: bool,
     ) -> Result<()> {
         let last = *versions.end();
-        let mut walk = Walk::new(&self.engine.storage, life, versions);
+        let (mut walk, mut open) = (
+            Walk::new(&self.engine.storage, life, versions),
+            HashMap::new(),
+        );
         while let Some(step) = walk.next().await {
             *self.commits.lock() += u64::from(ends_the_life);
             self.meter.add(1, 0);
             let Some(mut step) = self.note(step)? else {
                 continue;
             };
-            let carried = std::mem::take(&mut step.carried);
-            if step.state.version() == last {
-                step.carried = self.absent(&carried).await?;
-            }
-            let files = Files::new(self.engine.tables.clone(), step.carried.clone());
+            let mut carried = std::mem::take(&mut step.catalog.carried);
+            carried = match step.catalog.projection.version() == last {
+                true => self.absent(&carried).await?,
+                false => Arc::default(),
+            };
+            let files = Files::new(self.engine.tables.clone(), carried);
             self.objects(&files.reader(), step.objects[1..].to_vec())
                 .await?;
             for pin in &step.new_pins {
-                self.table(&files, &step, *pin).await?;
+                let table = self
+                    .table(&files, &step, *pin, open.get(&pin.table))
+                    .await?;
+                open.extend(table.map(|table| (pin.table, table)));
             }
         }
         Ok(())
@@ -250,30 +257,23 @@ impl Check<'_> {
             .await
     }
 
-    async fn table(&self, files: &Files, step: &Step, pin: Pin) -> Result<()> {
-        let path = Table::manifest_path(&pin);
-        let Some(def) = step
-            .state
-            .tables()
-            .get(pin.table)
-            .filter(|_| self.is_new(&path))
-        else {
-            return Ok(());
-        };
-        let Some(table) = self.note(Table::open(files, def, pin).await)? else {
-            return Ok(());
-        };
-        self.objects(&files.reader(), table.objects()).await?;
-        if table
-            .fragments
-            .iter()
-            .map(|fragment| u64::from(fragment.live_rows))
-            .sum::<u64>()
-            != pin.rows
-        {
-            self.note::<()>(Err(Error::corrupt(path, "its row count is not its pin's")))?;
+    /// Returns it, unless it is damaged or has been checked before.
+    async fn table(
+        &self,
+        files: &Files,
+        step: &Step,
+        pin: Pin,
+        earlier: Option<&Table>,
+    ) -> Result<Option<Table>> {
+        let is_new = pin.version != 0 && self.is_new(&manifest_path(pin.table, pin.version));
+        if !is_new && pin.tail.is_none() {
+            return Ok(None);
         }
-        Ok(())
+        let table = self.note(step.table(files, pin, earlier).await)?;
+        if let Some(table) = &table {
+            self.objects(&files.reader(), table.objects()).await?;
+        }
+        Ok(table)
     }
 
     /// Counts the rows of one state, and checks their keys and constraints.
@@ -290,15 +290,14 @@ impl Check<'_> {
                 .endpoints()
                 .map(|(_, nodes)| projection.content(nodes))
                 .collect();
-            if self
-                .checked_rows
-                .lock()
-                .insert(format!("{} {} {nodes:?}", pin.version, pin.schema))
-            {
+            if self.checked_rows.lock().insert(format!(
+                "{} {} {} {nodes:?}",
+                pin.table,
+                pin.number(),
+                pin.schema
+            )) {
                 let as_damage = |error: Error| match error.code() {
-                    ErrorCode::Constraint => {
-                        Error::corrupt(Table::manifest_path(pin), error.message())
-                    }
+                    ErrorCode::Constraint => Error::corrupt(Table::name_of(pin), error.message()),
                     _ => error,
                 };
                 self.note(

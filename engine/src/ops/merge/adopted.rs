@@ -7,7 +7,7 @@ use ferryline_protocol::{Pairing, TableId, Take, TypePair};
 
 use super::Commits;
 use crate::error::{Error, Result};
-use crate::query::history::{Delta, Version};
+use crate::query::history::{Difference, Version};
 use crate::resources::pacing::pace;
 use crate::write::prepare::Draft;
 
@@ -40,7 +40,7 @@ pub async fn check_endpoints(
         }
         let ends: Vec<_> = def.endpoints().filter(|(_, nodes)| met(nodes)).collect();
         if pair.take == Take::Source && !ends.is_empty() {
-            let new_edges = delta(commits, pair).await?.0.after;
+            let new_edges = difference(commits, pair).await?.0.after;
             for (end, nodes) in ends.into_iter().filter(|_| !new_edges.is_empty()) {
                 draft
                     .check_stored_edges(pair.id, end, nodes, new_edges.addresses())
@@ -52,21 +52,21 @@ pub async fn check_endpoints(
 }
 
 /// From the target's version of an adopted table to the source's, which it also returns.
-async fn delta(commits: &Commits<'_>, pair: &TypePair) -> Result<(Delta, Version)> {
+async fn difference(commits: &Commits<'_>, pair: &TypePair) -> Result<(Difference, Version)> {
     let (ours, theirs) = futures::try_join!(
         Version::find(commits.target, pair.target),
         Version::open(commits.source, pair.id)
     )?;
     // Key columns and endpoints are never dropped, so every file reads alike in them.
     Ok((
-        Delta::between(ours.as_ref(), Some(&theirs), &[]).await?,
+        Difference::between(ours.as_ref(), Some(&theirs), &[]).await?,
         theirs,
     ))
 }
 
 /// The nodes that the target has, and the version that it adopts lacks.
 async fn gone_nodes(commits: &Commits<'_>, pair: &TypePair) -> Result<KeyList> {
-    let (Delta { before, after }, _) = delta(commits, pair).await?;
+    let (Difference { before, after }, _) = difference(commits, pair).await?;
     let mut gone = KeyList::default();
     if before.is_empty() {
         return Ok(gone);

@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 
 use super::Commits;
 use crate::error::Result;
-use crate::query::history::{Comparison, Delta, Version};
+use crate::query::history::{Comparison, Difference, Version};
 use crate::state::snapshot::Snapshot;
 use crate::tables::table::Address;
 
@@ -123,7 +123,7 @@ impl Loss {
             let base = Version::find(at, *id)
                 .await?
                 .map(|base| base.aligned_with(side));
-            let written = Delta::between(base.as_ref(), Some(side), &self.columns)
+            let written = Difference::between(base.as_ref(), Some(side), &self.columns)
                 .await?
                 .after;
             let written = Vec::from_iter(written.addresses());

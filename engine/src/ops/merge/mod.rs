@@ -147,7 +147,7 @@ impl MergePlan {
         let overlay = Overlay {
             indexes: indexes::of_merge(&self.source, target, &[], source.tables()).await?,
             merged: Some(source.clone()),
-            ..Overlay::of_all(CommitKind::Merge, source)
+            ..Overlay::of_all(CommitKind::Merge, &self.source)
         };
         self.apply_overlay(overlay, target, draft).await
     }
@@ -160,6 +160,7 @@ impl MergePlan {
             indexes: indexes::of_merge(&self.source, target, &[], tables).await?,
             tables: tables.clone(),
             adopted: Vec::new(),
+            source: None,
             merged: None,
         };
         match overlay.new_indexes(target.projection()).is_empty() {
@@ -316,6 +317,7 @@ impl Commits<'_> {
                 .filter_map(|pair| source.pin(pair.id))
                 .copied()
                 .collect(),
+            source: Some(self.source.clone()),
             merged: Some(Arc::clone(source)),
         })
     }

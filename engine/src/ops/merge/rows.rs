@@ -17,7 +17,7 @@ use futures::try_join;
 use super::Commits;
 use super::decide::{Decision, Judge};
 use crate::error::{Error, Result};
-use crate::query::history::{Delta, Picked, Version};
+use crate::query::history::{Difference, Picked, Version};
 use crate::resources::pacing::pace;
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
@@ -96,10 +96,11 @@ impl Sides {
     async fn touched(&self, others: &[Option<Version>], version: &Version) -> Result<KeyIndex> {
         let mut touched = KeyIndex::default();
         for other in others {
-            let delta = Delta::between(other.as_ref(), Some(version), self.columns()).await?;
+            let difference =
+                Difference::between(other.as_ref(), Some(version), self.columns()).await?;
             for (rows, owner) in [
-                (&delta.after, Some(version)),
-                (&delta.before, other.as_ref()),
+                (&difference.after, Some(version)),
+                (&difference.before, other.as_ref()),
             ] {
                 let Some(owner) = owner.filter(|_| !rows.is_empty()) else {
                     continue;

@@ -63,7 +63,7 @@ pub async fn check_all_constraints(at: &Snapshot, id: TableId) -> Result<()> {
     let (def, by_key) = (&table.layout.def, table.lookup(files, GroupId::KEY).await?);
     if by_key.live_rows().count() as u64 != table.pin.rows {
         return Err(Error::corrupt(
-            Table::manifest_path(&table.pin),
+            Table::name_of(&table.pin),
             "its row count is wrong",
         ));
     }

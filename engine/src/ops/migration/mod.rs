@@ -51,6 +51,7 @@ impl SchemaPlan {
             kind: CommitKind::Schema,
             tables: migration.tables.clone(),
             adopted: Vec::new(),
+            source: None,
             indexes: Vec::new(),
             merged: None,
         };

@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 
 use ferryline_protocol::{Commit, CommitId, ErrorCode, Refs};
+use futures::future::join_all;
 
 use crate::error::{Error, Result};
-use crate::state::catalog::{StoredVersion, slots};
+use crate::state::catalog::{commit_at, slots};
 use crate::state::snapshot::Snapshot;
+
+const READAHEAD: usize = 32;
 
 /// Up to `limit` commits that led to this state, or that came `before` one of those. It ends
 /// where cleanup has removed the history.
@@ -24,7 +27,7 @@ pub async fn read_log(
             .copied(),
     };
     let (mut log, mut visited) = (Vec::new(), HashSet::new());
-    // One version lists the commits back to its checkpoint, so they are read together.
+    // A commit's parent is usually just before it, so the versions there are read together.
     while let Some(newest) = next.filter(|_| log.len() < limit) {
         let commits = commits_up_to(snapshot, newest, limit - log.len()).await;
         let commits = match commits {
@@ -60,14 +63,27 @@ async fn commits_up_to(snapshot: &Snapshot, id: CommitId, limit: usize) -> Resul
         refs.locate(id).ok_or_else(expired)
     };
     require(&engine.registry.known().refs)?;
-    let read = async {
-        let bytes = slots(storage, id.life()).read(id.version()).await?;
-        StoredVersion::decode(storage, id.life(), &(id.version(), bytes))?
-            .newest_commits(limit)
-            .await
-    };
+    let floor = engine
+        .registry
+        .known()
+        .refs
+        .floor_version(id.life())
+        .unwrap_or(u64::MAX);
+    let earlier = (floor..id.version())
+        .rev()
+        .take(limit.clamp(1, READAHEAD) - 1);
+    let versions = std::iter::once(id.version()).chain(earlier);
+    let mut read = join_all(versions.map(|version| commit_at(storage, id.life(), version)))
+        .await
+        .into_iter();
+    // An earlier version that fails is read again if its turn comes, and is judged then.
+    let commits = read
+        .next()
+        .into_iter()
+        .chain(read.take_while(Result::is_ok))
+        .collect();
     (engine.registry)
-        .judge(read.await, |refs| require(refs).map(drop))
+        .judge(commits, |refs| require(refs).map(drop))
         .await
 }
 

@@ -1,7 +1,8 @@
 //! Comparing commits: merge bases, row diffs and the change feed.
 
 mod bases;
-mod delta;
+mod credits;
+mod difference;
 mod feed;
 mod log;
 mod page;
@@ -11,7 +12,7 @@ mod version;
 use ferryline_protocol::{DiffPlace, Position, RowDiff, Scope, TypeDiff, type_changes};
 
 pub use bases::merge_bases;
-pub use delta::Delta;
+pub use difference::Difference;
 pub use feed::{Feed, FeedStart};
 pub use log::read_log;
 use page::Page;

@@ -1,12 +1,13 @@
-//! One page of changed rows: those of a delta, joined by key, without the equal ones.
+//! One page of changed rows: those of a difference, joined by key, without the equal ones.
 
-use ferryline_formats::values::{array_bytes, bare_if_single, cell_to_json};
+use ferryline_formats::values::{KeyEncoder, KeyList, array_bytes, bare_if_single, cell_to_json};
 use ferryline_protocol::{Column, Position, RowChange, Scope, TypeChange};
 use futures::try_join;
 use serde_json::{Map, Value};
 
+use super::credits::credit;
 use super::rows::RowKeys;
-use super::{Comparison, Delta, Picked, Version};
+use super::{Comparison, Difference, Picked, Version};
 use crate::error::{Error, Result};
 use crate::resources::memory::Held;
 use crate::state::engine::Engine;
@@ -23,6 +24,13 @@ pub struct Page {
     rows: usize,
     bytes: usize,
     memory: Held,
+}
+
+/// The changes to one type, and their keys.
+#[derive(Default)]
+struct Found {
+    changes: Vec<RowChange>,
+    keys: KeyList,
 }
 
 /// Where one key has its rows, before and after.
@@ -81,8 +89,14 @@ impl Page {
                 type_number,
                 ..Position::default()
             });
-            if let Some(next) = self.fill_from(&join, start, &mut changes).await? {
-                return Ok((changes, Some(next)));
+            let mut found = Found::default();
+            let next = self.fill_from(&join, start, &mut found).await?;
+            if !found.changes.is_empty() {
+                credit([from, to], change.id, &found.keys, &mut found.changes).await?;
+            }
+            changes.append(&mut found.changes);
+            if next.is_some() {
+                return Ok((changes, next));
             }
         }
         Ok((changes, None))
@@ -92,13 +106,16 @@ impl Page {
         &mut self,
         join: &Join<'_>,
         start: Position,
-        changes: &mut Vec<RowChange>,
+        found: &mut Found,
     ) -> Result<Option<Position>> {
         let [old, new] = join.versions.each_ref().map(Option::as_ref);
-        let delta = Delta::between(old, new, &join.columns).await?;
-        let keys = match delta.before.is_empty() || delta.after.is_empty() {
+        let difference = Difference::between(old, new, &join.columns).await?;
+        let keys = match difference.before.is_empty() || difference.after.is_empty() {
             true => None,
-            false => Some(try_join!(delta.before.keys(), delta.after.keys())?),
+            false => Some(try_join!(
+                difference.before.keys(),
+                difference.after.keys()
+            )?),
         };
         let widest = old
             .into_iter()
@@ -110,8 +127,8 @@ impl Page {
         let (mut next, mut step) = (Some(start), self.rows.saturating_add(1));
         while let Some(start) = next {
             let (places, pairs);
-            (places, pairs, next) = candidates(&delta, keys.as_ref(), start, step.min(widest));
-            if let Some(unfitting) = self.add(join, &pairs, changes).await? {
+            (places, pairs, next) = candidates(&difference, keys.as_ref(), start, step.min(widest));
+            if let Some(unfitting) = self.add(join, &pairs, found).await? {
                 return Ok(Some(places[unfitting]));
             }
             step = step.saturating_mul(4);
@@ -125,7 +142,7 @@ impl Page {
         &mut self,
         join: &Join<'_>,
         pairs: &[Pair],
-        changes: &mut Vec<RowChange>,
+        found: &mut Found,
     ) -> Result<Option<usize>> {
         let (before, after) = try_join!(join.pick(0, pairs), join.pick(1, pairs))?;
         let comparison = Comparison::new(&before, &after)?;
@@ -135,16 +152,17 @@ impl Page {
             if self.is_full() || !self.make_room(row_bytes).await? {
                 return Ok(Some(pair));
             }
-            changes.push(join.change([&before, &after], pair)?);
+            found.changes.push(join.change([&before, &after], pair)?);
+            join.push_key([&before, &after], pair, &mut found.keys)?;
             (self.rows, self.bytes) = (self.rows - 1, self.bytes.saturating_sub(row_bytes));
         }
         Ok(None)
     }
 }
 
-/// The pairs among the next `count` rows of the delta, their places, and the place after them.
+/// The pairs among the next `count` rows of the difference, their places, and the place after them.
 fn candidates(
-    delta: &Delta,
+    difference: &Difference,
     keys: Option<&(RowKeys<'_>, RowKeys<'_>)>,
     start: Position,
     count: usize,
@@ -169,9 +187,9 @@ fn candidates(
             .then_some([Some(row), None]),
     };
     let side = if in_deletes {
-        &delta.before
+        &difference.before
     } else {
-        &delta.after
+        &difference.after
     };
     let mut rows = side.addresses_from(Address { fragment, offset });
     let (places, pairs) = rows
@@ -240,6 +258,16 @@ impl<'a> Join<'a> {
     async fn pick(&self, side: usize, pairs: &[Pair]) -> Result<Picked> {
         let wanted: Vec<_> = pairs.iter().map(|pair| pair[side]).collect();
         Version::pick(self.versions[side].as_ref(), &wanted, &self.columns).await
+    }
+
+    fn push_key(&self, sides: [&Picked; 2], pair: usize, keys: &mut KeyList) -> Result<()> {
+        let holder = sides.iter().find_map(|side| Some((side, side.rows[pair]?)));
+        let (side, row) = holder.ok_or_else(|| Error::internal("a change has no row"))?;
+        let (encoder, mut key) = (
+            KeyEncoder::new(side.columns[..self.key_width].iter()),
+            Vec::new(),
+        );
+        Ok(keys.push(encoder.encode(row, &mut key)?)?)
     }
 
     fn change(&self, sides: [&Picked; 2], pair: usize) -> Result<RowChange> {

@@ -1,5 +1,6 @@
 //! Running a search through Lance's scanner.
 
+use std::borrow::Cow;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -12,7 +13,6 @@ use indexmap::IndexSet;
 use lance::Dataset;
 use lance::dataset::scanner::Scanner;
 use lance_index::scalar::FullTextSearchQuery;
-use lance_table::format::Manifest;
 
 use super::Search;
 use super::request::Wanted;
@@ -22,10 +22,10 @@ use crate::query::sql::{Expression, Watch, limit_read_ahead, read_ahead_bytes};
 use crate::resources::memory::Held;
 use crate::resources::result_size::ResultSize;
 use crate::state::snapshot::Snapshot;
-use crate::store::storage::{Object, Reader};
-use crate::tables::format::{cause_of, encode_manifest};
+
+use crate::tables::format::cause_of;
 use crate::tables::segment_build::{build, distance_type};
-use crate::tables::table::{Table, detached_version};
+use crate::tables::table::{Table, View};
 
 const MAX_K: usize = 10_000;
 const PROBES: usize = 16;
@@ -54,7 +54,7 @@ pub async fn run_search(snapshot: &Snapshot, search: &Search) -> Result<Answer> 
 /// A search that has been checked against its table.
 struct Query<'a> {
     snapshot: &'a Snapshot,
-    table: &'a Table,
+    table: &'a Arc<Table>,
     search: &'a Search,
     /// The index that would serve it.
     index: IndexDef,
@@ -63,7 +63,7 @@ struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    fn new(snapshot: &'a Snapshot, table: &'a Table, search: &'a Search) -> Result<Self> {
+    fn new(snapshot: &'a Snapshot, table: &'a Arc<Table>, search: &'a Search) -> Result<Self> {
         let (engine, layout) = (snapshot.engine(), &table.layout);
         let (kind, rank) = match search.wanted {
             Wanted::Vector(_) => (IndexKind::Vector, "_distance"),
@@ -121,20 +121,10 @@ impl<'a> Query<'a> {
     }
 
     async fn run(self, memory: &Held) -> Result<Answer> {
-        let (engine, (manifest, objects)) = (self.snapshot.engine(), self.version().await?);
-        let reader = Reader::new(
-            &engine.storage,
-            self.snapshot
-                .files()
-                .carried()
-                .iter()
-                .cloned()
-                .chain(objects)
-                .collect(),
-        );
-        let dataset = self
-            .table
-            .dataset(&engine.tables, manifest, reader.clone())
+        let (files, view) = (self.snapshot.files(), self.view().await?);
+        let reader = files.reader().with(&view.objects);
+        let dataset = view
+            .open(&files.store, self.index.table, reader.clone())
             .await?;
         let batches = match AssertUnwindSafe(self.scan(&dataset, memory))
             .catch_unwind()
@@ -160,34 +150,26 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// The manifest to search, and what Lance needs of it that is not, or need not be, in the store.
-    async fn version(&self) -> Result<(Manifest, Vec<Object>)> {
-        let (table, mut manifest) = (self.table, self.table.manifest.clone());
+    async fn view(&self) -> Result<Cow<'a, View>> {
+        let (table, files) = (self.table, self.snapshot.files());
+        let view = table.view(files).await?;
         if self.index.kind != IndexKind::Fts || self.uses_index() {
-            return Ok((manifest, Vec::from_iter(table.preloaded())));
+            return Ok(Cow::Borrowed(view));
         }
         // Lance splits text as its index does, and with none it is case-sensitive. So it gets an
         // empty one.
-        let built = build(self.snapshot.files(), table, &self.index, &[]).await?;
-        let (segment, mut objects) =
+        let built = build(files, table, &self.index, &[]).await?;
+        let (segment, objects) =
             built.ok_or_else(|| Error::internal("Lance made no empty index"))?;
         let others = table
             .segments
-            .all
             .iter()
-            .filter(|other| other.name != segment.name)
-            .cloned();
-        let segments = Vec::from_iter(others.chain([segment.clone()]));
-        manifest.version = detached_version(&self.snapshot.engine().tables);
-        let bytes = encode_manifest(&mut manifest, &segments, Vec::new())
-            .await?
-            .into();
-        let path = Table::manifest_path(&ferryline_protocol::Pin {
-            version: manifest.version,
-            ..table.pin
-        });
-        objects.push(Object { path, bytes });
-        Ok((manifest, objects))
+            .filter(|other| other.name != segment.name);
+        let segments = Vec::from_iter(others.chain([&segment]).cloned());
+        let mut view = view.clone();
+        view.objects.extend(objects);
+        let view = view.with_segments(&files.store, self.index.table, &segments);
+        view.await.map(Cow::Owned)
     }
 
     fn uses_index(&self) -> bool {

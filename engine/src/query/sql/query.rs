@@ -71,7 +71,7 @@ pub struct Query {
 struct Tables {
     snapshot: Snapshot,
     running: Arc<Running>,
-    drafted: HashMap<TableId, Table>,
+    drafted: HashMap<TableId, Arc<Table>>,
     reader: Arc<Reader>,
     read: Mutex<BTreeSet<String>>,
     /// Of the opened table with the widest rows.
@@ -85,21 +85,14 @@ impl Query {
     pub async fn begin(snapshot: &Snapshot, drafts: Vec<(Table, Vec<Object>)>) -> Result<Self> {
         let watch = Watch::begin(snapshot.engine()).await?;
         let (tables, objects): (Vec<_>, Vec<_>) = drafts.into_iter().unzip();
-        let carried = snapshot.files().carried().iter().cloned();
-        let indexed = snapshot
-            .projection()
-            .indexes()
-            .iter()
-            .filter_map(|index| snapshot.opened(index.table)?.preloaded());
-        let preloaded = carried
-            .chain(indexed)
-            .chain(objects.into_iter().flatten())
-            .collect();
         let tables = Arc::new(Tables {
             snapshot: snapshot.clone(),
             running: watch.running.clone(),
-            drafted: (tables.into_iter().map(|table| (table.pin.table, table))).collect(),
-            reader: Reader::new(&snapshot.engine().storage, preloaded),
+            drafted: (tables
+                .into_iter()
+                .map(|table| (table.pin.table, Arc::new(table))))
+            .collect(),
+            reader: snapshot.files().reader().with(&objects.concat()),
             read: Mutex::default(),
             row_bytes: AtomicUsize::new(1),
             unknown: Mutex::default(),
@@ -209,14 +202,10 @@ impl Tables {
         }
     }
 
-    async fn provider(&self, table: &Table) -> Result<Arc<dyn TableProvider>> {
+    async fn provider(&self, table: &Arc<Table>) -> Result<Arc<dyn TableProvider>> {
         self.running.memory.admit(read_ahead_bytes(table)).await?;
         self.row_bytes.fetch_max(stored_row_bytes(table), Relaxed);
-        let dataset = table.dataset(
-            &self.snapshot.engine().tables,
-            table.manifest.clone(),
-            self.reader.clone(),
-        );
+        let dataset = table.dataset(self.snapshot.files(), &self.reader);
         Ok(Arc::new(Source::new(dataset.await?)))
     }
 

@@ -75,12 +75,12 @@ impl Memory {
 
 /// Shrinks all the caches by the same factor, if they pass `room`. Returns what they then take.
 fn fit_caches(settings: &mut Settings, room: usize) -> usize {
-    // The checksums of index files take a sixteenth more, and history has two caches.
+    // The checksums of index files take a sixteenth more, and history has three caches.
     let caches = [
         (&mut settings.index_cache_bytes, 17.0 / 16.0),
         (&mut settings.filter_cache_bytes, 1.0),
         (&mut settings.row_cache_bytes, 1.0),
-        (&mut settings.history_cache_bytes, 2.0),
+        (&mut settings.history_cache_bytes, 3.0),
         (&mut settings.search_cache_bytes, 1.0),
         (&mut settings.lance_cache_bytes, 1.0),
     ];

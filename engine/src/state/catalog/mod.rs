@@ -1,27 +1,30 @@
-//! A life's catalog: a Lance dataset in which each commit is one version and one fragment.
+//! A life's catalog: one version for each commit, which holds its rows and its deltas.
 
 mod cache;
+mod format_1;
 mod load;
 mod rows;
 mod spans;
 mod stored;
+mod tails;
+mod version;
 mod walk;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use ferryline_protocol::{CatalogRow, Commit, CommitId, LifeId, Projection};
-use lance_table::format::Manifest;
 
 pub use cache::{Catalogs, KnownCommit};
 pub use spans::{Span, retained_lives, span, spans};
 pub use stored::StoredVersion;
-pub use walk::{Step, Walk, objects_of};
+pub use tails::Tails;
+pub use version::{Authorship, Deletes, Puts, Version};
+pub use walk::{Step, Walk};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::folders;
 use crate::store::storage::{Object, Slots, Storage};
-use crate::tables::format::{FragmentEdits, Shape, first_manifest, next_manifest};
 
 pub fn slots(storage: &Storage, life: LifeId) -> Slots<'_> {
     Slots {
@@ -39,12 +42,8 @@ pub async fn stored_lives(storage: &Storage) -> Result<Vec<LifeId>> {
 
 /// A life's newest commit, without the state that it leads to.
 pub async fn newest_commit(storage: &Storage, life: LifeId, floor: u64) -> Result<Commit> {
-    commit_in(
-        storage,
-        life,
-        slots(storage, life).newest_since(floor).await?,
-    )
-    .await
+    let newest = slots(storage, life).newest_since(floor).await?;
+    StoredVersion::decode(storage, life, newest)?.commit().await
 }
 
 /// Binary search for the first version in `range` for which `past` holds. It must hold for all
@@ -65,24 +64,17 @@ pub async fn first_past<F: Future<Output = Result<bool>>>(
 
 /// The commit of a version that exists.
 pub async fn commit_at(storage: &Storage, life: LifeId, version: u64) -> Result<Commit> {
-    commit_in(
-        storage,
-        life,
-        (version, slots(storage, life).read(version).await?),
-    )
-    .await
-}
-
-async fn commit_in(storage: &Storage, life: LifeId, slot: (u64, Bytes)) -> Result<Commit> {
-    let stored = StoredVersion::decode(storage, life, &slot)?;
-    Ok(stored.newest_commits(1).await?.swap_remove(0))
+    StoredVersion::read(storage, life, version)
+        .await?
+        .commit()
+        .await
 }
 
 /// The name that a life was created with, if it is a fork.
 pub async fn name_of(storage: &Storage, life: LifeId) -> Result<Option<String>> {
     match slots(storage, life).get(1).await? {
         Some(bytes) => {
-            StoredVersion::decode(storage, life, &(1, bytes))?
+            StoredVersion::decode(storage, life, (1, bytes))?
                 .name()
                 .await
         }
@@ -96,50 +88,97 @@ pub async fn make_durable(storage: &Storage, commit: CommitId) -> Result<()> {
     storage.sync_folders([&version]).await
 }
 
-/// One catalog version, decoded.
+/// The state at one catalog version.
+#[derive(Clone)]
 pub struct Catalog {
     pub projection: Arc<Projection>,
-    /// Its fragments run from the last checkpoint to this commit.
-    pub manifest: Manifest,
-    shape: Arc<Shape>,
+    /// Absent if it was folded from a cached state, which has none.
+    pub tails: Option<Tails>,
+    /// The objects that a version of format 1 has a copy of.
+    pub carried: Arc<[Object]>,
+}
+
+/// What a commit adds to its branch.
+pub struct Addition {
+    pub rows: Vec<CatalogRow>,
+    /// Those of all the tables afterwards.
+    pub tails: Tails,
+    pub authorship: Vec<Authorship>,
+    /// Present if it lands a checkpoint, which was cut at that version.
+    pub cut: Option<u64>,
+}
+
+/// A catalog version that is ready to be sent, and the state that it gives.
+pub struct Encoded {
+    pub catalog: Catalog,
+    pub version: Arc<Version>,
+    pub bytes: Bytes,
 }
 
 impl Catalog {
-    /// Version 1 of a life, and the fragment that it names.
-    pub async fn first(catalogs: &Catalogs, rows: &[CatalogRow]) -> Result<(Self, Object)> {
-        let projection = Arc::new(Projection::reduce(None, rows)?);
-        let shape = Arc::new(rows::shape(folders::of_life(projection.life()))?);
-        let (fragment, object) = rows::encode(&shape, rows, catalogs.random.next()).await?;
-        let catalog = Self {
-            manifest: first_manifest(&shape, vec![fragment], projection.commit().time)?,
-            projection,
-            shape,
+    /// The one rule for a version, at its publisher and at every reader. `None` if it does not
+    /// follow `before`.
+    fn follow(before: Option<&Self>, version: &Version) -> Option<Self> {
+        let previous = before.map(|before| before.projection.commit().id.nonce());
+        if previous.is_some_and(|previous| previous != version.previous) {
+            return None;
+        }
+        let before = before.filter(|_| !version.is_a_checkpoint());
+        let state = Projection::reduce(before.map(|before| &*before.projection), &version.rows);
+        let state = state
+            .ok()
+            .filter(|state| state.checkpoint() == version.checkpoint)?;
+        let tails = match before.map(|before| &before.tails) {
+            None => Some(Tails::default().then(&state, &version.deltas)?),
+            Some(Some(tails)) => Some(tails.then(&state, &version.deltas)?),
+            Some(None) => None,
         };
-        Ok((catalog, object))
+        Some(Self {
+            projection: Arc::new(state.stored_in(version.bytes)),
+            tails,
+            carried: Arc::default(),
+        })
     }
 
-    /// The version that appends `rows`, or a checkpoint when one is due, and its new fragment.
-    pub async fn next(&self, catalogs: &Catalogs, rows: Vec<CatalogRow>) -> Result<(Self, Object)> {
-        let projection = Arc::new(Projection::reduce(Some(&self.projection), &rows)?);
-        let fragments = &self.manifest.fragments;
-        let (rows, removed) = match fragments.len() < catalogs.settings.checkpoint_interval {
-            true => (rows, Vec::new()),
-            false => (
-                projection.live_rows(),
-                fragments.iter().map(|fragment| fragment.id).collect(),
-            ),
+    /// The version after `before`, or version 1. The first of format 2 is a checkpoint too.
+    pub fn encode_next(
+        before: Option<(&Arc<Projection>, &Tails)>,
+        addition: Addition,
+    ) -> Result<Encoded> {
+        let Addition {
+            mut rows,
+            tails,
+            authorship,
+            cut,
+        } = addition;
+        let state = Projection::reduce(before.map(|(state, _)| &**state), &rows)?;
+        let starts_afresh = cut.is_some() || state.checkpoint() == 0 || before.is_none();
+        if starts_afresh && !state.is_a_checkpoint() {
+            rows = state.checkpoint_rows(cut.unwrap_or(state.version() - 1));
+        }
+        let known = before
+            .filter(|_| !starts_afresh)
+            .map(|(state, tails)| (&**state, tails));
+        let mut version = Version {
+            commit: state.commit().id,
+            checkpoint: known.map_or(state.version(), |_| state.checkpoint()),
+            previous: before.map_or(0, |(state, _)| state.commit().id.nonce()),
+            deltas: tails.since(&state, known),
+            rows,
+            authorship,
+            bytes: 0,
         };
-        let (fragment, object) = rows::encode(&self.shape, &rows, catalogs.random.next()).await?;
-        let edits = FragmentEdits {
-            removed,
-            updated: Vec::new(),
-            added: vec![fragment],
-        };
-        let catalog = Self {
-            manifest: next_manifest(&self.manifest, edits, projection.commit().time)?,
-            projection,
-            shape: self.shape.clone(),
-        };
-        Ok((catalog, object))
+        let bytes = version.encode()?;
+        let before = before.map(|(state, tails)| Self {
+            projection: state.clone(),
+            tails: Some(tails.clone()),
+            carried: Arc::default(),
+        });
+        let catalog = Self::follow(before.as_ref(), &version);
+        Ok(Encoded {
+            catalog: catalog.ok_or_else(|| Error::internal("a commit does not follow its head"))?,
+            version: Arc::new(version),
+            bytes,
+        })
     }
 }

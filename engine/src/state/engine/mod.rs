@@ -78,7 +78,7 @@ impl Engine {
             caches: Caches::new(&settings)?,
         };
         Ok(Self {
-            catalogs: Catalogs::new(storage.clone(), settings.clone(), random.clone())?,
+            catalogs: Catalogs::new(storage.clone(), settings.clone())?,
             registry: Arc::new(registry),
             tables: Arc::new(tables),
             jobs: Jobs::default(),

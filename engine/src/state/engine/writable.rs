@@ -12,18 +12,26 @@ use futures::TryStreamExt;
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::state::catalog::{self, Span};
+use crate::store::registry::FORMAT;
 
 impl Engine {
-    /// Readies the store for a change.
+    /// Readies the store for a change. Its format is raised before any object of the new one is
+    /// stored, so that an older build's cleanup stops instead of taking that for garbage.
     pub(crate) async fn require_writable(&self) -> Result<()> {
-        if self.registry.known().refs.backup.is_some() {
+        let known = self.registry.known();
+        if known.refs.backup.is_some() || known.format < FORMAT {
             // It is no part of the write, which has not been sent.
-            let adopted = Box::pin(self.adopt_if_backup()).await;
-            adopted.map_err(|error| match error.code() {
+            let readied = Box::pin(self.edit_refs(RefEdit::Upgrade)).await;
+            readied.map_err(|error| match error.code() {
                 ErrorCode::InDoubt => Error::unavailable(error.message()),
                 _ => error,
             })?;
         }
+        self.require_storable().await
+    }
+
+    /// Whether the store takes new objects. This alone changes neither a backup nor a format.
+    pub(crate) async fn require_storable(&self) -> Result<()> {
         let branches = self.registry.known().refs.branch_count();
         self.storage.require_reserve(branches).await?;
         self.require_create_if_absent().await
@@ -79,7 +87,8 @@ impl Engine {
         self.registry.edit(RefEdit::Adopt(id)).await
     }
 
-    /// An interrupted backup has stored every file, but only some of the new catalog versions.
+    /// An interrupted backup has stored every file, but only some of the new catalog versions. Each
+    /// run of them starts at a checkpoint.
     async fn floor_above_gaps(&self, span: &Span) -> Result<Option<Floor>> {
         let slots = catalog::slots(&self.storage, span.life);
         let listed = self

@@ -1,5 +1,5 @@
-//! Completes a commit whose publisher stopped early, by storing the missing objects from the copy
-//! that its catalog version carries.
+//! Completes a commit whose publisher may have stopped early. In format 1, objects may then be only
+//! in the copy that its catalog version carries.
 
 use ferryline_protocol::CommitId;
 use futures::future::try_join_all;

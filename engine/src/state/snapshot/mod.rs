@@ -1,23 +1,24 @@
 //! A branch at one commit: its projection, and the tables that have been opened at it.
 
 mod completion;
+mod hand_out;
 mod open_tables;
 mod refresh;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CommitId, LifeId, Projection, TableId};
+use ferryline_protocol::{CommitId, LifeId, Pin, Projection, TableId, next_table_number};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+pub use hand_out::HandOut;
 use open_tables::OpenTables;
 
 use crate::error::{Error, Result};
 use crate::resources::clock::Moment;
-use crate::state::catalog::{self, Catalog, KnownCommit};
+use crate::state::catalog::{self, Catalog, Encoded, KnownCommit, Tails};
 use crate::state::engine::Engine;
-use crate::store::storage::Object;
 use crate::tables::table::{Files, Stamp, Table};
 
 /// An immutable view of a branch. Cloning it is cheap.
@@ -28,46 +29,64 @@ struct State {
     engine: Arc<Engine>,
     files: Files,
     projection: Arc<Projection>,
-    /// What it takes to publish the next version. A state from the cache lacks it.
-    catalog: Option<Catalog>,
+    /// A state from the cache reads them only once a table is opened.
+    tails: OnceCell<Tails>,
     tables: OpenTables,
     /// Set once the commit's objects are known to be in place.
     complete: OnceCell<()>,
+    /// Set once the store notes that this state was handed out.
+    handed_out: OnceCell<()>,
     /// When this version last had no successor.
     confirmed: Mutex<Option<Moment>>,
 }
 
 impl State {
-    fn new(
-        engine: &Arc<Engine>,
-        (projection, carried): (Arc<Projection>, Arc<[Object]>),
-        earlier: Option<&Snapshot>,
-        written: &[Arc<Table>],
-    ) -> Self {
-        let earlier = earlier.map(|earlier| (&*earlier.0.projection, &earlier.0.tables));
-        Self {
-            engine: engine.clone(),
-            files: Files::new(engine.tables.clone(), carried),
-            tables: OpenTables::new(&projection, earlier, written),
-            projection,
-            catalog: None,
-            complete: OnceCell::new(),
-            confirmed: Mutex::default(),
-        }
-    }
-
-    fn finish(self, catalog: Option<Catalog>, is_complete: bool) -> Snapshot {
-        let complete = OnceCell::new_with(is_complete.then_some(()));
-        Snapshot(Arc::new(Self {
-            catalog,
-            complete,
-            ..self
-        }))
+    async fn read_tails(&self) -> Result<Tails> {
+        let commit = self.projection.commit().id;
+        let read = self
+            .engine
+            .catalogs
+            .reload(commit.life(), commit.version())
+            .await?;
+        let tails = read.tails.filter(|_| read.projection.commit().id == commit);
+        tails.ok_or_else(|| Error::missing(format_args!("commit {commit}")))
     }
 }
 
 /// Constructors.
 impl Snapshot {
+    fn new(
+        engine: &Arc<Engine>,
+        catalog: Catalog,
+        earlier: Option<&Self>,
+        written: &[Arc<Table>],
+    ) -> Self {
+        let Catalog {
+            projection,
+            tails,
+            carried,
+        } = catalog;
+        let earlier = earlier.map(|earlier| (&*earlier.0.projection, &earlier.0.tables));
+        let has_no_delta = || projection.pins().all(|pin| pin.deltas() == 0);
+        Self(Arc::new(State {
+            engine: engine.clone(),
+            files: Files::new(engine.tables.clone(), carried),
+            tables: OpenTables::new(&projection, earlier, written),
+            tails: OnceCell::new_with(tails.or_else(|| has_no_delta().then(Tails::default))),
+            projection,
+            complete: OnceCell::new(),
+            handed_out: OnceCell::new(),
+            confirmed: Mutex::default(),
+        }))
+    }
+
+    fn known_to_be_complete(self, is_complete: bool) -> Self {
+        if is_complete {
+            self.0.complete.set(()).ok();
+        }
+        self
+    }
+
     /// Decodes a catalog version, reusing what it can of an `earlier` state.
     pub(crate) async fn load(
         engine: &Arc<Engine>,
@@ -75,24 +94,19 @@ impl Snapshot {
         slot: (u64, Bytes),
         earlier: Option<&Self>,
     ) -> Result<Self> {
-        let known = earlier.and_then(|earlier| earlier.0.catalog.as_ref());
-        let (catalog, carried) = Catalog::load(&engine.catalogs, life, slot, known).await?;
-        let state = State::new(engine, (catalog.projection.clone(), carried), earlier, &[]);
-        Ok(state.finish(Some(catalog), false))
+        let known = earlier.map(|earlier| Catalog {
+            projection: earlier.projection().clone(),
+            tails: earlier.0.tails.get().cloned(),
+            carried: Arc::default(),
+        });
+        let catalog = engine.catalogs.load(life, slot, known.as_ref()).await?;
+        Ok(Self::new(engine, catalog, earlier, &[]))
     }
 
     /// The state after this one, from the bytes of its version.
     pub(crate) async fn successor(&self, bytes: Bytes) -> Result<Self> {
-        let engine = self.engine();
-        let (catalog, carried) =
-            Catalog::load_next(&engine.catalogs, self.projection(), bytes).await?;
-        let state = State::new(
-            engine,
-            (catalog.projection.clone(), carried),
-            Some(self),
-            &[],
-        );
-        Ok(state.finish(Some(catalog), false))
+        let (life, version) = (self.projection().life(), self.projection().version());
+        Self::load(self.engine(), life, (version + 1, bytes), Some(self)).await
     }
 
     /// The state at a version, if it is cached.
@@ -102,36 +116,36 @@ impl Snapshot {
             carried,
         } = engine.catalogs.cached(life, version)?;
         let is_complete = carried.is_none();
-        let state = State::new(engine, (projection, carried.unwrap_or_default()), None, &[]);
-        Some(state.finish(None, is_complete))
+        let catalog = Catalog {
+            projection,
+            tails: None,
+            carried: carried.unwrap_or_default(),
+        };
+        Some(Self::new(engine, catalog, None, &[]).known_to_be_complete(is_complete))
     }
 
     /// The state after this process's own commit, built from memory with no request.
-    pub(crate) fn after_commit(
-        &self,
-        catalog: Catalog,
-        carried: Arc<[Object]>,
-        written: &[Arc<Table>],
-        complete: bool,
-    ) -> Self {
-        let (engine, projection) = (self.engine(), catalog.projection.clone());
-        (engine.catalogs).note_commit(&projection, (!complete).then(|| carried.clone()));
-        for table in written {
-            let key = (
-                table.pin.table,
-                table.pin.version,
-                projection.tables().revision(),
-            );
-            engine.tables.caches.tables.insert(key, table.clone());
-        }
-        State::new(engine, (projection, carried), Some(self), written)
-            .finish(Some(catalog), complete)
+    pub(crate) fn after_commit(&self, committed: Encoded, written: &[Arc<Table>]) -> Self {
+        let engine = self.engine();
+        engine.catalogs.note_version(&committed.version);
+        engine.catalogs.note_state(&committed.catalog, true);
+        Self::new(engine, committed.catalog, Some(self), written).known_to_be_complete(true)
     }
 
     /// A provisional state with another projection. It is only used to compute a commit.
-    pub(crate) fn overlaid(&self, projection: Projection, written: &[Arc<Table>]) -> Self {
-        let content = (Arc::new(projection), self.files().carried().clone());
-        State::new(self.engine(), content, Some(self), written).finish(None, false)
+    pub(crate) fn overlaid(
+        &self,
+        projection: Projection,
+        mut tails: Tails,
+        written: &[Arc<Table>],
+    ) -> Self {
+        (written.iter()).for_each(|table| tails.set(table.pin.table, table.tail.clone()));
+        let catalog = Catalog {
+            projection: Arc::new(projection),
+            tails: Some(tails),
+            carried: self.files().carried().clone(),
+        };
+        Self::new(self.engine(), catalog, Some(self), written)
     }
 
     /// The state at a version that is retained.
@@ -174,8 +188,19 @@ impl Snapshot {
     pub(crate) async fn table(&self, id: TableId) -> Result<&Arc<Table>> {
         match self.opened(id) {
             Some(table) => Ok(table),
-            None => Box::pin(self.0.tables.open(id, self.projection(), self.files())).await,
+            None => Box::pin(self.open(id)).await,
         }
+    }
+
+    async fn open(&self, id: TableId) -> Result<&Arc<Table>> {
+        let tail = match self.projection().pin(id).map_or(0, Pin::deltas) {
+            0 => Default::default(),
+            _ => self.tails().await?.of(id),
+        };
+        self.0
+            .tables
+            .open(id, self.projection(), tail, self.files())
+            .await
     }
 
     /// The table, if it is open already.
@@ -183,8 +208,19 @@ impl Snapshot {
         self.0.tables.get(id)
     }
 
-    pub(crate) fn catalog(&self) -> Result<&Catalog> {
-        (self.0.catalog.as_ref()).ok_or_else(|| Error::internal("a commit rests on a cached state"))
+    pub(crate) async fn tails(&self) -> Result<&Tails> {
+        if !self.0.tails.initialized() {
+            let state = self.0.clone();
+            let loading = async move {
+                state
+                    .tails
+                    .get_or_try_init(|| state.read_tails())
+                    .await
+                    .map(drop)
+            };
+            Box::pin(self.engine().runtimes.shared(Box::pin(loading))).await?;
+        }
+        (self.0.tails.get()).ok_or_else(|| Error::internal("tails that were read are not there"))
     }
 
     pub(crate) fn files(&self) -> &Files {
@@ -201,17 +237,29 @@ impl Snapshot {
         CommitId::new(projection.life(), projection.version() + 1, nonce)
     }
 
-    /// For a table version that is only looked at, as if it were committed next.
-    pub(crate) fn next_stamp(&self) -> Stamp {
+    /// For the table versions of the next commit. Their number is above those of any `adopted` ones too.
+    pub(crate) fn stamp(&self, commit: CommitId, adopted: &[Pin]) -> Stamp {
+        let highest = adopted
+            .iter()
+            .map(Pin::number)
+            .fold(self.projection().highest_number(), u64::max);
+        let time = self.engine().clock.now();
+        let number = next_table_number(highest, time, commit.nonce());
         Stamp {
-            commit: self.next_commit_id(),
-            time: self.engine().clock.now(),
+            commit,
+            time,
+            number,
         }
     }
 
-    /// Stores any object of this commit that its publisher did not. That must happen before
-    /// anything is built on the commit, because readers use the carried copy of the newest version
-    /// only.
+    /// For a table version that is only looked at, as if it were committed next.
+    pub(crate) fn next_stamp(&self) -> Stamp {
+        self.stamp(self.next_commit_id(), &[])
+    }
+
+    /// Makes this commit durable, and in format 1 stores any object of it that its publisher did not.
+    /// That must happen before anything is built on the commit, because readers use the carried
+    /// copy of the newest version only.
     pub(crate) async fn complete(&self) -> Result<()> {
         if self.0.complete.initialized() {
             return Ok(());

@@ -93,6 +93,11 @@ impl Snapshot {
         (self.0.confirmed.lock()).is_some_and(|at| self.engine().registry.is_recent(at))
     }
 
+    /// Whether it was read as the head of its branch, and not by a commit's id.
+    pub(crate) fn was_the_head(&self) -> bool {
+        self.0.confirmed.lock().is_some()
+    }
+
     /// Fails if cleanup may remove this state's files.
     pub(crate) async fn require_retained(&self) -> Result<()> {
         let registry = self.engine().registry.current().await?;

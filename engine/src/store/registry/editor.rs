@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{Registry, RegistryVersion, slots};
+use super::{FORMAT, Registry, RegistryVersion, slots};
 use crate::error::{Error, Result};
 use crate::resources::clock::Moment;
 use crate::store::storage::Outcome;
@@ -117,10 +117,15 @@ impl Registry {
         let current = self.current().await?;
         let mut next = RegistryVersion {
             number: current.number + 1,
+            format: FORMAT,
             refs: current.refs.clone(),
         };
         let changed: Vec<_> = edits.iter().map(|edit| next.refs.apply(edit)).collect();
-        if changed.contains(&Ok(true)) && !self.create_version(next, edits, asked).await? {
+        let upgrades =
+            current.format < FORMAT && edits.iter().any(|edit| matches!(edit, RefEdit::Upgrade));
+        if (upgrades || changed.contains(&Ok(true)))
+            && !self.create_version(next, edits, asked).await?
+        {
             return Ok(None);
         }
         Ok(Some(

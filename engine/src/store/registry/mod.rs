@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use editor::Editor;
 pub use floors::{CleanupRetries, MAX_CLEANUPS};
 pub use vacant::{already_a_store, require_vacant};
-pub use version::{RegistryVersion, slots};
+pub use version::{FORMAT, RegistryVersion, slots};
 
 use crate::error::{Error, Result};
 use crate::resources::clock::{Clock, Moment};

@@ -10,10 +10,13 @@ use crate::error::{Error, Result};
 use crate::store::folders;
 use crate::store::storage::{Slots, Storage};
 
-const FORMAT: u64 = 1;
+/// The format that this build writes.
+pub const FORMAT: u64 = 2;
 
 pub struct RegistryVersion {
     pub number: u64,
+    /// No object of the store has a higher one.
+    pub format: u64,
     pub refs: Refs,
 }
 
@@ -51,7 +54,7 @@ impl RegistryVersion {
     pub fn encode(&self, nonce: u64) -> Result<Bytes> {
         let refs = serde_json::value::to_raw_value(&self.refs).map_err(Error::internal)?;
         let envelope = Envelope {
-            format: FORMAT,
+            format: self.format,
             nonce: format!("{nonce:016x}"),
             checksum: Checksum::of(refs.get().as_bytes()),
             refs: &refs,
@@ -71,10 +74,14 @@ impl RegistryVersion {
         }
         let envelope: Envelope = serde_json::from_slice(&bytes).map_err(malformed)?;
         let refs = envelope.refs.get();
-        if format != FORMAT || envelope.checksum != Checksum::of(refs.as_bytes()) {
+        if format == 0 || envelope.checksum != Checksum::of(refs.as_bytes()) {
             return Err(Error::corrupt(&path, "its checksum does not match"));
         }
         let refs = serde_json::from_str(refs).map_err(malformed)?;
-        Ok(Self { number, refs })
+        Ok(Self {
+            number,
+            format,
+            refs,
+        })
     }
 }

@@ -14,8 +14,8 @@ pub struct FileId {
 }
 
 impl FileId {
-    /// 0 if a write made the file, and 1 if a small compaction did. A large one makes a file with
-    /// origins, whose level is higher than any of theirs.
+    /// 0 if a write made the file, and 1 if a small compaction or checkpoint did. A large one makes a
+    /// file with origins, whose level is higher than any of theirs.
     pub fn level(self) -> u8 {
         self.nonce as u8
     }

@@ -1,6 +1,7 @@
 //! The read-only view of the store that Lance is given.
 //!
-//! It serves a commit's carried copy, checks every byte against a checksum, and remembers why a request failed, which Lance's errors do not always say.
+//! It serves the objects that are only in memory, checks every other byte against a checksum, and
+//! remembers why a request failed, which Lance's errors do not always say.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -33,7 +34,7 @@ pub struct Reader {
     sums: Arc<ByteCache<Path, BlockSums>>,
     store: Arc<dyn ObjectStore>,
     preloaded: Arc<[Object]>,
-    failure: Mutex<Option<Error>>,
+    failure: Arc<Mutex<Option<Error>>>,
     recent_failures: Arc<Mutex<VecDeque<Error>>>,
 }
 
@@ -45,7 +46,7 @@ impl Reader {
             store: storage.store.clone(),
             preloaded,
             recent_failures: storage.recent_failures.clone(),
-            failure: Mutex::default(),
+            failure: Arc::default(),
         })
     }
 
@@ -82,16 +83,24 @@ impl Reader {
         Ok(self.range(path, start..end, end).await?.1)
     }
 
-    /// A view in which one object, of any size, has been read whole and checked.
-    pub async fn holding(&self, path: Path) -> Result<Arc<Self>> {
-        let bytes = self.whole(&path).await?;
-        Ok(Arc::new(Self {
+    /// This view with more objects that cost no request. Its failures count as this one's.
+    pub fn with(self: &Arc<Self>, objects: &[Object]) -> Arc<Self> {
+        if objects.is_empty() {
+            return self.clone();
+        }
+        Arc::new(Self {
             sums: self.sums.clone(),
             store: self.store.clone(),
-            preloaded: Arc::new([Object { path, bytes }]),
+            preloaded: objects.iter().chain(&*self.preloaded).cloned().collect(),
             recent_failures: self.recent_failures.clone(),
-            failure: Mutex::default(),
-        }))
+            failure: self.failure.clone(),
+        })
+    }
+
+    /// A view in which one object, of any size, has been read whole and checked.
+    pub async fn holding(self: &Arc<Self>, path: Path) -> Result<Arc<Self>> {
+        let bytes = self.whole(&path).await?;
+        Ok(self.with(&[Object { path, bytes }]))
     }
 
     /// Why a request through this view failed, if one did.

@@ -12,7 +12,7 @@ use object_store::path::Path;
 use tokio::time::Instant;
 
 use super::failure::Failure;
-use super::{LISTED, Storage, store_error};
+use super::{LISTED, Object, Storage, store_error};
 use crate::error::{Error, Result};
 use crate::telemetry::PUBLISH_RETRIES;
 
@@ -133,14 +133,27 @@ impl Slots<'_> {
         Ok((present, self.read(present).await?))
     }
 
-    /// Creates a version, and spends up to `patience` finding out what a failed attempt did.
-    /// `bytes` must hold a nonce, so that they equal no other writer's. After an error, they are
-    /// not in the slot and never will be.
+    /// Creates a version. `bytes` must hold a nonce, so that they equal no other writer's.
     pub async fn create(&self, version: u64, bytes: Bytes, patience: Duration) -> Result<Outcome> {
-        let (path, started) = (self.path(version), Instant::now());
+        let path = self.path(version);
+        self.storage
+            .create_once(Object { path, bytes }, patience)
+            .await
+    }
+}
+
+impl Storage {
+    /// Creates an object if it is absent, and spends up to `patience` finding out what a failed
+    /// attempt did. After an error, these bytes are not there and never will be.
+    pub async fn create_once(
+        &self,
+        Object { path, bytes }: Object,
+        patience: Duration,
+    ) -> Result<Outcome> {
+        let started = Instant::now();
         let (mut backoff, mut may_land) = (None, false);
         loop {
-            let Err(fault) = self.storage.create(&path, bytes.clone()).await else {
+            let Err(fault) = self.create(&path, bytes.clone()).await else {
                 return Ok(Outcome::Won);
             };
             metrics::counter!(PUBLISH_RETRIES).increment(1);
@@ -158,7 +171,7 @@ impl Slots<'_> {
                 Err(_) => {}
             }
             let patience = match failure {
-                Failure::Throttled => self.storage.patience,
+                Failure::Throttled => self.patience,
                 _ => patience,
             };
             let is_hopeless = failure.is_lasting() || cause.code() == ErrorCode::Misconfigured;
@@ -168,20 +181,17 @@ impl Slots<'_> {
                     false => Err(cause),
                 };
             }
-            backoff
-                .get_or_insert_with(|| self.storage.backoff())
-                .wait()
-                .await;
+            backoff.get_or_insert_with(|| self.backoff()).wait().await;
         }
     }
 
     async fn read_back(&self, path: &Path, ours: &Bytes) -> Result<Option<Outcome>> {
-        match self.storage.get(path).await? {
+        match self.get(path).await? {
             None => Ok(None),
             Some(theirs) if theirs != ours => Ok(Some(Outcome::Lost(theirs))),
             Some(_) => {
                 // The failed part of a local PUT may have been its last step, the folder's fsync.
-                self.storage.sync_folders([path]).await?;
+                self.sync_folders([path]).await?;
                 Ok(Some(Outcome::Won))
             }
         }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use ferryline_formats::values::BATCH_ROWS;
+use ferryline_protocol::Checksum;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use lance_core::cache::LanceCache;
 use lance_core::datatypes::Field;
@@ -18,7 +20,7 @@ use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::Fragment;
 use object_store::path::Path;
 
-use super::{FilterPages, Shape, filter_path, origins_path};
+use super::{FILE_VERSION, FilterPages, Inline, Shape, filter_path, origins_path};
 use crate::error::{Error, Result};
 use crate::store::storage::{BlockSums, FileId, Object, Reader, for_lance, sums_path};
 
@@ -40,38 +42,79 @@ pub enum Selection {
     Rows(Vec<u32>),
 }
 
-/// A data file that is stored, or encoded and about to be.
+impl Selection {
+    /// Those of some rows in memory.
+    pub fn of(self, rows: RecordBatch) -> Result<RecordBatch> {
+        match self {
+            Self::All => Ok(rows),
+            Self::Rows(offsets) => {
+                take_record_batch(&rows, &UInt32Array::from(offsets)).map_err(Error::internal)
+            }
+        }
+    }
+}
+
+/// The rows of one fragment: a Lance file, or until the next checkpoint a part of a catalog version.
 #[derive(Debug, Clone)]
 pub struct DataFile {
     pub id: FileId,
     pub rows: u32,
     pub size: u64,
+    pub inline: Option<Arc<Inline>>,
     pub(super) lance: lance_table::format::DataFile,
 }
 
 impl DataFile {
     /// The file of a fragment in the manifest at `manifest`.
     pub fn of(fragment: &Fragment, manifest: &Path) -> Result<Self> {
-        let parsed = || {
-            let [file] = &fragment.files[..] else {
-                return None;
-            };
-            Some(Self {
-                id: FileId::parse(&file.path)?,
-                rows: fragment.physical_rows?.try_into().ok()?,
-                size: file.file_size_bytes.get()?.get(),
-                lance: file.clone(),
-            })
+        let parsed = || match &fragment.files[..] {
+            [file] => Self::stored(file, fragment.physical_rows?.try_into().ok()?),
+            _ => None,
         };
         parsed().ok_or_else(|| Error::corrupt(manifest, "Ferryline did not write its fragments"))
     }
 
-    /// A fragment of this file with no id yet.
-    pub fn fragment(&self) -> Fragment {
+    pub(super) fn stored(file: &lance_table::format::DataFile, rows: u32) -> Option<Self> {
+        Some(Self {
+            id: FileId::parse(&file.path)?,
+            rows,
+            size: file.file_size_bytes.get()?.get(),
+            inline: None,
+            lance: file.clone(),
+        })
+    }
+
+    pub fn of_inline(inline: Inline, nonce: u64) -> Self {
+        let (checksum, fields) = (Checksum::of(&inline.stream), inline.fields.to_vec());
+        Self {
+            id: FileId { nonce, checksum },
+            rows: inline.rows(),
+            size: inline.stream.len() as u64,
+            lance: lance_table::format::DataFile::new(
+                "",
+                fields,
+                Vec::new(),
+                FILE_VERSION,
+                None,
+                None,
+            ),
+            inline: Some(Arc::new(inline)),
+        }
+    }
+
+    pub fn is_inline(&self) -> bool {
+        self.inline.is_some()
+    }
+
+    pub fn last_field_id(&self) -> Option<i32> {
+        self.lance.fields.iter().copied().max()
+    }
+
+    pub fn fragment(&self, id: u32) -> Fragment {
         Fragment {
             files: vec![self.lance.clone()],
             physical_rows: Some(self.rows as usize),
-            ..Fragment::new(0)
+            ..Fragment::new(id.into())
         }
     }
 
@@ -93,7 +136,7 @@ impl DataFile {
 
     /// The pages of its key filter, if it is large enough to have one.
     pub fn filter(&self) -> Option<FilterPages> {
-        (!self.is_small() && self.rows >= FILTER_FROM_ROWS)
+        (!self.is_inline() && !self.is_small() && self.rows >= FILTER_FROM_ROWS)
             .then(|| FilterPages::new(self.id, self.rows))
     }
 
@@ -148,6 +191,9 @@ impl DataFile {
         columns: &[usize],
         selection: Selection,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        if let Some(inline) = &self.inline {
+            return Ok(in_batches(selection.of(inline.columns(shape, columns)?)?));
+        }
         let path = self.path(shape);
         let schema = Arc::new(shape.arrow.project(columns).map_err(Error::internal)?);
         let is_stored = |column: &usize| self.stores(&shape.lance.fields[*column]);
@@ -263,6 +309,12 @@ impl DataFile {
         let batches = file.read_stream_projected(rows, size, BATCH_READAHEAD, projection, filter);
         Ok(batches.await?.boxed())
     }
+}
+
+fn in_batches(rows: RecordBatch) -> BoxStream<'static, Result<RecordBatch>> {
+    let count = rows.num_rows();
+    let batch = move |start: usize| Ok(rows.slice(start, BATCH_ROWS.min(count - start)));
+    stream::iter((0..count).step_by(BATCH_ROWS).map(batch)).boxed()
 }
 
 /// The batch in `schema`, with nulls for the columns that it lacks.

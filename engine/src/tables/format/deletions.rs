@@ -2,14 +2,14 @@
 
 use bytes::Bytes;
 use ferryline_protocol::Checksum;
-use lance_table::format::{DeletionFile, DeletionFileType, Fragment};
-use lance_table::io::deletion::deletion_file_path;
+use lance_table::format::{DeletionFile, DeletionFileType};
+
 use object_store::path::Path;
 use roaring::RoaringBitmap;
 
 use crate::error::{Error, Result};
 
-/// Lance names the file by two numbers. The random table version that it first belongs to makes
+/// Lance names the file by two numbers. The table version that it first belongs to makes
 /// the name fresh, and the checksum makes it verifiable.
 pub fn encode_deletions(rows: &RoaringBitmap, version: u64) -> Result<(DeletionFile, Bytes)> {
     let mut bytes = Vec::with_capacity(rows.serialized_size());
@@ -26,10 +26,4 @@ pub fn encode_deletions(rows: &RoaringBitmap, version: u64) -> Result<(DeletionF
 
 pub fn decode_deletions(path: &Path, bytes: &[u8]) -> Result<RoaringBitmap> {
     RoaringBitmap::deserialize_from(bytes).map_err(|fault| Error::corrupt(path, fault))
-}
-
-/// Where a fragment's deletion file is, if it has one.
-pub fn deletions_path(folder: &Path, fragment: &Fragment) -> Option<Path> {
-    let file = fragment.deletion_file.as_ref()?;
-    Some(deletion_file_path(folder, fragment.id, file))
 }

@@ -21,7 +21,7 @@ const ENCODER_BUFFER_BYTES: u64 = 32 << 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Packing {
     /// Text is not compressed. For a small file that a compaction will soon replace, building the
-    /// symbol tables would take longer than the rest of its commit's encoding.
+    /// symbol tables would take longer than the rest of its encoding.
     Quick,
     Dense,
 }
@@ -78,6 +78,7 @@ impl FileEncoder {
             id,
             rows: rows.try_into().map_err(Error::internal)?,
             size,
+            inline: None,
             lance: lance_table::format::DataFile::new(
                 name,
                 fields,

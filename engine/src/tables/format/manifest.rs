@@ -1,125 +1,50 @@
-//! Manifests, built by Lance's own builder so that ids and feature flags are what it expects.
+//! Lance's manifests.
 
 use std::collections::{BTreeMap, HashMap};
 
 use chrono::{DateTime, Utc};
+use lance_core::datatypes::Schema;
 use lance_file::format::{MAGIC, MAJOR_VERSION, MINOR_VERSION};
 use lance_io::traits::WriteExt;
-use lance_table::format::{
-    DataStorageFormat, Fragment, IndexMetadata, Manifest, ManifestBuildConfig, pb,
-};
+use lance_table::feature_flags::apply_feature_flags;
+use lance_table::format::{DataStorageFormat, Fragment, IndexMetadata, Manifest, pb};
 use lance_table::io::manifest::write_manifest;
-use lance_table::transaction::{Operation, TransactionBuilder, validate_operation};
 use object_store::path::Path;
 use prost::Message;
 
+use super::FILE_VERSION;
 use super::sink::Sink;
-use super::{FILE_VERSION, Shape};
 use crate::error::{Error, Result};
 
 /// The manifest's offset, two version numbers and Lance's magic.
 const FOOTER_BYTES: usize = 16;
 const LENGTH_PREFIX_BYTES: usize = 4;
 
-/// What one Lance transaction does to a dataset's fragments.
-#[derive(Default)]
-pub struct FragmentEdits {
-    pub removed: Vec<u64>,
-    /// Existing fragments with a new deletion file.
-    pub updated: Vec<Fragment>,
-    /// Fragments with no id yet. They come last in the new manifest, in this order.
-    pub added: Vec<Fragment>,
-}
-
-/// Version 1 of a dataset.
-pub fn first_manifest(
-    shape: &Shape,
+/// A manifest of these fragments, whose ids are all below `next_fragment`.
+pub fn new_manifest(
+    schema: &Schema,
     fragments: Vec<Fragment>,
+    next_fragment: u32,
     time: DateTime<Utc>,
 ) -> Result<Manifest> {
-    let operation = Operation::Overwrite {
-        fragments,
-        schema: shape.lance.clone(),
-        config_upsert_values: None,
-        initial_bases: None,
-    };
-    build(None, operation, time)
-}
-
-/// The version after `base`.
-pub fn next_manifest(
-    base: &Manifest,
-    edits: FragmentEdits,
-    time: DateTime<Utc>,
-) -> Result<Manifest> {
-    let used_ids = base.max_fragment_id().unwrap_or(0) + edits.added.len() as u64;
-    if used_ids >= u64::from(u32::MAX) {
-        let message = "a Lance dataset has used up its 2^32 fragment ids";
-        return Err(Error::new(ferryline_protocol::ErrorCode::TooLarge, message)
-            .with_hint("load the rows into a new store"));
-    }
-    let operation = Operation::Update {
-        removed_fragment_ids: edits.removed,
-        updated_fragments: edits.updated,
-        new_fragments: edits.added,
-        fields_modified: Vec::new(),
-        compacted_sstables: Vec::new(),
-        fields_for_preserving_frag_bitmap: Vec::new(),
-        update_mode: None,
-        inserted_rows_filter: None,
-        updated_fragment_offsets: None,
-    };
-    build(Some(base), operation, time)
-}
-
-/// The version after `base`, with the same files under other columns. Lance reads a column that
-/// a file lacks as null.
-pub fn reshaped_manifest(base: &Manifest, shape: &Shape, time: DateTime<Utc>) -> Result<Manifest> {
-    let mut manifest = next_manifest(base, FragmentEdits::default(), time)?;
-    manifest.schema = shape.lance.clone();
+    let format = DataStorageFormat::new(FILE_VERSION);
+    let mut manifest = Manifest::new(schema.clone(), fragments.into(), format, HashMap::new());
+    manifest.max_fragment_id = next_fragment.checked_sub(1);
+    manifest.timestamp_nanos = (time.timestamp_nanos_opt().unwrap_or(0).try_into()).unwrap_or(0);
+    apply_feature_flags(&mut manifest, false, true).map_err(Error::internal)?;
     Ok(manifest)
 }
 
-fn build(base: Option<&Manifest>, operation: Operation, time: DateTime<Utc>) -> Result<Manifest> {
-    let nanos = time.timestamp_nanos_opt().unwrap_or(0);
-    let config = ManifestBuildConfig {
-        auto_set_feature_flags: true,
-        timestamp_nanos: nanos.try_into().unwrap_or(0),
-        use_stable_row_ids: false,
-        use_legacy_format: None,
-        storage_format: Some(DataStorageFormat::new(FILE_VERSION)),
-        disable_transaction_file: true,
-        migration_next_row_id: None,
-        activate_non_reusable_field_ids: false,
-        spilled_row_lineage: Default::default(),
-    };
-    validate_operation(base, &operation).map_err(Error::internal)?;
-    // No transaction is stored, so it needs no id.
-    let transaction = TransactionBuilder::new(base.map_or(0, |base| base.version), operation)
-        .uuid(String::new())
-        .build();
-    let built = transaction.build_manifest(base, Vec::new(), "", &config);
-    let (mut manifest, _indexes) = built.map_err(Error::internal)?;
-    manifest.transaction_file = None;
-    Ok(manifest)
-}
-
-/// A manifest file that starts with `prefix`. Lance reads from the end and never sees it.
+/// A manifest's file. It notes in `manifest` where the segments are.
 pub async fn encode_manifest(
     manifest: &mut Manifest,
     segments: &[IndexMetadata],
-    prefix: Vec<u8>,
 ) -> Result<Vec<u8>> {
-    let mut sink = Sink::after(prefix);
+    let mut sink = Sink::default();
     let metadata = std::mem::take(&mut manifest.table_metadata);
     let written = async {
-        let offset = write_manifest(
-            &mut sink,
-            manifest,
-            (!segments.is_empty()).then(|| segments.to_vec()),
-            None,
-        )
-        .await?;
+        let segments = (!segments.is_empty()).then(|| segments.to_vec());
+        let offset = write_manifest(&mut sink, manifest, segments, None).await?;
         let footer = sink.write_magics(offset, MAJOR_VERSION, MINOR_VERSION, MAGIC);
         footer.await.map(|()| offset)
     };

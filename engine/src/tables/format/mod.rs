@@ -1,9 +1,10 @@
 //! Lance's files, encoded into memory and decoded again, without Lance's commit path.
 
-mod carried;
 mod data_file;
 mod deletions;
+mod delta;
 mod encoder;
+mod inline;
 mod key_filter;
 mod manifest;
 mod origins;
@@ -12,19 +13,18 @@ mod sink;
 use std::collections::BTreeSet;
 
 use arrow::datatypes::SchemaRef;
+use ferryline_protocol::envelope;
 use lance_file::version::ConcreteFileVersion;
 use object_store::path::Path;
 
-pub use carried::CatalogObject;
 pub use data_file::{DataFile, Selection, WHOLE_FILE_BYTES};
-pub use deletions::{decode_deletions, deletions_path, encode_deletions};
+pub use deletions::{decode_deletions, encode_deletions};
+pub use delta::{Delta, DeltaMessage, Tail, extends};
 pub use encoder::{FileEncoder, Packing};
+pub use inline::Inline;
 pub use key_filter::{FilterPages, Probe, filter_path};
-pub use manifest::{
-    FragmentEdits, decode_manifest, decode_segments, encode_manifest, first_manifest,
-    next_manifest, reshaped_manifest,
-};
-pub use origins::{Origin, encode_origins, origins_path, read_origins};
+pub use manifest::{decode_manifest, decode_segments, encode_manifest, new_manifest};
+pub use origins::{ORIGINS_FROM_BYTES, Origin, encode_origins, origins_path, read_origins};
 
 use crate::error::{Error, Result};
 use crate::store::folders;
@@ -69,7 +69,7 @@ pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
         Some("keys") => key_filter::check_filter(path, bytes),
         Some("origins") => origins::decode_origins(path, bytes).map(drop),
         Some("manifest") if path.as_ref().starts_with(folders::CATALOGS) => {
-            CatalogObject::decode(path, bytes).map(drop)
+            (envelope::open(bytes).map(drop)).map_err(|fault| Error::corrupt(path, fault))
         }
         _ => Ok(()),
     }

@@ -13,7 +13,11 @@ use roaring::RoaringBitmap;
 use crate::error::{Error, Result};
 use crate::store::storage::{FileId, Object, Storage};
 
+/// A diff compares a smaller output by value, which costs less than following its origins.
+pub const ORIGINS_FROM_BYTES: usize = 64 << 10;
+
 /// One file whose rows were copied, in order.
+#[derive(Clone)]
 pub struct Origin {
     pub file: FileId,
     pub rows: u32,

@@ -15,11 +15,6 @@ use tokio::io::AsyncWrite;
 pub struct Sink(Arc<Mutex<Vec<u8>>>);
 
 impl Sink {
-    /// A sink whose offsets count from the start of `prefix`.
-    pub fn after(prefix: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(prefix)))
-    }
-
     pub fn len(&self) -> usize {
         self.0.lock().len()
     }

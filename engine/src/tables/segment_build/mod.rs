@@ -11,7 +11,7 @@ use lance_index::scalar::{InvertedIndexParams, ScalarIndexParams};
 use lance_index::vector::ivf::IvfBuildParams;
 use lance_index::{IndexParams, IndexType};
 use lance_linalg::distance::DistanceType;
-use lance_table::format::{IndexFile, Manifest};
+use lance_table::format::IndexFile;
 use tokio::sync::oneshot;
 
 use scratch::Scratch;
@@ -19,16 +19,13 @@ use scratch::Scratch;
 use crate::error::{Error, Result};
 use crate::store::storage::{BlockSums, INDEX_FOLDER, Object};
 use crate::tables::format::cause_of;
-use crate::tables::table::{Files, Fragment, Segment, Table, detached_version};
+use crate::tables::table::{Files, Fragment, Segment, Table};
 
 /// Vectors to a partition of an index.
 const PARTITION_ROWS: u64 = 2048;
 /// Vectors that train each partition's centre, and the rounds that they get.
 const TRAINING_SAMPLE: usize = 64;
 const TRAINING_ROUNDS: usize = 20;
-
-/// A fragment, and its Lance id in the version that a segment is built from.
-pub type Input = (u64, Arc<Fragment>);
 
 pub fn distance_type(metric: Metric) -> DistanceType {
     match metric {
@@ -74,20 +71,24 @@ fn params(index: &IndexDef, rows: u64) -> (IndexType, Box<dyn IndexParams>) {
 /// they have too few usable vectors to train on.
 pub async fn build(
     files: &Files,
-    table: &Table,
+    table: &Arc<Table>,
     index: &IndexDef,
-    inputs: &[Input],
+    inputs: &[Arc<Fragment>],
 ) -> Result<Option<(Segment, Vec<Object>)>> {
-    let manifest = manifest_of(files, table, inputs);
-    let scratch = Scratch::new(files.reader());
-    let mut dataset = table
-        .dataset(&files.store, manifest, scratch.clone())
+    let (store, id) = (&files.store, table.pin.table);
+    let is_input = |listed| inputs.iter().any(|input| u64::from(input.id) == listed);
+    let view = table
+        .view(files)
+        .await?
+        .narrowed(store, id, is_input)
         .await?;
+    let scratch = Scratch::new(files.reader().with(&view.objects));
+    let mut dataset = view.open(store, id, scratch.clone()).await?;
     let (kind, params) = params(
         index,
         inputs
             .iter()
-            .map(|(_, fragment)| u64::from(fragment.live_rows))
+            .map(|fragment| u64::from(fragment.live_rows))
             .sum(),
     );
     let mut builder = CreateIndexBuilder::new(&mut dataset, &[&index.column], kind, &*params)
@@ -105,8 +106,8 @@ pub async fn build(
                 .unwrap_or_else(|| unbuildable(index, &fault)));
         }
     };
-    // Lance orders segments by this number, and a detached version is random.
-    segment.dataset_version = table.manifest.max_fragment_id().unwrap_or(0);
+    // Lance orders segments by this number, and the version that it was built from is random.
+    segment.dataset_version = table.next_fragment.saturating_sub(1).into();
     let folder = format!(
         "{}/{INDEX_FOLDER}/{}/",
         table.layout.shape.folder, segment.uuid
@@ -120,23 +121,6 @@ pub async fn build(
     segment.files = Some(objects.iter().map(listed).collect());
     let sums: Vec<_> = objects.iter().filter_map(BlockSums::encode).collect();
     Ok(Some((segment, [objects, sums].concat())))
-}
-
-/// A version of the table that has only these fragments, and is never stored.
-fn manifest_of(files: &Files, table: &Table, inputs: &[Input]) -> Manifest {
-    let listed = table
-        .manifest
-        .fragments
-        .iter()
-        .filter(|listed| inputs.iter().any(|(id, _)| *id == listed.id));
-    let mut manifest = Manifest::new_from_previous(
-        &table.manifest,
-        table.manifest.schema.clone(),
-        Arc::new(listed.cloned().collect()),
-    );
-    // Lance's caches take a version for its content, so this one needs a number of its own.
-    (manifest.version, manifest.index_section) = (detached_version(&files.store), None);
-    manifest
 }
 
 fn unbuildable(index: &IndexDef, fault: &lance_core::Error) -> Error {

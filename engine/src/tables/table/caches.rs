@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use ferryline_protocol::{SchemaId, Settings, TableId};
+use ferryline_protocol::{Settings, TableId};
 use lance::session::Session;
 use parking_lot::Mutex;
 
-use super::{KeyFilter, KeyIndex, Table};
+use super::{Contents, KeyFilter, KeyIndex};
 use crate::error::Result;
 use crate::resources::cache::{ByteCache, gauge};
 use crate::store::storage::FileId;
@@ -20,8 +20,8 @@ pub struct Caches {
     pub filters: ByteCache<FileId, Arc<KeyFilter>>,
     /// Lets compaction and `get` use small files without reading them back.
     pub rows: ByteCache<CacheKey, RecordBatch>,
-    /// By table, version and schema.
-    pub tables: ByteCache<(TableId, u64, SchemaId), Arc<Table>>,
+    /// By table and Lance version.
+    pub bases: ByteCache<(TableId, u64), Contents>,
     /// Lance's own caches, of search indexes and of metadata.
     pub lance: Arc<Session>,
     lance_gauges: Mutex<[Share; 2]>,
@@ -46,7 +46,7 @@ impl Caches {
                 settings.row_cache_bytes,
                 RecordBatch::get_array_memory_size,
             )?,
-            tables: ByteCache::new("tables", history, |table: &Arc<Table>| table.bytes())?,
+            bases: ByteCache::new("tables", history, Contents::bytes)?,
             lance: Arc::new(Session::new(
                 settings.search_cache_bytes,
                 settings.lance_cache_bytes,

@@ -1,31 +1,25 @@
-//! Gathers one commit's changes to one table, and turns them into its next version.
+//! Gathers one commit's changes to one table, and turns them into a delta.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use bytes::Bytes;
 use ferryline_formats::values::batch_bytes;
-use ferryline_protocol::ContentId;
-use lance_table::format::Manifest;
+use ferryline_protocol::{ContentId, ErrorCode};
 use roaring::RoaringBitmap;
 
-use super::TableStore;
-use super::version::{detached_version, seal};
-use super::{Address, Files, Fragment, FragmentWriter, Segment, Stamp, Table, covers};
+use super::{Address, Files, FragmentWriter, Segment, Stamp, Table, TableStore};
 use crate::error::{Error, Result};
-use crate::store::storage::{FileId, Object};
-use crate::tables::format::{
-    DataFile, FragmentEdits, Packing, deletions_path, encode_deletions, next_manifest,
-};
-
-/// The most bytes of rows that a commit stores with [`Packing::Quick`].
-const QUICK_BYTES: usize = 192 << 10;
+use crate::store::storage::Object;
+use crate::tables::format::{DataFile, Delta, Inline, Packing};
 
 pub struct TableEdit {
     base: Arc<Table>,
-    /// All the dead rows of each fragment that has new ones, by its position in `base`.
-    deletions: HashMap<usize, RoaringBitmap>,
+    /// The rows that die, by their fragment's position in `base`.
+    dead: BTreeMap<usize, RoaringBitmap>,
+    /// The positions of the fragments that leave whole.
+    removed: BTreeSet<usize>,
     added: Vec<(DataFile, RoaringBitmap)>,
     objects: Vec<Object>,
     properties: Vec<(String, String)>,
@@ -33,19 +27,13 @@ pub struct TableEdit {
     pub segments: Vec<Segment>,
 }
 
-/// A fragment that is new, or has new deletions.
-struct Rewritten {
-    file: DataFile,
-    deletions: RoaringBitmap,
-    encoded_deletions: Bytes,
-}
-
 impl TableEdit {
     pub fn new(base: Arc<Table>) -> Self {
         Self {
-            segments: base.segments.all.to_vec(),
+            segments: base.segments.to_vec(),
             base,
-            deletions: HashMap::new(),
+            dead: BTreeMap::new(),
+            removed: BTreeSet::new(),
             added: Vec::new(),
             objects: Vec::new(),
             properties: Vec::new(),
@@ -63,41 +51,48 @@ impl TableEdit {
     }
 
     pub fn is_empty(&self) -> bool {
-        let uuid = |segment: &Segment| segment.uuid;
-        self.deletions.is_empty()
+        self.dead.is_empty()
+            && self.removed.is_empty()
             && self.added.is_empty()
-            && self
-                .segments
-                .iter()
-                .map(uuid)
-                .eq(self.base.segments.all.iter().map(uuid))
+            && !self.changes_segments()
+    }
+
+    fn changes_segments(&self) -> bool {
+        let uuid = |segment: &Segment| segment.uuid;
+        (self.segments.iter().map(uuid)).ne(self.base.segments.iter().map(uuid))
     }
 
     /// The dead rows of the fragment at `position`, with those of this edit.
-    pub async fn deletions<'a>(
-        &'a self,
+    pub async fn deletions(
+        &self,
         files: &Files,
         position: usize,
-    ) -> Result<&'a RoaringBitmap> {
-        match self.deletions.get(&position) {
-            Some(edited) => Ok(edited),
-            None => self.base.fragments[position].deletions(files).await,
+    ) -> Result<Cow<'_, RoaringBitmap>> {
+        let fragment = &self.base.fragments[position];
+        if self.removed.contains(&position) {
+            let mut all = RoaringBitmap::new();
+            all.insert_range(0..fragment.file.rows);
+            return Ok(Cow::Owned(all));
         }
+        let before = fragment.deletions(files).await?;
+        Ok((self.dead.get(&position))
+            .map_or(Cow::Borrowed(before), |more| Cow::Owned(before | more)))
     }
 
-    pub async fn delete(&mut self, files: &Files, row: Address) -> Result<()> {
-        if !self.deletions.contains_key(&row.fragment) {
-            let before = self.deletions(files, row.fragment).await?.clone();
-            self.deletions.insert(row.fragment, before);
+    /// Deletes a row that is live in the base.
+    pub fn delete(&mut self, row: Address) {
+        if !self.removed.contains(&row.fragment) {
+            self.rows_changed |= self
+                .dead
+                .entry(row.fragment)
+                .or_default()
+                .insert(row.offset);
         }
-        let dead = self.deletions.entry(row.fragment).or_default();
-        self.rows_changed |= dead.insert(row.offset);
-        Ok(())
     }
 
     /// Deletes the rows of the fragment at `position`, and returns how many were live.
     pub fn delete_fragment(&mut self, position: usize) -> u64 {
-        let live = self.retire(position);
+        let live = self.remove(position);
         self.rows_changed |= live > 0;
         live
     }
@@ -110,13 +105,11 @@ impl TableEdit {
             .sum()
     }
 
-    fn retire(&mut self, position: usize) -> u64 {
-        let fragment = &self.base.fragments[position];
-        let mut all = RoaringBitmap::new();
-        all.insert_range(0..fragment.file.rows);
-        match self.deletions.insert(position, all) {
-            Some(dead) => u64::from(fragment.file.rows).saturating_sub(dead.len()),
-            None => fragment.live_rows.into(),
+    fn remove(&mut self, position: usize) -> u64 {
+        let died = self.dead.remove(&position).map_or(0, |rows| rows.len());
+        match self.removed.insert(position) {
+            true => u64::from(self.base.fragments[position].live_rows).saturating_sub(died),
+            false => 0,
         }
     }
 
@@ -125,127 +118,85 @@ impl TableEdit {
         self.properties.push((name.to_owned(), value));
     }
 
-    /// Adds rows as one new fragment.
+    /// The id of the next fragment that is added.
+    pub fn next_fragment(&self) -> u32 {
+        self.base
+            .next_fragment
+            .saturating_add(self.added.len() as u32)
+    }
+
+    /// Adds rows as one new fragment, which is inline unless they are too many for that.
     pub async fn append(&mut self, store: &TableStore, rows: RecordBatch) -> Result<()> {
-        // Compression may keep a larger commit within what its version can carry.
-        let packing = match batch_bytes(&rows) <= QUICK_BYTES {
-            true => Packing::Quick,
-            false => Packing::Dense,
+        let layout = &self.base.layout;
+        let file = if batch_bytes(&rows) <= store.settings.max_carried_bytes {
+            let nonce = store.random.next() << u8::BITS;
+            DataFile::of_inline(Inline::encode(&layout.shape, rows)?, nonce)
+        } else {
+            let mut writer = FragmentWriter::new(layout, Packing::Dense)?;
+            writer.push(rows).await?;
+            let (file, objects) = Box::pin(writer.finish(store)).await?;
+            self.objects.extend(objects);
+            file
         };
-        let mut writer = FragmentWriter::new(&self.base.layout, packing)?;
-        writer.push(rows).await?;
-        let (file, objects) = writer.finish(store).await?;
-        self.add(file, RoaringBitmap::new(), objects);
+        self.add(file, RoaringBitmap::new());
         Ok(())
     }
 
-    /// Adds a file's rows, but for the `dead` ones. `objects` are what is not stored yet.
-    pub fn add(&mut self, file: DataFile, dead: RoaringBitmap, objects: Vec<Object>) {
-        if dead.len() < u64::from(file.rows) {
-            self.added.push((file, dead));
-            self.objects.extend(objects);
-            self.rows_changed = true;
-        }
+    /// Adds a file's rows, but for the `dead` ones. Returns whether any is left.
+    pub fn add(&mut self, file: DataFile, dead: RoaringBitmap) -> bool {
+        let is_added = self.push(file, dead);
+        self.rows_changed |= is_added;
+        is_added
     }
 
     /// Swaps the fragments at `positions` for a stored file that holds exactly their live rows.
     pub fn replace(&mut self, positions: &[usize], file: DataFile, dead: RoaringBitmap) {
         for position in positions {
-            self.retire(*position);
+            self.remove(*position);
         }
-        if dead.len() < u64::from(file.rows) {
-            self.added.push((file, dead));
-        }
+        self.push(file, dead);
+    }
+
+    fn push(&mut self, file: DataFile, dead: RoaringBitmap) -> bool {
+        let has_live_rows = dead.len() < u64::from(file.rows);
+        self.added.extend(has_live_rows.then_some((file, dead)));
+        has_live_rows
     }
 
     /// The new version, and the objects that it needs and the store does not have yet.
-    pub async fn finish(
-        mut self,
-        store: &TableStore,
-        stamp: Stamp,
-    ) -> Result<(Table, Vec<Object>)> {
-        let version = detached_version(store);
-        let (edits, rewritten) = self.fragment_edits(version)?;
-        let mut manifest = next_manifest(&self.base.manifest, edits, stamp.time)?;
-        manifest.version = version;
-        manifest.table_metadata.extend(self.properties.drain(..));
-        let fragments = self.fragments(&manifest, rewritten)?;
+    pub fn finish(mut self, store: &TableStore, stamp: Stamp) -> Result<(Table, Vec<Object>)> {
+        if self.next_fragment() == u32::MAX {
+            let message = "a Lance dataset has used up its 2^32 fragment ids";
+            return Err(Error::new(ErrorCode::TooLarge, message)
+                .with_hint("load the rows into a new store"));
+        }
         let content = match self.rows_changed {
             true => ContentId(store.random.next()),
             false => self.base.pin.content,
         };
-        let layout = self.base.layout.clone();
-        // A segment keeps the ids of fragments that are gone: by those, Lance knows its dead rows.
-        self.segments.retain(|segment| {
-            manifest
-                .fragments
-                .iter()
-                .any(|listed| covers(segment, listed.id))
-        });
-        let (table, object) =
-            seal(layout, manifest, fragments, self.segments, content, stamp).await?;
-        self.objects.push(object);
+        let (delta, base) = (self.take_delta(), &self.base);
+        let table = base.then(store, delta, base.layout.clone(), content, stamp)?;
         Ok((table, self.objects))
     }
 
-    fn fragment_edits(
-        &mut self,
-        version: u64,
-    ) -> Result<(FragmentEdits, HashMap<FileId, Rewritten>)> {
-        let mut rewritten = HashMap::new();
-        let mut rewrite = |mut listed: lance_table::format::Fragment, file: DataFile, dead| {
-            let mut encoded_deletions = Bytes::new();
-            if !RoaringBitmap::is_empty(&dead) {
-                let (deletion_file, bytes) = encode_deletions(&dead, version)?;
-                (listed.deletion_file, encoded_deletions) = (Some(deletion_file), bytes);
-            }
-            let fragment = Rewritten {
-                file,
-                deletions: dead,
-                encoded_deletions,
-            };
-            rewritten.insert(fragment.file.id, fragment);
-            Ok::<_, Error>(listed)
+    fn take_delta(&mut self) -> Delta {
+        let id_at = |position: usize| self.base.fragments[position].id;
+        let dead = std::mem::take(&mut self.dead).into_iter();
+        let mut delta = Delta {
+            dead: dead
+                .map(|(position, rows)| (id_at(position), rows))
+                .collect(),
+            removed: self.removed.iter().copied().map(id_at).collect(),
+            segments: self
+                .changes_segments()
+                .then(|| self.segments.drain(..).collect()),
+            properties: std::mem::take(&mut self.properties),
+            ..Delta::default()
         };
-        let mut edits = FragmentEdits::default();
-        for (position, dead) in self.deletions.drain() {
-            let listed = &self.base.manifest.fragments[position];
-            let file = &self.base.fragments[position].file;
-            match dead.len() < u64::from(file.rows) {
-                true => (edits.updated).push(rewrite(listed.clone(), file.clone(), dead)?),
-                false => edits.removed.push(listed.id),
-            }
+        for (id, (file, dead)) in (self.base.next_fragment..).zip(self.added.drain(..)) {
+            delta.added.push((id, file));
+            delta.dead.extend((!dead.is_empty()).then_some((id, dead)));
         }
-        for (file, dead) in self.added.drain(..) {
-            edits.added.push(rewrite(file.fragment(), file, dead)?);
-        }
-        Ok((edits, rewritten))
-    }
-
-    /// Pairs each listed fragment with its state. A deletion file's name holds its fragment's id,
-    /// so those files get their places only now.
-    fn fragments(
-        &mut self,
-        manifest: &Manifest,
-        mut rewritten: HashMap<FileId, Rewritten>,
-    ) -> Result<Vec<Arc<Fragment>>> {
-        let layout = &self.base.layout;
-        let mut kept = self.base.fragments.iter();
-        let mut fragments = Vec::with_capacity(manifest.fragments.len());
-        for listed in manifest.fragments.iter() {
-            let id = DataFile::of(listed, &layout.shape.folder)?.id;
-            let Some(new) = rewritten.remove(&id) else {
-                let same = kept.find(|fragment| fragment.file.id == id).cloned();
-                fragments.push(same.ok_or_else(|| Error::internal("Lance reordered fragments"))?);
-                continue;
-            };
-            if let Some(path) = deletions_path(&layout.shape.folder, listed) {
-                let bytes = new.encoded_deletions;
-                self.objects.push(Object { path, bytes });
-            }
-            let fragment = Fragment::new(layout, listed, new.file, Some(new.deletions));
-            fragments.push(Arc::new(fragment));
-        }
-        Ok(fragments)
+        delta
     }
 }

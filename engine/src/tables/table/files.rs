@@ -1,9 +1,9 @@
-//! Reading data files at one commit: from the caches, the carried copy, or the store.
+//! Reading data files at one commit: from the tail, the caches, or the store.
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
 use ferryline_formats::values::batch_bytes;
 use ferryline_protocol::{GroupId, Random, Settings};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -33,6 +33,7 @@ pub struct TableStore {
 #[derive(Clone)]
 pub struct Files {
     pub store: Arc<TableStore>,
+    /// The objects that a version of format 1 has a copy of. They may be nowhere else.
     carried: Arc<[Object]>,
 }
 
@@ -49,7 +50,7 @@ impl Files {
         Reader::new(&self.store.storage, self.carried.clone())
     }
 
-    /// Every row of a file, dead ones too. The file's checksum is checked first, so that damage
+    /// Every row of a file, dead ones too. Its checksum is checked first, so that damage
     /// is never copied into a new file under a good one.
     pub async fn all_rows(
         &self,
@@ -60,7 +61,10 @@ impl Files {
             return Ok(stream::iter([Ok(rows)]).boxed());
         }
         let (shape, columns) = (&layout.shape, layout.shape.all_columns());
-        let reader = self.reader().holding(file.path(shape)).await?;
+        let reader = match file.is_inline() {
+            true => self.reader(),
+            false => self.reader().holding(file.path(shape)).await?,
+        };
         file.read(reader, shape, &columns, Selection::All).await
     }
 
@@ -103,6 +107,9 @@ impl Files {
         offsets: Vec<u32>,
         columns: &[usize],
     ) -> Result<RecordBatch> {
+        if let Some(inline) = &file.inline {
+            return Selection::Rows(offsets).of(inline.columns(&layout.shape, columns)?);
+        }
         let (cache, key) = (&self.store.caches.rows, layout.rows_key(file.id));
         let rows = match cache.get(&key) {
             Some(rows) => rows,
@@ -119,10 +126,7 @@ impl Files {
                     .await;
             }
         };
-        let taken = rows
-            .project(columns)
-            .and_then(|rows| take_record_batch(&rows, &UInt32Array::from(offsets)));
-        taken.map_err(Error::internal)
+        Selection::Rows(offsets).of(rows.project(columns).map_err(Error::internal)?)
     }
 
     async fn read(
@@ -164,8 +168,10 @@ impl Files {
         file: &DataFile,
         group: GroupId,
     ) -> Option<Arc<KeyIndex>> {
-        let key = layout.index_key(file.id, group);
-        self.store.caches.indexes.get(&key)
+        match inline_index(layout, file, group) {
+            Some(index) => index.ok(),
+            None => (self.store.caches.indexes).get(&layout.index_key(file.id, group)),
+        }
     }
 
     /// A file's index of one group, built from that group's columns if it is not cached.
@@ -175,6 +181,9 @@ impl Files {
         file: &DataFile,
         group: GroupId,
     ) -> Result<Arc<KeyIndex>> {
+        if let Some(index) = inline_index(layout, file, group) {
+            return index;
+        }
         let build = async {
             metrics::counter!(INDEX_LOADS).increment(1);
             let columns = &layout.def.group(group).columns;
@@ -190,6 +199,18 @@ impl Files {
         let key = layout.index_key(file.id, group);
         self.store.caches.indexes.get_or_load(&key, build).await
     }
+}
+
+fn inline_index(layout: &Layout, file: &DataFile, group: GroupId) -> Option<Result<Arc<KeyIndex>>> {
+    let (columns, (_, fingerprint)) = (
+        &layout.def.group(group).columns,
+        layout.index_key(file.id, group),
+    );
+    Some(
+        file.inline
+            .as_ref()?
+            .index(&layout.shape, columns, fingerprint),
+    )
 }
 
 /// The rows of a batch that starts at offset `start`, without the `dead` ones.

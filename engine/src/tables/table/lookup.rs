@@ -56,7 +56,7 @@ impl Table {
             let (files, layout, fragment) = (files.clone(), self.layout.clone(), fragment.clone());
             async move {
                 let index = files.index(&layout, &fragment.file, group);
-                Ok::<_, Error>(try_join!(index, fragment.deletions(&files))?.0)
+                Ok::<_, Error>(try_join!(index, fragment.read_deletions(&files))?.0)
             }
         };
         let loads = stream::iter(Vec::from_iter(fragments().map(load))).buffered(PARALLEL_LOADS);
@@ -73,7 +73,7 @@ impl Table {
         fragment: &Fragment,
         group: GroupId,
     ) -> Option<Arc<KeyIndex>> {
-        fragment.deletions.get()?;
+        fragment.has_read_deletions().then_some(())?;
         files.cached_index(&self.layout, &fragment.file, group)
     }
 }

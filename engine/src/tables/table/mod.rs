@@ -1,160 +1,138 @@
-//! One version of one table: a detached Lance manifest and its fragments.
+//! One version of one table: a stored Lance version, and the deltas since. Those who read it see
+//! only fragments.
 
 mod caches;
+mod contents;
 mod edit;
 mod files;
 mod filter;
 mod finder;
-mod index;
+mod fragment;
 mod lookup;
+mod materialize;
+mod plain;
+mod rebase;
 mod segments;
 mod take;
 mod version;
+mod view;
 mod writer;
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use ferryline_protocol::{Checksum, Pin, TableDef};
-use lance_table::format::Manifest;
-use lance_table::io::commit::ManifestNamingScheme;
+use ferryline_protocol::{Pin, TableDef};
 use object_store::path::Path;
-use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
 pub use caches::Caches;
+pub use contents::{Contents, manifest_path};
 pub use edit::TableEdit;
 pub use files::{Files, TableStore, live_rows};
 pub use filter::KeyFilter;
 use finder::SharedKeyLookups;
 pub use finder::{Finder, KeyLookups};
-pub use index::KeyIndex;
+pub use fragment::Fragment;
 pub use lookup::{Address, Lookup};
-pub use segments::{Segment, Segments, covers};
-pub use version::{Stamp, detached_version, empty_table};
+pub use materialize::{Materialized, Search, family_of, family_of_object};
+pub use segments::{Segment, covers};
+pub use version::Stamp;
+pub use view::View;
 pub use writer::{FragmentWriter, ROW_WEIGHT};
 
 use crate::error::{Error, Result};
 use crate::store::folders;
-use crate::tables::format::{
-    DataFile, decode_deletions, decode_manifest, decode_segments, deletions_path,
-};
+use crate::tables::format::{Tail, extends};
+pub use crate::tables::key_index::KeyIndex;
 use crate::tables::layout::Layout;
-use crate::telemetry::TABLE_OPENS;
 
 pub struct Table {
     pub pin: Pin,
     pub layout: Arc<Layout>,
-    pub manifest: Manifest,
-    /// In the manifest's order. Later versions share those that they leave alone.
-    pub fragments: Vec<Arc<Fragment>>,
-    pub segments: Segments,
+    pub tail: Tail,
+    contents: Contents,
     lookups: SharedKeyLookups,
+    materialized: OnceCell<Arc<Materialized>>,
+}
+
+impl Deref for Table {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.contents
+    }
 }
 
 impl Table {
-    pub fn manifest_path(pin: &Pin) -> Path {
-        ManifestNamingScheme::V2.manifest_path(&folders::of_table(pin.table), pin.version)
+    fn new(pin: Pin, layout: Arc<Layout>, tail: Tail, contents: Contents) -> Self {
+        Self {
+            pin,
+            layout,
+            tail,
+            contents,
+            lookups: SharedKeyLookups::default(),
+            materialized: OnceCell::new(),
+        }
     }
 
-    /// Every object that this version needs.
+    /// Goes on from an `earlier` version if it can, and otherwise from the `base`.
+    pub async fn open(
+        def: &Arc<TableDef>,
+        (pin, tail): (Pin, Tail),
+        earlier: Option<&Self>,
+        base: impl Future<Output = Result<Contents>>,
+    ) -> Result<Self> {
+        if pin.version == 0 && tail.is_empty() {
+            return Self::without_rows(def.clone(), pin);
+        }
+        let damaged = |fault| Error::corrupt(Self::name_of(&pin), fault);
+        let earlier = earlier.filter(|earlier| earlier.leads_to(&pin, &tail));
+        let (mut contents, applied) = match earlier {
+            Some(earlier) => (earlier.contents.clone(), earlier.tail.len()),
+            None => (base.await?, 0),
+        };
+        let fits = tail[applied..]
+            .iter()
+            .all(|delta| contents.apply(delta).is_some());
+        if !fits || contents.rows() != pin.rows {
+            return Err(damaged("its rows are not its pin's"));
+        }
+        let is_alike = |earlier: &&Self| {
+            Arc::ptr_eq(&earlier.schema, &contents.schema) && earlier.layout.def == *def
+        };
+        let layout = match earlier.filter(is_alike) {
+            Some(earlier) => earlier.layout.clone(),
+            None => Layout::stored(def.clone(), &contents.schema)
+                .ok_or_else(|| damaged("its columns are not the schema's"))?
+                .into(),
+        };
+        Ok(Self::new(pin, layout, tail, contents))
+    }
+
+    /// Whether further deltas are all that lies between this version and another.
+    pub fn leads_to(&self, pin: &Pin, tail: &Tail) -> bool {
+        self.pin.version == pin.version && extends(tail, &self.tail)
+    }
+
+    /// What an error calls a table version.
+    pub fn name_of(pin: &Pin) -> Path {
+        match pin.tail {
+            None => manifest_path(pin.table, pin.version),
+            Some(_) => folders::of_table(pin.table),
+        }
+    }
+
+    /// Every object that this version needs, but for catalog versions.
     pub fn objects(&self) -> Vec<Path> {
         let of_fragment = |f: &Arc<Fragment>| {
             f.file
                 .paths(&self.layout.shape)
-                .chain(f.deletions_path.clone())
+                .chain(f.deletions_path().cloned())
         };
-        self.fragments
-            .iter()
-            .flat_map(of_fragment)
+        let base = Some(self.pin.version).filter(|version| *version != 0);
+        (self.stored_fragments().flat_map(of_fragment))
             .chain(self.segment_objects())
-            .chain([Self::manifest_path(&self.pin)])
+            .chain(base.map(|version| manifest_path(self.pin.table, version)))
             .collect()
-    }
-
-    /// About what it holds in memory, once its deletions are read.
-    pub fn bytes(&self) -> usize {
-        const FRAGMENT_BYTES: usize = 512;
-        let deletions =
-            |f: &Fragment| (2 * (f.file.rows - f.live_rows) as usize).min(f.file.rows as usize / 8);
-        let fragments = self.fragments.iter().map(|f| FRAGMENT_BYTES + deletions(f));
-        fragments.sum::<usize>()
-            + self.segments.bytes()
-            + FRAGMENT_BYTES * self.layout.shape.lance.fields.len()
-    }
-
-    pub async fn open(files: &Files, def: &Arc<TableDef>, pin: Pin) -> Result<Self> {
-        metrics::counter!(TABLE_OPENS).increment(1);
-        let path = Self::manifest_path(&pin);
-        let bytes = files.reader().whole(&path).await?;
-        if (bytes.len() as u64, Checksum::of(&bytes)) != (pin.manifest_size, pin.manifest_checksum)
-        {
-            return Err(Error::corrupt(&path, "its checksum does not match"));
-        }
-        let manifest = decode_manifest(&path, &bytes)?;
-        let layout = Layout::stored(def.clone(), &manifest.schema)
-            .ok_or_else(|| Error::corrupt(&path, "its columns are not the schema's"))?;
-        let fragment = |listed| {
-            let file = DataFile::of(listed, &path)?;
-            Ok(Arc::new(Fragment::new(&layout, listed, file, None)))
-        };
-        let fragments: Result<_> = manifest.fragments.iter().map(fragment).collect();
-        Ok(Self {
-            pin,
-            fragments: fragments?,
-            segments: Segments::new(decode_segments(&path, &bytes, &manifest)?, &bytes),
-            layout: Arc::new(layout),
-            manifest,
-            lookups: SharedKeyLookups::default(),
-        })
-    }
-}
-
-/// A data file and the rows of it that are dead in this version.
-pub struct Fragment {
-    pub file: DataFile,
-    pub live_rows: u32,
-    deletions_path: Option<Path>,
-    deletions: OnceCell<RoaringBitmap>,
-}
-
-impl Fragment {
-    fn new(
-        layout: &Layout,
-        listed: &lance_table::format::Fragment,
-        file: DataFile,
-        deletions: Option<RoaringBitmap>,
-    ) -> Self {
-        let dead = listed.deletion_file.as_ref();
-        let dead = dead.and_then(|file| file.num_deleted_rows).unwrap_or(0);
-        let deletions_path = deletions_path(&layout.shape.folder, listed);
-        let known = deletions.or_else(|| deletions_path.is_none().then(RoaringBitmap::new));
-        Self {
-            live_rows: (file.rows as usize).saturating_sub(dead) as u32,
-            file,
-            deletions_path,
-            deletions: OnceCell::new_with(known),
-        }
-    }
-
-    /// Whether the same rows of its file are dead in both, as far as can be told without reading.
-    pub fn has_the_deletions_of(&self, other: &Self) -> bool {
-        self.deletions_path == other.deletions_path
-    }
-
-    /// The deletions must have been read.
-    fn is_live(&self, offset: u32) -> bool {
-        !self
-            .deletions
-            .get()
-            .is_some_and(|dead| dead.contains(offset))
-    }
-
-    /// The offsets of the dead rows.
-    pub async fn deletions(&self, files: &Files) -> Result<&RoaringBitmap> {
-        let read = async || match &self.deletions_path {
-            Some(path) => decode_deletions(path, &files.reader().whole(path).await?),
-            None => Ok(RoaringBitmap::new()),
-        };
-        self.deletions.get_or_try_init(read).await
     }
 }

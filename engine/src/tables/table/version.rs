@@ -1,136 +1,135 @@
-//! Making a table version: its detached number, its manifest and its pin.
+//! Making a table's next version.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use ferryline_protocol::{Checksum, CommitId, ContentId, Pin, TableDef};
-use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
+use ferryline_protocol::{CommitId, ContentId, Pin, TableDef, TailRef};
 
-use super::TableStore;
-use super::{Fragment, Segment, Segments, Table};
-use crate::error::Result;
-use crate::store::storage::Object;
-use crate::tables::format::{encode_manifest, first_manifest, reshaped_manifest};
+use super::{Contents, Segment, Table, TableStore};
+use crate::error::{Error, Result};
+use crate::tables::format::{Delta, Tail};
 use crate::tables::layout::Layout;
 
 const LAST_FIELD: &str = "ferryline.last_field_id";
 
-/// The commit that a table version is made for.
+/// The commit that table versions are made for, and the number that they get.
 #[derive(Clone, Copy)]
 pub struct Stamp {
     pub commit: CommitId,
     pub time: DateTime<Utc>,
+    pub number: u64,
 }
 
-/// The first version of a new table.
-pub async fn empty_table(
-    store: &TableStore,
-    def: Arc<TableDef>,
-    stamp: Stamp,
-) -> Result<(Table, Object)> {
-    let layout = Arc::new(Layout::new(def)?);
-    let mut manifest = first_manifest(&layout.shape, Vec::new(), stamp.time)?;
-    manifest.version = detached_version(store);
-    let content = ContentId(store.random.next());
-    seal(layout, manifest, Vec::new(), Vec::new(), content, stamp).await
+impl Stamp {
+    /// What a pin of this commit says of a tail.
+    pub fn tail_of(self, deltas: usize) -> Option<TailRef> {
+        Some(TailRef {
+            commit: self.commit,
+            version: self.number,
+            deltas: deltas as u32,
+        })
+    }
 }
 
 impl Table {
-    /// The same fragments under another definition, with a manifest if the columns differ.
-    pub async fn altered(
+    /// A table that has no base and no delta.
+    pub(super) fn without_rows(def: Arc<TableDef>, pin: Pin) -> Result<Self> {
+        let layout = Layout::new(def)?;
+        let contents = Contents {
+            schema: Arc::new(layout.shape.lance.clone()),
+            ..Contents::default()
+        };
+        Ok(Self::new(pin, Arc::new(layout), Tail::default(), contents))
+    }
+
+    /// The first version of a new table.
+    pub fn first(store: &TableStore, def: Arc<TableDef>, stamp: Stamp) -> Result<Self> {
+        let content = ContentId(store.random.next());
+        let pin = Pin::empty(def.id, def.def.fingerprint(), content);
+        let empty = Self::without_rows(def, pin)?;
+        empty.then(
+            store,
+            Delta::default(),
+            empty.layout.clone(),
+            content,
+            stamp,
+        )
+    }
+
+    /// The version after a delta.
+    pub(super) fn then(
         &self,
         store: &TableStore,
-        def: Arc<TableDef>,
+        mut delta: Delta,
+        layout: Arc<Layout>,
+        content: ContentId,
         stamp: Stamp,
-    ) -> Result<(Self, Option<Object>)> {
-        let last_field = self.last_field_id();
+    ) -> Result<Self> {
+        delta.id = store.random.next();
+        if self.pin.version == 0 && self.tail.is_empty() {
+            delta.schema.get_or_insert_with(|| self.schema.clone());
+        }
+        let mut contents = self.contents.clone();
+        (contents.apply(&delta))
+            .ok_or_else(|| Error::internal("a delta does not fit its table"))?;
+        let tail: Tail = self.tail.iter().cloned().chain([Arc::new(delta)]).collect();
+        let pin = Pin {
+            rows: contents.rows(),
+            fragments: contents.lance_fragments(),
+            content,
+            tail: stamp.tail_of(tail.len()),
+            ..self.pin
+        };
+        Ok(Self::new(pin, layout, tail, contents))
+    }
+
+    /// The same fragments under another definition. Lance reads a column that a file lacks as null.
+    pub fn altered(&self, store: &TableStore, def: Arc<TableDef>, stamp: Stamp) -> Result<Self> {
+        let (last_field, schema) = (self.last_field_id(), def.def.fingerprint());
         let layout = Arc::new(self.layout.altered(def, last_field)?);
         let (old, new) = (&self.layout.shape, &layout.shape);
-        let fragments = self.fragments.clone();
-        if old.arrow == new.arrow && old.field_ids() == new.field_ids() {
-            let schema = layout.def.def.fingerprint();
-            let (pin, manifest) = (Pin { schema, ..self.pin }, self.manifest.clone());
-            return Ok((
-                Self {
-                    pin,
-                    layout,
-                    manifest,
-                    fragments,
-                    segments: self.segments.clone(),
-                    lookups: Default::default(),
-                },
-                None,
+        let has_the_same_columns = old.field_ids() == new.field_ids();
+        if has_the_same_columns && old.arrow == new.arrow {
+            let pin = Pin { schema, ..self.pin };
+            return Ok(Self::new(
+                pin,
+                layout,
+                self.tail.clone(),
+                self.contents.clone(),
             ));
         }
-        let mut manifest = reshaped_manifest(&self.manifest, new, stamp.time)?;
-        manifest.version = detached_version(store);
-        (manifest.table_metadata).insert(LAST_FIELD.to_owned(), last_field.to_string());
-        let content = match old.field_ids() == new.field_ids() {
+        let has_its_column = |segment: &&Segment| {
+            (segment.fields.iter()).all(|id| new.lance.field_by_id(*id).is_some())
+        };
+        let delta = Delta {
+            schema: Some(Arc::new(new.lance.clone())),
+            properties: vec![(LAST_FIELD.to_owned(), last_field.to_string())],
+            segments: Some(
+                self.segments
+                    .iter()
+                    .filter(has_its_column)
+                    .cloned()
+                    .collect(),
+            ),
+            ..Delta::default()
+        };
+        let content = match has_the_same_columns {
             true => self.pin.content,
             false => ContentId(store.random.next()),
         };
-        let has_its_column = |segment: &&Segment| {
-            segment
-                .fields
-                .iter()
-                .all(|id| new.lance.field_by_id(*id).is_some())
-        };
-        let segments = self
-            .segments
-            .all
-            .iter()
-            .filter(has_its_column)
-            .cloned()
-            .collect();
-        let (table, object) = seal(layout, manifest, fragments, segments, content, stamp).await?;
-        Ok((table, Some(object)))
+        let mut altered = self.then(store, delta, layout.clone(), content, stamp)?;
+        altered.pin.schema = schema;
+        Ok(altered)
     }
 
     /// A dropped column's id is never used again, even once no listed file holds it: a file that
     /// is staged or being compacted still may.
     fn last_field_id(&self) -> i32 {
-        let noted = self.manifest.table_metadata.get(LAST_FIELD);
-        let noted = noted.and_then(|id| id.parse().ok()).unwrap_or(-1);
-        self.manifest.max_field_id().max(noted)
+        let noted = self
+            .properties
+            .get(LAST_FIELD)
+            .and_then(|id| id.parse().ok());
+        let stored = self.fragments.iter().filter_map(|f| f.file.last_field_id());
+        (stored.chain(noted).chain(self.schema.max_field_id())).fold(-1, i32::max)
     }
-}
-
-/// Random, because racing processes build on the same version. One bit stays clear so that
-/// Lance can add 1 to it.
-pub fn detached_version(store: &TableStore) -> u64 {
-    DETACHED_VERSION_MASK | (store.random.next() >> 2)
-}
-
-pub(super) async fn seal(
-    layout: Arc<Layout>,
-    mut manifest: Manifest,
-    fragments: Vec<Arc<Fragment>>,
-    segments: Vec<Segment>,
-    content: ContentId,
-    stamp: Stamp,
-) -> Result<(Table, Object)> {
-    let commit = stamp.commit.to_string();
-    (manifest.table_metadata).insert("ferryline.commit".to_owned(), commit);
-    let bytes = Bytes::from(encode_manifest(&mut manifest, &segments, Vec::new()).await?);
-    let pin = Pin {
-        table: layout.def.id,
-        version: manifest.version,
-        manifest_size: bytes.len() as u64,
-        manifest_checksum: Checksum::of(&bytes),
-        rows: fragments.iter().map(|f| u64::from(f.live_rows)).sum(),
-        fragments: fragments.len() as u64,
-        schema: layout.def.def.fingerprint(),
-        content,
-    };
-    let path = Table::manifest_path(&pin);
-    let table = Table {
-        pin,
-        layout,
-        manifest,
-        fragments,
-        segments: Segments::new(segments, &bytes),
-        lookups: Default::default(),
-    };
-    Ok((table, Object { path, bytes }))
 }

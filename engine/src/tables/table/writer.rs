@@ -9,7 +9,9 @@ use ferryline_protocol::GroupId;
 use super::{KeyFilter, KeyIndex, TableStore};
 use crate::error::{Error, Result};
 use crate::store::storage::Object;
-use crate::tables::format::{DataFile, FileEncoder, Packing};
+use crate::tables::format::{
+    DataFile, FileEncoder, ORIGINS_FROM_BYTES, Origin, Packing, encode_origins,
+};
 use crate::tables::layout::Layout;
 
 /// The least that a row weighs when fragments are sized, however well it compresses. It holds a
@@ -82,17 +84,35 @@ impl FragmentWriter {
 
     /// The encoded file, which the caller still has to store.
     pub async fn finish(self, store: &TableStore) -> Result<(DataFile, Vec<Object>)> {
-        self.finish_at_level(store, 0).await
+        self.finish_as(store, store.random.next() << u8::BITS).await
     }
 
-    /// The same, at a [`level`](crate::store::storage::FileId::level).
-    pub async fn finish_at_level(
+    /// The same for a copy of the live rows of `origins`. The lowest byte of `nonce` is left for its
+    /// [`level`](crate::store::storage::FileId::level).
+    pub async fn finish_copy(
         self,
         store: &TableStore,
-        level: u8,
+        nonce: u64,
+        origins: &[Origin],
     ) -> Result<(DataFile, Vec<Object>)> {
+        let levels = origins.iter().map(|origin| origin.file.level());
+        let level = match self.input_bytes() < ORIGINS_FROM_BYTES {
+            true => 1,
+            false => levels.fold(1, u8::max).saturating_add(1),
+        };
+        let folder = self.layout.shape.folder.clone();
+        let (file, mut objects) = self.finish_as(store, nonce | u64::from(level)).await?;
+        if file.rows != origins.iter().map(Origin::copied_rows).sum::<u32>() {
+            return Err(Error::internal("a copy lost or invented rows"));
+        }
+        if file.id.has_origins() {
+            objects.push(encode_origins(&folder, file.id, origins)?);
+        }
+        Ok((file, objects))
+    }
+
+    async fn finish_as(self, store: &TableStore, nonce: u64) -> Result<(DataFile, Vec<Object>)> {
         let (layout, caches) = (&self.layout, &store.caches);
-        let nonce = store.random.next() << u8::BITS | u64::from(level);
         let encoded = self.encoder.finish(&layout.shape, nonce);
         let (file, object) = encoded.await?;
         let keys = self.values[GroupId::KEY.index()].all_encoded();

@@ -71,7 +71,7 @@ impl Compacted {
             };
             match current.filter(|(_, dead_now)| dead_now.is_superset(&input.skipped)) {
                 Some((position, dead_now)) => {
-                    let died = dead_now - &input.skipped;
+                    let died = &*dead_now - &input.skipped;
                     dead.extend(died.iter().map(|offset| start + input.copy_of(offset)));
                     replaced.push(position);
                 }

@@ -17,7 +17,7 @@ pub use plan::plan_compactions;
 use crate::error::{Error, Result};
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
-use crate::tables::format::{Origin, Packing, encode_origins};
+use crate::tables::format::{Origin, Packing};
 use crate::tables::layout::Layout;
 use crate::tables::table::{Files, Fragment, FragmentWriter, Table, live_rows};
 
@@ -25,8 +25,6 @@ use crate::tables::table::{Files, Fragment, FragmentWriter, Table, live_rows};
 const FIRST_LARGE_TIER: u32 = 2;
 const SMALL_READAHEAD: usize = 32;
 const LARGE_READAHEAD: usize = 2;
-/// A diff compares a smaller output by value, which costs less than following its origins.
-const ORIGINS_FROM_BYTES: usize = 64 << 10;
 
 /// Fragments of one table and one size tier that are to become one.
 pub struct Compaction {
@@ -72,30 +70,14 @@ impl Compaction {
             false => (&engine.jobs.large_compactions, LARGE_READAHEAD),
         };
         let _permit = limit.acquire().await.map_err(Error::internal)?;
+        engine.require_writable().await?;
         let mut writer = FragmentWriter::new(&self.layout, self.packing)?;
         if self.tier >= FIRST_LARGE_TIER && !self.has_rows_in_use() {
             writer = writer.indexed_on_demand();
         }
         let inputs = self.copy_live_rows(&mut writer, readahead).await?;
-        let level = match writer.input_bytes() < ORIGINS_FROM_BYTES {
-            true => 1,
-            false => (inputs
-                .iter()
-                .map(|input| input.file.level())
-                .fold(1, u8::max))
-            .saturating_add(1),
-        };
-        let (output, mut objects) = writer.finish_at_level(&engine.tables, level).await?;
-        if output.rows != inputs.iter().map(Origin::copied_rows).sum::<u32>() {
-            return Err(Error::internal("a compaction lost or invented rows"));
-        }
-        if output.id.has_origins() {
-            objects.push(encode_origins(
-                &self.layout.shape.folder,
-                output.id,
-                &inputs,
-            )?);
-        }
+        let nonce = engine.random.next() << u8::BITS;
+        let (output, objects) = writer.finish_copy(&engine.tables, nonce, &inputs).await?;
         engine.storage.put_all(&objects).await?;
         Ok(Compacted::new(self.clone(), inputs, output))
     }

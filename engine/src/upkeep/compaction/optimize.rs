@@ -41,7 +41,7 @@ pub async fn plan_optimize(
         Effort::Tidy => is_wasteful(table, fragment, effort) || tier(fragment) < FIRST_LARGE_TIER,
     };
     let (mut groups, mut total) = (Vec::<Vec<Arc<Fragment>>>::new(), 0);
-    for fragment in table.fragments.iter().filter(is_wanted) {
+    for fragment in table.stored_fragments().filter(is_wanted) {
         total += weight(fragment);
         match groups
             .last_mut()

@@ -28,7 +28,10 @@ pub fn plan_compactions(
 ) -> Vec<Compaction> {
     let settings = &snapshot.engine().settings;
     let crowded = |count: usize| count >= settings.compaction_fragments;
-    let Some(table) = snapshot.opened(id).filter(|t| crowded(t.fragments.len())) else {
+    let Some(table) = snapshot
+        .opened(id)
+        .filter(|t| crowded(t.stored_fragments().count()))
+    else {
         return Vec::new();
     };
     let underway = || underway.iter().filter(|job| job.table() == id);
@@ -36,7 +39,7 @@ pub fn plan_compactions(
     taken.extend((underway().flat_map(|job| &job.inputs)).map(|fragment| fragment.file.id));
     let full = settings.fragment_bytes as u64;
     let mut tiers: BTreeMap<u32, Vec<&Arc<Fragment>>> = BTreeMap::new();
-    for fragment in &table.fragments {
+    for fragment in table.stored_fragments() {
         if weight(fragment) < full && !taken.contains(&fragment.file.id) {
             tiers.entry(tier(fragment)).or_default().push(fragment);
         }
@@ -47,7 +50,7 @@ pub fn plan_compactions(
     });
     let job = |(tier, members)| {
         let mut job = Compaction::new(snapshot, table, tier, up_to(2 * full, members));
-        // Commits wait for the same pool of encoders, and a small output is soon merged again.
+        // A small output is soon merged again.
         let decoded =
             |input: &Arc<Fragment>| snapshot.files().cached_bytes(&table.layout, &input.file);
         let bytes: Option<usize> = job.inputs.iter().map(decoded).sum();

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use ferryline_protocol::{ErrorCode, IndexDef, IndexKind, TableId};
 use futures::FutureExt;
 
-use plan::plan;
+use plan::{Input, plan};
 
 use crate::error::{Error, Result};
 use crate::query::search::{Index, IndexInfo, describe_index};
 use crate::state::engine::MAX_INDEX_REQUESTS;
 use crate::state::snapshot::Snapshot;
 use crate::tables::layout::Layout;
-use crate::tables::segment_build::{Input, build, on_own_thread};
+use crate::tables::segment_build::{build, on_own_thread};
 use crate::tables::table::{Files, Segment, TableEdit, covers};
 use crate::telemetry::{INDEX_BUILDS, Share};
 
@@ -151,10 +151,10 @@ async fn build_segments(
             on_own_thread(async move { build(&job.0, &job.1, &job.2, &job.3).await }.boxed())
                 .await?;
         let is_whole =
-            |(segment, _): &(Segment, _)| inputs.iter().all(|(id, _)| covers(segment, *id));
+            |(segment, _): &(Segment, _)| inputs.iter().all(|input| covers(segment, input.id));
         if let Some((segment, objects)) = built.filter(is_whole) {
             engine.storage.put_all(&objects).await?;
-            for (_, fragment) in &inputs {
+            for fragment in &inputs {
                 fragment.deletions(snapshot.files()).await?;
             }
             segments.push((segment, inputs));
@@ -222,16 +222,17 @@ fn require_no_rival(index: &IndexDef, kept: &[IndexDef]) -> Result<()> {
 /// After a merge or a restore, an id may name another file, or not be assigned yet.
 async fn still_describe(inputs: &[Input], files: &Files, edit: &TableEdit) -> Result<bool> {
     let table = edit.base();
-    for (id, was) in inputs {
-        let holds = match table.numbered_fragments().find(|(other, _)| other == id) {
-            Some((_, is)) => {
+    for was in inputs {
+        let holds = match table.position(was.id).map(|at| &table.fragments[at]) {
+            Some(is) => {
                 is.file.id == was.file.id
                     && is
                         .deletions(files)
                         .await?
                         .is_superset(was.deletions(files).await?)
             }
-            None => table.manifest.max_fragment_id() >= Some(*id),
+            // A checkpoint that is under way may give this id to the inline rows before it.
+            None => was.id < table.next_fragment && table.inline_fragments().all(|f| f.id > was.id),
         };
         if !holds {
             return Ok(false);
@@ -242,7 +243,7 @@ async fn still_describe(inputs: &[Input], files: &Files, edit: &TableEdit) -> Re
 
 /// No fragment may be in two segments of one index. The new one replaces those that it has all of.
 fn replace_rivals(new: &Segment, edit: &mut TableEdit) {
-    let ids: Vec<u64> = edit.base().numbered_fragments().map(|(id, _)| id).collect();
+    let ids = Vec::from_iter(edit.base().fragments.iter().map(|f| f.id));
     let is_rival = |old: &Segment| {
         old.name == new.name && ids.iter().any(|id| covers(old, *id) && covers(new, *id))
     };

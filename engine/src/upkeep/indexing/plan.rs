@@ -1,10 +1,13 @@
 //! Choosing what to index: the fragments that no segment covers, together with those of any smaller
 //! segments. An index thus has few segments, and a row is indexed only a few times in its life.
 
+use std::sync::Arc;
+
 use ferryline_protocol::{ColumnType, IndexDef, IndexKind};
 
-use crate::tables::segment_build::Input;
-use crate::tables::table::{Segment, Table, covers};
+use crate::tables::table::{Fragment, Segment, Table, covers};
+
+pub type Input = Arc<Fragment>;
 
 /// A segment is built in memory, so these bound its input.
 const MAX_SEGMENT_ROWS: u64 = 2 << 20;
@@ -15,11 +18,12 @@ const MIN_VECTOR_ROWS: u64 = 256;
 fn rows(inputs: &[Input]) -> u64 {
     inputs
         .iter()
-        .map(|(_, fragment)| u64::from(fragment.live_rows))
+        .map(|fragment| u64::from(fragment.live_rows))
         .sum()
 }
 
-/// The inputs of each segment to build, if `lag` rows or more are unindexed.
+/// The inputs of each segment to build, if `lag` rows or more are unindexed. Inline rows wait for
+/// their checkpoint.
 pub fn plan(table: &Table, index: &IndexDef, lag: u64) -> Vec<Vec<Input>> {
     let least = if index.kind == IndexKind::Vector {
         MIN_VECTOR_ROWS
@@ -27,20 +31,27 @@ pub fn plan(table: &Table, index: &IndexDef, lag: u64) -> Vec<Vec<Input>> {
         1
     };
     let (most, mut groups) = (max_rows(table, index), vec![Vec::new()]);
-    if table.unindexed_rows(index) < lag.max(least) {
+    let unindexed = table
+        .unindexed_fragments(index)
+        .filter(|f| !f.file.is_inline());
+    let unindexed = Vec::from_iter(unindexed.cloned());
+    if rows(&unindexed) < lag.max(least) {
         return Vec::new();
     }
-    for (id, fragment) in table.unindexed_fragments(index) {
+    for fragment in unindexed {
         match groups.last_mut().filter(|group| rows(group) < most) {
-            Some(group) => group.push((id, fragment.clone())),
-            None => groups.push(vec![(id, fragment.clone())]),
+            Some(group) => group.push(fragment),
+            None => groups.push(vec![fragment]),
         }
     }
     let covered = |segment: &Segment| {
-        let fragments = table
-            .numbered_fragments()
-            .filter(|(id, _)| covers(segment, *id));
-        Vec::from_iter(fragments.map(|(id, fragment)| (id, fragment.clone())))
+        Vec::from_iter(
+            table
+                .fragments
+                .iter()
+                .filter(|f| covers(segment, f.id))
+                .cloned(),
+        )
     };
     let mut segments: Vec<_> = table.segments_of(index).map(covered).collect();
     segments.sort_by_key(|inputs| rows(inputs));

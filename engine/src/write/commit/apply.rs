@@ -7,29 +7,41 @@ use ferryline_protocol::Counts;
 
 use super::supersede::{Resolution, supersede};
 use crate::error::{Error, Result};
+use crate::state::catalog::{Authorship, Deletes, Puts};
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::Object;
 use crate::tables::layout::Layout;
 use crate::tables::table::{Table, TableEdit};
 use crate::write::prepare::{Held, RowRef, TableChange};
 
+/// A commit of one write lists no more keys than this as deleted, since it is plain whose they are.
+const MAX_LISTED_DELETES: usize = 1024;
+
 /// One entry's change to one table.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
     /// The entry's position in the batch.
     pub entry: usize,
+    /// Its position in the commit's `by`.
+    pub by: u32,
     pub change: &'a TableChange,
 }
 
+/// What came of a table's parts.
+pub enum Applied {
+    Rows(Authorship),
+    /// The updates of the entries at these positions could not be redone. Discard the edit.
+    Failed(Vec<usize>),
+}
+
 /// Makes the changes in `edit`, and adds to each entry's counts the rows that it inserted, replaced
-/// or deleted. Returns the entries whose updates could not be redone. If there are any, discard
-/// `edit`.
+/// or deleted. `is_shared` says that the commit credits more than one write.
 pub async fn apply(
     head: &Snapshot,
-    parts: &[Part<'_>],
+    (parts, is_shared): (&[Part<'_>], bool),
     edit: &mut TableEdit,
     counts: &mut [Counts],
-) -> Result<Vec<usize>> {
+) -> Result<Applied> {
     let resolutions = supersede(head, parts, edit, counts).await?;
     let failed = parts
         .iter()
@@ -37,7 +49,7 @@ pub async fn apply(
         .filter(|(_, resolution)| resolution.has_failed);
     let failed: Vec<usize> = failed.map(|(part, _)| part.entry).collect();
     if !failed.is_empty() {
-        return Ok(failed);
+        return Ok(Applied::Failed(failed));
     }
     match parts {
         [only] if only.change.clears => counts[only.entry].deleted += edit.delete_all(),
@@ -46,8 +58,36 @@ pub async fn apply(
         }
         _ => {}
     }
-    add_rows(head, parts, &resolutions, edit).await?;
-    Ok(Vec::new())
+    let deleted = resolutions
+        .iter()
+        .map(|resolution| resolution.deleting.len());
+    let has_unlisted = parts.iter().any(|part| part.change.clears)
+        || (!is_shared && deleted.sum::<usize>() > MAX_LISTED_DELETES);
+    Ok(Applied::Rows(Authorship {
+        table: edit.base().pin.table.0,
+        puts: add_rows(head, parts, &resolutions, edit).await?,
+        deletes: if has_unlisted {
+            Vec::new()
+        } else {
+            deleted_keys(parts, &resolutions)
+        },
+        has_unlisted,
+    }))
+}
+
+fn deleted_keys(parts: &[Part<'_>], resolutions: &[Resolution]) -> Vec<Deletes> {
+    let deleters = parts
+        .iter()
+        .zip(resolutions)
+        .filter(|(_, resolution)| !resolution.deleting.is_empty());
+    let list = |(part, resolution): (&Part<'_>, &Resolution)| {
+        let key = |touch: &u32| part.change.key(*touch as usize).bytes().to_vec();
+        Deletes {
+            by: part.by,
+            keys: resolution.deleting.iter().map(key).collect(),
+        }
+    };
+    deleters.map(list).collect()
 }
 
 /// The table as one change would leave it, unless that is as it is. Nothing is stored.
@@ -56,13 +96,17 @@ pub async fn preview(
     change: &TableChange,
 ) -> Result<Option<(Table, Vec<Object>)>> {
     let mut edit = TableEdit::new(head.table(change.table).await?.clone());
-    let part = Part { entry: 0, change };
-    apply(head, &[part], &mut edit, &mut [Counts::default()]).await?;
+    let part = Part {
+        entry: 0,
+        by: 0,
+        change,
+    };
+    apply(head, (&[part], false), &mut edit, &mut [Counts::default()]).await?;
     if edit.is_empty() {
         return Ok(None);
     }
     let stamp = head.next_stamp();
-    edit.finish(&head.engine().tables, stamp).await.map(Some)
+    edit.finish(&head.engine().tables, stamp).map(Some)
 }
 
 /// The touches whose rows stay, with those rows.
@@ -82,26 +126,22 @@ async fn add_rows(
     parts: &[Part<'_>],
     resolutions: &[Resolution],
     edit: &mut TableEdit,
-) -> Result<()> {
-    let mut rows = Gathered::default();
-    for (Part { change, .. }, resolution) in parts.iter().zip(resolutions) {
-        add_staged(change, resolution, edit);
-        if change.runs.iter().all(|run| run.held.is_none()) {
-            continue;
-        }
-        for (touch, row) in surviving_rows(change, resolution) {
-            match (resolution.redone(touch), &change.run(row).held) {
-                (Some(redone), _) => rows.pick(redone, 0),
-                (None, Some(Held::Batch(batch))) => rows.pick(batch, row.row),
-                (None, Some(Held::Loose(loose))) => rows.push(loose.row(row.row)),
-                (None, None) => {}
-            }
-        }
+) -> Result<Vec<Puts>> {
+    let (mut rows, mut puts) = (Gathered::default(), Vec::new());
+    for (part, resolution) in parts.iter().zip(resolutions) {
+        add_staged(part, resolution, edit, &mut puts);
+        rows.gather(part, resolution);
     }
-    match rows.finish(&edit.base().layout)? {
-        Some(rows) => edit.append(&head.engine().tables, rows).await,
-        None => Ok(()),
+    let fragment = edit.next_fragment();
+    puts.extend(
+        rows.runs
+            .iter()
+            .map(|&(by, rows)| Puts { by, fragment, rows }),
+    );
+    if let Some(rows) = rows.finish(&edit.base().layout)? {
+        edit.append(&head.engine().tables, rows).await?;
     }
+    Ok(puts)
 }
 
 /// Rows from many writes, in order.
@@ -111,9 +151,31 @@ struct Gathered<'a> {
     batches: Vec<&'a RecordBatch>,
     /// A source and a row of it. Source 0 is the loose rows, and the batches follow.
     picks: Vec<(usize, usize)>,
+    /// A position in the commit's `by`, and how many of the next rows are that write's.
+    runs: Vec<(u32, u32)>,
 }
 
 impl<'a> Gathered<'a> {
+    fn gather(&mut self, Part { by, change, .. }: &Part<'a>, resolution: &'a Resolution) {
+        if change.runs.iter().all(|run| run.held.is_none()) {
+            return;
+        }
+        let before = self.picks.len();
+        for (touch, row) in surviving_rows(change, resolution) {
+            match (resolution.redone(touch), &change.run(row).held) {
+                (Some(redone), _) => self.pick(redone, 0),
+                (None, Some(Held::Batch(batch))) => self.pick(batch, row.row),
+                (None, Some(Held::Loose(loose))) => self.push(loose.row(row.row)),
+                (None, None) => {}
+            }
+        }
+        let added = (self.picks.len() - before) as u32;
+        match self.runs.last_mut() {
+            Some((last, rows)) if last == by => *rows += added,
+            _ => self.runs.extend((added > 0).then_some((*by, added))),
+        }
+    }
+
     fn push(&mut self, row: LooseRow<'a>) {
         self.picks.push((0, self.loose.len()));
         self.loose.push(row);
@@ -141,7 +203,12 @@ impl<'a> Gathered<'a> {
 }
 
 /// A staged file cannot be changed, so its rows that did not survive start out deleted.
-fn add_staged(change: &TableChange, resolution: &Resolution, edit: &mut TableEdit) {
+fn add_staged(
+    &Part { by, change, .. }: &Part<'_>,
+    resolution: &Resolution,
+    edit: &mut TableEdit,
+    puts: &mut Vec<Puts>,
+) {
     let runs = (0..).zip(&change.runs);
     for (position, run) in runs.filter(|(_, run)| !run.staged.is_empty()) {
         let mut survives = vec![false; run.len() as usize];
@@ -152,7 +219,10 @@ fn add_staged(change: &TableChange, resolution: &Resolution, edit: &mut TableEdi
         for file in &run.staged {
             let offsets = (0..file.rows).zip(&mut survives);
             let dead = offsets.filter_map(|(offset, survives)| (!survives).then_some(offset));
-            edit.add(file.clone(), dead.collect(), Vec::new());
+            let (fragment, rows) = (edit.next_fragment(), file.rows);
+            if edit.add(file.clone(), dead.collect()) {
+                puts.push(Puts { by, fragment, rows });
+            }
         }
     }
 }

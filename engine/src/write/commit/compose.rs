@@ -4,28 +4,36 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CatalogRow, Commit, CommitKind, Counts, IndexDef, Receipt, Settled, TableId, type_changes,
+    CatalogRow, Commit, CommitKind, Counts, IndexDef, Pin, Receipt, Settled, TableId, type_changes,
 };
 use futures::FutureExt;
 use indexmap::IndexMap;
 
 use super::Batch;
-use super::apply::{Part, apply};
+use super::apply::{Applied, Part, apply};
 use crate::error::{Error, Result};
+use crate::state::catalog::{Authorship, Tails};
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::Object;
 use crate::tables::table::{Stamp, Table, TableEdit};
+use crate::upkeep::checkpoint::Checkpoint;
 use crate::upkeep::job::Upkeep;
 use crate::write::idempotency;
 use crate::write::prepare::{Intent, Overlay};
 
-/// A commit's content, in memory.
+/// A commit's content, in memory. Of several pins or versions of one table, the last counts.
 #[derive(Default)]
 pub struct Composed {
     pub rows: Vec<CatalogRow>,
     pub tables: Vec<Arc<Table>>,
+    /// Data files that are too large for the version, and go ahead of it.
     pub objects: Vec<Object>,
     pub receipts: Vec<Receipt>,
+    pub authorship: Vec<Authorship>,
+    /// Those of all the tables afterwards.
+    pub tails: Tails,
+    /// Present if it lands a checkpoint, which was cut at that version.
+    pub cut: Option<u64>,
 }
 
 /// Why a batch could not be composed.
@@ -44,49 +52,70 @@ impl From<Error> for Fault {
 
 /// `None` if the batch holds only maintenance, and none still applies.
 #[tracing::instrument(level = "debug", skip_all)]
-pub async fn compose(head: &Snapshot, batch: &Batch) -> Result<Option<Composed>, Fault> {
+pub async fn compose(
+    head: &Snapshot,
+    batch: &Batch,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<Option<Composed>, Fault> {
+    let adopted = match batch.intent() {
+        Some(Intent::Overlay(overlay)) => &overlay.adopted[..],
+        _ => &[],
+    };
     let composer = Composer {
         head: head.clone(),
         indexes: head.projection().indexes().clone(),
         batch,
-        stamp: Stamp {
-            commit: batch.id,
-            time: head.engine().clock.now(),
-        },
+        stamp: head.stamp(batch.id, adopted),
+        overlaid: Vec::new(),
         composed: Composed::default(),
     };
     // Nothing has been sent yet, so a panic here need not leave the writes in doubt.
-    let composed = AssertUnwindSafe(composer.run()).catch_unwind().await;
+    let composed = AssertUnwindSafe(composer.run(checkpoint))
+        .catch_unwind()
+        .await;
     let composed = composed.map_err(|_| Error::internal("encoding the batch panicked"))??;
     let only_upkeep = batch.entries.is_empty() && !batch.upkeep.is_empty();
-    Ok(Some(composed).filter(|composed| !only_upkeep || !composed.tables.is_empty()))
+    Ok(Some(composed)
+        .filter(|composed| !only_upkeep || !composed.tables.is_empty() || composed.cut.is_some()))
 }
 
 struct Composer<'a> {
-    /// Includes the batch's overlay, once that has been applied.
+    /// Includes the checkpoint and the batch's overlay, once those have been applied.
     head: Snapshot,
     /// Those that the branch keeps after this commit.
     indexes: Arc<[IndexDef]>,
     batch: &'a Batch,
     stamp: Stamp,
+    /// The tables whose rows the overlay has changed.
+    overlaid: Vec<TableId>,
     composed: Composed,
 }
 
 impl Composer<'_> {
-    async fn run(mut self) -> Result<Composed, Fault> {
+    async fn run(mut self, checkpoint: Option<&Checkpoint>) -> Result<Composed, Fault> {
+        if let Some(checkpoint) = checkpoint {
+            Box::pin(self.land(checkpoint)).await?;
+        }
         let entries = self.batch.entries.iter();
         let mut counts: Vec<Counts> = entries.map(|entry| entry.counts).collect();
         let parent = Some(self.head.projection().head());
         let mut commit = Commit::new(self.batch.id, CommitKind::Write, parent, self.stamp.time);
         // Any intent but `Rows` publishes alone.
-        match self.batch.entries.first().map(|entry| &entry.intent) {
-            Some(Intent::Overlay(overlay)) => self.apply_overlay(overlay, &mut commit).await?,
+        match self.batch.intent() {
+            Some(Intent::Overlay(overlay)) => {
+                Box::pin(self.apply_overlay(overlay, &mut commit)).await?
+            }
             Some(Intent::Delete) => commit.kind = CommitKind::Tombstone,
             Some(Intent::Fence(settled)) => self.fence(settled),
             Some(Intent::Land(done)) => self.redefine_indexes(done),
             _ => {}
         }
-        commit.types.extend(self.write_rows(&mut counts).await?);
+        self.composed.tails = self.head.tails().await?.clone();
+        let parts = parts_by_table(&self.head, self.batch, &mut commit);
+        let is_shared = commit.by.len() > 1;
+        commit
+            .types
+            .extend(self.write_rows(parts, is_shared, &mut counts).await?);
         // Writes that undo each other change no type, and still belong in the log.
         if commit.kind == CommitKind::Write
             && commit.types.is_empty()
@@ -96,34 +125,47 @@ impl Composer<'_> {
         }
         commit.number =
             self.head.projection().commit().number + u64::from(commit.kind.moves_the_head());
-        self.credit(&mut commit);
+        commit.types.sort_unstable();
+        commit.types.dedup();
         let head = commit.head().map_err(Error::from)?;
         self.composed.receipts = counts.into_iter().map(|c| c.receipt(head)).collect();
         let recorded = self.record_keys().await;
         recorded.map_err(|error| Fault::InTable(TableId::KEYS, error))?;
-        (self.composed.rows).insert(0, CatalogRow::Commit(Arc::new(commit)));
+        (self.composed.rows).insert(0, CatalogRow::Commit(Arc::new(commit.summarized())));
         Ok(self.composed)
     }
 
+    async fn land(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        if let Some((rebased, tables)) = checkpoint.land(&self.head, self.stamp).await? {
+            (self.head, self.composed.cut) = (rebased, Some(checkpoint.version()));
+            (self.composed.rows).extend(tables.iter().map(|table| CatalogRow::Pin(table.pin)));
+            self.composed.tables = tables;
+        }
+        Ok(())
+    }
+
     /// Returns the types whose rows changed.
-    async fn write_rows(&mut self, counts: &mut [Counts]) -> Result<Vec<String>, Fault> {
+    async fn write_rows(
+        &mut self,
+        parts: Parts<'_>,
+        is_shared: bool,
+        counts: &mut [Counts],
+    ) -> Result<Vec<String>, Fault> {
         let mut types = Vec::new();
-        for (id, parts) in parts_by_table(&self.head, self.batch) {
-            let written = async {
-                let mut edit = TableEdit::new(self.head.table(id).await?.clone());
-                let failed = apply(&self.head, &parts, &mut edit, counts).await?;
-                if !failed.is_empty() {
-                    return Ok(failed);
-                }
-                if edit.rows_changed() {
+        for (id, parts) in parts {
+            let in_table = |error| Fault::InTable(id, error);
+            let mut edit = TableEdit::new(self.head.table(id).await.map_err(in_table)?.clone());
+            let applied = apply(&self.head, (&parts, is_shared), &mut edit, counts).await;
+            match applied.map_err(in_table)? {
+                Applied::Failed(entries) => return Err(Fault::InEntries(entries)),
+                Applied::Rows(mut authorship) if edit.rows_changed() => {
+                    authorship.has_unlisted |= self.overlaid.contains(&id);
                     types.push(edit.base().layout.def.name().to_owned());
+                    self.composed.authorship.push(authorship);
                 }
-                self.finish(edit).await.map(|()| failed)
-            };
-            let failed = written.await.map_err(|error| Fault::InTable(id, error))?;
-            if !failed.is_empty() {
-                return Err(Fault::InEntries(failed));
+                Applied::Rows(_) => {}
             }
+            self.finish(edit).await.map_err(in_table)?;
         }
         Ok(types)
     }
@@ -131,6 +173,14 @@ impl Composer<'_> {
     async fn apply_overlay(&mut self, overlay: &Overlay, commit: &mut Commit) -> Result<()> {
         let overlaid = overlay.apply_to(&self.head, self.stamp).await?;
         let changes = type_changes(self.head.projection(), overlaid.state.projection());
+        let differs = |pin: &&Pin| self.head.projection().content(pin.table) != Some(pin.content);
+        self.overlaid = overlaid
+            .state
+            .projection()
+            .pins()
+            .filter(differs)
+            .map(|pin| pin.table)
+            .collect();
         commit.kind = overlay.kind;
         commit
             .parents
@@ -139,11 +189,15 @@ impl Composer<'_> {
             .types
             .extend(changes.into_iter().map(|change| change.name));
         (self.head, self.indexes) = (overlaid.state, overlaid.indexes);
-        (
-            self.composed.rows,
-            self.composed.tables,
-            self.composed.objects,
-        ) = (overlaid.rows, overlaid.tables, overlaid.objects);
+        // A table that the checkpoint has just rebased may be another by now.
+        let state = self.head.projection();
+        let is_current = |table: &Arc<Table>| {
+            let id = table.pin.table;
+            state.pin(id) == Some(&table.pin) && state.tables().get(id) == Some(&table.layout.def)
+        };
+        self.composed.tables.retain(is_current);
+        self.composed.tables.extend(overlaid.tables);
+        self.composed.rows.extend(overlaid.rows);
         Ok(())
     }
 
@@ -168,17 +222,21 @@ impl Composer<'_> {
 
     fn add_version(&mut self, table: Table, objects: Vec<Object>) {
         self.composed.rows.push(CatalogRow::Pin(table.pin));
+        self.composed.tails.set(table.pin.table, table.tail.clone());
         self.composed.tables.push(Arc::new(table));
         self.composed.objects.extend(objects);
     }
 
     /// It comes last, because a key's row holds its receipt.
     async fn record_keys(&mut self) -> Result<()> {
-        let Batch {
-            entries, upkeep, ..
-        } = self.batch;
+        let entries = &self.batch.entries;
         let has_keys = entries.iter().any(|entry| entry.keyed.is_some());
-        if !has_keys && upkeep.iter().all(|done| done.table() != TableId::KEYS) {
+        if !has_keys
+            && self
+                .batch
+                .landings()
+                .all(|done| done.table() != Some(TableId::KEYS))
+        {
             return Ok(());
         }
         let mut edit = TableEdit::new(self.head.table(TableId::KEYS).await?.clone());
@@ -193,7 +251,11 @@ impl Composer<'_> {
     /// Lands the table's maintenance, and makes its next version.
     async fn finish(&mut self, mut edit: TableEdit) -> Result<()> {
         let id = edit.base().pin.table;
-        for done in self.batch.landings().filter(|done| done.table() == id) {
+        for done in self
+            .batch
+            .landings()
+            .filter(|done| done.table() == Some(id))
+        {
             done.land(&self.head, &mut edit).await;
         }
         // A merge or a restore may have brought segments of an index that this branch lacks.
@@ -203,36 +265,29 @@ impl Composer<'_> {
                 .any(|index| index.table == id && index.name() == segment.name)
         });
         if !edit.is_empty() {
-            let (table, objects) = edit.finish(&self.head.engine().tables, self.stamp).await?;
+            let (table, objects) = edit.finish(&self.head.engine().tables, self.stamp)?;
             self.add_version(table, objects);
         }
         Ok(())
     }
-
-    fn credit(&self, commit: &mut Commit) {
-        commit.types.sort_unstable();
-        commit.types.dedup();
-        commit.writes = self.batch.entries.len() as u64;
-        for terms in self.batch.entries.iter().map(|entry| &entry.terms) {
-            match commit.authors.get_mut(terms.author()) {
-                Some(writes) => *writes += 1,
-                None => drop(commit.authors.insert(terms.author().to_owned(), 1)),
-            }
-            commit.messages.extend(terms.message.clone());
-        }
-    }
 }
 
-/// Each type that the batch writes or maintains.
-fn parts_by_table<'a>(head: &Snapshot, batch: &'a Batch) -> IndexMap<TableId, Vec<Part<'a>>> {
-    let mut parts: IndexMap<TableId, Vec<Part<'_>>> = IndexMap::new();
+type Parts<'a> = IndexMap<TableId, Vec<Part<'a>>>;
+
+/// Each type that the batch writes or maintains. It credits each write in `commit`.
+fn parts_by_table<'a>(head: &Snapshot, batch: &'a Batch, commit: &mut Commit) -> Parts<'a> {
+    let mut parts = Parts::new();
     for (entry, admitted) in batch.entries.iter().enumerate() {
+        let terms = &admitted.terms;
+        let by = commit.credit(terms.author(), terms.message.as_deref(), 1) as u32;
         for change in &admitted.changes {
-            let of_table = parts.entry(change.table).or_default();
-            of_table.push(Part { entry, change });
+            parts
+                .entry(change.table)
+                .or_default()
+                .push(Part { entry, by, change });
         }
     }
-    let compacted = batch.landings().map(|done| done.table());
+    let compacted = batch.landings().filter_map(|done| done.table());
     let is_a_type = |id: &TableId| *id != TableId::KEYS && head.projection().pin(*id).is_some();
     for table in compacted.filter(is_a_type) {
         parts.entry(table).or_default();

@@ -1,9 +1,10 @@
 //! Turning a batch into a commit: compose, encode, publish.
 
 mod apply;
+mod backlog;
 mod compose;
 mod first;
-mod publication;
+
 mod supersede;
 
 use std::sync::Arc;
@@ -12,13 +13,14 @@ use bytes::Bytes;
 use ferryline_protocol::{CommitId, ErrorCode, Receipt, Refusal, TableId};
 
 pub use apply::preview;
-use compose::Fault;
+use compose::{Composed, Fault};
 pub use first::{first_life, fork_life};
-use publication::{Publication, Sent};
 
 use crate::error::{Error, Result};
-use crate::state::catalog;
+use crate::state::catalog::{self, Addition, Catalog};
 use crate::state::snapshot::Snapshot;
+use crate::store::storage::Outcome;
+use crate::upkeep::checkpoint::Checkpoint;
 use crate::upkeep::job::Upkeep;
 use crate::write::idempotency::Keys;
 use crate::write::prepare::{Entry, Intent};
@@ -30,14 +32,26 @@ pub struct Batch {
     pub id: CommitId,
     /// Admitted entries, in admission order. With none, this is a maintenance commit.
     pub entries: Vec<Arc<Entry>>,
-    /// Finished compactions and index builds that share the commit.
+    /// Finished checkpoints, compactions and index builds that share the commit.
     pub upkeep: Vec<Arc<Upkeep>>,
 }
 
 impl Batch {
+    /// That of its first entry. Any but [`Intent::Rows`] publishes alone.
+    fn intent(&self) -> Option<&Intent> {
+        self.entries.first().map(|entry| &entry.intent)
+    }
+
+    fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.landings().find_map(|done| match &**done {
+            Upkeep::Checkpoint(checkpoint) => Some(checkpoint),
+            _ => None,
+        })
+    }
+
     /// All the upkeep in the commit: the background jobs, and one that its entry requests.
     fn landings(&self) -> impl Iterator<Item = &Arc<Upkeep>> {
-        let requested = match self.entries.first().map(|entry| &entry.intent) {
+        let requested = match self.intent() {
             Some(Intent::Land(done)) => Some(done),
             _ => None,
         };
@@ -71,7 +85,7 @@ pub async fn publish(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let published = attempt(head, batch).await;
     // A missing file may be one that a cleanup removed because only a stale head refers to it.
     if let Err(error) | Ok(Published::TableFailed(_, error)) = &published
-        && error.is_missing()
+        && (error.is_missing() || error.code() == ErrorCode::Expired)
         && let Ok(Some(lost)) = overtaken(head).await
     {
         return Ok(lost);
@@ -90,7 +104,7 @@ async fn overtaken(head: &Snapshot) -> Result<Option<Published>> {
 async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     let engine = head.engine();
     let writable = async {
-        match batch.entries.first().map(|entry| &entry.intent) {
+        match batch.intent() {
             // A fence may use the space that a full disk keeps in reserve, so it skips that check.
             Some(Intent::Fence(_)) => engine.require_create_if_absent().await,
             _ => engine.require_writable().await,
@@ -104,34 +118,64 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     if !repeats.is_empty() {
         return Ok(Published::Refused(repeats, Refusal::Key));
     }
-    let composed = match compose::compose(head, batch).await {
-        Ok(Some(composed)) => composed,
-        Ok(None) => return Ok(Published::Nothing),
-        Err(Fault::InTable(table, error)) => return Ok(Published::TableFailed(table, error)),
-        Err(Fault::InEntries(failed)) => return Ok(Published::Refused(failed, Refusal::Batch)),
-        Err(Fault::General(error)) => return Err(error),
-    };
-    let (catalog, fragment) = head
-        .catalog()?
-        .next(&engine.catalogs, composed.rows)
-        .await?;
-    let mut objects = composed.objects;
-    objects.push(fragment);
-    let publication = Publication::encode(engine, &catalog, objects).await?;
-    let sent_at = engine.clock.moment();
-    let sent = publication.send(engine, batch.id).await?;
-    if !head.is_recent() && !matches!(sent, Sent::Unknown(_)) {
-        engine.registry.require_above_floor(batch.id).await?;
+    let overdue = backlog::overdue_checkpoint(head, batch).await?;
+    if let Some(checkpoint) = &overdue
+        && let Some((table, error)) = backlog::stuck_table(head, batch, checkpoint).await?
+    {
+        return Ok(Published::TableFailed(table, error));
     }
-    match sent {
-        Sent::Won { complete } => {
-            let snapshot =
-                head.after_commit(catalog, publication.carried, &composed.tables, complete);
+    let checkpoint = overdue.as_ref().or(batch.checkpoint());
+    match compose::compose(head, batch, checkpoint).await {
+        Ok(Some(composed)) => send(head, batch.id, composed).await,
+        Ok(None) => Ok(Published::Nothing),
+        Err(Fault::InTable(table, error)) => Ok(Published::TableFailed(table, error)),
+        Err(Fault::InEntries(failed)) => Ok(Published::Refused(failed, Refusal::Batch)),
+        Err(Fault::General(error)) => Err(error),
+    }
+}
+
+/// The one conditional PUT that decides the commit.
+#[tracing::instrument(level = "debug", skip_all)]
+async fn send(head: &Snapshot, id: CommitId, composed: Composed) -> Result<Published> {
+    let (engine, before) = (head.engine(), (head.projection(), head.tails().await?));
+    let Composed {
+        rows,
+        tails,
+        authorship,
+        cut,
+        ..
+    } = composed;
+    let encoded = Catalog::encode_next(
+        Some(before),
+        Addition {
+            rows,
+            tails,
+            authorship,
+            cut,
+        },
+    )?;
+    engine.storage.put_all(&composed.objects).await?;
+    let (slots, sent_at) = (
+        catalog::slots(&engine.storage, id.life()),
+        engine.clock.moment(),
+    );
+    let patience = engine.settings.publish_timeout;
+    let outcome = slots
+        .create(id.version(), encoded.bytes.clone(), patience)
+        .await?;
+    if !head.is_recent() && !matches!(outcome, Outcome::Unknown(_)) {
+        engine.registry.require_above_floor(id).await?;
+    }
+    match outcome {
+        Outcome::Won => {
+            let snapshot = head.after_commit(encoded, &composed.tables);
             snapshot.confirm(sent_at);
             Ok(Published::Committed(snapshot, composed.receipts))
         }
-        Sent::Lost(theirs) => Ok(Published::LostRace(catch_up(head, batch.id, theirs).await)),
-        Sent::Unknown(cause) => Err(Error::in_doubt(batch.id, cause)),
+        Outcome::Lost(theirs) => Ok(Published::LostRace(
+            Box::pin(catch_up(head, id, theirs)).await,
+        )),
+        Outcome::Unknown(cause) => Err(Error::in_doubt(id, cause)),
     }
 }
 

@@ -19,6 +19,8 @@ use crate::write::prepare::FirstTouch;
 pub struct Resolution {
     /// A later part replaced or deleted these.
     pub dropped: RoaringBitmap,
+    /// These deleted a row.
+    pub deleting: Vec<u32>,
     redone: Vec<(u32, RecordBatch)>,
     /// Whether an update could not be redone.
     pub has_failed: bool,
@@ -65,7 +67,7 @@ pub async fn supersede(
     stored.expect(keys.into_iter()).await?;
     // Each key's newest row in the batch, or `None` after a delete.
     let mut newest: HashMap<Key<'_>, Option<Existing>> = HashMap::new();
-    for (position, Part { entry, change }) in parts[..=last_blind].iter().enumerate() {
+    for (position, Part { entry, change, .. }) in parts[..=last_blind].iter().enumerate() {
         for (index, touch) in change.touches().iter().enumerate() {
             let key = change.key(index);
             let earlier = match position < last_blind {
@@ -91,11 +93,14 @@ pub async fn supersede(
                 .await?;
             }
             match met {
-                Some(Existing::Stored(row)) => edit.delete(head.files(), row).await?,
+                Some(Existing::Stored(row)) => edit.delete(row),
                 Some(Existing::Batched(part, touch)) => {
                     resolutions[part].dropped.insert(touch);
                 }
                 None => {}
+            }
+            if met.is_some() && touch.row.is_none() {
+                resolutions[position].deleting.push(index as u32);
             }
             count(&mut counts[*entry], touch.first, met.is_some());
             pace(index).await;

@@ -112,7 +112,7 @@ pub async fn record(
     let mut rows = RowBuilder::new(&keys.table.layout.rows, &engine.random, 0);
     for ((key, key_use), receipt) in answered {
         if let Some(expired) = keys.find(key).await? {
-            edit.delete(head.files(), expired).await?;
+            edit.delete(expired);
         }
         let (receipt, value) = (*receipt, key_use.value.clone());
         let outcome = serde_json::to_string(&Outcome { receipt, value });

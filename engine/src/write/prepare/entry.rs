@@ -42,7 +42,7 @@ pub enum Intent {
     Rows,
     /// Applies this overlay to the head, and then changes rows.
     Overlay(Overlay),
-    /// Lands one compaction, or one change to an index.
+    /// Lands one checkpoint, one compaction, or one change to an index.
     Land(Arc<Upkeep>),
     /// Fences the life for a cleanup.
     Fence(Arc<Settled>),
@@ -82,7 +82,7 @@ impl Entry {
     /// Whether committing it takes this table, which may be the hidden one.
     pub fn needs(&self, table: TableId) -> bool {
         (table == TableId::KEYS && self.keyed.is_some())
-            || matches!(&self.intent, Intent::Land(done) if done.table() == table)
+            || matches!(&self.intent, Intent::Land(done) if done.table() == Some(table))
             || self.changes.iter().any(|change| change.table == table)
     }
 

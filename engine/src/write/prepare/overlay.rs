@@ -6,12 +6,13 @@ use std::sync::Arc;
 use ferryline_protocol::{
     CatalogRow, CommitKind, IndexDef, Pin, Projection, TableDef, TableId, Tables,
 };
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::error::Result;
 use crate::state::snapshot::Snapshot;
-use crate::store::storage::{Object, PARALLEL_REQUESTS};
-use crate::tables::table::{Stamp, Table, empty_table};
+use crate::store::storage::PARALLEL_REQUESTS;
+use crate::tables::table::{Stamp, Table};
 
 #[derive(Clone)]
 pub struct Overlay {
@@ -19,6 +20,8 @@ pub struct Overlay {
     pub tables: Arc<Tables>,
     /// Their files must be in place already.
     pub adopted: Vec<Pin>,
+    /// The state that those are of, which has their tails.
+    pub source: Option<Snapshot>,
     /// Those that the branch lacks are added to its own.
     pub indexes: Vec<IndexDef>,
     /// The second parent of a merge.
@@ -31,15 +34,17 @@ pub struct Overlaid {
     /// What the overlay adds to its commit.
     pub rows: Vec<CatalogRow>,
     pub tables: Vec<Arc<Table>>,
-    pub objects: Vec<Object>,
+
     /// All that the branch keeps afterwards.
     pub indexes: Arc<[IndexDef]>,
 }
 
 impl Overlay {
-    /// Gives a branch exactly the content of `state`.
-    pub fn of_all(kind: CommitKind, state: &Projection) -> Self {
+    /// Gives a branch exactly the content of `source`.
+    pub fn of_all(kind: CommitKind, source: &Snapshot) -> Self {
+        let state = source.projection();
         Self {
+            source: Some(source.clone()),
             kind,
             tables: state.tables().clone(),
             adopted: state
@@ -63,15 +68,24 @@ impl Overlay {
                 || now.content(pin.table) != Some(pin.content)
                 || new_indexes.iter().any(|index| index.table == pin.table)
         };
-        let mut pins: Vec<Pin> = self.adopted.iter().filter(is_needed).copied().collect();
-        let (mut rows, mut tables, mut objects) = (Vec::new(), Vec::new(), Vec::new());
+        let adopted = self.adopted.iter().filter(is_needed);
+        let mut pins = Vec::from_iter(adopted.map(|pin| renumbered(*pin, now, stamp)));
+        let (mut rows, mut tables, mut tails) =
+            (Vec::new(), Vec::new(), head.tails().await?.clone());
+        for pin in &pins {
+            let source = self.source.as_ref().filter(|_| pin.deltas() > 0);
+            let theirs = OptionFuture::from(source.map(Snapshot::tails))
+                .await
+                .transpose()?;
+            tails.set(
+                pin.table,
+                theirs.map(|tails| tails.of(pin.table)).unwrap_or_default(),
+            );
+        }
         if !same_schema {
             rows.push(CatalogRow::Schema(self.tables.clone()));
-            for (table, manifest) in self.redefined_tables(head, stamp).await? {
-                pins.push(table.pin);
-                tables.push(Arc::new(table));
-                objects.extend(manifest);
-            }
+            tables = self.redefined_tables(head, stamp).await?;
+            pins.extend(tables.iter().map(|table| table.pin));
         }
         rows.extend(pins.iter().copied().map(CatalogRow::Pin));
         if let Some(source) = &self.merged {
@@ -84,12 +98,11 @@ impl Overlay {
             .filter(|index| index.suits(&self.tables));
         let indexes: Arc<[IndexDef]> = kept.chain(new_indexes.iter().copied()).cloned().collect();
         rows.extend((!new_indexes.is_empty()).then(|| CatalogRow::Indexes(indexes.clone())));
-        let state = head.overlaid(now.overlaid(self.tables.clone(), pins), &tables);
+        let state = head.overlaid(now.overlaid(self.tables.clone(), pins), tails, &tables);
         Ok(Overlaid {
             state,
             rows,
             tables,
-            objects,
             indexes,
         })
     }
@@ -103,12 +116,8 @@ impl Overlay {
             .collect()
     }
 
-    /// The tables that are new or get another definition, each with its manifest if that is new.
-    async fn redefined_tables(
-        &self,
-        head: &Snapshot,
-        stamp: Stamp,
-    ) -> Result<Vec<(Table, Option<Object>)>> {
+    /// The tables that are new or get another definition.
+    async fn redefined_tables(&self, head: &Snapshot, stamp: Stamp) -> Result<Vec<Arc<Table>>> {
         let needs_a_pin = |def: &&Arc<TableDef>| {
             let (now, old) = (head.projection(), head.projection().tables().get(def.id));
             self.adopted.iter().all(|pin| pin.table != def.id)
@@ -118,15 +127,14 @@ impl Overlay {
                     || old.is_some_and(|old| old.column_ids != def.column_ids))
         };
         let version = async |def: &Arc<TableDef>| {
-            if head.projection().pin(def.id).is_some() {
-                return head
+            let store = &head.engine().tables;
+            Ok(Arc::new(match head.projection().pin(def.id) {
+                Some(_) => head
                     .table(def.id)
                     .await?
-                    .altered(&head.engine().tables, def.clone(), stamp)
-                    .await;
-            }
-            let (table, manifest) = empty_table(&head.engine().tables, def.clone(), stamp).await?;
-            Ok((table, Some(manifest)))
+                    .altered(store, def.clone(), stamp)?,
+                None => Table::first(store, def.clone(), stamp)?,
+            }))
         };
         let versions: Vec<_> = self
             .tables
@@ -138,5 +146,17 @@ impl Overlay {
             .buffered(PARALLEL_REQUESTS)
             .try_collect()
             .await
+    }
+}
+
+/// Lance clients take the highest number for the newest version, so an adopted one may need a new one.
+fn renumbered(pin: Pin, now: &Projection, stamp: Stamp) -> Pin {
+    let own = now.pin(pin.table);
+    match own == Some(&pin) || pin.is_above(own.map_or(now.highest_number(), Pin::number)) {
+        true => pin,
+        false => Pin {
+            tail: stamp.tail_of(pin.deltas()),
+            ..pin
+        },
     }
 }

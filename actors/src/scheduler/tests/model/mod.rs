@@ -32,7 +32,7 @@ fn every_rule_is_needed() {
     for (rule, goals, promise) in [
         (Rule::ReadSet, PAIRS[0], "no increment is lost"),
         (Rule::ReadBack, PAIRS[0], "a refused write is absent"),
-        (Rule::Completion, PAIRS[0], "retained versions are whole"),
+        (Rule::Tail, PAIRS[0], "retained versions are whole"),
         (Rule::Tombstone, PAIRS[2], "nothing follows a tombstone"),
         (Rule::Fence, PAIRS[1], "retained versions are whole"),
         (

@@ -106,10 +106,7 @@ impl Schedulers {
     }
 
     fn output(&self, effect: Effect<Small>, exposed: &mut Option<Version>) -> Option<Output> {
-        let version = |state: &Projection| {
-            let text = state.commit().id.to_string();
-            self.versions[usize::from_str_radix(&text[text.len() - 16..], 16).unwrap()]
-        };
+        let version = |state: &Projection| self.versions[state.commit().id.nonce() as usize];
         match effect {
             Effect::Expose(seen) => exposed.replace(version(&seen.state)).and(None),
             Effect::Probe(_) => Some(Output::Probe),

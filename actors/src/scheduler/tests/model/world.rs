@@ -13,9 +13,9 @@ const ATTEMPTS: u8 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Goal {
-    /// Reads a counter and writes one more, in a file that is sent together with its version.
+    /// Reads a counter and writes one more, in its version alone.
     Increment,
-    /// A write whose file is stored before it is admitted.
+    /// Lands a checkpoint, whose file is stored beforehand like that of a large write.
     Stage,
     Delete,
 }
@@ -24,7 +24,8 @@ pub enum Goal {
 pub enum Rule {
     ReadSet,
     ReadBack,
-    Completion,
+    /// A cleanup keeps the versions from the checkpoint before its floor on.
+    Tail,
     Tombstone,
     Fence,
     PausedWriterGuard,
@@ -43,7 +44,8 @@ pub struct Version {
     writes: u8,
     pub counter: u8,
     files: u16,
-    carried: u16,
+    /// The first version that it needs.
+    checkpoint: usize,
     pub is_fenced: bool,
     pub is_tombstone: bool,
 }
@@ -52,7 +54,7 @@ pub struct Version {
 enum Stage {
     /// The scheduler's last word.
     Told(Output),
-    Completing(Version),
+    Composing(Version),
     Sent(Version),
     /// The slot was found to hold its own version, or another.
     Heard(Version, bool),
@@ -88,7 +90,7 @@ pub struct State {
     aged: u8,
     floor: usize,
     files: u16,
-    files_on_their_way: u16,
+
     processes: [Process; 2],
     cleanup: Cleanup,
 }
@@ -100,7 +102,7 @@ pub enum Action {
     /// which is to take no further step.
     TimeOut(usize),
     LandVersion(usize),
-    LandFile(u16),
+
     /// The cleanup's next step, which may be to make this version the floor.
     Clean(usize),
     DeleteFile(u16),
@@ -128,7 +130,7 @@ impl Version {
         Self {
             number: self.number + 1,
             writes: self.writes | write,
-            carried: 0,
+
             is_tombstone: false,
             ..self
         }
@@ -197,14 +199,11 @@ impl World {
                 self.catch_up(&mut me, goal, newest)
             }
             Stage::Told(Output::Publish(head)) => {
-                (me.stage, me.is_recent) = (Stage::Completing(head), true)
+                (me.stage, me.is_recent) = (Stage::Composing(head), true)
             }
             Stage::Told(_) => return None,
-            Stage::Completing(head) => {
-                self.complete(state, head);
-                let version = compose(goal, &me, head.next(1 << who), new_file);
-                state.files_on_their_way |= version.carried;
-                me.attempt += u8::from(version.carried != 0);
+            Stage::Composing(head) => {
+                let version = compose(goal, &me, head.next(1 << who));
                 (me.stage, me.create) = (Stage::Sent(version), Some(version));
             }
             Stage::Sent(ours) => me.stage = Stage::Heard(ours, state.slots[ours.number]? == ours),
@@ -222,12 +221,6 @@ impl World {
         Some(())
     }
 
-    fn complete(&self, state: &mut State, head: Version) {
-        if self.follows(Rule::Completion) {
-            state.files |= head.carried;
-        }
-    }
-
     fn clean(&self, state: &mut State, floor: usize) {
         let head = state.head();
         state.cleanup = match state.cleanup {
@@ -239,9 +232,15 @@ impl World {
             // A tombstone is as good as a fence.
             Cleanup::Fencing(old) if head.is_tombstone => Cleanup::Tracing(old),
             Cleanup::Fencing(old) => {
-                self.complete(state, head);
+                // It may land a checkpoint, which lets more slots go.
+                let checkpoint = if floor == head.number {
+                    head.number + 1
+                } else {
+                    head.checkpoint
+                };
                 state.slots[head.number + 1] = Some(Version {
                     is_fenced: true,
+                    checkpoint,
                     ..head.next(FENCE)
                 });
                 Cleanup::Tracing(old)
@@ -260,17 +259,17 @@ impl World {
     }
 }
 
-fn compose(goal: Goal, me: &Process, next: Version, new_file: u16) -> Version {
+fn compose(goal: Goal, me: &Process, next: Version) -> Version {
     let with = |file| next.files & !FIRST_FILE | file;
     match goal {
         Goal::Increment => Version {
-            files: with(new_file),
-            carried: new_file,
+            files: with(0),
             counter: me.prepared_at.counter + 1,
             ..next
         },
         Goal::Stage => Version {
             files: with(me.staged),
+            checkpoint: next.number,
             ..next
         },
         Goal::Delete => Version {
@@ -304,7 +303,7 @@ impl Model for World {
             aged: 0,
             floor: 0,
             files: FIRST_FILE,
-            files_on_their_way: 0,
+
             processes: [process; 2],
             cleanup: Cleanup::Idle,
         }]
@@ -317,7 +316,7 @@ impl Model for World {
                 .map(Action::TimeOut)
                 .filter(|_| !self.follows(Rule::ReadBack)),
         );
-        actions.extend(bits(state.files_on_their_way).map(Action::LandFile));
+
         actions.extend(
             state
                 .retained()
@@ -326,7 +325,9 @@ impl Model for World {
         if let Cleanup::Deleting(garbage) = state.cleanup {
             actions.extend(bits(garbage & state.files).map(Action::DeleteFile));
             let is_aged = |slot: &usize| state.aged & 1 << slot != 0;
-            actions.extend((0..state.floor).filter(is_aged).map(Action::FreeSlot));
+            let oldest = state.retained().next().filter(|_| self.follows(Rule::Tail));
+            let needed = oldest.map_or(state.floor, |oldest| oldest.checkpoint);
+            actions.extend((0..needed).filter(is_aged).map(Action::FreeSlot));
             // It matters only once slots can be freed, and may as well pass then.
             actions.push(Action::WindowPasses);
         }
@@ -344,10 +345,6 @@ impl Model for World {
             Action::LandVersion(who) => {
                 let version = state.processes[who].create.take()?;
                 state.slots[version.number].get_or_insert(version);
-            }
-            Action::LandFile(file) => {
-                state.files |= file;
-                state.files_on_their_way &= !file;
             }
             Action::Clean(floor) => self.clean(&mut state, floor),
             Action::DeleteFile(file) => state.files &= !file,
@@ -390,11 +387,16 @@ impl Model for World {
                 (0..2).filter(counts).count() == usize::from(state.head().counter)
             }),
             Property::always("retained versions are whole", |_, state: &State| {
-                let head = state.head();
-                let copy = |version| if version == head { head.carried } else { 0 };
-                state
-                    .retained()
-                    .all(|version| version.files & !(state.files | copy(version)) == 0)
+                let is_whole = |version: Version| {
+                    let is_its_own = |slot: &Option<Version>| {
+                        slot.is_some_and(|tail| tail.writes & !version.writes == 0)
+                    };
+                    version.files & !state.files == 0
+                        && state.slots[version.checkpoint..version.number]
+                            .iter()
+                            .all(is_its_own)
+                };
+                state.retained().all(is_whole)
             }),
             Property::always("nothing follows a tombstone", |_, state: &State| {
                 state

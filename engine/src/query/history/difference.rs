@@ -20,7 +20,7 @@ use crate::tables::format::{DataFile, Origin, origins_path, read_origins};
 const MAX_ROUNDS: usize = 8;
 
 /// Every row that differs is in it. Others may be too.
-pub struct Delta {
+pub struct Difference {
     pub before: RowSet,
     pub after: RowSet,
 }
@@ -38,7 +38,7 @@ struct Piece {
     may_have_origins: bool,
 }
 
-impl Delta {
+impl Difference {
     /// Only a difference in `columns` counts.
     pub async fn between(
         before: Option<&Version>,

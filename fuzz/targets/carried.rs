@@ -1,6 +1,0 @@
-//! Runs [`ferryline_fuzz::carried`] under libFuzzer.
-#![no_main]
-
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    ferryline_fuzz::carried(input);
-});
