@@ -144,7 +144,7 @@ fn a_cleanup_goes_on_after_a_throttled_page_of_a_listing_and_a_throttled_delete(
             Arc::new(Mutex::new(BTreeSet::new())),
         );
         let handle = site.create().await;
-        for age in 0..60 {
+        for age in 0..120 {
             handle.write(set_age("ada", age)).await;
         }
         let kinds = refused.clone();

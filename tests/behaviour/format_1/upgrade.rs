@@ -148,7 +148,12 @@ fn a_head_whose_files_are_only_in_its_copy_is_completed_before_anything_rests_on
             };
             let nothing_rests_on_it = async {
                 let sent = main.tap.take();
-                assert!(!sent.iter().any(commits), "{number}");
+                // A cleanup fences the other branch meanwhile.
+                let others = usize::from(number == 0);
+                assert!(
+                    sent.iter().filter(|sent| commits(sent)).count() <= others,
+                    "{number}"
+                );
                 assert_eq!(
                     site.open().await.branch_names().await,
                     ["main", "team/side"]

@@ -96,9 +96,9 @@ fn a_changed_byte_in_a_large_file_is_corrupt_and_never_a_wrong_answer() {
 #[test]
 fn damage_to_a_merge_base_is_named_and_does_not_pass_for_expiry() {
     run(async {
-        let site = Site::folder();
+        let site = Site::folder().with(a_file_a_commit);
         let main = site.create().await;
-        main.write_a_file(only(&["ada", "bo"])).await;
+        main.write(only(&["ada", "bo"])).await;
         let files = site.objects("tables").await;
         let side = main.fork("side").await;
         side.write(only(&["ada", "cy"])).await;

@@ -8,11 +8,8 @@ use crate::support::*;
 on_disk_and_s3!(a_warm_insert_is_one_put_and_nothing_else);
 
 async fn a_warm_insert_is_one_put_and_nothing_else(site: Site) {
-    let handle = site
-        .with(countable)
-        .with(|s| s.checkpoint_interval = 1000)
-        .create()
-        .await;
+    let site = site.with(countable).with(|s| s.checkpoint_interval = 1000);
+    let handle = site.create().await;
     handle.write(insert("warm-up")).await;
     for depth in 0..100 {
         handle.tap.take();
