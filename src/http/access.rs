@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result};
+use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result, RowDiff};
 
 use super::call::one_of;
 use super::tokens::{Action, Grant};
@@ -60,6 +60,19 @@ impl Access {
             Some(base) if self.require_commit(base).await.is_err() => error.without_base_rows(),
             _ => error,
         }
+    }
+
+    /// Where a branch starts is the token's to read, but not who wrote what before that.
+    pub async fn withhold_credits(&self, mut diff: RowDiff) -> Result<RowDiff> {
+        if self.is_limited() {
+            let branch = self.store.branch_of(diff.to_commit_id).await?;
+            if !branch.is_some_and(|name| self.covers(&name)) {
+                for change in &mut diff.changes {
+                    (change.author, change.message) = (None, None);
+                }
+            }
+        }
+        Ok(diff)
     }
 
     /// The token's author. Only without tokens is a client free to name one.

@@ -82,7 +82,12 @@ impl Branch {
             }
             match engine::cut_checkpoint(&head).boxed().await {
                 Err(error) if error.code() == ErrorCode::Expired => {}
-                cut => self.land(Upkeep::Checkpoint(cut?), life).await?,
+                cut => {
+                    let checkpoint = cut?;
+                    let damage = checkpoint.damaged().first().cloned();
+                    self.land(Upkeep::Checkpoint(checkpoint), life).await?;
+                    damage.map_or(Ok(()), |(_, error)| Err(error))?;
+                }
             }
             head = require_life(self.read().await?, life)?;
         }

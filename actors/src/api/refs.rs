@@ -90,6 +90,11 @@ impl Store {
             .await
     }
 
+    /// The name of the branch that a commit was made on, even if it has been deleted since.
+    pub async fn branch_of(&self, commit: CommitId) -> Result<Option<String>> {
+        self.call(engine::branch_of(self.engine(), commit)).await
+    }
+
     async fn source_for(&self, name: &str, from: &str) -> engine::Result<Snapshot> {
         check_ref_name(name)?;
         self.resolve_to_build_on(from).await

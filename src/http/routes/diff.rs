@@ -93,7 +93,7 @@ pub async fn diff(call: Call) -> Reply {
                 );
             }
         };
-        show(options.filter(diff, &access)?, options.view).await
+        show(options.filter(diff, &access)?, options.view, &access).await
     })
     .await
 }
@@ -141,7 +141,7 @@ pub async fn branch_diff(call: Call) -> Reply {
                 diff
             }
         };
-        show(options.filter(diff, &access)?, options.view).await
+        show(options.filter(diff, &access)?, options.view, &access).await
     })
     .await
 }
@@ -155,10 +155,10 @@ async fn resumed(access: &Access, cursor: DiffCursor) -> Result<Diff> {
     Ok(access.store.diff(from, to).cursor(cursor))
 }
 
-async fn show(diff: Diff, view: Option<View>) -> Result<Encoded> {
+async fn show(diff: Diff, view: Option<View>, access: &Access) -> Result<Encoded> {
     match view {
         Some(View::Types) => Encoded::json(&diff.types().await?),
-        _ => Encoded::json(&diff.rows().await?),
+        _ => Encoded::json(&access.withhold_credits(diff.rows().await?).await?),
     }
 }
 

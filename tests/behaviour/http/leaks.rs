@@ -236,6 +236,34 @@ fn a_conflict_withholds_a_base_that_is_another_branchs() {
 }
 
 #[test]
+fn a_diff_up_to_where_a_branch_starts_does_not_say_who_wrote_there() {
+    run(async {
+        let site = Site::folder();
+        let main = site.create_with(SCHEMA).await;
+        let write = |id| Write::new().insert("T", json!({"id": id})).author("boss");
+        let first = main.fork("team/a").await.head().await;
+        main.write(write("a").message(MARKER)).await;
+        let second = main.write(write("b")).await.commit;
+        main.fork("team/b").await;
+        let tokens = [("team", "team/*"), ("root", "*")];
+        let server = serve(
+            &site,
+            &tokens.map(|(name, glob)| token(name, &[glob], &ACTIONS)),
+        );
+        for (name, credit) in [
+            ("team", json!([null, null])),
+            ("root", json!(["boss", MARKER])),
+        ] {
+            let route = format!("GET /v1/diff?from={first}&to={second}");
+            let answer = server.by(name).call(&route).await.json();
+            let change = &answer["changes"][0];
+            assert_eq!(change["after"]["id"], "a");
+            assert_eq!(json!([change["author"], change["message"]]), credit);
+        }
+    });
+}
+
+#[test]
 fn only_a_writers_lookup_of_a_commit_ever_makes_one() {
     run(async {
         let site = Site::folder();

@@ -419,6 +419,7 @@ fn a_backup_and_a_cleanup_of_the_copy_never_overlap() {
         let (main, copy) = (site.create().await, site.another());
         for id in ["a", "b"] {
             main.write(only(&[id])).await;
+            main.checkpoint().await;
         }
         main.store.backup(copy.builder()).await.unwrap();
         let cleaner = copy.open().await;

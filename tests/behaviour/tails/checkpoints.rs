@@ -303,7 +303,10 @@ fn a_table_that_cannot_be_materialized_keeps_its_tail_and_does_not_stop_the_othe
         for _ in 0..12 {
             other.write(Write::new().insert("Note", json!({}))).await;
         }
-        other.checkpoint().await;
+        assert_eq!(
+            code(&other.main.checkpoint().await),
+            Some(ErrorCode::Corrupt)
+        );
         assert!(other.tap.take().iter().any(materializations));
         memory.put(&lost, bytes.into()).await.unwrap();
         let fresh = site.whole().await;

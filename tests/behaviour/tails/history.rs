@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ferryline::Write;
 use ferryline::sim::store::intercept;
 
 use super::*;
@@ -130,6 +131,81 @@ fn a_backup_that_loses_any_version_opens_at_a_state_that_the_store_had() {
                 assert_eq!(copy.whole().await.ids().await.len() as i64, age + 2);
             }
         }
+    });
+}
+
+#[test]
+fn a_backup_that_stops_between_a_checkpoint_and_the_floor_has_that_versions_files() {
+    run(async {
+        for is_adopted in [false, true] {
+            let site = Site::memory().with(a_file_a_commit);
+            let (main, copy) = (site.create().await, site.another());
+            main.store.backup(copy.builder()).await.unwrap();
+            main.write(insert("ada")).await;
+            main.checkpoint().await;
+            main.write(insert("bo")).await;
+            let overwrite = Write::new().overwrite("Person", people(&["cy"]));
+            let floor = main.write(overwrite).await.commit;
+            main.write(set_age("cy", 1)).await;
+            main.store.cleanup().keep(2).await.unwrap();
+            let tap = Arc::new(Tap::default());
+            let name = format!("{}.manifest", u64::MAX - floor.version());
+            let _outage = tap.fail(When::Before, Fault::Refused, move |put: &Request| {
+                puts(put) && put.path.filename() == Some(&name)
+            });
+            let interceptor = tap.clone();
+            let interrupted = (copy.builder()).wrap(move |store| intercept(store, interceptor));
+            assert!(main.store.backup(interrupted).await.is_err());
+
+            let opened = copy.open().await;
+            assert_eq!(opened.ids().await, ["ada", "bo"]);
+            if is_adopted {
+                opened.write(insert("dee")).await;
+                assert_eq!(copy.whole().await.ids().await, ["ada", "bo", "dee"]);
+            } else {
+                main.store.backup(copy.builder()).await.unwrap();
+                assert_eq!(copy.whole().await.ids().await, ["cy"]);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_merge_that_leaves_no_tail_lets_the_files_that_it_replaced_go() {
+    run(async {
+        let site = Site::memory();
+        let main = site.create().await;
+        main.write(insert("ada")).await;
+        main.checkpoint().await;
+        let old = site.objects("tables").await;
+        let side = main.fork("side").await;
+        for id in ["bo", "cy"] {
+            side.write(Write::new().overwrite("Person", people(&[id])))
+                .await;
+            side.checkpoint().await;
+        }
+        main.main.merge("side").await.unwrap();
+        side.main.delete().await.unwrap();
+        site.clean_up_for_good().await;
+        let mut left = site.objects("tables").await.into_keys();
+        assert!(!left.any(|path| path.ends_with(".lance") && old.contains_key(&path)));
+        assert_eq!(site.whole().await.ids().await, ["cy"]);
+    });
+}
+
+#[test]
+fn damage_to_a_materialization_that_no_state_rests_on_does_not_stop_a_backup() {
+    run(async {
+        let site = Site::folder();
+        let (main, copy) = (site.create().await, Site::folder());
+        main.write(insert("ada")).await;
+        main.table("Person").await;
+        let mut files = site.objects("tables").await.into_keys();
+        let file = files.find(|path| path.ends_with(".lance")).unwrap();
+        std::fs::write(format!("{}/{file}", site.uri), "damaged").unwrap();
+        main.store.backup(copy.builder()).await.unwrap();
+        let table = copy.whole().await.table("Person").await;
+        assert_eq!(in_stock_lance(&table).await, ["ada"]);
     });
 }
 

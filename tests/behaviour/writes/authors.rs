@@ -113,6 +113,8 @@ fn a_diff_credits_nobody_for_a_row_whose_writer_it_cannot_tell() {
         assert_eq!(credits(&branch_diff.changes), ["ada one -"]);
         let between = main.store.diff("main", "side").rows().await.unwrap();
         assert_eq!(credits(&between.changes), ["ada one -", "bo - -"]);
+        let back = main.store.diff("side", "main").rows().await.unwrap();
+        assert_eq!(credits(&back.changes), ["ada - -", "bo other -"]);
         main.main.merge("side").author("merger").await.unwrap();
         main.write(insert("cy").author("third")).await;
         let diff = main.store.diff(start, "main").rows().await.unwrap();

@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use ferryline_protocol::{BackupState, CommitId, ErrorCode, LifeId, MAIN, Ref, Refs};
 use futures::TryStreamExt;
-use object_store::ObjectMeta;
 use roaring::RoaringTreemap;
 use serde::Serialize;
 
-use super::copier::{Copier, Versions};
+use super::copier::{Copier, Files, Versions};
 use super::survey::{Reason, Survey, states};
 use super::sweep::Kind;
 use super::trace::Tracer;
@@ -115,8 +114,7 @@ impl Backup<'_> {
         }
         let present = Present::list(&self.copy).await?;
         let (files, versions) = self.missing_objects(&survey, &present).await?;
-        let sizes = files
-            .iter()
+        let sizes = (files.needed.iter().chain(&files.materialized))
             .chain(versions.values().flat_map(|life| life.missing.values()));
         let (objects, bytes) = sizes.fold((0, 0), |(count, sum), object| {
             (count + 1, sum + object.size)
@@ -276,7 +274,7 @@ impl Backup<'_> {
         &self,
         survey: &Survey,
         present: &Present,
-    ) -> Result<(Vec<ObjectMeta>, BTreeMap<LifeId, Versions>)> {
+    ) -> Result<(Files, BTreeMap<LifeId, Versions>)> {
         let tracer = Tracer::new(self.engine, self.meter, &self.copy, true).await?;
         let (bases, others): (Vec<_>, Vec<_>) = (survey.reasons(self.engine).await?.into_iter())
             .filter(|reason| !matches!(reason, Reason::HandedOut(_)))
@@ -287,14 +285,15 @@ impl Backup<'_> {
         );
         optional.extend(required.extract_if(|mark| is_a_family(*mark)));
         let (mut files, mut versions, mut listing) = (
-            Vec::new(),
+            Files::default(),
             BTreeMap::<_, Versions>::new(),
             sweep::list(&self.engine.storage),
         );
         while let Some((kind, object)) = listing.try_next().await? {
             let mark = mark(&object.location);
+            let is_needed = required.remove(&mark) || optional.contains(&mark);
             match kind {
-                _ if !(required.remove(&mark)
+                _ if !(is_needed
                     || marks_of(&object.location).any(|mark| optional.contains(&mark)))
                     || present.objects.contains(&(mark ^ object.size)) => {}
                 Kind::CatalogVersion(life, version) => drop(
@@ -304,7 +303,8 @@ impl Backup<'_> {
                         .missing
                         .insert(version, object),
                 ),
-                _ => files.push(object),
+                _ if is_needed => files.needed.push(object),
+                _ => files.materialized.push(object),
             }
         }
         if !required.is_empty() {
@@ -312,7 +312,7 @@ impl Backup<'_> {
                 self.engine.uri(),
                 format_args!("{} objects are missing", required.len()),
             );
-            return Err(error.with_hint("`verify` names them"));
+            return Err(error.with_hint("`verify` names them").or_missing());
         }
         for (life, versions) in &mut versions {
             versions.present = present.versions.get(life).cloned().unwrap_or_default();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ferryline_protocol::LifeId;
-use futures::{StreamExt, TryStreamExt, stream};
+use ferryline_protocol::{ErrorCode, LifeId};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
@@ -23,6 +23,14 @@ pub struct Copier<'a> {
     to: &'a Storage,
     meter: &'a Meter,
     room: Semaphore,
+}
+
+/// The files that a backup lacks.
+#[derive(Default)]
+pub struct Files {
+    pub needed: Vec<ObjectMeta>,
+    /// Those of tables that were handed out, which no state rests on.
+    pub materialized: Vec<ObjectMeta>,
 }
 
 /// One life's catalog versions.
@@ -47,11 +55,22 @@ impl<'a> Copier<'a> {
     }
 
     /// Manifests go last, since one that is found is taken to have its files.
-    pub async fn copy_files(&self, files: Vec<ObjectMeta>) -> Result<()> {
+    pub async fn copy_files(&self, files: Files) -> Result<()> {
         let is_a_manifest = |file: &ObjectMeta| file.location.extension() == Some("manifest");
-        let (manifests, others) = files.into_iter().partition(is_a_manifest);
+        let (manifests, others) = files.needed.into_iter().partition(is_a_manifest);
         self.copy_all(others).await?;
-        self.copy_all(manifests).await
+        self.copy_all(manifests).await?;
+        let (manifests, others) = files.materialized.into_iter().partition(is_a_manifest);
+        let copied = self
+            .copy_all(others)
+            .and_then(|()| self.copy_all(manifests));
+        match copied.await {
+            Err(error) if error.code() == ErrorCode::Corrupt => {
+                tracing::warn!(%error, "the backup will materialize its tables anew");
+                Ok(())
+            }
+            copied => copied,
+        }
     }
 
     /// A version needs all those since its checkpoint, so each such run is copied in order, beside

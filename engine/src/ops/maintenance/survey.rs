@@ -139,10 +139,7 @@ impl Survey {
             Reason::HandedOut(noted) => {
                 let mut marks = vec![mark(&noted.path())];
                 if !self.refs.floors.spans(noted.state) {
-                    match tracer
-                        .state(noted.state.life(), noted.state.version())
-                        .await
-                    {
+                    match tracer.hand_out(noted.state).await {
                         Err(error) if error.is_missing() => {}
                         more => marks.extend(more?),
                     }

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::{Meter, PathHash, family_mark, mark};
+use super::{Meter, PathHash, family_mark, is_a_family, mark};
 use crate::error::Result;
 use crate::state::catalog::{self, Step, StoredVersion, Walk};
 use crate::state::engine::Engine;
@@ -109,16 +109,12 @@ impl<'a> Tracer<'a> {
         versions: RangeInclusive<u64>,
     ) -> Result<Vec<PathHash>> {
         let (floor, last) = versions.into_inner();
-        let (name, start) =
-            futures::try_join!(self.name_of(life), self.needed_versions(life, floor))?;
-        let (mut marks, mut next) = ([name, start].concat(), floor);
+        let (mut marks, mut next) =
+            futures::try_join!(self.name_of(life), self.checkpoint_of(life, floor))?;
+        let kept = next..=floor;
         while next <= last {
             let (end, uses) = self.trace_from(life, next, last).await?;
-            marks.extend(
-                uses.into_iter()
-                    .filter(|(_, version)| *version >= floor)
-                    .map(|(mark, _)| mark),
-            );
+            marks.extend(needed(uses, &kept));
             next = end + 1;
         }
         Ok(marks)
@@ -138,24 +134,26 @@ impl<'a> Tracer<'a> {
     /// What one version needs.
     pub async fn state(&self, life: LifeId, version: u64) -> Result<Vec<PathHash>> {
         let mut uses = Uses::new();
-        self.walk(life, version..=version, &mut uses).await?;
-        Ok(uses
-            .into_keys()
-            .chain(self.needed_versions(life, version).await?)
-            .collect())
+        let kept = self.checkpoint_of(life, version).await?..=version;
+        self.walk(life, kept.clone(), &mut uses).await?;
+        Ok(needed(uses, &kept).collect())
     }
 
-    /// The versions from one's checkpoint on, which hold its tails.
-    async fn needed_versions(&self, life: LifeId, version: u64) -> Result<Vec<PathHash>> {
-        let storage = &self.engine.storage;
-        let (stored, slots) = (
-            StoredVersion::read(storage, life, version).await?,
-            catalog::slots(storage, life),
-        );
-        Ok(stored
-            .needs()
-            .map(|version| mark(&slots.path(version)))
-            .collect())
+    /// What a state that was handed out needs. No backup copies it.
+    pub async fn hand_out(&self, state: CommitId) -> Result<Vec<PathHash>> {
+        let (life, version, mut uses) = (state.life(), state.version(), Uses::new());
+        self.walk(life, version..=version, &mut uses).await?;
+        let slots = catalog::slots(&self.engine.storage, life);
+        let tail = self.checkpoint_of(life, version).await?..version;
+        let tail = tail.map(|version| mark(&slots.path(version)));
+        Ok(uses.into_keys().chain(tail).collect())
+    }
+
+    /// A state needs the versions from there on. Their own files are kept too, since a backup that
+    /// is interrupted opens at the last that it has copied.
+    async fn checkpoint_of(&self, life: LifeId, version: u64) -> Result<u64> {
+        let stored = StoredVersion::read(&self.engine.storage, life, version).await?;
+        Ok(*stored.needs().start())
     }
 
     async fn own_objects(&self, life: LifeId, version: u64) -> Result<Vec<PathHash>> {
@@ -323,6 +321,19 @@ impl<'a> Tracer<'a> {
             table: Some(table),
         })
     }
+}
+
+/// What is named from a retained version on. `kept` runs from its checkpoint to it, and the states
+/// before it are never handed out.
+fn needed(uses: Uses, kept: &RangeInclusive<u64>) -> impl Iterator<Item = PathHash> {
+    let first = |mark| {
+        *if is_a_family(mark) {
+            kept.end()
+        } else {
+            kept.start()
+        }
+    };
+    (uses.into_iter()).filter_map(move |(mark, last)| (last >= first(mark)).then_some(mark))
 }
 
 /// It covers what the trace is of too: in a restored backup, other commits may have those versions.

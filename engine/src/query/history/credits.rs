@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use ferryline_formats::values::KeyList;
-use ferryline_protocol::{Commit, Credit, GroupId, Key, RowChange, TableId};
-use futures::future::try_join_all;
+use ferryline_protocol::{Commit, CommitId, Credit, GroupId, Key, RowChange, TableId};
 
 use crate::error::Result;
 use crate::state::catalog::Authorship;
 use crate::state::snapshot::Snapshot;
 
-/// The most versions that are looked through. A longer diff credits nobody.
+/// The most versions that are looked through. Older changes are credited to nobody.
 const MAX_VERSIONS: u64 = 64;
 
 /// Credits `changes`, which are rows of one table that differ between two states and have these keys.
@@ -20,12 +19,16 @@ pub async fn credit(
     keys: &KeyList,
     changes: &mut [RowChange],
 ) -> Result<()> {
-    let states = states_that_changed([from, to], table).await?;
+    let (states, are_all) = match states_that_changed([from, to], table).await {
+        // A cleanup may take the commits between two that it keeps.
+        Err(error) if error.is_missing() => return Ok(()),
+        found => found?,
+    };
     let mut open: Vec<(Key<'_>, &mut RowChange)> = keys.keys().zip(changes).collect();
     for (position, state) in states.iter().enumerate().rev() {
         let commit = state.projection().commit();
         // The oldest has changed every row that no later one did.
-        let is_oldest = position == 0;
+        let is_oldest = position == 0 && are_all;
         let listed = match is_oldest && commit.by.len() <= 1 {
             true => None,
             false => authorship(state, table).await?,
@@ -51,30 +54,39 @@ pub async fn credit(
     Ok(())
 }
 
-/// The states on the branch of `to` at which the table's rows changed since `from`, oldest first. If
-/// `from` is not on that branch, the first is the fork.
-async fn states_that_changed([from, to]: [&Snapshot; 2], table: TableId) -> Result<Vec<Snapshot>> {
+/// The states on the branch of `to` at which the table's rows changed since the two parted, oldest
+/// first, and whether they account for the whole difference.
+async fn states_that_changed(
+    [from, to]: [&Snapshot; 2],
+    table: TableId,
+) -> Result<(Vec<Snapshot>, bool)> {
     let (before, after) = (from.projection(), to.projection());
-    let first = match before.life() == after.life() {
-        true => before.version() + 1,
-        false => 1,
+    let parted = match before.life() == after.life() {
+        true => before.version(),
+        false => (before.lineage().newest_in(after.life())).map_or(1, CommitId::version),
     };
-    let floor = to
-        .engine()
-        .registry
-        .known()
-        .refs
-        .floor_version(after.life());
-    if after.version() >= first + MAX_VERSIONS || floor.is_none_or(|floor| floor > first) {
-        return Ok(Vec::new());
+    let refs = &to.engine().registry.known().refs;
+    let floor = refs.floor_version(after.life()).unwrap_or(u64::MAX);
+    let oldest = (after.version().saturating_sub(MAX_VERSIONS)).max(parted);
+    let mut states = Vec::new();
+    // Reading one state caches all since its checkpoint. In format 1, each would be read by itself.
+    for version in (oldest..=after.version()).rev() {
+        let is_past_format_2 = |last: &Snapshot| last.projection().checkpoint() == 0;
+        if (after.life(), version) == (before.life(), before.version()) {
+            states.push(from.clone());
+        } else if version >= floor && !states.last().is_some_and(is_past_format_2) {
+            states.push(to.earlier(version).await?);
+        } else {
+            break;
+        }
     }
-    let states = try_join_all((first..=after.version()).map(|version| to.earlier(version))).await?;
-    let (mut content, mut changed) = (before.content(table), Vec::new());
-    for state in states {
+    let mut content = (states.pop()).and_then(|start| start.projection().content(table));
+    let (are_all, mut changed) = (content == before.content(table), Vec::new());
+    for state in states.into_iter().rev() {
         let now = state.projection().content(table);
         changed.extend((std::mem::replace(&mut content, now) != now).then_some(state));
     }
-    Ok(changed)
+    Ok((changed, are_all))
 }
 
 /// `None` where a commit does not list who changed what: in format 1, or if it only adopts the table.

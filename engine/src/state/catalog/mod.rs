@@ -140,7 +140,8 @@ impl Catalog {
         })
     }
 
-    /// The version after `before`, or version 1. The first of format 2 is a checkpoint too.
+    /// The version after `before`, or version 1. The first of format 2 is a checkpoint too, and so is
+    /// one that swaps tables and leaves no tail: none would follow it and let their old files go.
     pub fn encode_next(
         before: Option<(&Arc<Projection>, &Tails)>,
         addition: Addition,
@@ -152,6 +153,9 @@ impl Catalog {
             cut,
         } = addition;
         let state = Projection::reduce(before.map(|(state, _)| &**state), &rows)?;
+        let swaps_tables = |(before, _): (&Arc<Projection>, _)| !before.pins().eq(state.pins());
+        let is_plain = !state.has_a_tail() && before.is_some_and(swaps_tables);
+        let cut = cut.or(is_plain.then(|| state.version()));
         let starts_afresh = cut.is_some() || state.checkpoint() == 0 || before.is_none();
         if starts_afresh && !state.is_a_checkpoint() {
             rows = state.checkpoint_rows(cut.unwrap_or(state.version() - 1));

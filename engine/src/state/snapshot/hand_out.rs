@@ -80,7 +80,8 @@ impl Snapshot {
     /// A process that cannot write still gets the state, without this protection.
     async fn note_hand_out(&self) -> Result<()> {
         let (engine, state) = (self.engine(), self.projection());
-        if self.0.handed_out.initialized() || engine.registry.known().format < FORMAT {
+        let is_of_format_1 = state.checkpoint() == 0 && engine.registry.known().format < FORMAT;
+        if self.0.handed_out.initialized() || is_of_format_1 {
             return Ok(());
         }
         let (state, head) = (state.commit().id, state.head());
