@@ -113,7 +113,10 @@ mod tests {
             (early, 7),
         ] {
             let next = next_table_number(highest, now, random);
-            assert!(next > highest && next % NUMBER_SLOTS == 0, "{next:x}");
+            assert!(
+                next > highest && next.is_multiple_of(NUMBER_SLOTS),
+                "{next:x}"
+            );
             highest = next + NUMBER_SLOTS - 1;
         }
         assert!(next_table_number(u64::MAX, late, u64::MAX) + NUMBER_SLOTS < u64::MAX);
