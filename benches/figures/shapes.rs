@@ -177,7 +177,8 @@ pub async fn requests(targets: &mut Targets) -> Outcome {
             .insert("Third", json!({}));
         write.idempotency_key(format!("request-{n}"))
     };
-    let works: [(_, _, _, fn(u64) -> Write); 3] = [
+    type Work = (&'static str, f64, u64, fn(u64) -> Write);
+    let works: [Work; 3] = [
         ("inserts", 1.3, 0, rows::insert),
         ("random upserts into 3 million rows", 2.0, ROWS, |n| {
             scattered_upsert(n, ROWS)

@@ -1,6 +1,7 @@
 //! Reads what was handed out with stock Lance, and compares it with the replay.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::error::Error;
 use std::sync::Arc;
 
@@ -57,13 +58,9 @@ impl Check<'_> {
                     continue;
                 };
                 let key = (info.id, info.version, must_be_there);
-                if !read.contains_key(&key) {
-                    read.insert(
-                        key,
-                        self.read(from, table, info)
-                            .await
-                            .map_err(|fault| fault.to_string()),
-                    );
+                if let Entry::Vacant(unread) = read.entry(key) {
+                    let rows = self.read(from, table, info).await;
+                    unread.insert(rows.map_err(|fault| fault.to_string()));
                 }
                 self.compare(commit, table, &read[&key], verdict);
             }

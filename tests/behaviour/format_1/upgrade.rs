@@ -31,7 +31,7 @@ fn the_registry_is_raised_before_any_other_object_is_stored() {
     let changes: [Change; 7] = [
         |side| side.write(insert("small")).map(drop).boxed(),
         |side| side.write(numbered(0..100, 1)).map(drop).boxed(),
-        |side| side.main.optimize().map(|done| drop(done.unwrap())).boxed(),
+        |side| side.main.optimize().map(|done| _ = done.unwrap()).boxed(),
         |side| {
             let index = Index::new("Person", "age", IndexKind::Btree);
             side.main
@@ -50,7 +50,7 @@ fn the_registry_is_raised_before_any_other_object_is_stored() {
             side.store
                 .cleanup()
                 .into_future()
-                .map(|done| drop(done.unwrap()))
+                .map(|done| _ = done.unwrap())
                 .boxed()
         },
     ];
@@ -111,7 +111,7 @@ fn a_new_version_takes_the_next_slot_with_another_magic_and_tables_get_higher_nu
 #[test]
 fn a_head_whose_files_are_only_in_its_copy_is_completed_before_anything_rests_on_it() {
     let changes: [Change; 8] = [
-        |main| async { drop(main.store.cleanup().await.unwrap()) }.boxed(),
+        |main| async { _ = main.store.cleanup().await.unwrap() }.boxed(),
         |main| {
             main.write(Write::new().insert("Tick", json!({"id": 5})))
                 .map(drop)

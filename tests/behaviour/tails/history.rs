@@ -144,7 +144,7 @@ fn a_backup_that_stops_between_a_checkpoint_and_the_floor_has_that_versions_file
             main.write(insert("ada")).await;
             main.checkpoint().await;
             main.write(insert("bo")).await;
-            let overwrite = Write::new().overwrite("Person", people(&["cy"]));
+            let overwrite = Write::new().overwrite("Person", people(["cy"]));
             let floor = main.write(overwrite).await.commit;
             main.write(set_age("cy", 1)).await;
             main.store.cleanup().keep(2).await.unwrap();
@@ -180,7 +180,7 @@ fn a_merge_that_leaves_no_tail_lets_the_files_that_it_replaced_go() {
         let old = site.objects("tables").await;
         let side = main.fork("side").await;
         for id in ["bo", "cy"] {
-            side.write(Write::new().overwrite("Person", people(&[id])))
+            side.write(Write::new().overwrite("Person", people([id])))
                 .await;
             side.checkpoint().await;
         }
