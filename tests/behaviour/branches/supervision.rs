@@ -228,7 +228,11 @@ fn status(field: &str) -> usize {
 #[test]
 fn touching_ten_thousand_branches_stays_within_the_limits() {
     Recorder::isolated(async |metrics| {
-        let site = Site::memory().with(|settings| settings.max_actors = 100);
+        let site = Site::memory().with(|settings| {
+            settings.max_actors = 100;
+            // So that it is full before memory is measured.
+            settings.history_cache_bytes = 1 << 20;
+        });
         let store = site
             .builder()
             .create(ferryline::Schema::from_toml(GRAPH).unwrap())
