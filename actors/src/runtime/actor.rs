@@ -44,14 +44,12 @@ pub struct Setup {
     pub engine: Arc<Engine>,
     pub inbox: Arc<Inbox>,
     pub supervisor: Recipient<Stopped>,
-
     pub _running: TaskTrackerToken,
 }
 
 pub struct BranchActor {
     scheduler: Scheduler<Live>,
     compactions: Compactions,
-
     /// Absent until the life is known.
     turns: Option<Arc<Turns>>,
     alarm: Option<SpawnHandle>,
@@ -68,7 +66,6 @@ impl BranchActor {
         Self {
             scheduler: Scheduler::new(setup.engine.settings.clone(), now()),
             compactions: Compactions::default(),
-
             turns: None,
             alarm: None,
             counted: Share::of(metrics::gauge!(ACTORS), 1),

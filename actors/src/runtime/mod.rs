@@ -1,7 +1,6 @@
 //! What runs the scheduler: a supervisor, one actor for each branch in use, and their threads.
 
 mod actor;
-
 mod client;
 mod compactions;
 mod inbox;

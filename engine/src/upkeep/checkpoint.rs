@@ -10,10 +10,8 @@ use futures::{StreamExt, stream};
 
 use crate::error::{Error, Result};
 use crate::state::snapshot::Snapshot;
-use crate::tables::table::{Materialized, Stamp, Table};
+use crate::tables::table::{Materialized, PARALLEL_TABLES, Stamp, Table};
 use crate::telemetry::CHECKPOINTS;
-
-const PARALLEL_TABLES: usize = 32;
 
 /// Materialized tables that wait for a commit to make them bases.
 pub struct Checkpoint {

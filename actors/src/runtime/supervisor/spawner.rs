@@ -21,7 +21,6 @@ pub struct Spawner {
     /// Started as actors need them.
     arbiters: Vec<Arbiter>,
     started: usize,
-
     stray_commit: Arc<Mutex<Instant>>,
     /// Counts the actors that have not stopped, evicted ones included.
     pub running: TaskTracker,
@@ -34,7 +33,6 @@ impl Spawner {
             threads,
             arbiters: Vec::new(),
             started: 0,
-
             stray_commit: Arc::new(Mutex::new(Instant::now())),
             running: TaskTracker::new(),
         }
@@ -47,7 +45,6 @@ impl Spawner {
             engine: self.engine.clone(),
             inbox: inbox.clone(),
             supervisor,
-
             _running: self.running.token(),
         };
         let arbiter = self.next_arbiter();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ferryline_protocol::{ErrorCode, LifeId};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
@@ -54,23 +54,23 @@ impl<'a> Copier<'a> {
         }
     }
 
-    /// Manifests go last, since one that is found is taken to have its files.
     pub async fn copy_files(&self, files: Files) -> Result<()> {
-        let is_a_manifest = |file: &ObjectMeta| file.location.extension() == Some("manifest");
-        let (manifests, others) = files.needed.into_iter().partition(is_a_manifest);
-        self.copy_all(others).await?;
-        self.copy_all(manifests).await?;
-        let (manifests, others) = files.materialized.into_iter().partition(is_a_manifest);
-        let copied = self
-            .copy_all(others)
-            .and_then(|()| self.copy_all(manifests));
-        match copied.await {
+        self.copy_tables(files.needed).await?;
+        match self.copy_tables(files.materialized).await {
             Err(error) if error.code() == ErrorCode::Corrupt => {
                 tracing::warn!(%error, "the backup will materialize its tables anew");
                 Ok(())
             }
             copied => copied,
         }
+    }
+
+    /// Manifests go last, since one that is found is taken to have its files.
+    async fn copy_tables(&self, files: Vec<ObjectMeta>) -> Result<()> {
+        let is_a_manifest = |file: &ObjectMeta| file.location.extension() == Some("manifest");
+        let (manifests, others) = files.into_iter().partition(is_a_manifest);
+        self.copy_all(others).await?;
+        self.copy_all(manifests).await
     }
 
     /// A version needs all those since its checkpoint, so each such run is copied in order, beside

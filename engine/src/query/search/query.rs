@@ -22,7 +22,6 @@ use crate::query::sql::{Expression, Watch, limit_read_ahead, read_ahead_bytes};
 use crate::resources::memory::Held;
 use crate::resources::result_size::ResultSize;
 use crate::state::snapshot::Snapshot;
-
 use crate::tables::format::cause_of;
 use crate::tables::segment_build::{build, distance_type};
 use crate::tables::table::{Table, View};

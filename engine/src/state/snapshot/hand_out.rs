@@ -12,10 +12,7 @@ use crate::error::Result;
 use crate::store::folders;
 use crate::store::registry::FORMAT;
 use crate::store::storage::Object;
-use crate::tables::table::{Materialized, Search};
-
-/// Each holds a table's inline rows twice more.
-const PARALLEL_TABLES: usize = 32;
+use crate::tables::table::{Materialized, PARALLEL_TABLES, Search};
 
 /// An empty object which says that a state was handed out. A cleanup may go on to read a commit at a
 /// later, compacted version, and by this it knows to keep the earlier files too.

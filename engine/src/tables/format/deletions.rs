@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use ferryline_protocol::Checksum;
 use lance_table::format::{DeletionFile, DeletionFileType};
-
 use object_store::path::Path;
 use roaring::RoaringBitmap;
 

@@ -19,6 +19,8 @@ use crate::store::storage::{Object, Outcome};
 use crate::tables::format::{DataFile, Packing, check_sealed, encode_manifest};
 use crate::telemetry::MATERIALIZATIONS;
 
+/// How many are materialized at once. Each holds its inline rows twice more.
+pub const PARALLEL_TABLES: usize = 32;
 const COMMIT: &str = "ferryline.commit";
 /// A manifest's name holds no checksum, so it states that of its bytes with this entry at zero.
 const CHECKSUM: &str = "ferryline.checksum";

@@ -34,7 +34,7 @@ use finder::SharedKeyLookups;
 pub use finder::{Finder, KeyLookups};
 pub use fragment::Fragment;
 pub use lookup::{Address, Lookup};
-pub use materialize::{Materialized, Search, family_of, family_of_object};
+pub use materialize::{Materialized, PARALLEL_TABLES, Search, family_of, family_of_object};
 pub use segments::{Segment, covers};
 pub use version::Stamp;
 pub use view::View;

@@ -4,7 +4,6 @@ mod apply;
 mod backlog;
 mod compose;
 mod first;
-
 mod supersede;
 
 use std::sync::Arc;

@@ -34,7 +34,6 @@ pub struct Overlaid {
     /// What the overlay adds to its commit.
     pub rows: Vec<CatalogRow>,
     pub tables: Vec<Arc<Table>>,
-
     /// All that the branch keeps afterwards.
     pub indexes: Arc<[IndexDef]>,
 }

@@ -90,7 +90,6 @@ pub struct State {
     aged: u8,
     floor: usize,
     files: u16,
-
     processes: [Process; 2],
     cleanup: Cleanup,
 }
@@ -102,7 +101,6 @@ pub enum Action {
     /// which is to take no further step.
     TimeOut(usize),
     LandVersion(usize),
-
     /// The cleanup's next step, which may be to make this version the floor.
     Clean(usize),
     DeleteFile(u16),
@@ -130,7 +128,6 @@ impl Version {
         Self {
             number: self.number + 1,
             writes: self.writes | write,
-
             is_tombstone: false,
             ..self
         }
@@ -303,7 +300,6 @@ impl Model for World {
             aged: 0,
             floor: 0,
             files: FIRST_FILE,
-
             processes: [process; 2],
             cleanup: Cleanup::Idle,
         }]
