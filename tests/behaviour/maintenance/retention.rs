@@ -219,9 +219,12 @@ fn a_base_that_is_gone_is_expired_and_no_older_one_takes_its_place() {
 #[test]
 fn the_ancestry_forgets_merged_branches_that_are_gone_and_merges_still_find_their_bases() {
     run(async {
-        let site = Site::memory().with(|s| s.checkpoint_interval = 1);
+        let site = Site::memory();
         let main = site.create().await;
-        let newest_version = async || {
+        // Only a checkpoint is sure to hold the ancestry.
+        let checkpoint_bytes = async || {
+            main.write_a_file(Write::new().insert("Note", json!({})))
+                .await;
             *site
                 .objects(&format!(
                     "__manifest/{}/_versions",
@@ -241,9 +244,9 @@ fn the_ancestry_forgets_merged_branches_that_are_gone_and_merges_still_find_thei
         }
         main.store.create_tag("before", "main").await.unwrap();
         main.store.cleanup().await.unwrap();
-        let crowded = newest_version().await;
+        let crowded = checkpoint_bytes().await;
         site.clean_up_for_good().await;
-        assert!(newest_version().await + 1000 < crowded);
+        assert!(checkpoint_bytes().await + 1000 < crowded);
 
         // Both sides learn of those lives again, and their base has forgotten them.
         main.write(insert("base")).await;
