@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::Outcome;
 
-const WARM_UP: Duration = Duration::from_secs(2);
+pub const WARM_UP: Duration = Duration::from_secs(2);
 pub const WINDOW: Duration = Duration::from_secs(8);
 /// How long after the end a write may still be answered. Only starved peers take longer.
 const GRACE: Duration = Duration::from_secs(3);

@@ -5,6 +5,7 @@ mod chart;
 mod child;
 mod counter;
 mod drive;
+mod fleet;
 mod growth;
 mod history;
 mod peers;
@@ -12,6 +13,7 @@ mod processes;
 mod proxy;
 mod refresh;
 mod released;
+mod replicas;
 mod rows;
 mod search;
 mod shapes;
@@ -29,7 +31,7 @@ const LATENCY: Duration = Duration::from_millis(30);
 
 /// And about what one to S3 Express takes.
 const EXPRESS_LATENCY: Duration = Duration::from_millis(7);
-const SCENARIOS: [&str; 18] = [
+const SCENARIOS: [&str; 19] = [
     "injected",
     "minio",
     "express",
@@ -47,6 +49,7 @@ const SCENARIOS: [&str; 18] = [
     "search",
     "cost",
     "history",
+    "replicas",
     "processes",
 ];
 
@@ -82,6 +85,7 @@ async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
         "search" => search::run(targets).await,
         "cost" => shapes::cost().await,
         "history" => history::run().await,
+        "replicas" => replicas::run(targets).await,
         "processes" => processes::run().await,
         _ => Err(format!("{scenario} is none of {SCENARIOS:?}").into()),
     }

@@ -43,8 +43,9 @@ pub use ops::refs::{
     finish_delete, list_branches, list_tags, open_branch, was_a_tag,
 };
 pub use ops::restore::prepare_restore;
-pub use ops::settle::settle_commit;
+pub use ops::settle::{Receipts, find_commit, find_forwarded, settle_commit, settle_forwarded};
 pub use ops::transaction::{Transaction, prepare_transaction};
+pub use ops::warm_up::warm_up;
 pub use ops::write::WritePlan;
 pub use query::history::{Feed, FeedStart, diff_rows, diff_types, merge_bases, read_log};
 pub use query::read::{
@@ -53,12 +54,13 @@ pub use query::read::{
 };
 pub use query::search::{Index, IndexInfo, Search, describe_indexes, run_search, unindexed_rows};
 pub use query::sql::{export_sql, run_sql};
-pub use resources::clock::Clock;
+pub use resources::clock::{Clock, Moment};
 pub use resources::memory::{Held, Memory, Pool};
 pub use resources::runtimes::{MAX_QUERY_THREADS, Runtimes, wait_for_encoding_on_this_thread};
-pub use state::commits::{find_commit, not_there_yet, open_commit, open_if_present, open_retained};
+pub use state::commits::{not_there_yet, open_commit, open_if_present, open_retained};
 pub use state::engine::{Engine, Environment};
 pub use state::snapshot::Snapshot;
+pub use store::peers::{PEER_ENTRY_LIFETIME, PeerEntries};
 pub use store::registry::{CleanupRetries, MAX_CLEANUPS};
 pub use store::storage::{Backoff, Location, StoreWrapper, is_cloud_uri};
 pub use store::turns::Turns;
@@ -69,4 +71,4 @@ pub use upkeep::job::Upkeep;
 pub use write::change::Change;
 pub use write::commit::{Batch, Published, publish};
 pub use write::idempotency::{Digest, KeyUse, Record, find_record};
-pub use write::prepare::{Draft, Entry, Intent, Prepared};
+pub use write::prepare::{Draft, Entry, Intent, MAX_PAYLOAD_BYTES, Payload, Prepared};

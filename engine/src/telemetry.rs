@@ -40,6 +40,8 @@ fn known_labels(metric: &str) -> Vec<Vec<metrics::Label>> {
         COMMITS => ("kind", "write maintenance"),
         REFUSALS => ("reason", "batch commit horizon"),
         TURNS => ("event", "asked waited expired"),
+        FORWARDS => ("outcome", "answered returned unsent lost"),
+        PEER_REFUSALS => ("reason", "handshake unknown lapsed malformed full"),
         REFRESHES => ("path", "incremental full"),
         EVICTIONS => ("reason", "idle capacity failed_refresh in_doubt panic"),
         CLEANUPS | INDEX_UPDATES | CHECKPOINTS => ("outcome", "ok failed"),
@@ -65,6 +67,10 @@ metrics! {
     describe_counter AUTHOR_CUTS "batches_cut_by_author_total" "Batches that left writes waiting because of their author.";
     describe_counter LOST_RACES "lost_races_total" "Publications that another process beat.";
     describe_counter TURNS "turns_total" "Turns between processes that were asked for, waited for or expired, by event.";
+    describe_counter FORWARDS "forwards_total" "Writes sent to a branch's publisher, by outcome.";
+    describe_counter STAND_BACKS "stand_backs_total" "Times that this process paused a branch for one commit of another.";
+    describe_counter PEER_FAILURES "peer_failures_total" "Times that a publisher could not be reached, or fell silent.";
+    describe_counter PEER_REFUSALS "peer_refusals_total" "Connections from other processes that were refused or cut, by reason.";
     describe_counter PUBLISH_RETRIES "publish_retries_total" "Conditional PUTs that failed and were read back.";
     describe_counter COMPLETIONS "completed_objects_total" "Missing objects of a commit of format 1 that were put in place.";
     describe_counter REFRESHES "projection_refreshes_total" "Catalog states read from storage, by path.";
@@ -90,6 +96,7 @@ metrics! {
     describe_gauge MEMORY_LIMIT "memory_limit_bytes" "The size of the memory budget, by pool.";
     describe_gauge QUERIES "queries" "Queries and searches that have not ended.";
     describe_gauge HTTP_CONNECTIONS "http_connections" "Open HTTP connections.";
+    describe_gauge PEER_CONNECTIONS "peer_connections" "Open connections to and from other processes.";
     describe_gauge HTTP_HELD_BYTES "http_held_bytes" "Bytes of request bodies that are held.";
     describe_gauge HTTP_STREAMS "http_streams" "Loads and exports that are streaming.";
     describe_gauge ACTORS "actors" "Live branch actors.";

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{CommitId, EffectLog, KeySet, Projection};
 
 /// What a write read and wrote, and the state at which it did so. Admission needs nothing else.
@@ -39,7 +41,7 @@ impl Footprint {
 }
 
 /// Why an entry was not admitted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
     /// The branch is another life now. This one is final; after the others, prepare again.
     Life,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Ancestry, Checksum, Commit, CommitId, CommitKind, ContentId, Error, IndexDef, KeySet, LifeId,
-    Pin, Result, Settings, TableDef, TableId, Tables,
+    Pin, Publisher, Result, Settings, TableDef, TableId, Tables,
 };
 
 /// What a checkpoint says of itself.
@@ -54,6 +54,8 @@ pub enum CatalogRow {
     Indexes(Arc<[IndexDef]>),
     /// In a fork alone: the branch's name, which is still known here once it has been freed.
     Name(String),
+    /// Who takes forwarded writes. Unlike the others, it holds for its own version alone.
+    Publisher(Publisher),
     /// Makes its version a checkpoint, whose rows are the whole state.
     Checkpoint(CheckpointRow),
 }
@@ -73,6 +75,7 @@ pub struct Projection {
     cut: u64,
     highest_number: u64,
     backlog_bytes: u64,
+    publisher: Option<Publisher>,
 }
 
 impl Projection {
@@ -84,7 +87,7 @@ impl Projection {
         let mut ancestry = base.map(|base| &base.ancestry);
         let mut fence = base.map_or(0, |base| base.fence);
         let mut indexes = base.map(|base| base.indexes.clone()).unwrap_or_default();
-        let mut own_checkpoint = None;
+        let (mut own_checkpoint, mut publisher) = (None, None);
         for row in rows {
             match row {
                 CatalogRow::Commit(commit) => commits.push(commit),
@@ -94,6 +97,7 @@ impl Projection {
                 CatalogRow::Fence(version) => fence = *version,
                 CatalogRow::Indexes(all) => indexes = all.clone(),
                 CatalogRow::Name(_) => {}
+                CatalogRow::Publisher(named) => publisher = Some(named.clone()),
                 CatalogRow::Checkpoint(row) => own_checkpoint = Some(row),
             }
         }
@@ -133,6 +137,7 @@ impl Projection {
             tables: tables.clone(),
             pins,
             fence,
+            publisher,
         };
         reduced.check(base)?;
         Ok(reduced)
@@ -178,6 +183,7 @@ impl Projection {
             CatalogRow::Fence(self.fence),
         ];
         rows.extend((!self.indexes.is_empty()).then(|| CatalogRow::Indexes(self.indexes.clone())));
+        rows.extend(self.publisher.clone().map(CatalogRow::Publisher));
         rows.extend(self.pins.values().copied().map(CatalogRow::Pin));
         rows
     }
@@ -186,7 +192,7 @@ impl Projection {
     pub fn fork_rows(&self, id: CommitId, time: DateTime<Utc>, pins: Vec<Pin>) -> Vec<CatalogRow> {
         let commit = Commit::new(id, CommitKind::Fork, Some(self.head), time);
         let mut fork = self.overlaid(self.tables.clone(), pins);
-        (fork.commit, fork.fence) = (Arc::new(commit), 0);
+        (fork.commit, fork.fence, fork.publisher) = (Arc::new(commit), 0, None);
         fork.ancestry = Arc::new(self.lineage());
         fork.checkpoint_rows(id.version())
     }
@@ -243,6 +249,11 @@ impl Projection {
     /// The version of the last fence, or 0. Files that were staged before it may be removed.
     pub fn fence(&self) -> u64 {
         self.fence
+    }
+
+    /// The process that this commit names as the publisher.
+    pub fn publisher(&self) -> Option<&Publisher> {
+        self.publisher.as_ref()
     }
 
     /// The indexes that the branch keeps.

@@ -1,11 +1,12 @@
 //! Sets of keys, by their hashes: what a write read, or what it wrote.
 
 use nohash_hasher::IntSet;
+use serde::{Deserialize, Serialize};
 
 use crate::{GroupId, Key, TableId};
 
 /// What about a value was read or written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Facet {
     /// The row with this key, present or absent. Written by any put or delete of the key.
     Row,
@@ -41,30 +42,75 @@ pub(crate) enum Extent {
 pub struct KeySet {
     tables: Vec<(TableId, Extent)>,
     cap: usize,
+    /// Marks mean something only among the sets of one store handle, which share this.
+    seed: u64,
+    listed: Option<Box<Listing>>,
+}
+
+/// What a [`KeySet`] holds, by value, for a process that hashes differently.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Listing {
+    values: Vec<(TableId, Facet, Vec<u8>)>,
+    whole_tables: Vec<TableId>,
 }
 
 impl Default for KeySet {
     fn default() -> Self {
-        Self::capped(usize::MAX)
+        Self::new(usize::MAX, 0)
     }
 }
 
 impl KeySet {
     /// An empty set in which a table with more than `cap` hashes counts as wholly included.
-    pub fn capped(cap: usize) -> Self {
-        let tables = Vec::new();
-        Self { tables, cap }
+    pub fn new(cap: usize, seed: u64) -> Self {
+        Self {
+            tables: Vec::new(),
+            cap,
+            seed,
+            listed: None,
+        }
+    }
+
+    /// From now on it keeps the values that are added too.
+    pub fn keep_values(&mut self) {
+        self.listed.get_or_insert_default();
+    }
+
+    /// Its values, if it has kept them.
+    pub fn listing(&self) -> Option<Listing> {
+        let values = self.listed.as_ref()?.values.iter();
+        let tables = self.iter().map(|(table, _)| table);
+        Some(Listing {
+            values: values
+                .filter(|(table, ..)| !self.covers(*table))
+                .cloned()
+                .collect(),
+            whole_tables: tables.filter(|table| self.covers(*table)).collect(),
+        })
+    }
+
+    /// Adds all that another process's set held.
+    pub fn add_listing(&mut self, listing: &Listing) {
+        listing
+            .whole_tables
+            .iter()
+            .for_each(|table| self.add_table(*table));
+        for (table, facet, value) in &listing.values {
+            self.add(*table, *facet, Key::new(value));
+        }
     }
 
     /// Adds one facet of one value.
     pub fn add(&mut self, table: TableId, facet: Facet, key: Key<'_>) {
-        let cap = self.cap;
+        let (cap, mark) = (self.cap, mark(table, facet, key) ^ self.seed);
         let extent = self.extent_mut(table);
-        if let Extent::Some(marks) = extent {
-            marks.insert(mark(table, facet, key));
-            if marks.len() > cap {
-                *extent = Extent::Whole;
-            }
+        let Extent::Some(marks) = extent else { return };
+        marks.insert(mark);
+        if marks.len() > cap {
+            *extent = Extent::Whole;
+        }
+        if let Some(listed) = &mut self.listed {
+            listed.values.push((table, facet, key.bytes().to_vec()));
         }
     }
 
@@ -91,8 +137,10 @@ impl KeySet {
     /// The same tables, each marked whole.
     pub fn whole_tables(&self) -> Self {
         let tables = self.iter().map(|(table, _)| (table, Extent::Whole));
-        let (tables, cap) = (tables.collect(), self.cap);
-        Self { tables, cap }
+        Self {
+            tables: tables.collect(),
+            ..Self::new(self.cap, self.seed)
+        }
     }
 
     /// Unmarks everything.

@@ -20,6 +20,7 @@ mod ids;
 mod index;
 mod key;
 mod key_set;
+mod peer;
 mod pin;
 mod random;
 mod receipt;
@@ -45,7 +46,8 @@ pub use history::*;
 pub use ids::{AdoptionId, Checksum, ColumnId, CommitId, ContentId, LifeId, SchemaId, TableId};
 pub use index::{IndexDef, IndexKind, Metric};
 pub use key::Key;
-pub use key_set::{Facet, KeySet};
+pub use key_set::{Facet, KeySet, Listing};
+pub use peer::{Fingerprint, Hint, Peer, Publisher, TICKET_VERSIONS, Ticket};
 pub use pin::{NUMBER_SLOTS, Pin, TailRef, next_table_number};
 pub use random::Random;
 pub use receipt::{Counts, Receipt};
@@ -59,5 +61,5 @@ pub use schema::{
     TypeKind,
 };
 pub use serialized::{to_value, to_values};
-pub use settings::{HttpSettings, Retention, Settings};
+pub use settings::{HttpSettings, PeerSettings, Retention, Settings};
 pub use tables::{ColumnIds, Group, GroupId, Role, TableDef, Tables};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::CommitId;
 
 /// One write's own effect on rows, which becomes its [`Receipt`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     /// See [`Receipt::inserted`].
     pub inserted: u64,

@@ -10,7 +10,7 @@ use crate::text::{quoted, suggest};
 use crate::{ColumnId, Error, ErrorCode, Result, Schema, SchemaId, TableId, TypeDef};
 
 /// The position of a [`Group`] in its table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct GroupId(usize);
 
 impl GroupId {

@@ -1,4 +1,4 @@
-//! The coordinators of a run: handles that share nothing but the object store.
+//! The coordinators of a run: handles that share nothing but the object store and a network.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -9,13 +9,14 @@ use ferryline_protocol::{Error, Result, Settings};
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
-use rand::RngCore;
+use rand::{Rng, RngCore};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Call;
 use crate::history::Told;
 use crate::link::Link;
+use crate::network::{Interface, Node, Ports};
 use crate::rows;
 use crate::store::intercept;
 use crate::world::{Stream, World};
@@ -25,6 +26,7 @@ pub struct Cluster {
     site: Site,
     coordinators: Vec<Mutex<Arc<Process>>>,
     started: AtomicU64,
+    ports: Arc<Ports>,
     /// The first coordinator's slow object store.
     pub raw: Arc<OnceLock<Arc<dyn ObjectStore>>>,
 }
@@ -85,6 +87,7 @@ impl Cluster {
                 .collect(),
             world: Arc::new(world),
             started: AtomicU64::new(0),
+            ports: Arc::default(),
             raw: Arc::default(),
         };
         for (number, process) in cluster.processes().iter().enumerate() {
@@ -107,8 +110,15 @@ impl Cluster {
 
     fn builder(&self, coordinator: usize, process: &Process) -> StoreBuilder {
         let (world, raw) = (self.world.clone(), self.raw.clone());
-        let mut random = world.random(Stream::Link, self.started.fetch_add(1, Ordering::Relaxed));
-        let mut builder = self.site.builder().settings(world.settings.clone());
+        let number = self.started.fetch_add(1, Ordering::Relaxed);
+        let mut random = world.random(Stream::Link, number);
+        let mut builder = self.builder_on_the_network(
+            Node {
+                coordinator,
+                crashed: process.crashed.clone(),
+            },
+            number,
+        );
         if world.options.virtual_time {
             builder = ferryline_actors::simulated(builder, random.next_u64());
         }
@@ -125,6 +135,24 @@ impl Cluster {
                 raw.get_or_init(|| linked.clone());
                 linked
             })
+    }
+
+    /// Several coordinators listen, unless the settings say `off`. With varied settings, some do not.
+    fn builder_on_the_network(&self, node: Node, number: u64) -> StoreBuilder {
+        let (world, mut settings) = (self.world.clone(), self.world.settings.clone());
+        let mut random = world.random(Stream::Network, number);
+        let is_wanted = world.options.coordinators > 1
+            && (settings.peers.listen.is_none() || settings.peers.listener().is_some());
+        let listens = is_wanted && (!world.options.vary_settings || random.random_ratio(3, 4));
+        (settings.peers.listen, settings.peers.advertise) =
+            (listens.then(|| "simulated:0".to_owned()), None);
+        let interface = Interface {
+            world,
+            ports: self.ports.clone(),
+            node,
+            random: Mutex::new(random),
+        };
+        ferryline_actors::on_network(self.site.builder().settings(settings), Arc::new(interface))
     }
 
     /// Makes a call at a coordinator, counted round the cluster.
@@ -153,6 +181,13 @@ impl Cluster {
         std::mem::take(&mut *self.coordinators[coordinator].lock())
             .crashed
             .cancel();
+    }
+
+    pub async fn restart(&self, coordinator: usize) {
+        let leaving = std::mem::take(&mut *self.coordinators[coordinator].lock());
+        if let Some(store) = leaving.store.get() {
+            store.close().await.ok();
+        }
     }
 
     pub fn uri(&self) -> &str {

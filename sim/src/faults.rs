@@ -29,16 +29,30 @@ pub enum Mishap {
     Stalls,
 }
 
+/// What befalls one packet between two coordinators.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Glitch {
+    Delayed,
+    Dropped,
+    Doubled,
+    Reset,
+}
+
 /// What goes on for a while.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trouble {
     Outage,
     Throttling,
-    /// None of this coordinator's requests or answers moves.
+    /// None of this coordinator's requests, answers or packets moves.
     Pause(usize),
+    /// No packet gets from the first to the second.
+    Partition(usize, usize),
     /// It is cut off for good with its callers, and another takes its place.
     Crash(usize),
+    /// It closes in good order, and another takes its place.
+    Restart(usize),
     /// Its clock is off by these milliseconds.
     Skew(usize, i64),
 }
@@ -53,6 +67,8 @@ pub struct Episode {
 pub struct FaultPlan {
     /// The chance of each, for every request.
     pub mishaps: Vec<(Mishap, f64)>,
+    /// The same for every packet.
+    pub glitches: Vec<(Glitch, f64)>,
     /// In the order of their starts.
     pub episodes: Vec<Episode>,
 }
@@ -76,13 +92,26 @@ impl FaultPlan {
                     .push((mishap, random.random_range(0.002..0.03)));
             }
         }
+        for glitch in [
+            Glitch::Delayed,
+            Glitch::Dropped,
+            Glitch::Doubled,
+            Glitch::Reset,
+        ] {
+            if random.random() {
+                plan.glitches
+                    .push((glitch, random.random_range(0.002..0.03)));
+            }
+        }
         for _ in 0..random.random_range(1..=6) {
             let victim = random.random_range(0..coordinators);
-            let trouble = match random.random_range(0..7) {
+            let trouble = match random.random_range(0..11) {
                 0 => Trouble::Outage,
                 1 => Trouble::Throttling,
                 2 | 3 => Trouble::Pause(victim),
                 4 | 5 => Trouble::Crash(victim),
+                8 | 9 => Trouble::Restart(victim),
+                6 | 7 => Trouble::Partition(victim, random.random_range(0..coordinators)),
                 _ => Trouble::Skew(
                     victim,
                     random.random_range(-LARGEST_SKEW_MS..=LARGEST_SKEW_MS),
@@ -90,9 +119,9 @@ impl FaultPlan {
             };
             let start = duration.mul_f64(random.random());
             let longest = match trouble {
-                Trouble::Crash(_) => 0.0,
+                Trouble::Crash(_) | Trouble::Restart(_) => 0.0,
                 Trouble::Outage | Trouble::Throttling => 0.15,
-                Trouble::Pause(_) | Trouble::Skew(..) => 0.6,
+                Trouble::Pause(_) | Trouble::Partition(..) | Trouble::Skew(..) => 0.6,
             };
             let during =
                 start..duration.min(start + duration.mul_f64(longest * random.random::<f64>()));
@@ -103,8 +132,11 @@ impl FaultPlan {
     }
 
     pub fn mishap(&self, random: &mut SmallRng) -> Option<Mishap> {
-        let befalls = |(_, chance): &&(Mishap, f64)| random.random_bool(*chance);
-        self.mishaps.iter().find(befalls).map(|(mishap, _)| *mishap)
+        one_of(&self.mishaps, random)
+    }
+
+    pub fn glitch(&self, random: &mut SmallRng) -> Option<Glitch> {
+        one_of(&self.glitches, random)
     }
 
     pub fn at(&self, time: Duration) -> impl Iterator<Item = &Episode> {
@@ -112,4 +144,9 @@ impl FaultPlan {
             .iter()
             .filter(move |episode| episode.during.contains(&time))
     }
+}
+
+fn one_of<T: Copy>(chances: &[(T, f64)], random: &mut SmallRng) -> Option<T> {
+    let befalls = |(_, chance): &&(T, f64)| random.random_bool(*chance);
+    chances.iter().find(befalls).map(|(fault, _)| *fault)
 }

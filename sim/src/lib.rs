@@ -8,6 +8,7 @@ mod cluster;
 mod faults;
 mod history;
 mod link;
+mod network;
 mod options;
 mod report;
 mod rows;

@@ -81,41 +81,42 @@ macro_rules! setters {
 
 impl Simulation {
     setters! {
-        /// What the writers do.
-        workload: Workload;
-        /// How many writers run at once.
-        writers: u32;
-        /// Sends this many calls a second in all, without waiting for answers. Latency then counts
-        /// from when a call was due.
-        rate: f64;
-        /// How many branches the writers are spread over.
-        branches: u32;
-        /// How many authors they are.
-        authors: u32;
-        /// How many independent handles they are spread over, as if in as many processes.
-        coordinators: u32;
-        /// How many keys the upserts choose from.
-        keys: u32;
-        /// The size of each row's text.
-        row_bytes: u32;
-        /// What to add to every request to the store.
-        latency: Duration;
-        /// The most to add to that, at random.
-        jitter: Duration;
-        /// How long the writers keep starting calls.
-        duration: Duration;
-        /// Fixes each writer's calls and the plan of faults.
-        seed: u64;
-        /// Whether requests fail, and coordinators pause and crash.
-        faults: bool;
-        /// Whether small limits and short timeouts, drawn from the seed, replace the settings.
-        vary_settings: bool;
-        /// Whether it all runs on one thread and a virtual clock, so that a seed replays exactly.
-        /// Computing then takes no time.
-        virtual_time: bool;
-        /// The settings under test.
-        settings: Settings;
-    }
+            /// What the writers do.
+            workload: Workload;
+            /// How many writers run at once.
+            writers: u32;
+            /// Sends this many calls a second in all, without waiting for answers. Latency then counts
+            /// from when a call was due.
+            rate: f64;
+            /// How many branches the writers are spread over.
+            branches: u32;
+            /// How many authors they are.
+            authors: u32;
+            /// How many independent handles they are spread over, as if in as many processes. They
+    /// forward writes over a simulated network, unless `peers.listen` is `off`.
+            coordinators: u32;
+            /// How many keys the upserts choose from.
+            keys: u32;
+            /// The size of each row's text.
+            row_bytes: u32;
+            /// What to add to every request to the store.
+            latency: Duration;
+            /// The most to add to that, at random.
+            jitter: Duration;
+            /// How long the writers keep starting calls.
+            duration: Duration;
+            /// Fixes each writer's calls and the plan of faults.
+            seed: u64;
+            /// Whether requests and connections fail, and coordinators pause, restart and crash.
+            faults: bool;
+            /// Whether small limits and short timeouts, drawn from the seed, replace the settings.
+            vary_settings: bool;
+            /// Whether it all runs on one thread and a virtual clock, so that a seed replays exactly.
+            /// Computing then takes no time.
+            virtual_time: bool;
+            /// The settings under test.
+            settings: Settings;
+        }
 
     /// Runs in a new folder under this path or URI, and touches nothing else there.
     pub fn location(self, location: impl Into<String>) -> Self {

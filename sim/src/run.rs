@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ferryline_protocol::{Error, MAIN, Result};
 use futures::FutureExt;
+use futures::future::join_all;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::sync::mpsc;
@@ -13,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::Cluster;
-use crate::faults::Trouble;
+use crate::faults::{Episode, Trouble};
 use crate::history::History;
 use crate::report::Run;
 use crate::workload::{Op, Place};
@@ -141,7 +142,7 @@ async fn apply_load(
                 .await
         });
     }
-    tasks.spawn(crash_on_time(cluster.clone(), start).map(|()| None));
+    tasks.spawn(replace_on_time(cluster.clone(), start).map(|()| None));
 
     let deadline = end + world.settings.write_timeout.max(Duration::from_secs(10)) * PATIENCE;
     let (mut stuck, mut ticks) = (Vec::new(), tokio::time::interval(PROGRESS_INTERVAL));
@@ -162,13 +163,19 @@ async fn apply_load(
     Ok(stuck)
 }
 
-async fn crash_on_time(cluster: Arc<Cluster>, start: Instant) {
-    for episode in &cluster.world.plan.episodes {
-        if let Trouble::Crash(victim) = episode.trouble {
-            sleep_until(start + episode.during.start).await;
-            cluster.crash(victim);
+async fn replace_on_time(cluster: Arc<Cluster>, start: Instant) {
+    let replace = async |episode: &Episode| {
+        sleep_until(start + episode.during.start).await;
+        match episode.trouble {
+            Trouble::Crash(victim) => cluster.crash(victim),
+            Trouble::Restart(victim) => cluster.restart(victim).await,
+            _ => {}
         }
-    }
+    };
+    join_all(Vec::from_iter(
+        cluster.world.plan.episodes.iter().map(replace),
+    ))
+    .await;
 }
 
 /// The median time of a raw conditional PUT.

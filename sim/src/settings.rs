@@ -36,6 +36,7 @@ pub fn vary(mut settings: Settings, mut random: SmallRng, round_trip: Duration) 
         settings.turn_look_interval,
     ) = (trips(8), trips(64), trips(4));
     (settings.reservation, settings.max_reservation) = (trips(4), trips(64));
+    settings.peers.timeout = trips(pick(&[4, 30]));
     settings.max_restart_backoff = trips(20);
     settings
 }

@@ -26,6 +26,7 @@ pub enum Stream {
     Faults,
     Settings,
     Link,
+    Network,
 }
 
 #[derive(Debug)]

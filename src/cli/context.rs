@@ -67,9 +67,9 @@ impl Context {
         let location = self.store.as_ref().ok_or_else(|| {
             Error::invalid("no store is given").with_hint("pass --store, or set FERRYLINE_STORE")
         })?;
-        // Only `serve` cleans up by itself.
+        // Only `serve` cleans up by itself, and listens.
         let mut settings = self.settings()?;
-        settings.retention = Default::default();
+        (settings.retention, settings.peers.listen) = Default::default();
         Ok(Store::builder(location).settings(settings))
     }
 

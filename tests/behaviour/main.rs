@@ -14,6 +14,7 @@ mod library;
 mod maintenance;
 mod manual;
 mod reads;
+mod replicas;
 mod schema;
 mod search;
 mod sql;

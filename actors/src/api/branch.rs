@@ -59,8 +59,8 @@ impl Branch {
     /// Commits a write, together with whatever other writes are waiting.
     ///
     /// A receipt means that it is durable. After any error but `in_doubt`, none of it was
-    /// committed. If this future is dropped before the write is admitted, the write is dropped
-    /// too; after that, it commits all the same.
+    /// committed. If this future is dropped before the write is admitted or forwarded, the write is
+    /// dropped too; after that, it commits all the same.
     #[doc = example!()]
     /// let write = || Write::new().insert("Person", json!({"id": "cy"})).idempotency_key("order-17");
     /// let first = main.write(write()).await?;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ferryline_engine::{Clock, Environment, Location, create_store, open_store};
+use ferryline_engine::{self as engine, Clock, Environment, Location, create_store, open_store};
 use ferryline_protocol::{Random, Result, Schema, Settings, Terms};
 use futures::FutureExt;
 use object_store::ObjectStore;
 
 use super::Store;
+use crate::peers::{Network, Peers, Tcp, listen};
 use crate::runtime::{StopOnDrop, Threads};
 
 /// Options for opening or creating a [`Store`].
@@ -19,6 +20,7 @@ pub struct StoreBuilder {
     terms: Terms,
     clock: Clock,
     pub(super) seed: Option<u64>,
+    pub(super) network: Arc<dyn Network>,
 }
 
 impl<T: Into<String>> From<T> for StoreBuilder {
@@ -35,6 +37,7 @@ impl StoreBuilder {
             terms: Terms::default(),
             clock: Clock::new(SystemTime::now),
             seed: None,
+            network: Arc::new(Tcp),
         }
     }
 
@@ -96,11 +99,22 @@ impl StoreBuilder {
     }
 
     async fn start(self, schema: Option<Schema>) -> Result<Store> {
+        self.try_start(schema)
+            .await
+            .map_err(engine::Error::into_public)
+    }
+
+    async fn try_start(self, schema: Option<Schema>) -> engine::Result<Store> {
+        self.settings.check()?;
         let threads = match self.seed {
             Some(_) => Threads::borrow()?,
             None => Threads::start().await?,
         };
         let guard = StopOnDrop::new(&threads);
+        // First, so that a port which is taken leaves no new store behind.
+        let (listener, address) = listen(&self.settings.peers, &*self.network, &threads.runtimes)
+            .await?
+            .unzip();
         let environment = Environment {
             clock: self.clock,
             random: Random::new(self.seed),
@@ -113,10 +127,9 @@ impl StoreBuilder {
                 create_store(location, settings, environment, schema, self.terms).boxed()
             }
         };
-        let engine = opening
-            .await
-            .map_err(ferryline_engine::Error::into_public)?;
+        let engine = opening.await?;
+        let peers = Peers::new(engine.clone(), self.network, address)?;
         guard.disarm();
-        Ok(Store::new(engine, threads))
+        Ok(Store::new(engine, threads, (peers, listener)))
     }
 }

@@ -6,6 +6,7 @@ use ferryline_engine::{self as engine, Answer, Engine, Export, Found};
 use ferryline_protocol::Result;
 
 use super::{Snapshot, Store, StoreBuilder};
+use crate::peers::Network;
 
 /// The store's insides, for a front that shares its memory budget and its threads.
 pub fn engine_of(store: &Store) -> &Arc<Engine> {
@@ -29,5 +30,11 @@ pub async fn export_found(snapshot: &Snapshot, found: Found, in_arrow: bool) -> 
 /// Has a store run on the thread of `simulate`, and draw its ids from `seed`.
 pub fn simulated(mut builder: StoreBuilder, seed: u64) -> StoreBuilder {
     builder.seed = Some(seed);
+    builder
+}
+
+/// Has a store reach its peers by something other than TCP.
+pub fn on_network(mut builder: StoreBuilder, network: Arc<dyn Network>) -> StoreBuilder {
+    builder.network = network;
     builder
 }

@@ -29,7 +29,7 @@ pub use builder::StoreBuilder;
 pub use changes::Changes;
 pub use delete::DeleteBranch;
 pub use diff::Diff;
-pub use fronts::{engine_of, export_answer, export_found, simulated};
+pub use fronts::{engine_of, export_answer, export_found, on_network, simulated};
 pub use log::Log;
 pub use maintenance::{Cleanup, Pass};
 pub use merge::{Merge, Merged};

@@ -13,10 +13,12 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::example::example;
 use super::{Branch, Snapshot, StoreBuilder};
+use crate::host;
+use crate::peers::{Listener, Peers};
 use crate::runtime::{Drain, Ping, Runtime, Shutdown, Supervisor, Threads, closed};
 
 /// An open store. Open it once in a process and share clones of it: writes are gathered into
-/// commits only within one `Store`.
+/// commits within one `Store`, and across those that [`PeerSettings`](ferryline_protocol::PeerSettings) connect.
 #[derive(Clone)]
 pub struct Store(pub(super) Arc<Shared>);
 
@@ -40,15 +42,27 @@ impl Store {
         Self::builder(location).open().await
     }
 
-    pub(super) fn new(engine: Arc<Engine>, threads: Threads) -> Self {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        threads: Threads,
+        (peers, listener): (Arc<Peers>, Option<Listener>),
+    ) -> Self {
         let (io, gone) = (threads.runtimes.io.clone(), CancellationToken::new());
-        let supervisor = Supervisor::launch(engine.clone(), threads, gone.clone().drop_guard());
+        let supervisor = Supervisor::launch(
+            engine.clone(),
+            peers.clone(),
+            threads,
+            gone.clone().drop_guard(),
+        );
         let store = Self(Arc::new(Shared {
-            runtime: Arc::new(Runtime::new(engine, supervisor)),
+            runtime: Arc::new(Runtime::new(engine, peers, supervisor)),
             supervisor_is_gone: gone,
             calls: TaskTracker::new(),
             closing: CancellationToken::new(),
         }));
+        if let Some(listener) = listener {
+            host::start(store.0.runtime.clone(), listener);
+        }
         store.start_retention(&io);
         store
     }
@@ -56,6 +70,11 @@ impl Store {
     /// The store's root.
     pub fn uri(&self) -> &str {
         self.engine().uri()
+    }
+
+    /// The address at which other processes forward their writes to this one, if it listens.
+    pub fn peer_address(&self) -> Option<&str> {
+        self.0.runtime.peers.own().map(|own| &*own.address)
     }
 
     /// The limits in force.
@@ -78,7 +97,8 @@ impl Store {
     }
 
     /// One commit, of any branch. This is how to settle an `in_doubt` error: `not_found` means
-    /// that the commit was not made and never will be.
+    /// that the commit was not made and never will be. For a write that was forwarded, the error
+    /// has an id of its own, and this gives the commit that holds the write.
     #[doc = example!()]
     /// let is_committed = match main.write(Write::new().delete("Person", ["bo"])).await {
     ///     Ok(_) => true,
@@ -124,7 +144,8 @@ impl Store {
     }
 
     /// Refuses new calls, waits for the outcome of every write that has begun, and lets running
-    /// compactions and a last checkpoint land. Snapshots stay readable.
+    /// compactions and a last checkpoint land. A branch that other processes forward to is handed over
+    /// to one of them. Snapshots stay readable.
     ///
     /// A write is durable once it has its receipt, whether or not the store is ever closed.
     pub async fn close(&self) -> Result<()> {

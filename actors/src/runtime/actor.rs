@@ -9,14 +9,15 @@ use std::time::{Duration, Instant};
 use actix::prelude::*;
 use ferryline_engine::telemetry::*;
 use ferryline_engine::{Batch, Engine, Snapshot, Turns, Upkeep, unindexed_rows};
-use ferryline_protocol::Projection;
+use ferryline_protocol::{Projection, Publisher};
 use tokio::sync::oneshot;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::compactions::Compactions;
 use super::inbox::Inbox;
 use super::supervisor::Stopped;
-use super::{QueuedWrite, Reply, now, tasks};
+use super::{ForwardedWrite, QueuedWrite, Reply, forwarded, now, tasks};
+use crate::peers::Peers;
 use crate::scheduler::{self, Effect, Event, Eviction, Scheduler, TurnStep};
 
 /// The longest that a queued write can outstay its deadline.
@@ -28,6 +29,7 @@ pub struct Live;
 impl scheduler::Types for Live {
     type State = Snapshot;
     type Write = QueuedWrite;
+    type Forward = ForwardedWrite;
     type Caller = oneshot::Sender<Reply>;
     type Job = Arc<Upkeep>;
 }
@@ -42,6 +44,7 @@ impl scheduler::State for Snapshot {
 pub struct Setup {
     pub branch: Arc<str>,
     pub engine: Arc<Engine>,
+    pub peers: Arc<Peers>,
     pub inbox: Arc<Inbox>,
     pub supervisor: Recipient<Stopped>,
     pub _running: TaskTrackerToken,
@@ -64,7 +67,11 @@ pub struct BranchActor {
 impl BranchActor {
     pub fn new(setup: Setup) -> Self {
         Self {
-            scheduler: Scheduler::new(setup.engine.settings.clone(), now()),
+            scheduler: Scheduler::new(
+                setup.engine.settings.clone(),
+                setup.peers.own().cloned(),
+                now(),
+            ),
             compactions: Compactions::default(),
             turns: None,
             alarm: None,
@@ -100,32 +107,56 @@ impl BranchActor {
         let Setup {
             branch,
             engine,
+            peers,
             inbox,
             ..
         } = &self.setup;
         match effect {
             Effect::Answer(write, reply) => write.reply(counted(reply)),
             Effect::Tell(caller, reply) => drop(caller.send(counted(reply))),
-            Effect::Expose(seen) => {
+            Effect::Return(mut write, reply) => {
+                inbox.note_commit();
+                write.reply(reply);
+            }
+            Effect::Send {
+                peer,
+                life,
+                hint,
+                errand,
+            } => forwarded::send(
+                peers,
+                peer,
+                (branch.clone(), life, hint),
+                errand,
+                ctx.address(),
+            ),
+            Effect::Search(head, writes) => {
+                let searching = forwarded::search(head, &writes);
+                self.spawn(ctx, searching, |_, found| {
+                    Some(forwarded::searched(writes, found))
+                });
+            }
+            Effect::Expose(seen, route) => {
                 self.tail_bytes
                     .set(seen.state.projection().backlog().bytes as usize);
-                inbox.set_head(Some(seen));
+                inbox.set_head(Some((seen, route)));
                 self.logged_keys.set(self.scheduler.logged_keys());
             }
-            Effect::Probe(head) => {
-                let probing = tasks::probe(engine.clone(), branch.clone(), head);
+            Effect::Probe(head, through) => {
+                let probing = tasks::probe(engine.clone(), branch.clone(), head, through);
                 self.spawn(ctx, probing, |_, found| Some(tasks::probed(found)));
             }
             Effect::Publish {
                 head,
                 writes,
                 jobs,
+                publisher,
                 is_cut_by_author,
             } => {
                 if is_cut_by_author {
                     metrics::counter!(AUTHOR_CUTS).increment(1);
                 }
-                self.publish(head, writes, jobs, ctx);
+                self.publish(head, writes, (jobs, publisher), ctx);
             }
             Effect::Committed(head) => self.note_commit(&head),
             Effect::Compact { before, after } => {
@@ -161,7 +192,7 @@ impl BranchActor {
         &mut self,
         head: Snapshot,
         mut writes: Vec<QueuedWrite>,
-        upkeep: Vec<Arc<Upkeep>>,
+        (upkeep, publisher): (Vec<Arc<Upkeep>>, Option<Publisher>),
         ctx: &mut Context<Self>,
     ) {
         let (id, started, queue_wait) = (
@@ -176,11 +207,13 @@ impl BranchActor {
         let entries = writes.iter().map(|write| write.entry.clone()).collect();
         let publishing = tasks::publish(
             self.setup.branch.clone(),
+            self.setup.peers.clone(),
             head,
             Batch {
                 id,
                 entries,
                 upkeep,
+                publisher,
             },
         );
         self.spawn(ctx, publishing, move |_, outcome| {
@@ -201,6 +234,11 @@ impl BranchActor {
     }
 
     fn take_turn_step(&mut self, step: TurnStep, head: Snapshot, ctx: &mut Context<Self>) {
+        if let TurnStep::Wait(_) = step {
+            self.setup
+                .peers
+                .note_turn(&self.setup.branch, self.scheduler.publisher_out_of_reach());
+        }
         let of_the_life = || Arc::new(self.setup.engine.turns(head.projection().life()));
         let turns = self.turns.get_or_insert_with(of_the_life).clone();
         self.spawn(

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::link::{Lease, Link};
 use super::supervisor::Find;
 use super::{Reply, Supervisor, closed};
+use crate::peers::Peers;
 use crate::scheduler::Question;
 
 /// How many actors one call tries before it gives up.
@@ -23,15 +24,17 @@ pub const MAX_EVICTIONS: usize = 8;
 /// What all the calls of one store share.
 pub struct Runtime {
     pub engine: Arc<Engine>,
+    pub peers: Arc<Peers>,
     pub supervisor: Addr<Supervisor>,
     arrivals: AtomicU64,
 }
 
 impl Runtime {
-    pub fn new(engine: Arc<Engine>, supervisor: Addr<Supervisor>) -> Self {
+    pub fn new(engine: Arc<Engine>, peers: Arc<Peers>, supervisor: Addr<Supervisor>) -> Self {
         let arrivals = AtomicU64::new(0);
         Self {
             engine,
+            peers,
             supervisor,
             arrivals,
         }

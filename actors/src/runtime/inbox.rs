@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{QueuedWrite, now};
-use crate::scheduler::{Eviction, Seen};
+use crate::scheduler::{Eviction, Route, Seen};
 
 const NEVER: usize = usize::MAX;
 
@@ -29,7 +29,7 @@ pub struct Inbox {
     receiver: Receiver<QueuedWrite>,
     /// The queue length at which the actor wants to be woken.
     wake_at: AtomicUsize,
-    head: RwLock<Option<Seen<Snapshot>>>,
+    head: RwLock<Option<(Seen<Snapshot>, Route)>>,
     /// The head's version, for feeds that wait.
     version: watch::Sender<u64>,
     /// When any actor of the store last committed after it had stopped taking calls. Its
@@ -64,31 +64,55 @@ impl Inbox {
 
     /// The actor's newest snapshot. It may be stale, which admission finds out.
     pub fn head(&self) -> Option<Snapshot> {
-        self.head.read().as_ref().map(|seen| seen.state.clone())
+        self.head
+            .read()
+            .as_ref()
+            .map(|(seen, _)| seen.state.clone())
     }
 
-    /// The same, if it was current less than `age` ago and has all of this store's commits.
+    /// Where its writes go. That too may be stale, which the scheduler finds out.
+    pub fn route(&self) -> Route {
+        self.head
+            .read()
+            .as_ref()
+            .map(|(_, route)| route.clone())
+            .unwrap_or_default()
+    }
+
+    /// Whether they go to another process, and whether a commit is known that the head lacks.
+    pub fn forwards_and_lags(&self) -> (bool, bool) {
+        self.head
+            .read()
+            .as_ref()
+            .map_or((false, false), |(seen, route)| {
+                (route.forwards, lags(seen, route))
+            })
+    }
+
+    /// The head, if it was current less than `age` ago and has all of this store's writes.
     pub fn head_within(&self, age: Duration) -> Option<Snapshot> {
         let head = self.head.read();
-        let is_fresh = |seen: &&Seen<_>| {
-            now() - seen.at < age && seen.at > self.stray_commit.lock().into_std()
-        };
-        head.as_ref()
-            .filter(is_fresh)
-            .map(|seen| seen.state.clone())
+        let (seen, route) = head.as_ref()?;
+        let is_fresh = now() - seen.at < age && seen.at > self.stray_commit.lock().into_std();
+        (is_fresh && !lags(seen, route)).then(|| seen.state.clone())
     }
 
     /// Call it before a commit is acknowledged.
     pub fn note_commit(&self) {
         if !self.takes_calls() {
-            *self.stray_commit.lock() = Instant::now();
+            self.note_stray_commit();
         }
     }
 
-    pub fn set_head(&self, seen: Option<Seen<Snapshot>>) {
+    /// The same for one that no actor knows of.
+    pub fn note_stray_commit(&self) {
+        *self.stray_commit.lock() = Instant::now();
+    }
+
+    pub fn set_head(&self, seen: Option<(Seen<Snapshot>, Route)>) {
         let version = seen
             .as_ref()
-            .map_or(u64::MAX, |seen| seen.state.projection().version());
+            .map_or(u64::MAX, |(seen, _)| seen.state.projection().version());
         // The old snapshot is freed after the lock is released.
         let _old = std::mem::replace(&mut *self.head.write(), seen);
         self.version
@@ -188,4 +212,8 @@ impl Inbox {
     pub fn is_evicted(&self) -> bool {
         self.eviction.get().is_some()
     }
+}
+
+fn lags(seen: &Seen<Snapshot>, route: &Route) -> bool {
+    seen.state.projection().version() < route.hint.version
 }

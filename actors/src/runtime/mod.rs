@@ -3,6 +3,7 @@
 mod actor;
 mod client;
 mod compactions;
+mod forwarded;
 mod inbox;
 mod link;
 mod queued;
@@ -15,10 +16,12 @@ mod threads;
 use std::time::Instant;
 
 pub use client::{BranchClient, MAX_EVICTIONS, Runtime};
-pub use queued::{Permit, QueuedWrite};
+pub use forwarded::{ForwardedWrite, Place};
+pub use link::{Lease, Link};
+pub use queued::{Origin, Permit, QueuedWrite};
 #[cfg(feature = "simulation")]
 pub use simulation::simulate;
-pub use supervisor::{Created, Drain, Ping, Shutdown, Supervisor, closed};
+pub use supervisor::{Created, Drain, Notify, Ping, Shutdown, Supervisor, closed};
 pub use threads::{StopOnDrop, Threads};
 
 pub type Reply = crate::scheduler::Reply<ferryline_engine::Snapshot>;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ferryline_engine::Entry;
 use ferryline_engine::telemetry::{QUEUE_BYTES, QUEUE_ENTRIES, Share};
-use ferryline_protocol::{CommitId, Error, Footprint, RequestKey, TableId};
+use ferryline_protocol::{CommitId, Error, Footprint, Peer, RequestKey, TableId, Ticket};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -41,6 +41,11 @@ impl Permit {
         &self.link
     }
 
+    /// Leaves its reservation to the process that forwarded the write, which will prepare it again.
+    pub fn leave_reserved(&self) {
+        self.reserved.store(false, Ordering::Relaxed);
+    }
+
     /// The bytes of the queue that it holds, once it has any.
     pub fn room(&self) -> Option<usize> {
         self.bytes.lock().as_ref().map(|held| held.num_permits())
@@ -63,9 +68,19 @@ impl Drop for Permit {
     }
 }
 
+/// Where a write comes from, as far as that decides where it may go.
+#[derive(Clone)]
+pub enum Origin {
+    /// A call in this process.
+    Here { can_be_forwarded: bool },
+    /// Another process, which is named if it listens.
+    Peer(Option<Arc<Peer>>),
+}
+
 pub struct QueuedWrite {
     pub entry: Arc<Entry>,
     attempt: Attempt,
+    origin: Origin,
     permit: Arc<Permit>,
     pub arrived: Instant,
     /// The commit that may hold it.
@@ -78,6 +93,7 @@ impl QueuedWrite {
     pub fn new(
         entry: Arc<Entry>,
         attempt: Attempt,
+        origin: Origin,
         permit: Arc<Permit>,
     ) -> (Self, oneshot::Receiver<Reply>) {
         let (caller, reply) = oneshot::channel();
@@ -85,6 +101,7 @@ impl QueuedWrite {
             _counted: Share::of(metrics::gauge!(QUEUE_BYTES), entry.bytes),
             entry,
             attempt,
+            origin,
             permit,
             arrived: now(),
             in_commit: None,
@@ -143,6 +160,26 @@ impl scheduler::Write for QueuedWrite {
 
     fn is_abandoned(&self) -> bool {
         self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)
+    }
+
+    fn can_be_forwarded(&self) -> bool {
+        matches!(
+            self.origin,
+            Origin::Here {
+                can_be_forwarded: true
+            }
+        )
+    }
+
+    fn ticket(&self) -> Option<Ticket> {
+        self.entry.terms.ticket
+    }
+
+    fn sender(&self) -> Option<&Arc<Peer>> {
+        match &self.origin {
+            Origin::Peer(sender) => sender.as_ref(),
+            Origin::Here { .. } => None,
+        }
     }
 }
 

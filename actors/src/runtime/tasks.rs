@@ -8,15 +8,17 @@ use ferryline_protocol::{CommitId, Error, Result};
 
 use super::actor::Live;
 use super::now;
+use crate::peers::Peers;
 use crate::scheduler::{Event, Outcome, Seen, TurnStep};
 
 pub async fn probe(
     engine: Arc<Engine>,
     branch: Arc<str>,
     head: Option<Snapshot>,
+    through: u64,
 ) -> Result<Snapshot> {
     let found = match head {
-        Some(head) => head.refresh().await,
+        Some(head) => head.refresh_through(through).await,
         None => engine::open_branch(&engine, &branch).await,
     };
     found.map_err(engine::Error::into_public)
@@ -26,8 +28,16 @@ pub fn probed(found: Option<Result<Snapshot>>) -> Event<Live> {
     Event::Probed(found.unwrap_or_else(|| Err(Error::internal("reading the branch panicked"))))
 }
 
-#[tracing::instrument(name = "commit", level = "debug", skip(head, batch))]
-pub async fn publish(branch: Arc<str>, head: Snapshot, batch: Batch) -> Outcome<Snapshot> {
+#[tracing::instrument(name = "commit", level = "debug", skip(peers, head, batch))]
+pub async fn publish(
+    branch: Arc<str>,
+    peers: Arc<Peers>,
+    head: Snapshot,
+    batch: Batch,
+) -> Outcome<Snapshot> {
+    if !peers.membership.has_joined() {
+        Box::pin(peers.be_known()).await;
+    }
     match engine::publish(&head, &batch).await {
         Ok(Published::Committed(state, receipts)) => {
             let kind = state.projection().commit().kind;

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferryline_protocol::{Error, Footprint, Projection, Receipt, Refusal, RequestKey, TableId};
+use ferryline_protocol::{
+    Error, Fingerprint, Footprint, Hint, LifeId, Peer, Projection, Publisher, Receipt, Refusal,
+    RequestKey, TableId, Ticket,
+};
 
-use super::Eviction;
+use super::{Errand, Eviction, Fate, Forward, Found, Route};
 
 /// The things that the scheduler holds without looking inside. Tests have small ones of their own.
 pub trait Types {
     type State: State;
     type Write: Write;
+    type Forward: Forward;
     /// Someone who waits for the answer to a [`Question`].
     type Caller;
     /// Finished upkeep that waits for a commit.
@@ -35,6 +39,12 @@ pub trait Write {
     fn needs(&self, table: TableId) -> bool;
     /// Whether its caller has stopped waiting.
     fn is_abandoned(&self) -> bool;
+    /// Whether its caller would forward it, if it knew that another process publishes.
+    fn can_be_forwarded(&self) -> bool;
+    /// Present if another process has forwarded it.
+    fn ticket(&self) -> Option<Ticket>;
+    /// That process, if it listens.
+    fn sender(&self) -> Option<&Arc<Peer>>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +84,8 @@ pub enum Question {
     CurrentState,
     /// Whether an error, or a write with nothing to do, still holds at the current head.
     Confirm(Box<Footprint>),
+    /// The head, once this process has stopped publishing for the sake of that one, for this long at most.
+    StandBack(Fingerprint, Duration),
 }
 
 /// The answer to a write or a question.
@@ -88,6 +100,8 @@ pub enum Reply<S> {
         why: Refusal,
         is_reserved: bool,
     },
+    /// Nothing was done, and nothing will be. It has to be sent again by the current [`Route`].
+    Rerouted,
     /// The deadline passed before admission.
     TimedOut,
     /// Nothing was done. The branch's next actor is the one to ask.
@@ -134,6 +148,20 @@ pub enum TurnStep {
 /// Something that has happened.
 pub enum Event<T: Types> {
     Arrived(T::Write),
+    Forward(T::Forward),
+    /// The end of an [`Effect::Send`] to this peer.
+    Answered {
+        peer: Fingerprint,
+        errand: Errand<T::Forward>,
+        fate: Fate,
+        hint: Hint,
+    },
+    /// The end of an [`Effect::Search`]: each write's receipt, if it has one.
+    Searched(Vec<(T::Forward, Found)>),
+    /// A peer has told what it knows of a life.
+    Learned(LifeId, Hint),
+    /// The peer that this process stood back for is done.
+    Resumed(Fingerprint),
     /// The write with this sequence number, which had a reservation, is over.
     Left(u64),
     Asked(Question, T::Caller),
@@ -170,15 +198,27 @@ pub enum Event<T: Types> {
 pub enum Effect<T: Types> {
     Answer(T::Write, Reply<T::State>),
     Tell(T::Caller, Reply<T::State>),
-    /// Let callers prepare their writes at this state.
-    Expose(Seen<T::State>),
-    /// Look for a state after this one, or read the branch for the first time.
-    Probe(Option<T::State>),
+    /// Let callers prepare their writes at this state, or forward them.
+    Expose(Seen<T::State>, Route),
+    /// Give a write that was, or was not, forwarded its reply.
+    Return(T::Forward, Reply<T::State>),
+    Send {
+        peer: Arc<Peer>,
+        life: LifeId,
+        hint: Hint,
+        errand: Errand<T::Forward>,
+    },
+    /// Look for these writes in the commits up to this state. No later one can hold them.
+    Search(T::State, Vec<(Ticket, T::Forward)>),
+    /// Look for a state after this one, or read the branch for the first time. The number is a
+    /// version that exists.
+    Probe(Option<T::State>, u64),
     /// Make the commit after `head`. `is_cut_by_author` says that a write stayed behind for its author alone.
     Publish {
         head: T::State,
         writes: Vec<T::Write>,
         jobs: Vec<T::Job>,
+        publisher: Option<Publisher>,
         is_cut_by_author: bool,
     },
     /// Take note of this actor's own commit. It comes before the receipts.

@@ -1,6 +1,6 @@
 //! The newest state and the log of what led to it, which always move together.
 
-use ferryline_protocol::{EffectLog, Footprint, KeySet, Refusal, Settings, admit};
+use ferryline_protocol::{EffectLog, Footprint, KeySet, Refusal, Settings, Ticket, admit};
 
 use super::{Seen, State};
 
@@ -10,6 +10,8 @@ pub struct Head<S> {
     log: EffectLog,
     /// The newest version that another process made, as far as this one has followed.
     foreign: u64,
+    /// Every version after this one is this scheduler's, and names this process as its maker.
+    run_start: u64,
 }
 
 impl<S: State> Head<S> {
@@ -17,6 +19,7 @@ impl<S: State> Head<S> {
         Self {
             log: EffectLog::new(seen.state.projection().version(), settings),
             foreign: 0,
+            run_start: seen.state.projection().version(),
             seen,
         }
     }
@@ -39,7 +42,11 @@ impl<S: State> Head<S> {
 
     /// Moves to this process's own commit, whose writes are known key by key. Returns the state before.
     pub fn advance(&mut self, seen: Seen<S>, writes: &KeySet) -> S {
-        self.log.record(seen.state.projection().version(), writes);
+        let state = seen.state.projection();
+        self.log.record(state.version(), writes);
+        if !state.publisher().is_some_and(|named| named.is_own) {
+            self.run_start = state.version();
+        }
         self.seen.at = self.seen.at.max(seen.at);
         std::mem::replace(&mut self.seen.state, seen.state)
     }
@@ -51,13 +58,20 @@ impl<S: State> Head<S> {
         self.seen.at = self.seen.at.max(seen.at);
         if found.version() > self.version() {
             let writes = found.changes_since(self.state().projection());
-            self.foreign = found.version();
+            (self.foreign, self.run_start) = (found.version(), found.version());
             self.advance(seen, &writes);
         }
     }
 
     pub fn admit(&self, footprint: &Footprint, ahead: &KeySet) -> Result<(), Refusal> {
         admit(footprint, self.state().projection(), &self.log, ahead)
+    }
+
+    /// Whether the next commit may hold a forwarded write. After another process's commit, its sender
+    /// may have found it absent and sent it again.
+    pub fn honours(&self, ticket: Ticket) -> bool {
+        (self.run_start..=self.version()).contains(&ticket.after)
+            && self.version() < ticket.last_version()
     }
 
     /// Whether another process has committed since the write was prepared.

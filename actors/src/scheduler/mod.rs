@@ -1,18 +1,24 @@
-//! Decides what a branch does next: which writes share a commit, when it is published, and what
-//! each caller is told.
+//! Decides what a branch does next: which writes share a commit, when it is published, which go
+//! to another process instead, and what each caller is told.
 //!
 //! It is a plain type. [`Scheduler::step`] takes what has happened and the time, and returns what
 //! to do. It has no clock, no thread and no I/O, so tests and the model checker drive the very code
 //! that runs in production.
 
 mod checkpoints;
+mod errands;
 mod events;
 mod eviction;
+mod forwarding;
 mod gathering;
+mod handover;
 mod head;
 mod probes;
 mod publication;
 mod queue;
+mod routing;
+mod sharing;
+mod stand_back;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -21,19 +27,25 @@ mod upkeep;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ferryline_protocol::{Error, ErrorCode, Settings};
+use ferryline_protocol::{Error, ErrorCode, Peer, Settings};
 
 use checkpoints::Checkpoints;
+pub use errands::{Errand, Fate, Forward, Found};
 pub use events::{
     Attempt, Close, Effect, Event, Outcome, Question, Reply, Seen, State, TurnStep, Types, Write,
     WriteKind,
 };
 pub use eviction::Eviction;
+use forwarding::Forwards;
 use gathering::Gathering;
+use handover::Handover;
 use head::Head;
 use probes::Probes;
 use publication::InFlight;
 use queue::Queue;
+pub use routing::Route;
+use routing::Routing;
+use stand_back::{Pauses, Permission};
 use turns::Turns;
 use upkeep::Upkeep;
 
@@ -49,6 +61,11 @@ pub struct Scheduler<T: Types> {
     upkeep: Upkeep<T::Job>,
     checkpoints: Checkpoints,
     turns: Turns,
+    routing: Routing,
+    forwards: Forwards<T::Forward>,
+    permission: Permission,
+    pauses: Pauses<T::Caller>,
+    handover: Handover,
     in_flight: Option<InFlight<T::Write>>,
     gathering: Option<Gathering>,
     /// The soonest that `min_commit_interval` allows.
@@ -61,7 +78,8 @@ pub struct Scheduler<T: Types> {
 }
 
 impl<T: Types> Scheduler<T> {
-    pub fn new(settings: Arc<Settings>, now: Instant) -> Self {
+    /// `own` is this process, if it listens for forwarded writes.
+    pub fn new(settings: Arc<Settings>, own: Option<Arc<Peer>>, now: Instant) -> Self {
         Self {
             head: None,
             queue: Queue::new(settings.clone()),
@@ -69,6 +87,11 @@ impl<T: Types> Scheduler<T> {
             upkeep: Upkeep::new(now),
             checkpoints: Checkpoints::new(now),
             turns: Turns::new(now),
+            routing: Routing::new(own),
+            forwards: Forwards::default(),
+            permission: Permission::None,
+            pauses: Pauses::new(now),
+            handover: Handover::default(),
             in_flight: None,
             gathering: None,
             next_commit: now,
@@ -96,7 +119,23 @@ impl<T: Types> Scheduler<T> {
 
     fn handle(&mut self, event: Event<T>, now: Instant, out: &mut Effects<T>) {
         match event {
-            Event::Arrived(write) => self.queue.push(write),
+            Event::Arrived(write) => {
+                write
+                    .sender()
+                    .into_iter()
+                    .for_each(|sender| self.handover.note_sender(sender, now));
+                self.queue.push(write);
+            }
+            Event::Forward(write) => self.forward(write, now, out),
+            Event::Answered {
+                peer,
+                errand,
+                fate,
+                hint,
+            } => self.answered(peer, errand, (fate, hint), now, out),
+            Event::Searched(found) => self.searched(found, out),
+            Event::Learned(life, hint) => self.learn(life, hint, out),
+            Event::Resumed(peer) => self.pauses.resume(peer, now),
             Event::Left(sequence) => self.queue.release(sequence),
             Event::Asked(question, caller) => self.ask(question, caller, out),
             Event::Activity {
@@ -124,7 +163,12 @@ impl<T: Types> Scheduler<T> {
                 }
             }
             Event::IndexUpdated(job) => self.upkeep.index_updated(job, now),
-            Event::Tick => self.queue.sweep(now, out),
+            Event::Tick => {
+                self.queue.sweep(now, out);
+                if let Some(overdue) = now.checked_sub(self.settings.publish_timeout) {
+                    self.report_doubts(Some(overdue), "no commit could be made to settle it", out);
+                }
+            }
             Event::Retired(reason) => self.closing = self.closing.or(reason),
             Event::Closed(close) => {
                 self.closing = Some(Eviction::Closed);
@@ -139,24 +183,19 @@ impl<T: Types> Scheduler<T> {
     /// Publishes if it can, and otherwise says when that may have changed.
     fn advance(&mut self, now: Instant, out: &mut Effects<T>) {
         self.confirm(out);
-        self.probe(now, out);
         if self.is_evicted {
-            self.queue.dismiss(out);
-            self.probes.dismiss(self.in_flight.is_none(), out);
-            return out.extend(self.in_flight.is_none().then_some(Effect::Stop));
+            return self.dismiss_all(out);
         }
+        self.route(now, out);
+        self.probe(now, out);
         if self.in_flight.is_some() {
             return;
         }
-        if let Some(pause) = self.pause(now) {
+        self.seek_permission(now, out);
+        if let Some(pause) = self.pause(now, out) {
             return out.push(pause);
         }
-        if let Some(head) = &self.head
-            && self.upkeep.start_index_update(self.closing, now)
-        {
-            out.push(Effect::UpdateIndex(head.state().clone()));
-        }
-        self.start_checkpoint(now, out);
+        self.start_upkeep(now, out);
         // Admission may find that it needs a turn, so there is a second look.
         if self.waits_for_turn(now, out) || self.publish(now, out) || self.waits_for_turn(now, out)
         {
@@ -168,8 +207,41 @@ impl<T: Types> Scheduler<T> {
         }
     }
 
+    /// It stops once the publication in flight and the forwarded writes have had their answers.
+    fn dismiss_all(&mut self, out: &mut Effects<T>) {
+        self.queue.send_away(|_| true, Reply::Evicted, out);
+        self.probes.dismiss(self.in_flight.is_none(), out);
+        self.pauses.dismiss(Reply::Evicted, out);
+        self.report_doubts(None, "its sender could not read the branch", out);
+        if self.in_flight.is_none() && self.forwards.is_idle() {
+            self.end_permission(out);
+            out.push(Effect::Stop);
+        }
+    }
+
+    fn start_upkeep(&mut self, now: Instant, out: &mut Effects<T>) {
+        if self.is_a_follower() {
+            self.upkeep.take_ready();
+            self.upkeep.note_commit(false);
+            return self.end_jobs("obsolete", out);
+        }
+        if let Some(head) = &self.head
+            && self.upkeep.start_index_update(self.closing, now)
+        {
+            out.push(Effect::UpdateIndex(head.state().clone()));
+        }
+        self.start_checkpoint(now, out);
+    }
+
     /// The wait before the next batch, if there is one.
-    fn pause(&mut self, now: Instant) -> Option<Effect<T>> {
+    fn pause(&mut self, now: Instant, out: &mut Effects<T>) -> Option<Effect<T>> {
+        if let until @ Some(_) = self.stands_back_until(now, out) {
+            return Some(Effect::Sleep {
+                arrivals: usize::MAX,
+                until,
+            });
+        }
+
         let waiting = self.queue.len();
         if let Some(wait) = self.gathering.as_mut().and_then(|g| g.wait(waiting, now)) {
             let (arrivals, until) = (wait.arrivals, Some(wait.until));
@@ -188,8 +260,15 @@ impl<T: Types> Scheduler<T> {
             self.upkeep.next_index_update(self.closing, now),
             self.checkpoint_due_at(),
             self.turns.gives_up_at(),
+            self.permission.ends_at(),
+            self.pauses.next_at(),
         ];
-        let until = alarms.into_iter().flatten().min();
+        // Otherwise what is due already waits for a probe or a peer, whose answer is an event.
+        let until = alarms
+            .into_iter()
+            .flatten()
+            .filter(|at| *at > now || self.can_publish())
+            .min();
         Effect::Sleep { arrivals: 1, until }
     }
 
@@ -206,10 +285,13 @@ impl<T: Types> Scheduler<T> {
 
     /// On closing it comes last, since whatever lands after it leaves a new tail.
     fn checkpoint_due_at(&self) -> Option<Instant> {
-        if self.upkeep.is_abandoned() || self.upkeep.holds_a_checkpoint() {
+        if self.upkeep.is_abandoned() || self.upkeep.holds_a_checkpoint() || self.is_a_follower() {
             return None;
         }
-        let is_last_work = self.closing.is_some() && self.queue.len() == 0 && self.upkeep.is_idle();
+        let is_last_work = self.closing.is_some()
+            && self.queue.len() == 0
+            && self.upkeep.is_idle()
+            && !self.is_handing_over();
         let head = self.head.as_ref()?.state().projection();
         self.checkpoints.due_at(head, &self.settings, is_last_work)
     }
@@ -223,9 +305,12 @@ impl<T: Types> Scheduler<T> {
 
     /// Starts the step of turn-taking that is due, if any.
     fn waits_for_turn(&mut self, now: Instant, out: &mut Effects<T>) -> bool {
+        if !self.is_allowed_to_publish() {
+            self.turns.forget_want();
+        }
         if let Some(head) = &self.head {
             let need = turns::Need {
-                has_writers: self.has_writers,
+                has_writers: self.has_writers && self.is_allowed_to_publish(),
                 is_closing: self.closing.is_some(),
                 has_queue: self.queue.len() > 0,
             };
@@ -242,6 +327,9 @@ impl<T: Types> Scheduler<T> {
             && self.checkpoint_due_at().is_none()
             && self.probes.is_idle()
             && self.turns.is_idle()
+            && self.forwards.is_idle()
+            && matches!(self.permission, Permission::None)
+            && !self.is_handing_over()
     }
 
     /// Sends all callers on to a fresh actor. A publication in flight still finishes.
@@ -257,6 +345,18 @@ impl<T: Types> Scheduler<T> {
 
     /// Moves the head to a state that was read from the store. No publication may be in flight.
     fn follow(&mut self, seen: Seen<T::State>, out: &mut Effects<T>) {
+        let state = seen.state.projection();
+        self.routing.note_state(state);
+        // A process that passes this one's name on leaves the upkeep of its commit to it.
+        if let Some(head) = &self.head
+            && head.version() < state.version()
+            && state
+                .publisher()
+                .is_some_and(|named| self.routing.is_own(&named.peer))
+        {
+            self.checkpoints.note_commit(state, &self.settings, seen.at);
+            self.upkeep.note_commit(!state.indexes().is_empty());
+        }
         match &mut self.head {
             Some(head) => head.follow(seen),
             None => self.head = Some(Head::new(seen, &self.settings)),
@@ -270,24 +370,27 @@ impl<T: Types> Scheduler<T> {
             Some(head) if head.state().projection().is_deleted() => {
                 self.evict(Eviction::Tombstone, out)
             }
-            head => out.extend(head.map(|head| Effect::Expose(head.seen().clone()))),
+            head => out
+                .extend(head.map(|head| Effect::Expose(head.seen().clone(), self.routing.route()))),
         }
     }
 
     fn ask(&mut self, question: Question, caller: T::Caller, out: &mut Effects<T>) {
-        match self
-            .live_head()
-            .filter(|_| matches!(question, Question::AnyState))
-        {
-            Some(head) => out.push(Effect::Tell(caller, Reply::State(head.state().clone()))),
-            None => self.probes.ask(question, caller),
+        match (self.live_head(), question) {
+            (Some(head), Question::AnyState) => {
+                out.push(Effect::Tell(caller, Reply::State(head.state().clone())))
+            }
+            (_, Question::StandBack(peer, length)) => self.pauses.ask(peer, length, caller),
+            (_, question) => self.probes.ask(question, caller),
         }
     }
 
     fn probe(&mut self, now: Instant, out: &mut Effects<T>) {
-        if !self.is_evicted && self.probes.start(now) {
+        let through = self.routing.hint().version;
+        if self.probes.start(self.has_to_catch_up(), through, now) {
             out.push(Effect::Probe(
                 self.head.as_ref().map(|head| head.state().clone()),
+                through,
             ));
         }
     }
@@ -297,6 +400,9 @@ impl<T: Types> Scheduler<T> {
             Ok(state) if state.projection().is_deleted() => self.end_of_life(out),
             Err(error) if error.code() == ErrorCode::BranchReplaced => self.end_of_life(out),
             Ok(state) => {
+                if state.projection().version() < self.probes.through {
+                    self.routing.correct(state.projection().version());
+                }
                 if let Some(seen) = self.probes.seen(&state) {
                     match self.in_flight {
                         // It may be that publication's own commit.

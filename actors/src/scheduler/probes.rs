@@ -12,6 +12,8 @@ use super::{Effect, Effects, Question, Reply, Seen, State, Types};
 pub struct Probes<S, C> {
     /// When the probe in flight was sent.
     sent: Option<Instant>,
+    /// The version that it was told to exist.
+    pub through: u64,
     /// Those who wait for that probe.
     current: Vec<(Question, C)>,
     next: Vec<(Question, C)>,
@@ -25,6 +27,7 @@ impl<S, C> Default for Probes<S, C> {
     fn default() -> Self {
         Self {
             sent: None,
+            through: 0,
             current: Vec::new(),
             next: Vec::new(),
             unconfirmed: Vec::new(),
@@ -42,11 +45,13 @@ impl<S: State, C> Probes<S, C> {
         self.next.push((question, caller));
     }
 
-    /// Returns whether to send a probe now.
-    pub fn start(&mut self, now: Instant) -> bool {
-        let starts = self.sent.is_none() && !self.next.is_empty();
+    /// Returns whether to send a probe now. `is_wanted` says that the scheduler has a use for one itself.
+    pub fn start(&mut self, is_wanted: bool, through: u64, now: Instant) -> bool {
+        let is_wanted = is_wanted && self.postponed.is_none();
+        let starts = self.sent.is_none() && (is_wanted || !self.next.is_empty());
         if starts {
-            (self.sent, self.current) = (Some(now), std::mem::take(&mut self.next));
+            (self.sent, self.through, self.current) =
+                (Some(now), through, std::mem::take(&mut self.next));
         }
         starts
     }

@@ -16,28 +16,36 @@ pub struct InFlight<W> {
     written: KeySet,
     /// Refused by this very batch, and told once it has settled.
     refused: Vec<(W, Refusal)>,
+    is_a_handover: bool,
 }
 
 impl<T: Types> Scheduler<T> {
     /// Admits what is waiting and starts its publication. Returns false if there is nothing to publish.
     pub(super) fn publish(&mut self, now: Instant, out: &mut Effects<T>) -> bool {
-        let Some(head) = &self.head else {
+        let Some(head) = self.head.as_ref().filter(|_| self.can_publish()) else {
             return false;
         };
         let batch = self.queue.next_batch(head, now, out);
-        batch
-            .turn_needed
+        let turn_needed = batch.turn_needed.filter(|_| !self.is_a_follower());
+        turn_needed
             .into_iter()
             .for_each(|length| self.turns.want(length));
+        let is_a_handover = self.handover.successor().is_some();
         let lands_alone = |at| self.closing.is_some() || at <= now;
-        if batch.writes.is_empty() && !self.upkeep.lands_alone_at().is_some_and(lands_alone) {
+        let takes_a_slot = is_a_handover || self.forwards.needs_a_commit();
+        if batch.writes.is_empty()
+            && !takes_a_slot
+            && !self.upkeep.lands_alone_at().is_some_and(lands_alone)
+        {
             return false;
         }
-        let jobs = match batch
+        // A batch of upkeep alone may turn out to make no commit.
+        let may_come_to_nothing = takes_a_slot && batch.writes.is_empty();
+        let is_of_rows = batch
             .writes
             .iter()
-            .all(|write| write.kind() == WriteKind::Rows)
-        {
+            .all(|write| write.kind() == WriteKind::Rows);
+        let jobs = match is_of_rows && !may_come_to_nothing {
             true => self.upkeep.take_ready(),
             false => Vec::new(),
         };
@@ -45,11 +53,13 @@ impl<T: Types> Scheduler<T> {
             started: now,
             written: batch.written,
             refused: batch.refused,
+            is_a_handover,
         });
         out.push(Effect::Publish {
             head: head.state().clone(),
             writes: batch.writes,
             jobs,
+            publisher: self.publisher_to_name(),
             is_cut_by_author: batch.is_cut_by_author,
         });
         true
@@ -66,6 +76,7 @@ impl<T: Types> Scheduler<T> {
             started,
             written,
             refused,
+            is_a_handover,
         }) = self.in_flight.take()
         else {
             return;
@@ -79,6 +90,14 @@ impl<T: Types> Scheduler<T> {
         {
             self.checkpoint_failed(now);
         }
+        let is_over = match &outcome {
+            Outcome::Failed(error) | Outcome::Panicked(error) => {
+                self.report_doubts(None, error.message(), out);
+                true
+            }
+            Outcome::LostRace(_) => is_a_handover,
+            other => matches!(other, Outcome::Committed(..)),
+        };
         match outcome {
             Outcome::Committed(state, receipts) => {
                 self.turns.won(now);
@@ -105,6 +124,9 @@ impl<T: Types> Scheduler<T> {
                 self.fail(writes, |_| true, &error, out);
             }
         }
+        if is_over {
+            self.tell_peers(is_a_handover, out);
+        }
         for (write, why) in refused {
             self.queue.refuse(write, why, now, out);
         }
@@ -129,6 +151,7 @@ impl<T: Types> Scheduler<T> {
         };
         self.next_commit = seen.at + self.settings.min_commit_interval;
         let (after, before) = (seen.state.clone(), head.advance(seen, written));
+        self.routing.note_state(after.projection());
         // The new head is exposed first, so that a caller's next write is prepared on it.
         self.expose_head(out);
         out.push(Effect::Committed(after.clone()));
@@ -139,8 +162,7 @@ impl<T: Types> Scheduler<T> {
         self.upkeep
             .note_commit(!after.projection().indexes().is_empty());
         out.extend(
-            self.closing
-                .is_none()
+            (self.closing.is_none() && !self.is_a_follower())
                 .then_some(Effect::Compact { before, after }),
         );
     }
@@ -201,7 +223,7 @@ impl<T: Types> Scheduler<T> {
         }
     }
 
-    fn end_jobs(&mut self, outcome: &'static str, out: &mut Effects<T>) {
+    pub(super) fn end_jobs(&mut self, outcome: &'static str, out: &mut Effects<T>) {
         let jobs = self.upkeep.end_in_flight();
         out.extend((!jobs.is_empty()).then_some(Effect::JobsEnded(jobs, outcome)));
     }

@@ -112,9 +112,27 @@ impl<W: Write> Queue<W> {
         self.cutoff = batch.last().map(|write| write.attempt().sequence);
     }
 
-    /// Sends every write on to another actor.
-    pub fn dismiss<T: Types<Write = W>>(&mut self, out: &mut Effects<T>) {
-        out.extend((self.waiting.drain(..)).map(|write| Effect::Answer(write, Reply::Evicted)));
+    /// Takes out the writes that `go`, with this reply.
+    pub fn send_away<T: Types<Write = W>>(
+        &mut self,
+        go: impl Fn(&W) -> bool,
+        reply: Reply<T::State>,
+        out: &mut Effects<T>,
+    ) {
+        for write in std::mem::take(&mut self.waiting) {
+            match go(&write) {
+                true => out.push(Effect::Answer(write, reply.clone())),
+                false => self.waiting.push_back(write),
+            }
+        }
+    }
+
+    pub fn longest_preparation(&self) -> Duration {
+        self.waiting
+            .iter()
+            .map(|write| write.attempt().preparation)
+            .max()
+            .unwrap_or_default()
     }
 
     /// Answers the writes whose deadlines have passed, and forgets those whose callers have gone.
@@ -148,7 +166,9 @@ impl<W: Write> Queue<W> {
             let Some(write) = still_wanted(write, now, out) else {
                 continue;
             };
-            if self.holds_back(&write) {
+            if write.ticket().is_some_and(|ticket| !head.honours(ticket)) {
+                out.push(Effect::Answer(write, Reply::Rerouted));
+            } else if self.holds_back(&write) {
                 passed_over.push(write);
             } else if !batch.takes_author_of(&write, &self.settings) {
                 batch.is_cut_by_author |= batch.has_room_for(&write, &self.settings);

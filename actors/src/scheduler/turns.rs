@@ -49,6 +49,10 @@ impl Turns {
         self.wanted = self.wanted.max(Some(length));
     }
 
+    pub fn forget_want(&mut self) {
+        self.wanted = None;
+    }
+
     /// Takes note of a publication that has just ended.
     pub fn published(&mut self, took: Duration) {
         (self.linger, self.gives_up_at) = (took, None);

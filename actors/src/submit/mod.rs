@@ -3,6 +3,8 @@
 //!
 //! Retries, idempotency keys, deadlines and lives are handled here and nowhere else.
 
+mod forwarding;
+mod hosting;
 mod preparation;
 mod room;
 
@@ -10,14 +12,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferryline_engine::telemetry::PREPARES;
-use ferryline_engine::{Change, Entry, Error, MAX_CLEANUPS, Result, Snapshot, find_record};
+use ferryline_engine::{
+    Change, Entry, Error, MAX_CLEANUPS, Payload, Result, Snapshot, find_record,
+};
 use ferryline_protocol::{ErrorCode, Footprint, LifeId, Receipt, Refusal, RequestKey};
 use futures::FutureExt;
 
+use forwarding::Remote;
+pub use hosting::{Guest, host_write, lease_after};
 use preparation::{Preparation, prepare};
 
-use crate::runtime::{BranchClient, MAX_EVICTIONS, Permit, QueuedWrite, Reply, now};
-use crate::scheduler::{Attempt, Question};
+use crate::runtime::{BranchClient, MAX_EVICTIONS, Origin, Permit, QueuedWrite, Reply, now};
+use crate::scheduler::{Attempt, Fate, Question};
 
 /// How many tries under a reservation a write gets before their preparation counts as waiting.
 const RESERVED_TRIES: u32 = 2;
@@ -29,6 +35,7 @@ pub async fn submit<C: Change>(
     change: &mut C,
 ) -> Result<(Receipt, C::Output)> {
     change.terms().check()?;
+    branch.runtime.peers.note_write();
     let (mut retries, mut life) = (branch.runtime.engine.cleanup_retries(), change.life());
     loop {
         change.begin().await?;
@@ -88,6 +95,11 @@ struct Submission<'a> {
     current: Option<Snapshot>,
     fences: usize,
     evictions: usize,
+    origin: Origin,
+    /// What it has at a publisher that it was forwarded to.
+    remote: Option<Box<Remote>>,
+    /// Why the last try failed, in the terms of a process that forwarded it.
+    setback: Option<Fate>,
 }
 
 impl<'a> Submission<'a> {
@@ -111,36 +123,78 @@ impl<'a> Submission<'a> {
             current: None,
             fences: 0,
             evictions: 0,
+            origin: Origin::Here {
+                can_be_forwarded: true,
+            },
+            remote: None,
+            setback: None,
         }
     }
 
     async fn run<C: Change>(&mut self, change: &mut C) -> Result<(Receipt, C::Output)> {
         loop {
             let snapshot = self.capture().await?;
-            let tried = match prepare(change, snapshot, self.key.as_ref()).await? {
-                Preparation::Commit(entry, output) => self
-                    .enqueue(entry)
-                    .await?
-                    .and_then(|receipt| Ok((receipt, output))),
-                Preparation::Answer(footprint, answer) => self
-                    .confirm_unused_key(footprint)
+            let (forwards, lags) = self.permit()?.link().inbox.forwards_and_lags();
+            let tried = match forwards.then(|| change.as_request()).flatten() {
+                Some((request, output)) => self
+                    .forward(request)
                     .boxed()
                     .await?
-                    .and_then(|head| {
-                        answer.map(|(counts, output)| {
-                            (counts.receipt(head.projection().head()), output)
-                        })
-                    }),
-                Preparation::Repeat(footprint, answer) => self
-                    .confirm_durable(footprint)
-                    .boxed()
-                    .await?
-                    .and_then(|()| answer),
+                    .and_then(|receipt| Ok((receipt, output)))?,
+                None => match if lags {
+                    self.catch_up().boxed().await?
+                } else {
+                    Try::Done(snapshot)
+                } {
+                    Try::Done(snapshot) => self.try_at(snapshot, change, forwards).await?,
+                    Try::Again => Try::Again,
+                },
             };
-            if let Try::Done(done) = tried? {
+            if let Try::Done(done) = tried {
                 return Ok(done);
             }
         }
+    }
+
+    /// Prepares the change here. With `forwards`, another process publishes.
+    async fn try_at<C: Change>(
+        &mut self,
+        snapshot: Snapshot,
+        change: &mut C,
+        forwards: bool,
+    ) -> Result<Try<(Receipt, C::Output)>> {
+        metrics::counter!(PREPARES).increment(1);
+        match prepare(change, snapshot, self.key.as_ref(), forwards).await? {
+            Preparation::Commit(entry, output) => {
+                let tried = match forwards.then(|| Payload::of_entry(&entry)).flatten() {
+                    Some(payload) => self.forward(payload).boxed().await?,
+                    None => self.enqueue(entry, forwards).await?,
+                };
+                tried.and_then(|receipt| Ok((receipt, output)))
+            }
+            Preparation::Answer(footprint, answer) => self
+                .confirm_unused_key(footprint)
+                .boxed()
+                .await?
+                .and_then(|head| {
+                    answer
+                        .map(|(counts, output)| (counts.receipt(head.projection().head()), output))
+                }),
+            Preparation::Repeat(footprint, answer) => self
+                .confirm_durable(footprint)
+                .boxed()
+                .await?
+                .and_then(|()| answer),
+        }
+    }
+
+    /// The newest state, for a process that has forwarded writes since it last read the branch.
+    async fn catch_up(&mut self) -> Result<Try<Snapshot>> {
+        let reply = self.permit()?.link().ask(Question::CurrentState).await;
+        self.state_in(reply)?.and_then(|state| {
+            (self.current, self.captured_at) = (Some(state.clone()), now());
+            Ok(state)
+        })
     }
 
     /// The snapshot to prepare the next try at.
@@ -151,7 +205,6 @@ impl<'a> Submission<'a> {
         loop {
             if let Try::Done(snapshot) = self.try_capture().await? {
                 let snapshot = self.pin_life(snapshot)?;
-                metrics::counter!(PREPARES).increment(1);
                 (self.current, self.captured_at) =
                     (self.has_probed.then(|| snapshot.clone()), now());
                 return Ok(snapshot);
@@ -187,11 +240,20 @@ impl<'a> Submission<'a> {
         require_life(snapshot, life)
     }
 
-    async fn enqueue(&mut self, entry: Arc<Entry>) -> Result<Try<Receipt>> {
-        let (permit, engine) = (self.end_preparation()?, &self.branch.runtime.engine);
+    /// `cannot_travel` says that forwarding it has been ruled out.
+    async fn enqueue(&mut self, entry: Arc<Entry>, cannot_travel: bool) -> Result<Try<Receipt>> {
+        let (permit, engine) = (self.end_preparation()?.clone(), &self.branch.runtime.engine);
         let _memory = room::take(engine, &permit, entry.bytes, self.attempt.deadline).await?;
+        if let Origin::Here { can_be_forwarded } = &mut self.origin {
+            *can_be_forwarded &= entry.writes_rows() && !cannot_travel;
+        }
         // The last reference stays here, so that the actor does not free a whole batch by itself.
-        let (write, reply) = QueuedWrite::new(entry.clone(), self.attempt, permit.clone());
+        let (write, reply) = QueuedWrite::new(
+            entry.clone(),
+            self.attempt,
+            self.origin.clone(),
+            permit.clone(),
+        );
         permit.link().enqueue(write);
         match reply.await.unwrap_or(Reply::Evicted) {
             Reply::Committed(receipt) => Ok(Try::Done(receipt)),
@@ -204,7 +266,7 @@ impl<'a> Submission<'a> {
         if let Some(current) = self.current.take().filter(|_| !footprint.needs_same_fence) {
             return Ok(Try::Done(current));
         }
-        let permit = self.end_preparation()?;
+        let permit = self.end_preparation()?.clone();
         let reply = permit
             .link()
             .ask(Question::Confirm(Box::new(footprint)))
@@ -231,7 +293,7 @@ impl<'a> Submission<'a> {
         }
     }
 
-    fn end_preparation(&mut self) -> Result<Arc<Permit>> {
+    fn end_preparation(&mut self) -> Result<&Arc<Permit>> {
         let took = now() - self.captured_at;
         // The first one converts and stages the input, which the next need not do.
         if std::mem::replace(&mut self.was_prepared, true) {
@@ -240,7 +302,11 @@ impl<'a> Submission<'a> {
         if std::mem::take(&mut self.extends_deadline) {
             self.attempt.deadline += took;
         }
-        (self.permit.clone()).ok_or_else(|| Error::internal("a write was sent with no snapshot"))
+        self.permit()
+    }
+
+    fn permit(&self) -> Result<&Arc<Permit>> {
+        (self.permit.as_ref()).ok_or_else(|| Error::internal("a write was sent with no snapshot"))
     }
 
     fn state_in(&mut self, reply: Reply) -> Result<Try<Snapshot>> {
@@ -256,7 +322,11 @@ impl<'a> Submission<'a> {
             Reply::Refused {
                 why: Refusal::Life, ..
             } => return Err(branch_replaced()),
-            Reply::Refused { why, .. } => self.note_refusal(why),
+            Reply::Refused { why, is_reserved } => {
+                self.note_refusal(why);
+                self.setback = Some(Fate::Refused { why, is_reserved });
+            }
+            Reply::Rerouted => self.setback = Some(Fate::Returned),
             Reply::Evicted if self.evictions + 1 < MAX_EVICTIONS => {
                 (self.permit, self.evictions) = (None, self.evictions + 1)
             }

@@ -21,8 +21,12 @@ pub async fn prepare<C: Change>(
     change: &mut C,
     snapshot: Snapshot,
     key: Option<&RequestKey>,
+    may_be_forwarded: bool,
 ) -> Result<Preparation<C::Output>> {
     let mut draft = Draft::new(snapshot, change.terms().clone());
+    if may_be_forwarded {
+        draft.keep_reads();
+    }
     if let Some(key) = key {
         match find_record(draft.state(), key).boxed().await {
             Ok(None) => {}

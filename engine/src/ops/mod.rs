@@ -10,4 +10,5 @@ pub mod refs;
 pub mod restore;
 pub mod settle;
 pub mod transaction;
+pub mod warm_up;
 pub mod write;

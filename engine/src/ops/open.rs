@@ -11,7 +11,7 @@ use crate::store::registry::{self, FORMAT, RegistryVersion, already_a_store, req
 use crate::store::storage::{Location, Outcome, Storage};
 use crate::write::commit;
 
-/// Opens an existing store.
+/// Opens an existing store, with settings that have been checked.
 pub async fn open_store(
     location: Location,
     settings: Settings,
@@ -67,7 +67,6 @@ async fn connect(
     environment: &Environment,
     creates: bool,
 ) -> Result<(Storage, (Settings, Memory))> {
-    settings.check()?;
     crate::telemetry::describe();
     // Lance starts its threads on first use. It never recovers from failing to, and they would
     // inherit the low priority of a read.

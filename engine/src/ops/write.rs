@@ -8,7 +8,7 @@ use crate::state::commits::{not_there_yet, state_at};
 use crate::state::snapshot::Snapshot;
 use crate::write::change::Change;
 use crate::write::idempotency::{Digest, Record};
-use crate::write::prepare::{Draft, Step};
+use crate::write::prepare::{Draft, Payload, Step};
 
 /// A write that can be prepared at one snapshot after another. Its rows are converted and staged
 /// again only after a schema change or a fence.
@@ -20,16 +20,21 @@ pub struct WritePlan {
     earlier: Option<Snapshot>,
 }
 
-impl WritePlan {
-    /// Refuses a write that no snapshot could accept.
-    pub fn new(write: Write) -> Result<Self> {
-        let request = Request::try_from(write)?;
-        Ok(Self {
+impl From<Request> for WritePlan {
+    fn from(request: Request) -> Self {
+        Self {
             request,
             digest: None,
             converted: None,
             earlier: None,
-        })
+        }
+    }
+}
+
+impl WritePlan {
+    /// Refuses a write that no snapshot could accept.
+    pub fn new(write: Write) -> Result<Self> {
+        Ok(Request::try_from(write)?.into())
     }
 
     async fn apply(&mut self, draft: &mut Draft) -> Result<()> {
@@ -85,6 +90,10 @@ impl Change for WritePlan {
 
     async fn prepare(&mut self, draft: &mut Draft) -> Result<()> {
         self.apply(draft).boxed().await
+    }
+
+    fn as_request(&self) -> Option<(Payload, ())> {
+        Some((Payload::of_request(&self.request)?, ()))
     }
 
     async fn digest(&mut self) -> Result<Digest> {

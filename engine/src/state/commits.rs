@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferryline_protocol::{Commit, CommitId, ErrorCode, LifeId, Refs};
+use ferryline_protocol::{Commit, CommitId, ErrorCode, LifeId, Refs, Ticket};
 
 use crate::error::{Error, Result};
 use crate::state::catalog::{self, StoredVersion};
@@ -42,7 +42,7 @@ fn cached_commit(engine: &Arc<Engine>, id: CommitId) -> Option<Snapshot> {
 }
 
 /// The commit's own row, from its own version alone and never from a cache.
-pub async fn find_commit(engine: &Arc<Engine>, id: CommitId) -> Result<Commit> {
+pub async fn find_in_slot(engine: &Arc<Engine>, id: CommitId) -> Result<Commit> {
     let (storage, slots) = (&engine.storage, catalog::slots(&engine.storage, id.life()));
     let read = async |version: Option<u64>| {
         version.ok_or_else(|| expired(&engine.registry.known().refs, id))?;
@@ -96,6 +96,12 @@ async fn read_commit(engine: &Arc<Engine>, id: CommitId, version: Option<u64>) -
 
 /// What to answer for a commit whose slot is empty.
 async fn in_an_empty_slot(engine: &Arc<Engine>, id: CommitId) -> Result<Error> {
+    if Ticket::in_id(id).is_some() {
+        return Ok(Error::invalid(format!(
+            "{id} stands for a forwarded write, and not for a state"
+        ))
+        .with_hint("look it up with `commit`, which gives the commit that holds the write"));
+    }
     let hint = "ask again after the branch's next commit, or settle it with write access";
     Ok(match state_before_open_slot(engine, id).await? {
         Some(_) => Error::in_doubt(id, "its place is still empty").with_hint(hint),
@@ -147,12 +153,12 @@ fn holding(state: Option<Snapshot>, id: CommitId) -> Result<Snapshot> {
     state.filter(holds).ok_or_else(|| not_found(id))
 }
 
-fn not_found(id: CommitId) -> Error {
+pub fn not_found(id: CommitId) -> Error {
     Error::new(ErrorCode::NotFound, format!("there is no commit {id}"))
         .with_hint("if it was in doubt, it was not made; the log lists a branch's commits")
 }
 
-fn expired(refs: &Refs, id: CommitId) -> Error {
+pub fn expired(refs: &Refs, id: CommitId) -> Error {
     refs.floors
         .expired(id.life(), format_args!("the history at commit {id}"))
         .into()

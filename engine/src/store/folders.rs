@@ -7,6 +7,7 @@ pub const REGISTRY: &str = "_refs";
 pub const CATALOGS: &str = "__manifest";
 pub const TABLES: &str = "tables";
 pub const CLEANUP: &str = "_cleanup";
+pub const PEERS: &str = "_peers";
 
 pub fn of_life(life: LifeId) -> Path {
     Path::from(CATALOGS).join(life.to_string())

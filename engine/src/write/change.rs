@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::write::idempotency::{Digest, Record};
-use crate::write::prepare::Draft;
+use crate::write::prepare::{Draft, Payload};
 
 /// Something to do to a branch, such as a write, a load, a merge or a cleanup's fence.
 ///
@@ -38,6 +38,12 @@ pub trait Change {
     /// Makes the change in a draft of a snapshot that may be stale. It runs again with a newer
     /// draft whenever something that it read has changed, even if it returned an error.
     async fn prepare(&mut self, draft: &mut Draft) -> Result<Self::Output>;
+
+    /// The change in a form that another process can prepare, and what its caller then gets beside
+    /// the receipt.
+    fn as_request(&self) -> Option<(Payload, Self::Output)> {
+        None
+    }
 
     /// Distinguishes it from other requests under the same idempotency key. Called only if it has a
     /// key.

@@ -57,6 +57,12 @@ pub fn read(
     frames.finish(is_file)
 }
 
+/// The one batch of a stream that is in memory, and is not compressed.
+pub fn ipc_batch(stream: bytes::Bytes) -> Result<RecordBatch> {
+    let batch = decode(&mut StreamDecoder::new(), &mut Buffer::from(stream))?;
+    batch.ok_or_else(|| malformed("it has no batch"))
+}
+
 fn decode(decoder: &mut StreamDecoder, bytes: &mut Buffer) -> Result<Option<RecordBatch>> {
     let decoded = catch_unwind(AssertUnwindSafe(|| decoder.decode(bytes)));
     (decoded.map_err(|_| malformed("its buffers do not fit its schema"))?).map_err(malformed)

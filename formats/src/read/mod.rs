@@ -19,6 +19,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use ferryline_protocol::Result;
 
 pub use infer::infer_schema;
+pub use ipc::ipc_batch;
 pub use options::{Options, needs_option};
 pub use parse::{Chunk, Findings, Job};
 pub use rejects::{Reject, Rejects};

@@ -6,7 +6,7 @@ use crate::testing::{KNOWS, PERSON, first, next};
 use crate::{Facet, Key, LifeId, Settings, TableId};
 
 fn marks(table: TableId, facet: Facet, keys: &[&str]) -> KeySet {
-    let mut marks = KeySet::capped(3);
+    let mut marks = KeySet::new(3, 0);
     for key in keys {
         marks.add(table, facet, Key::new(key.as_bytes()));
     }

@@ -4,7 +4,8 @@ use std::fmt;
 
 /// The kind of an [`Error`](crate::Error). After every code but [`InDoubt`](Self::InDoubt),
 /// nothing was committed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorCode {
     /// A malformed request, schema, file or value.

@@ -4,6 +4,7 @@ mod code;
 
 use std::fmt;
 
+use serde::Deserialize;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value};
 
@@ -18,14 +19,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// It serializes as `{"code", "message", "hint"}` plus its details, such as `type`, `key`,
 /// `line` and `column`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 pub struct Error(Box<Parts>);
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 struct Parts {
     code: ErrorCode,
     message: String,
     hint: Option<String>,
+    #[serde(flatten)]
     details: Map<String, Value>,
 }
 

@@ -164,6 +164,7 @@ impl Write {
         let request = Request {
             operations: operations.collect::<Result<_>>()?,
             terms: Terms {
+                ticket: None,
                 author: None,
                 message: body.message,
                 idempotency_key: body.idempotency_key,

@@ -6,7 +6,7 @@ mod rows;
 mod sql;
 mod terms;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use json::WriteRequest;
@@ -54,7 +54,7 @@ impl ReadSet {
 }
 
 /// A [`ReadSet`] whose values could all be serialized.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EarlierReads {
     /// The commit that was read.
     pub at: CommitId,
@@ -62,8 +62,8 @@ pub struct EarlierReads {
     pub types: Vec<(String, Option<Vec<Value>>)>,
 }
 
-/// The parts of a well-formed [`Write`].
-#[derive(Debug, Clone, Default)]
+/// The parts of a well-formed [`Write`]. It serializes, but for its Arrow batches, to be forwarded.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Request {
     /// In the order in which they run.
     pub operations: Vec<Operation>,

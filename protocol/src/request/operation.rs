@@ -1,7 +1,7 @@
 //! One step of a write: what it does, and to which rows.
 
 use arrow::array::RecordBatch;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{JsonRows, Sql};
@@ -10,7 +10,7 @@ use crate::{Result, to_value, to_values};
 /// What putting rows does to those that are there.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[derive(serde::Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
@@ -35,12 +35,12 @@ impl Mode {
 }
 
 /// Rows in the form that the caller gave.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Rows {
     /// One object for each row.
     Json(JsonRows),
     /// Columns, matched to the type's by name.
-    Arrow(Vec<RecordBatch>),
+    Arrow(#[serde(skip)] Vec<RecordBatch>),
 }
 
 /// Rows to write: Arrow batches, or anything that serializes to an object or to a sequence of
@@ -69,12 +69,12 @@ impl IntoRows<RecordBatch> for Vec<RecordBatch> {
 }
 
 /// The rows that an update or a delete is about.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Target {
     /// A value for each key of one column, an array for each key of several.
     Keys(Vec<Value>),
     /// Those for which an expression is true.
-    Where(Sql),
+    Where(#[serde(with = "super::sql::as_parts")] Sql),
 }
 
 /// Picks rows: a sequence of keys, or an [`Sql`] condition. A key of several columns is a tuple
@@ -97,12 +97,12 @@ impl IntoTarget for Sql {
 }
 
 /// What an update puts in one column.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Assignment {
     /// The same value in every row.
     Value(Value),
     /// An expression over the row as it was before the update.
-    Expression(Sql),
+    Expression(#[serde(with = "super::sql::as_parts")] Sql),
 }
 
 /// The columns that an update changes.
@@ -141,7 +141,7 @@ impl Set {
 }
 
 /// One step of a write or a transaction.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Operation {
     /// The type that it changes.
     pub type_name: String,
@@ -150,7 +150,7 @@ pub struct Operation {
 }
 
 /// What an [`Operation`] does.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Action {
     /// Puts whole rows.
     Put(Mode, Rows),

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use serde::de::{Error as _, IgnoredAny};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -22,6 +22,15 @@ pub enum JsonRows {
     Values(Vec<Value>),
     /// A well-formed array, and its length.
     Text(Box<RawValue>, usize),
+}
+
+impl Serialize for JsonRows {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Values(rows) => rows.serialize(serializer),
+            Self::Text(text, _) => text.serialize(serializer),
+        }
+    }
 }
 
 impl<'de> Deserialize<'de> for JsonRows {

@@ -56,3 +56,24 @@ impl From<String> for Sql {
         Self::new(text)
     }
 }
+
+/// `Sql` itself cannot be `Serialize`, or it would pass for a sequence of keys.
+pub(super) mod as_parts {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Sql;
+
+    pub fn serialize<S: Serializer>(sql: &Sql, serializer: S) -> Result<S::Ok, S::Error> {
+        sql.parts()
+            .map_err(serde::ser::Error::custom)?
+            .serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sql, D::Error> {
+        let (text, params) = Deserialize::deserialize(deserializer)?;
+        Ok(Sql {
+            text,
+            params: Ok(params),
+        })
+    }
+}

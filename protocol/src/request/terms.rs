@@ -1,14 +1,16 @@
 //! What writes, loads and transactions all carry besides their rows.
 
+use serde::{Deserialize, Serialize};
+
 use crate::text::quoted;
-use crate::{CommitId, Error, ErrorCode, Result};
+use crate::{CommitId, Error, ErrorCode, Result, Ticket};
 
 const MAX_AUTHOR_BYTES: usize = 256;
 const MAX_MESSAGE_BYTES: usize = 4096;
 const MAX_KEY_BYTES: usize = 512;
 
 /// Who makes a change and why, and on what conditions.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Terms {
     /// The person or service behind the change.
     pub author: Option<String>,
@@ -18,6 +20,9 @@ pub struct Terms {
     pub idempotency_key: Option<String>,
     /// The head that the change must directly follow.
     pub expected_head: Option<CommitId>,
+    /// Present if another process has forwarded the change.
+    #[serde(skip)]
+    pub ticket: Option<Ticket>,
 }
 
 /// An idempotency key, with the author that it belongs to.

@@ -1,6 +1,7 @@
 //! Every tunable limit, with its default.
 
 mod http;
+mod peers;
 mod retention;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use http::HttpSettings;
+pub use peers::PeerSettings;
 pub use retention::Retention;
 
 use crate::text::{at_toml_key, parse_toml};
@@ -161,6 +163,8 @@ pub struct Settings {
     pub retention: Retention,
     /// The limits of the HTTP front.
     pub http: HttpSettings,
+    /// How commits are shared with other processes.
+    pub peers: PeerSettings,
 }
 
 impl Default for Settings {
@@ -219,6 +223,7 @@ impl Default for Settings {
             safety_window: HOUR,
             retention: Retention::default(),
             http: HttpSettings::default(),
+            peers: PeerSettings::default(),
         }
     }
 }
@@ -243,6 +248,7 @@ impl Settings {
         self.check_counts()?;
         self.check_times()?;
         require("gather_share", &self.gather_share, &(0.0..=1.0))?;
+        self.peers.check()?;
         self.http.check()
     }
 
@@ -366,6 +372,8 @@ mod tests {
             ("min_commit_interval = '1m'", "min_commit_interval"),
             ("max_actors = 0", "max_actors"),
             ("turn = '1m'", "max_turn"),
+            ("peers.listen = '7422'", "peers.listen"),
+            ("peers.advertise = 'http://a:1'", "peers.advertise"),
             ("idempotency_ttl = '0s'", "idempotency_ttl"),
         ] {
             let error = Settings::from_toml(text).unwrap_err();

@@ -101,6 +101,8 @@ fn faults(report: &Report) -> String {
             Trouble::Outage => "The store is down".to_owned(),
             Trouble::Throttling => "The store throttles".to_owned(),
             Trouble::Pause(victim) => format!("Coordinator {victim} is paused"),
+            Trouble::Partition(from, to) => format!("Coordinator {from} cannot reach {to}"),
+            Trouble::Restart(victim) => format!("Coordinator {victim} restarts"),
             Trouble::Crash(victim) => format!("Coordinator {victim} crashes"),
             Trouble::Skew(victim, millis) => format!(
                 "The clock of coordinator {victim} is off by {} s",

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use ferryline::http::{Prometheus, Server, ServerBuilder, Tokens};
-use ferryline::{Error, Result};
+use ferryline::{Error, Result, Settings};
 use serde_json::json;
 
 use crate::cli::context::{Context, closing, parse_file};
@@ -21,9 +21,31 @@ pub struct Serve {
     /// A TOML file of bearer tokens, one of which every request must then have
     #[arg(long, value_name = "FILE")]
     tokens: Option<PathBuf>,
+    /// Where other replicas forward their writes, or off [default: a free port of the --listen host]
+    #[arg(long, value_name = "ADDR|off")]
+    peer_listen: Option<String>,
+    /// The address at which they reach that, if it is another
+    #[arg(long, value_name = "ADDR")]
+    peer_advertise: Option<String>,
 }
 
 impl Serve {
+    fn settings(&self, context: &Context) -> Result<Settings> {
+        let mut settings = context.settings()?;
+        let beside_http = self
+            .listen
+            .rsplit_once(':')
+            .map(|(host, _)| format!("{host}:0"));
+        let peers = &mut settings.peers;
+        peers.listen = self
+            .peer_listen
+            .clone()
+            .or(peers.listen.take())
+            .or(beside_http);
+        peers.advertise = self.peer_advertise.clone().or(peers.advertise.take());
+        Ok(settings)
+    }
+
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let tokens = self
             .tokens
@@ -32,7 +54,7 @@ impl Serve {
         let (tokens, metrics) = (tokens.transpose()?, Prometheus::install()?);
         let store = context
             .builder()?
-            .settings(context.settings()?)
+            .settings(self.settings(context)?)
             .open()
             .await?;
         let builder = Server::builder(store.clone()).metrics(metrics);
@@ -46,7 +68,12 @@ impl Serve {
             stop_signal().map_err(Error::internal)?,
             format!("http://{}", server.address()),
         );
-        tracing::info!(url, store = store.uri(), "serving");
+        tracing::info!(
+            url,
+            store = store.uri(),
+            peer_address = store.peer_address(),
+            "serving"
+        );
         print(context, &json!({ "url": url }), |_| {
             Ok(format!("listening on {url}"))
         })?;

@@ -60,7 +60,7 @@ pub struct Sim {
     /// Run this many seeds from there on, up to the first violation
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     seeds: u32,
-    /// Fail and delay requests, and pause and crash coordinators
+    /// Fail and delay requests and packets, and pause, restart and crash coordinators
     #[arg(long)]
     faults: bool,
     /// Draw small limits and short timeouts from the seed

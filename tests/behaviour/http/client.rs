@@ -51,7 +51,7 @@ impl Served {
     }
 
     pub fn of(site: &Site, mut command: Command, options: &[&str]) -> Self {
-        let log = site.scratch("server.log");
+        let log = site.scratch(&format!("server-{:x}.log", rand::random::<u64>()));
         command
             .args(["serve", "--json", "--listen", "127.0.0.1:0"])
             .args(options);

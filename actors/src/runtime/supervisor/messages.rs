@@ -6,9 +6,9 @@ use actix::prelude::*;
 use ferryline_protocol::LifeId;
 
 use super::{Caller, Supervisor};
-use crate::runtime::actor::Wake;
+use crate::runtime::actor::{Live, Wake};
 use crate::runtime::inbox::Inbox;
-use crate::scheduler::{Close, Eviction};
+use crate::scheduler::{Close, Event, Eviction};
 
 /// Asks for a lease on a branch's actor.
 pub struct Find(pub Arc<str>, pub Caller);
@@ -59,6 +59,23 @@ impl Handler<Created> for Supervisor {
         {
             link.inbox.evict(Eviction::Tombstone);
             link.actor.do_send(Wake);
+        }
+    }
+}
+
+/// An event for a branch's actor, which is of no use if there is none.
+pub struct Notify(pub Arc<str>, pub Event<Live>);
+
+impl Message for Notify {
+    type Result = ();
+}
+
+impl Handler<Notify> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Notify(branch, event): Notify, _: &mut Context<Self>) {
+        if let Some(link) = self.links.get(&branch) {
+            link.actor.do_send(event);
         }
     }
 }

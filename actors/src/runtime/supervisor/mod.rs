@@ -19,9 +19,10 @@ use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use backoff::Backoffs;
-pub use messages::{Created, Drain, Find, Ping, Shutdown, Stopped};
+pub use messages::{Created, Drain, Find, Notify, Ping, Shutdown, Stopped};
 use spawner::Spawner;
 
+use crate::peers::Peers;
 use crate::runtime::link::{Lease, Link};
 use crate::runtime::threads::Threads;
 use crate::scheduler::{Close, Event, Eviction};
@@ -55,11 +56,16 @@ impl Actor for Supervisor {
 }
 
 impl Supervisor {
-    pub fn launch(engine: Arc<Engine>, threads: Threads, alive: DropGuard) -> Addr<Self> {
+    pub fn launch(
+        engine: Arc<Engine>,
+        peers: Arc<Peers>,
+        threads: Threads,
+        alive: DropGuard,
+    ) -> Addr<Self> {
         let settings = engine.settings.clone();
         let (max_actors, longest) = (settings.max_actors, settings.max_restart_backoff);
         Self::start_in_arbiter(&threads.main_arbiter().clone(), move |_| Self {
-            spawner: Spawner::new(engine.clone(), threads.clone()),
+            spawner: Spawner::new(engine.clone(), peers, threads.clone()),
             threads,
             max_actors,
             links: HashMap::new(),
@@ -163,7 +169,7 @@ impl Supervisor {
     }
 
     fn close(&mut self, close: Close) -> impl Future<Output = ()> + use<> {
-        let running = self.spawner.running.clone();
+        let (running, peers) = (self.spawner.running.clone(), self.spawner.peers.clone());
         running.close();
         for caller in std::mem::take(&mut self.waiting).into_values().flatten() {
             drop(caller.send(Err(closed())));
@@ -171,7 +177,10 @@ impl Supervisor {
         self.live
             .iter()
             .for_each(|link| link.actor.do_send(Event::Closed(close)));
-        async move { running.wait().await }
+        async move {
+            running.wait().await;
+            peers.leave().await;
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::Stopped;
+use crate::peers::Peers;
 use crate::runtime::actor::{BranchActor, Setup};
 use crate::runtime::inbox::Inbox;
 use crate::runtime::link::Link;
@@ -17,6 +18,7 @@ use crate::runtime::threads::{Threads, cores};
 
 pub struct Spawner {
     engine: Arc<Engine>,
+    pub peers: Arc<Peers>,
     threads: Threads,
     /// Started as actors need them.
     arbiters: Vec<Arbiter>,
@@ -27,9 +29,10 @@ pub struct Spawner {
 }
 
 impl Spawner {
-    pub fn new(engine: Arc<Engine>, threads: Threads) -> Self {
+    pub fn new(engine: Arc<Engine>, peers: Arc<Peers>, threads: Threads) -> Self {
         Self {
             engine,
+            peers,
             threads,
             arbiters: Vec::new(),
             started: 0,
@@ -43,6 +46,7 @@ impl Spawner {
         let setup = Setup {
             branch,
             engine: self.engine.clone(),
+            peers: self.peers.clone(),
             inbox: inbox.clone(),
             supervisor,
             _running: self.running.token(),

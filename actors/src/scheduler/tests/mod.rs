@@ -1,5 +1,6 @@
 //! The scheduler, driven by hand with small states and writes.
 
+mod handover_model;
 mod model;
 mod properties;
 mod rules;
@@ -20,6 +21,7 @@ struct Small;
 impl Types for Small {
     type State = Arc<Projection>;
     type Write = SmallWrite;
+    type Forward = SmallForward;
     type Caller = u64;
     type Job = u64;
 }
@@ -36,6 +38,8 @@ struct SmallWrite {
     attempt: Attempt,
     kind: WriteKind,
     author: &'static str,
+    ticket: Option<Ticket>,
+    sender: Option<Arc<Peer>>,
 }
 
 impl SmallWrite {
@@ -61,6 +65,8 @@ impl SmallWrite {
             },
             kind: WriteKind::Rows,
             author: "",
+            ticket: None,
+            sender: None,
         }
     }
 }
@@ -96,6 +102,32 @@ impl super::Write for SmallWrite {
 
     fn is_abandoned(&self) -> bool {
         false
+    }
+
+    fn can_be_forwarded(&self) -> bool {
+        self.kind == WriteKind::Rows
+    }
+
+    fn ticket(&self) -> Option<Ticket> {
+        self.ticket
+    }
+
+    fn sender(&self) -> Option<&Arc<Peer>> {
+        self.sender.as_ref()
+    }
+}
+
+/// A nonce and a deadline.
+#[derive(Debug, Clone)]
+struct SmallForward(u64, Instant);
+
+impl super::Forward for SmallForward {
+    fn nonce(&self) -> u64 {
+        self.0
+    }
+
+    fn deadline(&self) -> Instant {
+        self.1
     }
 }
 
@@ -162,4 +194,23 @@ fn with_a_tail(number: u64, checkpoint: u64) -> Arc<Projection> {
 
 fn receipts(state: &Projection, count: usize) -> Vec<Receipt> {
     vec![Counts::default().receipt(state.head()); count]
+}
+
+fn peer(number: u8) -> Arc<Peer> {
+    Arc::new(Peer {
+        address: format!("p{number}"),
+        key: Fingerprint([number; 32]),
+    })
+}
+
+/// The state after this many commits, the last of which names a publisher and says whether that made it.
+fn naming(number: u64, publisher: Option<(u8, bool)>) -> Arc<Projection> {
+    let mut rows = version(number).checkpoint_rows(number);
+    rows.extend(publisher.map(|(named, is_own)| {
+        CatalogRow::Publisher(Publisher {
+            peer: peer(named),
+            is_own,
+        })
+    }));
+    Arc::new(Projection::reduce(None, &rows).unwrap())
 }

@@ -37,7 +37,7 @@ impl World {
     fn new(settings: Arc<Settings>) -> Self {
         let now = Instant::now();
         let mut world = Self {
-            scheduler: Scheduler::new(settings, now),
+            scheduler: Scheduler::new(settings, None, now),
             now,
             history: vec![String::new()],
             exposed: 0,
@@ -106,7 +106,7 @@ impl World {
     fn step(&mut self, event: Event<Small>) {
         for effect in self.scheduler.step([event], self.now) {
             match effect {
-                Effect::Expose(seen) => {
+                Effect::Expose(seen, _) => {
                     assert!(seen.state.version() >= self.exposed, "the head went back");
                     self.exposed = seen.state.version();
                 }

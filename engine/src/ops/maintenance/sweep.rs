@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use ferryline_protocol::{LifeId, Refs, TableId};
+use ferryline_protocol::{Fingerprint, LifeId, Refs, TableId};
 use futures::stream::{self, BoxStream, StreamExt};
 use object_store::ObjectMeta;
 use object_store::path::Path;
@@ -24,9 +24,9 @@ pub enum Kind {
     RegistryVersion(u64),
     /// A trace, the note of a hand-out, a reading of the clock or a marker for a turn.
     Auxiliary,
-    /// The object of a create-if-absent check. Deleting it during the check would let a second
-    /// create succeed.
-    Check,
+    /// A peer's entry, or the object of a create-if-absent check. Its owner removes it, unless it
+    /// crashes. Deleting the latter during the check would let a second create succeed.
+    Owned,
 }
 
 impl Kind {
@@ -58,7 +58,8 @@ impl Kind {
                     catalog::slots(storage, life).version_of(path)?,
                 ))
             }
-            [folders::CLEANUP, name] if name.starts_with(CHECK_PREFIX) => Some(Self::Check),
+            [folders::CLEANUP, name] if name.starts_with(CHECK_PREFIX) => Some(Self::Owned),
+            [folders::PEERS, key] => key.parse::<Fingerprint>().ok().map(|_| Self::Owned),
             [folders::CATALOGS, _, "_turns", _]
             | [folders::REGISTRY, "_turns", _]
             | [folders::CLEANUP, ..] => Some(Self::Auxiliary),
@@ -76,6 +77,7 @@ pub fn list(storage: &Storage) -> BoxStream<'_, Result<(Kind, ObjectMeta)>> {
         folders::TABLES,
         folders::CATALOGS,
         folders::CLEANUP,
+        folders::PEERS,
         folders::REGISTRY,
     ];
     let objects = stream::iter(folders).flat_map(|folder| storage.list(&folder.into()));
@@ -109,7 +111,7 @@ impl Judge<'_> {
                 .floor_version(life)
                 .is_some_and(|floor| version >= floor),
             Kind::RegistryVersion(version) => version >= self.refs.floors.oldest_registry,
-            Kind::Check => self.cutoff - object.last_modified < TimeDelta::days(1),
+            Kind::Owned => self.cutoff - object.last_modified < TimeDelta::days(1),
             Kind::File | Kind::Auxiliary => false,
         };
         if is_retained

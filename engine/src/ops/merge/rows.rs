@@ -158,7 +158,7 @@ impl MergedRows {
             conflicts,
             ..
         } = merger;
-        let puts = Arc::new(puts.finish(Origin::Merge).await?);
+        let puts = Arc::new(puts.finish(Origin::Derived).await?);
         Ok(Self {
             sides,
             read,

@@ -67,6 +67,15 @@ impl Catalogs {
         self.source().version(life, version).await
     }
 
+    /// Keeps a version that was read early, for a fold that is about to need it.
+    pub fn offer(&self, life: LifeId, slot: (u64, Bytes)) {
+        let stored = StoredVersion::decode(&self.storage, life, slot);
+        stored
+            .iter()
+            .filter_map(StoredVersion::format_2)
+            .for_each(|version| self.note_version(version));
+    }
+
     fn source(&self) -> Source<'_> {
         Source {
             storage: &self.storage,

@@ -19,7 +19,7 @@ pub use cache::{Catalogs, KnownCommit};
 pub use spans::{Span, retained_lives, span, spans};
 pub use stored::StoredVersion;
 pub use tails::Tails;
-pub use version::{Authorship, Deletes, Puts, Version};
+pub use version::{Authorship, Deletes, Forwarded, Puts, Version};
 pub use walk::{Step, Walk};
 
 use crate::error::{Error, Result};
@@ -104,6 +104,7 @@ pub struct Addition {
     /// Those of all the tables afterwards.
     pub tails: Tails,
     pub authorship: Vec<Authorship>,
+    pub forwarded: Vec<Forwarded>,
     /// Present if it lands a checkpoint, which was cut at that version.
     pub cut: Option<u64>,
 }
@@ -150,6 +151,7 @@ impl Catalog {
             mut rows,
             tails,
             authorship,
+            forwarded,
             cut,
         } = addition;
         let state = Projection::reduce(before.map(|(state, _)| &**state), &rows)?;
@@ -170,6 +172,7 @@ impl Catalog {
             deltas: tails.since(&state, known),
             rows,
             authorship,
+            forwarded,
             bytes: 0,
         };
         let bytes = version.encode()?;

@@ -48,6 +48,7 @@ pub fn to_text(row: &CatalogRow) -> serde_json::Result<(&'static str, String)> {
         CatalogRow::Fence(version) => ("fence", version.to_string()),
         CatalogRow::Indexes(indexes) => ("indexes", serde_json::to_string(indexes)?),
         CatalogRow::Name(name) => ("name", serde_json::to_string(name)?),
+        CatalogRow::Publisher(named) => ("publisher", serde_json::to_string(named)?),
         CatalogRow::Checkpoint(row) => ("checkpoint", serde_json::to_string(row)?),
     })
 }
@@ -61,6 +62,7 @@ pub fn from_text(kind: &str, body: &str) -> serde_json::Result<CatalogRow> {
         "fence" => serde_json::from_str(body).map(CatalogRow::Fence),
         "indexes" => serde_json::from_str(body).map(CatalogRow::Indexes),
         "name" => serde_json::from_str(body).map(CatalogRow::Name),
+        "publisher" => serde_json::from_str(body).map(CatalogRow::Publisher),
         "checkpoint" => serde_json::from_str(body).map(CatalogRow::Checkpoint),
         _ => Err(serde_json::Error::custom("a row is of an unknown kind")),
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CatalogRow, CommitId, TableId, envelope};
+use ferryline_protocol::{CatalogRow, CommitId, Counts, Receipt, TableId, Ticket, envelope};
 use object_store::path::Path;
 use prost::Message;
 
@@ -23,6 +23,7 @@ pub struct Version {
     pub rows: Vec<CatalogRow>,
     pub deltas: Vec<(TableId, Arc<Delta>)>,
     pub authorship: Vec<Authorship>,
+    pub forwarded: Vec<Forwarded>,
     /// Its stored size.
     pub bytes: usize,
 }
@@ -61,6 +62,46 @@ pub struct Deletes {
     pub keys: Vec<Vec<u8>>,
 }
 
+/// A write that another process forwarded, with all that its sender needs if the answer is lost.
+#[derive(Clone, PartialEq, Message)]
+pub struct Forwarded {
+    #[prost(fixed64, tag = "1")]
+    nonce: u64,
+    #[prost(uint64, tag = "2")]
+    inserted: u64,
+    #[prost(uint64, tag = "3")]
+    updated: u64,
+    #[prost(uint64, tag = "4")]
+    deleted: u64,
+    #[prost(uint64, tag = "5")]
+    duplicates: u64,
+    #[prost(uint64, tag = "6")]
+    rejected: u64,
+}
+
+impl Forwarded {
+    pub fn new(ticket: Ticket, receipt: &Receipt) -> Self {
+        Self {
+            nonce: ticket.nonce,
+            inserted: receipt.inserted,
+            updated: receipt.updated,
+            deleted: receipt.deleted,
+            duplicates: receipt.duplicates,
+            rejected: receipt.rejected,
+        }
+    }
+
+    fn counts(&self) -> Counts {
+        Counts {
+            inserted: self.inserted,
+            updated: self.updated,
+            deleted: self.deleted,
+            duplicates: self.duplicates,
+            rejected: self.rejected,
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 struct VersionMessage {
     #[prost(uint64, tag = "1")]
@@ -73,6 +114,8 @@ struct VersionMessage {
     deltas: Vec<DeltaMessage>,
     #[prost(message, repeated, tag = "5")]
     authorship: Vec<Authorship>,
+    #[prost(message, repeated, tag = "6")]
+    forwarded: Vec<Forwarded>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -102,9 +145,11 @@ impl Version {
             rows: self.rows.iter().map(row).collect::<Result<_>>()?,
             deltas: self.deltas.iter().map(delta).collect::<Result<_>>()?,
             authorship: std::mem::take(&mut self.authorship),
+            forwarded: std::mem::take(&mut self.forwarded),
         };
         let bytes = envelope::seal(message.encoded_len(), |bytes| message.encode_raw(bytes));
-        (self.authorship, self.bytes) = (message.authorship, bytes.len());
+        (self.authorship, self.forwarded) = (message.authorship, message.forwarded);
+        self.bytes = bytes.len();
         Ok(bytes.into())
     }
 
@@ -133,12 +178,23 @@ impl Version {
                     .map(delta)
                     .collect::<Option<_>>()?,
                 authorship: message.authorship,
+                forwarded: message.forwarded,
                 rows,
                 bytes,
             })
         };
         let decoded = parts().filter(Self::names_its_checkpoint);
         decoded.ok_or_else(|| Error::corrupt(path, "it is malformed"))
+    }
+
+    /// The receipt of each forwarded write, by its ticket's nonce.
+    pub fn forwarded_receipts(&self) -> Result<impl Iterator<Item = (u64, Receipt)>> {
+        let head =
+            rows::commit_among(&self.rows).map_or(Ok(self.commit), |commit| commit.head())?;
+        Ok(self
+            .forwarded
+            .iter()
+            .map(move |write| (write.nonce, write.counts().receipt(head))))
     }
 
     pub fn is_a_checkpoint(&self) -> bool {

@@ -5,7 +5,7 @@ mod writable;
 
 use std::sync::Arc;
 
-use ferryline_protocol::{LifeId, Random, Settings};
+use ferryline_protocol::{KeySet, LifeId, Random, Settings};
 
 use jobs::Jobs;
 pub use jobs::MAX_INDEX_REQUESTS;
@@ -16,6 +16,7 @@ use crate::resources::memory::Memory;
 use crate::resources::runtimes::Runtimes;
 use crate::state::catalog::Catalogs;
 use crate::store::folders;
+use crate::store::peers::PeerEntries;
 use crate::store::registry::{CleanupRetries, Registry, RegistryVersion};
 use crate::store::storage::Storage;
 use crate::store::turns::Turns;
@@ -47,6 +48,8 @@ pub struct Engine {
     pub(crate) tables: Arc<TableStore>,
     pub(crate) catalogs: Catalogs,
     pub(crate) jobs: Jobs,
+    /// For the hashes in footprints.
+    seed: u64,
 }
 
 impl Engine {
@@ -82,6 +85,7 @@ impl Engine {
             registry: Arc::new(registry),
             tables: Arc::new(tables),
             jobs: Jobs::default(),
+            seed: random.next(),
             settings,
             memory,
             runtimes,
@@ -105,6 +109,21 @@ impl Engine {
             self.random.clone(),
             folders::of_life(life),
         )
+    }
+
+    /// A view of the entries by which processes know each other.
+    pub fn peer_entries(&self) -> PeerEntries {
+        PeerEntries::new(self.storage.clone(), self.clock.clone())
+    }
+
+    /// The present, for telling later whether a cleanup can have freed what is stored after it.
+    pub fn moment(&self) -> Moment {
+        self.clock.moment()
+    }
+
+    /// An empty half of a footprint.
+    pub(crate) fn key_set(&self) -> KeySet {
+        KeySet::new(self.settings.max_footprint_keys, self.seed)
     }
 
     /// The retry budget of a call that begins now, for when a cleanup removes what it reads.

@@ -38,7 +38,7 @@ impl Engine {
     }
 
     /// The storage's own check, which others may be waiting for, on the store's threads.
-    pub(crate) async fn require_create_if_absent(&self) -> Result<()> {
+    pub async fn require_create_if_absent(&self) -> Result<()> {
         if self.storage.is_known_to_enforce_create() {
             return Ok(());
         }

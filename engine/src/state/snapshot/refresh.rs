@@ -10,6 +10,9 @@ use crate::resources::clock::Moment;
 use crate::state::catalog;
 use crate::state::engine::Engine;
 
+/// Further behind than this, a checkpoint has made the versions between needless.
+const MAX_READ_AT_ONCE: u64 = 64;
+
 impl Snapshot {
     /// The branch's state at some moment of this call. It costs one probe while this one is recent.
     #[tracing::instrument(level = "debug", skip_all)]
@@ -21,6 +24,38 @@ impl Snapshot {
             }
             false => Box::pin(self.newest_under_floors()).await,
         }
+    }
+
+    /// The same, and sooner, given a later version that is `known` to exist.
+    pub async fn refresh_through(&self, known: u64) -> Result<Self> {
+        if known <= self.projection().version() || !self.is_recent() {
+            return self.refresh().await;
+        }
+        let asked = self.engine().clock.moment();
+        self.verify_newest(Box::pin(self.probe_through(known)).await, asked)
+            .await
+    }
+
+    async fn probe_through(&self, known: u64) -> Result<Self> {
+        let (engine, life, next) = (
+            self.engine(),
+            self.projection().life(),
+            self.projection().version() + 1,
+        );
+        let first = if known - next < MAX_READ_AT_ONCE {
+            next
+        } else {
+            known
+        };
+        let mut run = catalog::slots(&engine.storage, life)
+            .run_through(first, known)
+            .await?;
+        let newest = run
+            .pop()
+            .ok_or_else(|| Error::internal("a run has no version"))?;
+        run.into_iter()
+            .for_each(|slot| engine.catalogs.offer(life, slot));
+        Self::load(engine, life, newest, Some(self)).await
     }
 
     /// Accepts the newest state that a search from this one `found`, unless a cleanup may have

@@ -3,10 +3,12 @@
 //! A *slot* is the name of one version. Writers race for it with a create-if-absent PUT, and that
 //! race is the only thing that orders the commits of different processes.
 
+use std::convert::identity;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ferryline_protocol::ErrorCode;
+use futures::future::try_join_all;
 use futures::{TryStreamExt, try_join};
 use object_store::path::Path;
 use tokio::time::Instant;
@@ -15,6 +17,9 @@ use super::failure::Failure;
 use super::{LISTED, Object, Storage, store_error};
 use crate::error::{Error, Result};
 use crate::telemetry::PUBLISH_RETRIES;
+
+/// How many versions a busy branch may have gained since it was last heard of.
+const LOOKAHEAD: u64 = 3;
 
 /// Who got a slot.
 pub enum Outcome {
@@ -94,6 +99,22 @@ impl Slots<'_> {
             Some(bytes) => self.newest_from(known + 1, bytes).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// The versions from `first` on, given that `known` exists, and last of all the newest. They are
+    /// asked for at once, so it takes one round trip unless `known` is far behind.
+    pub async fn run_through(&self, first: u64, known: u64) -> Result<Vec<(u64, Bytes)>> {
+        let versions = first..=known.saturating_add(LOOKAHEAD);
+        let read = try_join_all(versions.clone().map(|version| self.get(version))).await?;
+        let mut run = Vec::from_iter(versions.clone().zip(read.into_iter().map_while(identity)));
+        match run.last().cloned().filter(|(version, _)| *version >= known) {
+            None => return Err(Error::missing(self.path(known))),
+            Some((last, bytes)) if last == *versions.end() => {
+                run.push(self.newest_from(last, bytes).await?)
+            }
+            Some(_) => {}
+        }
+        Ok(run)
     }
 
     /// The newest version, given one that has just been read.

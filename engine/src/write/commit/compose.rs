@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use super::Batch;
 use super::apply::{Applied, Part, apply};
 use crate::error::{Error, Result};
-use crate::state::catalog::{Authorship, Tails};
+use crate::state::catalog::{Authorship, Forwarded, Tails};
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::Object;
 use crate::tables::table::{Stamp, Table, TableEdit};
@@ -30,6 +30,7 @@ pub struct Composed {
     pub objects: Vec<Object>,
     pub receipts: Vec<Receipt>,
     pub authorship: Vec<Authorship>,
+    pub forwarded: Vec<Forwarded>,
     /// Those of all the tables afterwards.
     pub tails: Tails,
     /// Present if it lands a checkpoint, which was cut at that version.
@@ -132,7 +133,18 @@ impl Composer<'_> {
         let recorded = self.record_keys().await;
         recorded.map_err(|error| Fault::InTable(TableId::KEYS, error))?;
         (self.composed.rows).insert(0, CatalogRow::Commit(Arc::new(commit.summarized())));
+        self.record_peers();
         Ok(self.composed)
+    }
+
+    fn record_peers(&mut self) {
+        let answered = self.batch.entries.iter().zip(&self.composed.receipts);
+        self.composed.forwarded = answered
+            .filter_map(|(entry, receipt)| Some(Forwarded::new(entry.terms.ticket?, receipt)))
+            .collect();
+        self.composed
+            .rows
+            .extend(self.batch.publisher.clone().map(CatalogRow::Publisher));
     }
 
     async fn land(&mut self, checkpoint: &Checkpoint) -> Result<()> {

@@ -92,6 +92,7 @@ fn no_keys(engine: &Engine, tables: &Tables) -> Result<Pin> {
 
 async fn send(engine: &Engine, rows: Vec<CatalogRow>) -> Result<CommitId> {
     let addition = Addition {
+        forwarded: Vec::new(),
         rows,
         tails: Default::default(),
         authorship: Vec::new(),

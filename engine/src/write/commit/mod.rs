@@ -9,7 +9,7 @@ mod supersede;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CommitId, ErrorCode, Receipt, Refusal, TableId};
+use ferryline_protocol::{CommitId, ErrorCode, Publisher, Receipt, Refusal, TableId};
 
 pub use apply::preview;
 use compose::{Composed, Fault};
@@ -33,9 +33,25 @@ pub struct Batch {
     pub entries: Vec<Arc<Entry>>,
     /// Finished checkpoints, compactions and index builds that share the commit.
     pub upkeep: Vec<Arc<Upkeep>>,
+    /// The process that the commit tells the others to forward their writes to.
+    pub publisher: Option<Publisher>,
 }
 
 impl Batch {
+    /// A commit of nothing after `head`, whose one use is to take its slot.
+    pub(crate) fn filler(head: &Snapshot) -> Self {
+        let passed_on = |named: &Publisher| Publisher {
+            is_own: false,
+            ..named.clone()
+        };
+        Self {
+            id: head.next_commit_id(),
+            entries: Vec::new(),
+            upkeep: Vec::new(),
+            publisher: head.projection().publisher().map(passed_on),
+        }
+    }
+
     /// That of its first entry. Any but [`Intent::Rows`] publishes alone.
     fn intent(&self) -> Option<&Intent> {
         self.entries.first().map(|entry| &entry.intent)
@@ -141,6 +157,7 @@ async fn send(head: &Snapshot, id: CommitId, composed: Composed) -> Result<Publi
         rows,
         tails,
         authorship,
+        forwarded,
         cut,
         ..
     } = composed;
@@ -150,6 +167,7 @@ async fn send(head: &Snapshot, id: CommitId, composed: Composed) -> Result<Publi
             rows,
             tails,
             authorship,
+            forwarded,
             cut,
         },
     )?;

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::resources::pacing::pace;
 
 /// Tells one request from another under the same idempotency key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Digest(u128);
 
 impl Digest {

@@ -32,6 +32,7 @@ const MAX_VALUE_BYTES: usize = 64 << 10;
 const FIXED_ROW_BYTES: usize = 200;
 
 /// What a request leaves under its key, apart from its receipt.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct KeyUse {
     digest: Digest,
     /// What a transaction returned.

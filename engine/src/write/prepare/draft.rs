@@ -24,7 +24,7 @@ pub struct Draft {
     /// Includes the overlay, if there is one.
     pub(crate) snapshot: Snapshot,
     /// The captured state, and what the write depends on other than rows.
-    footprint: Footprint,
+    pub(super) footprint: Footprint,
     /// `None` if nothing is to be committed, as in a dry run.
     intent: Option<Intent>,
     pub(super) terms: Terms,
@@ -122,7 +122,7 @@ impl Draft {
     /// A draft that fails at its first violation.
     pub fn new(snapshot: Snapshot, terms: Terms) -> Self {
         Self {
-            reads: KeySet::capped(snapshot.engine().settings.max_footprint_keys),
+            reads: snapshot.engine().key_set(),
             footprint: Footprint {
                 expected_head: terms.expected_head,
                 ..Footprint::new(snapshot.projection().clone())
@@ -134,6 +134,11 @@ impl Draft {
             violations: Violations::Fail,
             counts: Counts::default(),
         }
+    }
+
+    /// Makes it remember what it reads by value, which a forwarded entry needs. Call it first.
+    pub fn keep_reads(&mut self) {
+        self.reads.keep_values();
     }
 
     /// Notes up to `limit` violations instead of failing, for a load that sets rows aside.
@@ -279,7 +284,7 @@ impl Draft {
             (self.tables.iter()).for_each(|table| table.mark(&mut self.reads, false));
             return Prepared::Answer(self.into_footprint(), Ok(counts));
         }
-        let mut writes = KeySet::capped(self.snapshot.engine().settings.max_footprint_keys);
+        let mut writes = self.snapshot.engine().key_set();
         // An update that can be redone changes no value of a group.
         (self.tables.iter())
             .for_each(|table| table.mark(&mut writes, table.change.redos.is_empty()));

@@ -106,7 +106,7 @@ pub struct RowRef {
 
 /// The first thing that a write did to a key. Which row an upsert or a delete replaces is known
 /// only when the commit is composed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum FirstTouch {
     Insert,
     Upsert,

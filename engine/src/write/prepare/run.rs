@@ -23,7 +23,8 @@ pub enum Origin {
     Operation(usize),
     /// The position of an update, whose rows the caller never listed.
     Update(usize),
-    Merge,
+    /// Rows that no caller listed: those of a merge, or of a forwarded entry.
+    Derived,
     File {
         name: Option<String>,
         /// The line on which each row starts.
@@ -141,7 +142,7 @@ impl Run {
         match &self.origin {
             Origin::Operation(number) => error.with("operation", *number).with("row", row + 1),
             Origin::Update(number) => error.with("operation", *number),
-            Origin::Merge => error,
+            Origin::Derived => error,
             Origin::File { name, lines } => {
                 let error = error.with("line", lines[row as usize]);
                 name.iter()

@@ -60,7 +60,7 @@ impl Schedulers {
             without,
             now,
             versions: IndexSet::new(),
-            reached: vec![(Scheduler::new(settings, now), None)],
+            reached: vec![(Scheduler::new(settings, None, now), None)],
             numbers: HashMap::new(),
             steps: HashMap::new(),
         }
@@ -108,14 +108,16 @@ impl Schedulers {
     fn output(&self, effect: Effect<Small>, exposed: &mut Option<Version>) -> Option<Output> {
         let version = |state: &Projection| self.versions[state.commit().id.nonce() as usize];
         match effect {
-            Effect::Expose(seen) => exposed.replace(version(&seen.state)).and(None),
-            Effect::Probe(_) => Some(Output::Probe),
+            Effect::Expose(seen, _) => exposed.replace(version(&seen.state)).and(None),
+            Effect::Probe(_, _) => Some(Output::Probe),
             Effect::Publish { head, .. } => Some(Output::Publish(version(&head))),
             Effect::Answer(_, reply) | Effect::Tell(_, reply) => Some(match reply {
                 Reply::State(_) | Reply::Refused { .. } => Output::Prepare(exposed.unwrap()),
                 Reply::Committed(_) => Output::Acknowledged,
                 Reply::Failed(error) if error.commit().is_some() => Output::InDoubt,
-                Reply::Failed(_) | Reply::Evicted | Reply::TimedOut => Output::Refused,
+                Reply::Failed(_) | Reply::Evicted | Reply::Rerouted | Reply::TimedOut => {
+                    Output::Refused
+                }
             }),
             _ => None,
         }

@@ -1,7 +1,11 @@
 //! One rule at a time. Effects are compared as short texts.
 
+mod peers;
+
 use super::*;
-use crate::scheduler::{Close, Effect, Event, Outcome, Question, Reply, Scheduler, TurnStep};
+use crate::scheduler::{
+    Close, Effect, Errand, Event, Outcome, Question, Reply, Scheduler, TurnStep,
+};
 
 struct Branch {
     scheduler: Scheduler<Small>,
@@ -13,20 +17,25 @@ struct Branch {
 impl Branch {
     /// At version 1, and with no pause after a commit.
     fn new(change: impl FnOnce(&mut Settings)) -> Self {
+        Self::at_state(None, version(1), change)
+    }
+
+    fn at_state(
+        own: Option<Arc<Peer>>,
+        first: Arc<Projection>,
+        change: impl FnOnce(&mut Settings),
+    ) -> Self {
         let (mut settings, now) = (Settings::default(), Instant::now());
         settings.gather_share = 0.0;
         change(&mut settings);
         let mut branch = Self {
-            scheduler: Scheduler::new(Arc::new(settings), now),
+            scheduler: Scheduler::new(Arc::new(settings), own, now),
             start: now,
             now,
             in_flight: Vec::new(),
         };
         assert_eq!(branch.step([Event::Asked(Question::AnyState, 0)]), "probe");
-        assert_eq!(
-            branch.step([Event::Probed(Ok(version(1)))]),
-            "head 1, 0 at 1"
-        );
+        assert_eq!(branch.step([Event::Probed(Ok(first))]), "head 1, 0 at 1");
         branch
     }
 
@@ -79,8 +88,8 @@ impl Branch {
                 format!("{} {}", write.attempt.sequence, describe(reply))
             }
             Effect::Tell(caller, reply) => format!("{caller} {}", describe(reply)),
-            Effect::Expose(seen) => format!("head {}", seen.state.version()),
-            Effect::Probe(_) => "probe".to_owned(),
+            Effect::Expose(seen, _) => format!("head {}", seen.state.version()),
+            Effect::Probe(_, _) => "probe".to_owned(),
             Effect::Publish { writes, jobs, .. } => {
                 let numbers = writes
                     .iter()
@@ -98,6 +107,17 @@ impl Branch {
             }
             Effect::Retire(reason) | Effect::Evict(reason) => format!("evict {}", reason.as_str()),
             Effect::Stop => "stop".to_owned(),
+            Effect::Return(write, reply) => format!("{} {}", write.0, describe(reply)),
+            Effect::Send { peer, errand, .. } => match errand {
+                Errand::Write(ticket, _) => format!(
+                    "forward {} after {} to {}",
+                    ticket.nonce, ticket.after, peer.address
+                ),
+                other => format!("{other:?} to {}", peer.address),
+            },
+            Effect::Search(head, writes) => {
+                format!("search for {} up to {}", writes.len(), head.version())
+            }
             Effect::Committed(_) | Effect::Compact { .. } | Effect::UpdateIndex(_) => return None,
         })
     }
@@ -113,6 +133,7 @@ fn describe(reply: Reply<Arc<Projection>>) -> String {
         Reply::Refused { why, .. } => format!("refused by {}", why.as_str()),
         Reply::TimedOut => "timed out".to_owned(),
         Reply::Evicted => "sent on".to_owned(),
+        Reply::Rerouted => "rerouted".to_owned(),
         Reply::Failed(error) => error.code().to_string(),
     }
 }

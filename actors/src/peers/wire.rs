@@ -1,0 +1,159 @@
+//! The frames on a connection. The end that connects sends a [`Hello`] and then [`Call`]s, and the
+//! end that listens sends [`Response`]s.
+//!
+//! A frame is its length in four bytes, and a protobuf message with JSON and perhaps a write in it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferryline_engine::{MAX_PAYLOAD_BYTES, Payload};
+use ferryline_protocol::{Hint, LifeId};
+use futures::{SinkExt, StreamExt};
+use prost::Message;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{ReadHalf, WriteHalf};
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+
+use super::identity::Secured;
+use crate::scheduler::Fate;
+
+const MAX_FRAME_BYTES: usize = MAX_PAYLOAD_BYTES + (1 << 20);
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    /// Where the sender listens, if it does.
+    pub address: Option<String>,
+    /// How often it wants to hear that the other end is alive.
+    pub heartbeat: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Call {
+    /// Its answer repeats this.
+    pub number: u64,
+    pub branch: Arc<str>,
+    pub life: LifeId,
+    pub hint: Hint,
+    pub purpose: Purpose,
+}
+
+/// All but `Leave` are the scheduler's errands.
+#[derive(Serialize, Deserialize)]
+pub enum Purpose {
+    /// Its frame has the payload, and its ticket is for the version of the call's hint.
+    Write(WriteCall),
+    /// The write at this place, which has a reservation, will not come back.
+    Leave(u64),
+    StandBack(Duration),
+    Resume,
+    WarmUp,
+    Ping,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct WriteCall {
+    pub nonce: u64,
+    pub time_left: Duration,
+    pub refusals: u32,
+    pub preparation: Duration,
+    /// The place in the order of arrival that an earlier try got at this publisher.
+    pub place: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Response {
+    /// The first also says that the caller's key is accepted.
+    Heartbeat,
+    Answer(u64, Answer),
+    /// The calls that have no answer were never read, and never will be.
+    Goodbye,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub fate: Fate,
+    pub hint: Hint,
+    pub place: Option<u64>,
+}
+
+impl From<Fate> for Answer {
+    fn from(fate: Fate) -> Self {
+        Self {
+            fate,
+            hint: Hint::default(),
+            place: None,
+        }
+    }
+}
+
+#[derive(Message)]
+struct Frame {
+    #[prost(bytes = "bytes", tag = "1")]
+    json: Bytes,
+    #[prost(message, optional, tag = "2")]
+    payload: Option<Payload>,
+}
+
+/// What a frame holds, without its length.
+pub fn decode<T: DeserializeOwned>(frame: Bytes) -> io::Result<(T, Option<Payload>)> {
+    let malformed = |fault: String| io::Error::new(io::ErrorKind::InvalidData, fault);
+    let frame = Frame::decode(frame).map_err(|fault| malformed(fault.to_string()))?;
+    let message =
+        serde_json::from_slice(&frame.json).map_err(|fault| malformed(fault.to_string()))?;
+    Ok((message, frame.payload))
+}
+
+pub struct Reader(FramedRead<ReadHalf<Secured>, LengthDelimitedCodec>);
+pub struct Writer(FramedWrite<WriteHalf<Secured>, LengthDelimitedCodec>);
+
+pub fn split(stream: Secured) -> (Reader, Writer) {
+    let codec = || {
+        LengthDelimitedCodec::builder()
+            .max_frame_length(MAX_FRAME_BYTES)
+            .new_codec()
+    };
+    let (reading, writing) = tokio::io::split(stream);
+    (
+        Reader(FramedRead::new(reading, codec())),
+        Writer(FramedWrite::new(writing, codec())),
+    )
+}
+
+impl Reader {
+    /// A frame that is malformed or too large gives `InvalidData`.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> io::Result<(T, Option<Payload>)> {
+        let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        decode(frame.freeze())
+    }
+
+    /// Reads until the other end has closed too. Closing a socket with unread bytes resets the
+    /// connection, and the other end may then lose the last frames.
+    pub async fn skip_to_the_end(&mut self) {
+        while let Some(Ok(_)) = self.0.next().await {}
+    }
+}
+
+impl Writer {
+    /// It may wait in a buffer until [`flush`](Self::flush).
+    pub async fn push(
+        &mut self,
+        message: &impl Serialize,
+        payload: Option<Payload>,
+    ) -> io::Result<()> {
+        let json = serde_json::to_vec(message)?.into();
+        self.0
+            .feed(Bytes::from(Frame { json, payload }.encode_to_vec()))
+            .await
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        SinkExt::<Bytes>::flush(&mut self.0).await
+    }
+
+    pub async fn close(&mut self) -> io::Result<()> {
+        SinkExt::<Bytes>::close(&mut self.0).await
+    }
+}
