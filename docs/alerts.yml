@@ -52,7 +52,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Several processes keep writing one branch. Send its writes to one of them.
+          summary: Processes take turns on a branch. Check peers.listen, and that they can reach each other.
       - alert: FerrylineTooFewActors
         expr: rate(ferryline_evictions_total{reason="capacity"}[5m]) > 1
         for: 15m

@@ -78,7 +78,7 @@ impl Hint {
     pub fn merge(&mut self, other: Self) {
         let named_at = |hint: &Self| hint.publisher.as_ref().map(|(version, _)| *version);
         self.version = self.version.max(other.version);
-        if named_at(&other) > named_at(self) {
+        if named_at(&other) > named_at(self) && named_at(&other) <= Some(other.version) {
             self.publisher = other.publisher;
         }
     }

@@ -18,7 +18,7 @@ use crate::peers::wire::{self, Reader, Writer};
 use crate::peers::{Listener, Socket};
 use crate::runtime::Runtime;
 
-/// Connections that have proved nothing yet. A further one ends the oldest, so that idle ones
+/// Connections whose handshake has not ended. A further one ends the oldest, so that idle ones
 /// cannot keep a peer out.
 const MAX_HANDSHAKES: usize = 64;
 const MAX_PEERS: usize = 1024;
@@ -29,7 +29,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 struct Host {
     runtime: Arc<Runtime>,
     connections: Semaphore,
-    /// The bytes of the calls that have been read and not answered. Without room, none is read.
+    /// The bytes of the calls that have been read and not answered. One that has no room is handed back.
     bytes: Arc<Semaphore>,
 }
 
@@ -77,40 +77,56 @@ impl Host {
     }
 
     async fn serve(self: Arc<Self>, socket: Box<dyn Socket>, handshake: CancellationToken) {
-        let patience = 3 * self.runtime.peers.timeout();
-        let admitted = handshake
-            .run_until_cancelled(timeout(patience, self.admit(socket)))
+        let securing = async {
+            self.runtime
+                .peers
+                .membership
+                .identity()
+                .ok()?
+                .accept(socket)
+                .await
+                .ok()
+        };
+        let secured = handshake
+            .run_until_cancelled(timeout(self.runtime.peers.timeout(), securing))
             .await;
         handshake.cancel();
-        let ended = match admitted.map(|timed| timed.unwrap_or(Err("handshake"))) {
-            None => Ok(()),
-            Some(Err(reason)) => Err(reason),
-            Some(Ok(peer)) => match self.connections.try_acquire() {
-                Ok(_room) => session::run(&self, peer).await,
-                Err(_) => Err("full"),
-            },
-        };
-        ended.unwrap_or_else(refused);
+        match secured.map(|timed| timed.ok().flatten()) {
+            None => {}
+            Some(None) => refused("handshake"),
+            Some(Some((stream, key))) => self
+                .admit(wire::split(stream), key)
+                .await
+                .unwrap_or_else(refused),
+        }
     }
 
     /// No frame is read until the store has vouched for the other end's key.
-    async fn admit(&self, socket: Box<dyn Socket>) -> Result<Admitted, &'static str> {
-        let membership = &self.runtime.peers.membership;
-        let identity = membership.identity().map_err(|_| "handshake")?;
-        let (stream, key) = identity.accept(socket).await.map_err(|_| "handshake")?;
-        let trusted_for = membership
+    async fn admit(
+        &self,
+        (reader, writer): (Reader, Writer),
+        key: Fingerprint,
+    ) -> Result<(), &'static str> {
+        let _room = self.connections.try_acquire().map_err(|_| "full")?;
+        let trusted_for = self
+            .runtime
+            .peers
+            .membership
             .check(key)
             .await
             .ok()
             .flatten()
             .ok_or("unknown")?;
-        let (reader, writer) = wire::split(stream);
-        Ok(Admitted {
-            key,
-            trusted_for,
-            reader,
-            writer,
-        })
+        session::run(
+            self,
+            Admitted {
+                key,
+                trusted_for,
+                reader,
+                writer,
+            },
+        )
+        .await
     }
 }
 

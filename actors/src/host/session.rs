@@ -1,6 +1,6 @@
 //! One peer's connection: its calls come in, and their answers and the heartbeats go out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -12,15 +12,16 @@ use ferryline_protocol::{Fingerprint, Peer};
 use futures::FutureExt;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Admitted, Host, calls};
-use crate::peers::wire::{Call, Hello, Reader, Response, Writer};
-use crate::runtime::BranchClient;
-use crate::scheduler::Fate;
+use crate::peers::wire::{Call, Hello, Purpose, Reader, Response, Writer};
+use crate::runtime::{BranchClient, Notify};
+use crate::scheduler::{Event, Fate};
 
 /// About what a call takes in memory besides its payload.
 const CALL_BYTES: usize = 4096;
+const PAUSE_WHEN_FULL: Duration = Duration::from_millis(50);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(2);
 
 /// An error is the reason why this end cut the connection.
@@ -44,6 +45,7 @@ pub async fn run(host: &Host, peer: Admitted) -> Result<(), &'static str> {
             sender: address.map(|address| Arc::new(Peer { address, key })),
             branches: HashMap::new(),
             calls: JoinSet::new(),
+            paused: BTreeSet::new(),
             answers,
         };
         let writing = write(&mut writer, queue, heartbeat.max(SHORTEST_HEARTBEAT));
@@ -70,6 +72,8 @@ struct Session<'a> {
     branches: HashMap<Arc<str>, Arc<BranchClient>>,
     /// When the connection ends, the writes that have not been admitted are dropped with it.
     calls: JoinSet<()>,
+    /// The branches that it has asked this process to stand back on.
+    paused: BTreeSet<Arc<str>>,
     answers: UnboundedSender<Response>,
 }
 
@@ -88,6 +92,9 @@ impl Session<'_> {
     async fn take_call(&mut self, reader: &mut Reader) -> io::Result<()> {
         let (call, payload): (Call, Option<Payload>) = reader.next().await?;
         let (runtime, number) = (&self.host.runtime, call.number);
+        if let Purpose::Resume = call.purpose {
+            self.paused.remove(&call.branch);
+        }
         if calls::take_notice(runtime, self.key, &call) {
             self.answers
                 .send(Response::Answer(number, Fate::Done.into()))
@@ -96,12 +103,16 @@ impl Session<'_> {
         }
         let bytes = (CALL_BYTES + payload.as_ref().map_or(0, Payload::bytes))
             .min(runtime.engine.settings.max_queue_bytes);
-        let room = self
-            .host
-            .bytes
-            .clone()
-            .acquire_many_owned(bytes as u32)
-            .await;
+        // Waiting for room here would hold up the calls behind this one, and stop its sender's clock.
+        let Ok(room) = self.host.bytes.clone().try_acquire_many_owned(bytes as u32) else {
+            let answers = self.answers.clone();
+            let hand_back =
+                move |()| drop(answers.send(Response::Answer(number, Fate::Returned.into())));
+            self.calls.spawn(sleep(PAUSE_WHEN_FULL).map(hand_back));
+            return Ok(());
+        };
+        self.paused
+            .extend(matches!(call.purpose, Purpose::StandBack(_)).then(|| call.branch.clone()));
         let answering = calls::answer(
             self.branch(&call.branch),
             (self.key, self.sender.clone()),
@@ -132,6 +143,17 @@ impl Session<'_> {
             .entry(name.clone())
             .or_insert_with(new)
             .clone()
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        for branch in std::mem::take(&mut self.paused) {
+            self.host
+                .runtime
+                .supervisor
+                .do_send(Notify(branch, Event::Resumed(self.key)));
+        }
     }
 }
 

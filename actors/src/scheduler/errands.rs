@@ -37,7 +37,8 @@ pub enum Fate {
     Done,
     /// The entry must be prepared again.
     Refused { why: Refusal, is_reserved: bool },
-    /// The peer does not publish, or its run of commits was broken. It will never commit the write.
+    /// The peer does not publish, has no room, or no longer honours the ticket. It will never commit
+    /// the write.
     Returned,
     /// The peer never got it.
     Unsent,

@@ -25,7 +25,7 @@ mod turns;
 mod upkeep;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferryline_protocol::{Error, ErrorCode, Peer, Settings};
 
@@ -64,6 +64,8 @@ pub struct Scheduler<T: Types> {
     routing: Routing,
     forwards: Forwards<T::Forward>,
     permission: Permission,
+    /// The least pause to ask for. It doubles whenever one was too short to commit in.
+    pause_needed: Duration,
     pauses: Pauses<T::Caller>,
     handover: Handover,
     in_flight: Option<InFlight<T::Write>>,
@@ -90,6 +92,7 @@ impl<T: Types> Scheduler<T> {
             routing: Routing::new(own),
             forwards: Forwards::default(),
             permission: Permission::None,
+            pause_needed: settings.turn,
             pauses: Pauses::new(now),
             handover: Handover::default(),
             in_flight: None,

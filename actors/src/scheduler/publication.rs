@@ -101,6 +101,7 @@ impl<T: Types> Scheduler<T> {
         match outcome {
             Outcome::Committed(state, receipts) => {
                 self.turns.won(now);
+                self.note_race(true);
                 self.checkpoints
                     .note_commit(state.projection(), &self.settings, now);
                 self.acknowledge(writes.into_iter().zip(receipts), seen(state), &written, out);
@@ -179,6 +180,7 @@ impl<T: Types> Scheduler<T> {
             None => self.evict(Eviction::FailedRefresh, out),
         }
         self.turns.lost();
+        self.note_race(false);
         match writes.is_empty() {
             // Whoever is writing will compact, and a race for upkeep only slows them down.
             true => self.end_jobs("obsolete", out),

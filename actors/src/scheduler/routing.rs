@@ -94,6 +94,9 @@ impl Routing {
     /// The store has the last word on which versions exist.
     pub fn correct(&mut self, newest: u64) {
         self.hint.version = newest;
+        self.hint
+            .publisher
+            .take_if(|(named_at, _)| *named_at > newest);
     }
 
     pub fn reached(&mut self, peer: Fingerprint) {

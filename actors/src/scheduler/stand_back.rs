@@ -64,6 +64,7 @@ impl<C> Pauses<C> {
     }
 
     pub fn resume(&mut self, peer: Fingerprint, now: Instant) {
+        self.waiting.retain(|(asker, ..)| *asker != peer);
         if let Some(pause) = self.current.as_mut().filter(|pause| pause.peer == peer) {
             pause.until = now;
         }
@@ -130,7 +131,7 @@ impl<T: Types> Scheduler<T> {
 && (self.queue.len() > 0 || (self.forwards.needs_a_commit() && !self.is_behind()))
         {
             // It may have to be prepared again once the head has caught up.
-            let length = self.settings.turn.max(3 * self.queue.longest_preparation());
+            let length = self.pause_needed.max(3 * self.queue.longest_preparation());
             self.send(peer.clone(), Errand::StandBack(length), out);
             self.permission = Permission::Asked;
         }
@@ -152,6 +153,15 @@ impl<T: Types> Scheduler<T> {
                 until: now + length,
                 is_for_a_write: self.queue.len() > 0,
             },
+        };
+    }
+
+    pub(super) fn note_race(&mut self, has_won: bool) {
+        let doubled = (2 * self.pause_needed).min(self.settings.max_turn);
+        self.pause_needed = if has_won || self.permission.ends_at().is_none() {
+            self.settings.turn
+        } else {
+            doubled
         };
     }
 

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use ferryline_engine::{Moment, Payload, Result, settle_forwarded};
-use ferryline_protocol::{Error, ErrorCode, Hint, LifeId, Receipt, Ticket};
+use ferryline_protocol::{Error, ErrorCode, Hint, LifeId, Receipt, TICKET_VERSIONS, Ticket};
 
 use super::{Submission, Try, room};
 use crate::peers::wire::{Call, Purpose};
 use crate::peers::{Outgoing, Peers, Waiter};
 use crate::runtime::{ForwardedWrite, Place, Reply};
 use crate::scheduler::{Event, Question};
+
+/// The first may only have been for a version that was long past.
+const MAX_EXPIRED_TICKETS: u8 = 2;
 
 /// A write's place at a publisher.
 pub struct Remote {
@@ -41,6 +44,11 @@ impl Drop for Remote {
 }
 
 impl Submission<'_> {
+    /// A write that takes the publisher longer than a ticket lasts has to be committed here.
+    pub(super) fn travels(&self, forwards: bool) -> bool {
+        forwards && self.expired_tickets < MAX_EXPIRED_TICKETS
+    }
+
     pub(super) async fn forward(&mut self, payload: Payload) -> Result<Try<Receipt>> {
         let (permit, engine) = (self.end_preparation()?.clone(), &self.branch.runtime.engine);
         let _memory = room::take(engine, &permit, payload.bytes(), self.attempt.deadline).await?;
@@ -50,8 +58,12 @@ impl Submission<'_> {
         );
         let (write, reply) =
             ForwardedWrite::new(payload, self.attempt, (engine.random.next(), sent), place);
+        let newest = || permit.link().inbox.route().hint.version;
+        let last_version = newest().saturating_add(TICKET_VERSIONS);
         permit.link().actor.do_send(Event::Forward(write));
         let (reply, place) = reply.await.unwrap_or((Reply::Evicted, None));
+        self.expired_tickets +=
+            u8::from(matches!(reply, Reply::Rerouted) && newest() >= last_version);
         self.note_place(place, &reply);
         match reply {
             Reply::Committed(receipt) => Ok(Try::Done(receipt)),

@@ -39,10 +39,12 @@ pub async fn host_write(branch: &BranchClient, guest: Guest, payload: Payload) -
     attempt.deadline = now()
         .checked_add(call.time_left)
         .unwrap_or(attempt.deadline);
-    (attempt.refusals, submission.origin) = (call.refusals, Origin::Peer(sender));
+    (attempt.refusals, submission.origin) =
+        (call.refusals.min(u16::MAX.into()), Origin::Peer(sender));
     // An entry was prepared by its sender, which has timed that and moved the deadline.
     if payload.is_an_entry {
-        (attempt.preparation, submission.extends_deadline) = (call.preparation, false);
+        (attempt.preparation, submission.extends_deadline) =
+            (call.preparation.min(engine.settings.write_timeout), false);
     }
     let mut retries = engine.cleanup_retries();
     let fate = match submission.host(ticket, hint, &payload).await {
@@ -57,10 +59,17 @@ pub async fn host_write(branch: &BranchClient, guest: Guest, payload: Payload) -
         .filter(|_| matches!(fate, Fate::Refused { .. }))
         .into_iter()
         .for_each(|permit| permit.leave_reserved());
+    let mut hint = permit
+        .map(|permit| hint_for(permit.link(), life))
+        .unwrap_or_default();
+    // The actor may have stopped by now, and the sender must still learn that its head lacks the write.
+    if let Fate::Answered(Ok(receipt)) = &fate
+        && receipt.commit.life() == life
+    {
+        hint.version = hint.version.max(receipt.commit.version());
+    }
     Answer {
-        hint: permit
-            .map(|permit| hint_for(permit.link(), life))
-            .unwrap_or_default(),
+        hint,
         place: Some(submission.attempt.sequence),
         fate,
     }

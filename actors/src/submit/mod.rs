@@ -98,6 +98,8 @@ struct Submission<'a> {
     origin: Origin,
     /// What it has at a publisher that it was forwarded to.
     remote: Option<Box<Remote>>,
+    /// How many of its tickets ran out before it was admitted there.
+    expired_tickets: u8,
     /// Why the last try failed, in the terms of a process that forwarded it.
     setback: Option<Fate>,
 }
@@ -127,6 +129,7 @@ impl<'a> Submission<'a> {
                 can_be_forwarded: true,
             },
             remote: None,
+            expired_tickets: 0,
             setback: None,
         }
     }
@@ -135,7 +138,11 @@ impl<'a> Submission<'a> {
         loop {
             let snapshot = self.capture().await?;
             let (forwards, lags) = self.permit()?.link().inbox.forwards_and_lags();
-            let tried = match forwards.then(|| change.as_request()).flatten() {
+            let tried = match self
+                .travels(forwards)
+                .then(|| change.as_request())
+                .flatten()
+            {
                 Some((request, output)) => self
                     .forward(request)
                     .boxed()
@@ -166,7 +173,11 @@ impl<'a> Submission<'a> {
         metrics::counter!(PREPARES).increment(1);
         match prepare(change, snapshot, self.key.as_ref(), forwards).await? {
             Preparation::Commit(entry, output) => {
-                let tried = match forwards.then(|| Payload::of_entry(&entry)).flatten() {
+                let tried = match self
+                    .travels(forwards)
+                    .then(|| Payload::of_entry(&entry))
+                    .flatten()
+                {
                     Some(payload) => self.forward(payload).boxed().await?,
                     None => self.enqueue(entry, forwards).await?,
                 };

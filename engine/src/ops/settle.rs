@@ -8,7 +8,9 @@ use futures::{StreamExt, stream};
 
 use crate::error::{Error, Result};
 use crate::resources::clock::Moment;
-use crate::state::commits::{expired, find_in_slot, not_found, state_before_open_slot};
+use crate::state::commits::{
+    expired, find_in_slot, is_a_backup, not_found, state_before_open_slot,
+};
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 use crate::write::commit::{Batch, Published, publish};
@@ -34,6 +36,7 @@ pub async fn find_commit(engine: &Arc<Engine>, id: CommitId) -> Result<Commit> {
         {
             Err(not_found(id))
         }
+        None if is_a_backup(engine).await? => Err(not_found(id)),
         None => Err(ticket
             .in_doubt("it is not there so far")
             .with_hint("ask again later, or settle it with write access")

@@ -124,12 +124,16 @@ pub async fn state_before_open_slot(
     engine: &Arc<Engine>,
     id: CommitId,
 ) -> Result<Option<Snapshot>> {
-    let was_a_backup = engine.registry.known().refs.backup.is_some();
-    if was_a_backup && engine.registry.current().await?.refs.backup.is_some() {
+    if is_a_backup(engine).await? {
         return Ok(None);
     }
     let before = open_slot(engine, id.life(), id.version() - 1).await?;
     Ok(before.filter(|before| !before.projection().is_deleted()))
+}
+
+pub async fn is_a_backup(engine: &Engine) -> Result<bool> {
+    let was_one = engine.registry.known().refs.backup.is_some();
+    Ok(was_one && engine.registry.current().await?.refs.backup.is_some())
 }
 
 /// Converts the error for a change that refers to an in-doubt commit. Passed on, `in_doubt` would

@@ -111,6 +111,14 @@ fn if_the_store_fails_too_the_error_names_what_commit_can_settle() {
                 code(&follower.store.snapshot(id).await),
                 Some(ErrorCode::Invalid)
             );
+            let copy = site.another();
+            follower.store.backup(copy.builder()).await.unwrap();
+            let copy = copy.open().await;
+            assert_eq!(
+                code(&copy.store.commit(id).await),
+                (!is_committed).then_some(ErrorCode::NotFound)
+            );
+            assert!(!copy.tap.take().iter().any(puts));
             // Even the publisher can be asked.
             let settled = publisher
                 .store
@@ -228,5 +236,42 @@ fn a_process_that_could_not_reach_the_publisher_forwards_again_once_it_can() {
                 break;
             }
         }
+    });
+}
+
+#[test]
+fn a_peer_of_another_version_publishes_for_itself() {
+    run(async {
+        let site = Site::memory();
+        let (relay, publisher) = Relay::with_publisher(&site).await;
+        relay.version.send_replace(b'2');
+        let newer = patient(&site).open().await;
+        newer.write(insert("a")).await;
+        publisher.write(insert("b")).await;
+        assert_eq!(
+            (commits_tried(&newer), publisher.graph().await),
+            (1, "a b".to_owned())
+        );
+    });
+}
+
+#[test]
+fn a_publisher_stands_back_no_longer_than_the_askers_connection_lasts() {
+    run(async {
+        let (site, hour) = (Site::folder(), Duration::from_secs(3600));
+        let site = site.with(|settings| (settings.turn, settings.max_turn) = (hour, hour));
+        let (relay, publisher, follower) = pair(&site).await;
+        let change = follower.alter(&[("text = ", "more = \"int64?\"\ntext = ")]);
+        let meanwhile = async {
+            drop(relay.sockets);
+            publisher.write(insert("b")).await;
+        };
+        paused_at(
+            follower.tap.hold(When::Before, first(commits)),
+            change,
+            meanwhile,
+        )
+        .await
+        .unwrap();
     });
 }

@@ -171,21 +171,33 @@ fn a_write_belongs_to_the_life_that_its_sender_knows() {
 #[test]
 fn a_full_queue_at_the_publisher_fails_a_write_at_its_senders_deadline() {
     run(async {
-        let site = Site::memory().with(|settings| settings.max_queue_entries = 1);
-        let [publisher, ..] = replicas(&site).await;
-        let hasty =
-            patient(&site).with(|settings| settings.write_timeout = Duration::from_millis(500));
-        let (hasty, blocker) = (hasty.open().await, publisher.block().await);
-        assert_eq!(
-            hasty.refusal(insert("a")).await.code(),
-            ErrorCode::Overloaded
-        );
-        blocker.release().await;
-        publisher.write(insert("b")).await;
-        assert_eq!(
-            (publisher.ids().await, commits_tried(&hasty)),
-            (vec!["b".to_owned()], 0)
-        );
+        for (entries, bytes) in [(1, 1 << 20), (100, 1)] {
+            let site = Site::memory().with(|settings| {
+                (settings.max_queue_entries, settings.max_queue_bytes) = (entries, bytes)
+            });
+            let [publisher, ..] = replicas(&site).await;
+            let hasty =
+                patient(&site).with(|settings| settings.write_timeout = Duration::from_millis(500));
+            let (hasty, blocker) = (hasty.open().await, publisher.block().await);
+            let (first, second) = (
+                patient(&site)
+                    .with(|settings| *settings = hasty.store.settings().clone())
+                    .open()
+                    .await,
+                &hasty,
+            );
+            let errors = tokio::join!(first.refusal(insert("a")), second.refusal(insert("c")));
+            assert_eq!(
+                [errors.0.code(), errors.1.code()],
+                [ErrorCode::Overloaded; 2]
+            );
+            blocker.release().await;
+            publisher.write(insert("b")).await;
+            assert_eq!(
+                (publisher.ids().await, commits_tried(&hasty)),
+                (vec!["b".to_owned()], 0)
+            );
+        }
     });
 }
 
@@ -259,5 +271,39 @@ fn each_branch_keeps_its_own_publisher() {
         }
         second.write(note()).await;
         assert_eq!([&first, &second].map(commits_tried), [1, 2]);
+    });
+}
+
+#[test]
+fn a_write_that_takes_the_publisher_longer_than_its_ticket_lasts_is_committed_by_its_sender() {
+    run(async {
+        let site = Site::memory().with(|settings| {
+            (
+                settings.stage_bytes,
+                settings.checkpoint_interval,
+                settings.compaction_fragments,
+            ) = (1024, 4096, 1 << 20)
+        });
+        let [publisher, follower, _] = replicas(&site).await;
+        let gates = [0, 1].map(|wanted| {
+            publisher
+                .tap
+                .hold(When::Before, nth(move |at| at == wanted, data_puts))
+        });
+        let busy = async {
+            for mut gate in gates {
+                gate.reached(1).await;
+                for _ in 0..256 {
+                    publisher.write(note()).await;
+                }
+            }
+        };
+        assert_eq!(
+            tokio::join!(follower.write(numbered(0..500, 1)), busy)
+                .0
+                .inserted,
+            500
+        );
+        assert_eq!(commits_tried(&follower), 1);
     });
 }

@@ -16,9 +16,12 @@ type Valve = watch::Sender<(bool, usize)>;
 pub struct Relay {
     pub calls: Valve,
     pub answers: Valve,
+    /// The version of the protocol that senders seem to speak.
+    pub version: watch::Sender<u8>,
     /// Tells the senders that the connections are gone, and leaves the publisher's ends open.
     cut: watch::Sender<bool>,
-    _accepting: JoinSet<()>,
+    /// Dropping it closes them all.
+    pub sockets: JoinSet<()>,
 }
 
 impl Relay {
@@ -44,8 +47,10 @@ impl Relay {
             cut.clone(),
             JoinSet::new(),
         );
+        let (version, spoken) = watch::channel(b'1');
         accepting.spawn(async move {
-            while let Ok((sender, _)) = listener.accept().await {
+            let mut carriers = JoinSet::new();
+while let Ok((sender, _)) = listener.accept().await {
                 if !*is_cut.borrow()
                     && let Ok(receiver) = TcpStream::connect(&**back).await
                 {
@@ -54,16 +59,17 @@ impl Relay {
                         receiver.into_split(),
                         is_cut.subscribe(),
                     );
-                    let (calls, answers, mut answered) =
+                    let versions = (spoken.clone(), spoken.clone());
+let (calls, answers, mut answered) =
                         (valves.0.clone(), valves.1.clone(), (receiver.0, sender.1));
-                    tokio::spawn(async move {
+                    carriers.spawn(async move {
                         let (mut source, mut sink) = (sender.0, receiver.1);
-                        carry(&mut source, &mut sink, calls).await;
+                        carry(&mut source, &mut sink, calls, versions.0).await;
                         sink.forget();
                     });
-                    tokio::spawn(async move {
+                    carriers.spawn(async move {
                         tokio::select! {
-                            () = carry(&mut answered.0, &mut answered.1, answers) => return,
+                            () = carry(&mut answered.0, &mut answered.1, answers, versions.1) => return,
                             _ = cut.wait_for(|is_cut| *is_cut) => drop(answered.1),
                         }
                         tokio::io::copy(&mut answered.0, &mut tokio::io::sink())
@@ -77,8 +83,9 @@ impl Relay {
             Self {
                 calls,
                 answers,
+                version,
                 cut,
-                _accepting: accepting,
+                sockets: accepting,
             },
             publisher,
         )
@@ -106,7 +113,12 @@ pub async fn holds_a_packet(valve: &Valve) {
         .unwrap();
 }
 
-async fn carry(source: &mut OwnedReadHalf, sink: &mut OwnedWriteHalf, valve: Valve) {
+async fn carry(
+    source: &mut OwnedReadHalf,
+    sink: &mut OwnedWriteHalf,
+    valve: Valve,
+    version: watch::Receiver<u8>,
+) {
     let mut packet = vec![0; 1 << 16];
     while let Ok(length @ 1..) = source.read(&mut packet).await {
         valve.send_modify(|(is_stalled, held)| *held += usize::from(*is_stalled));
@@ -115,6 +127,13 @@ async fn carry(source: &mut OwnedReadHalf, sink: &mut OwnedWriteHalf, valve: Val
             .wait_for(|(is_stalled, _)| !is_stalled)
             .await
             .unwrap();
+        // In the first packet of a connection, the versions that the sender speaks are in the clear.
+        if let Some(at) = packet[..length]
+            .windows(11)
+            .position(|text| text == b"ferryline/1")
+        {
+            packet[at + 10] = *version.borrow();
+        }
         if sink.write_all(&packet[..length]).await.is_err() {
             return;
         }

@@ -187,3 +187,24 @@ fn a_port_that_is_taken_is_an_error_that_leaves_no_store() {
         assert!(error.hint().contains("peers.listen") && !std::path::Path::new(&site.uri).exists());
     });
 }
+
+#[test]
+fn entries_are_renewed_and_connections_outlast_them() {
+    Recorder::isolated(|recorder| async move {
+        let simulation = ferryline::sim::Simulation::default()
+            .writers(2)
+            .coordinators(2)
+            .rate(0.1)
+            .virtual_time(true);
+        let simulation = simulation
+            .latency(Duration::from_millis(30))
+            .duration(Duration::from_secs(600));
+        assert_eq!(simulation.run(drop).await.unwrap().violations, 0);
+        let series = [
+            "forwards_total{answered}",
+            "peer_failures_total",
+            "peer_refusals_total{lapsed}",
+        ];
+        assert_eq!(series.map(|series| recorder.count(series)), [30, 0, 0]);
+    });
+}

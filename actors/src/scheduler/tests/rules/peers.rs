@@ -236,3 +236,39 @@ fn a_publisher_that_closes_serves_until_its_successor_is_ready() {
         "head 4, Resume to p1, 3 rerouted, evict closed, stop"
     );
 }
+
+#[test]
+fn a_pause_that_was_too_short_to_commit_in_is_followed_by_one_twice_as_long() {
+    let mut branch = follower();
+    branch.arrive([SmallWrite {
+        kind: WriteKind::Other,
+        ..branch.write(1, 1, ["", "a"])
+    }]);
+    branch.step(answer(
+        1,
+        Errand::StandBack(Duration::from_millis(750)),
+        Fate::Done,
+        hint(1, 1),
+    ));
+    let lost = branch
+        .at(900)
+        .end(Outcome::LostRace(Some(naming(2, Some((1, true))))));
+    assert_eq!(lost, "head 2, Resume to p1, StandBack(1.5s) to p1");
+}
+
+#[test]
+fn a_hint_that_the_store_contradicts_is_forgotten() {
+    let mut branch = publisher();
+    let named_too_late = Hint {
+        version: 1,
+        ..hint(9, 1)
+    };
+    branch.step([Event::Learned(LIFE, named_too_late)]);
+    assert_eq!(branch.forward(7), "7 rerouted");
+    branch.step([
+        Event::Learned(LIFE, hint(9, 1)),
+        Event::Asked(Question::CurrentState, 0),
+    ]);
+    branch.step([Event::Probed(Ok(naming(1, Some((0, true)))))]);
+    assert_eq!(branch.forward(8), "8 rerouted");
+}
