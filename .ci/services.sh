@@ -21,7 +21,7 @@ await_service() {
 # install_pylance VENV
 install_pylance() {
   [ -x "$1/bin/python" ] || python3 -m venv "$1"
-  "$1/bin/python" -m pip install --quiet pylance==15.0.0 'azure-storage-blob==12.*' duckdb==2.0.1 polars==2.2.0 ruff==0.17.8 mypy==2.5.0
+  "$1/bin/python" -m pip install --quiet pylance==15.0.0 'azure-storage-blob==12.*' duckdb==2.0.1 pandas==3.1.2 polars==2.2.0 ruff==0.17.8 mypy==2.5.0
   export FERRYLINE_TEST_PYTHON="$1/bin/python"
 }
 

@@ -65,6 +65,7 @@ pub use store::registry::{CleanupRetries, MAX_CLEANUPS};
 pub use store::storage::{Backoff, Location, StoreWrapper, is_cloud_uri};
 pub use store::turns::Turns;
 pub use upkeep::checkpoint::{Checkpoint, cut_checkpoint};
+pub use upkeep::compaction::Rewrites;
 pub use upkeep::compaction::{Compacted, Compaction, Effort, plan_compactions, plan_optimize};
 pub use upkeep::indexing::{Indexed, build_index, drop_index, landed_index, update_an_index};
 pub use upkeep::job::Upkeep;

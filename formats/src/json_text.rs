@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use ferryline_protocol::{Error, Result};
 
-use crate::values::cell_to_json;
+use crate::values::{field_to_json, holds_json};
 
 /// Appends each row as an object with its nulls written out, between what `before` appends and `after`.
 pub fn write_rows(
@@ -34,7 +34,7 @@ pub fn write_rows(
 }
 
 /// arrow-json would write NaN as null, binary as hex and a decimal as a number, none of which a
-/// write takes back. So it gets the structure and the plain types, and [`cell_to_json`] the rest.
+/// write takes back. So it gets the structure and the plain types, and [`field_to_json`] the rest.
 #[derive(Debug)]
 struct OwnSpellings(Failure);
 
@@ -44,34 +44,34 @@ type Failure = Arc<OnceLock<Error>>;
 impl EncoderFactory for OwnSpellings {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         use DataType::*;
         let kind = array.data_type();
-        if kind.is_integer()
+        let is_plain = kind.is_integer()
             || matches!(
                 kind,
                 Boolean | Utf8 | List(_) | LargeList(_) | FixedSizeList(..) | Struct(_)
-            )
-        {
+            );
+        if is_plain && !holds_json(field) {
             return Ok(None);
         }
         Ok(Some(NullableEncoder::new(
-            Box::new(Cells(array, self.0.clone())),
+            Box::new(Cells(field, array, self.0.clone())),
             None,
         )))
     }
 }
 
-struct Cells<'a>(&'a dyn Array, Failure);
+struct Cells<'a>(&'a Field, &'a dyn Array, Failure);
 
 impl Encoder for Cells<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
         let write = |value| serde_json::to_writer(out, &value).map_err(Error::internal);
-        if let Err(error) = cell_to_json(self.0, row).and_then(write) {
-            self.1.get_or_init(|| error);
+        if let Err(error) = field_to_json(self.0, self.1, row).and_then(write) {
+            self.2.get_or_init(|| error);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use ferryline_protocol::{Error, Result};
@@ -14,7 +14,7 @@ use parquet::file::properties::WriterProperties;
 use serde_json::Value;
 
 use crate::json_text::write_rows;
-use crate::values::cell_to_json;
+use crate::values::{EXTENSION, UUID, cell_to_json, holds_json};
 use crate::{Format, formulas};
 
 /// A row group is held in memory until it is whole.
@@ -152,8 +152,11 @@ impl Writer {
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::SNAPPY)
                     .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
-                let writer =
-                    ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()));
+                let writer = ArrowWriter::try_new(
+                    Vec::new(),
+                    with_logical_types(schema),
+                    Some(properties.build()),
+                );
                 Self::Parquet(Box::new(writer.map_err(not_in_parquet)?))
             }
             Format::Arrow => Self::Arrow(Box::new(
@@ -204,6 +207,24 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+/// Marks the columns that Parquet has a type of its own for.
+fn with_logical_types(schema: &Schema) -> SchemaRef {
+    let mark = |field: &FieldRef| {
+        let mut field = (**field).clone();
+        if *field.data_type() == UUID {
+            field
+                .metadata_mut()
+                .insert(EXTENSION.into(), "arrow.uuid".into());
+        } else if holds_json(&field) {
+            field
+                .metadata_mut()
+                .insert("ARROW:extension:metadata".into(), String::new());
+        }
+        field
+    };
+    Schema::new(Vec::from_iter(schema.fields().iter().map(mark))).into()
 }
 
 fn not_in_parquet(fault: parquet::errors::ParquetError) -> Error {

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,6 +14,9 @@ use serde_json::Value;
 const FIELD: &str = "$digits";
 /// A float keeps any number of this length that has no exponent.
 const ALWAYS_EXACT_BYTES: usize = 15;
+
+/// Python writes these bare, though JSON has no such numbers.
+const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// Parses JSON whose values are to be stored or compared.
 pub fn parse_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
@@ -29,10 +33,7 @@ pub fn parse_json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
 pub fn long_number(value: &Value) -> Option<&str> {
     let fields = value.as_object().filter(|fields| fields.len() == 1)?;
     let digits = fields.get(FIELD)?.as_str()?;
-    digits
-        .parse::<serde_json::Number>()
-        .is_ok()
-        .then_some(digits)
+    (digits.parse::<serde_json::Number>().is_ok() || NON_FINITE.contains(&digits)).then_some(digits)
 }
 
 /// A number's digits, without its sign, point, exponent and outer zeros.
@@ -59,21 +60,42 @@ pub(crate) fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
     at.min(bytes.len())
 }
 
-fn wrap_long_numbers(text: &str) -> Cow<'_, str> {
-    let (bytes, mut wrapped, mut copied, mut at) = (text.as_bytes(), String::new(), 0, 0);
-    while let Some(&byte) = bytes.get(at) {
-        let start = at;
-        at += 1;
-        if byte == b'"' {
-            at = end_of_string(bytes, at) + 1;
-        } else if byte == b'-' || byte.is_ascii_digit() {
-            let is_part = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
-            at += bytes[at..].iter().take_while(is_part).count();
-            if is_rounded(&text[start..at]) {
-                let (before, number) = (&text[copied..start], &text[start..at]);
-                _ = write!(wrapped, r#"{before}{{"{FIELD}":"{number}"}}"#);
-                copied = at;
+/// Where the numbers of a JSON text are, those that Python spells out included.
+pub fn numbers_in(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    std::iter::from_fn(move || {
+        loop {
+            let (start, byte) = (at, *bytes.get(at)?);
+            at += 1;
+            if byte == b'"' {
+                at = end_of_string(bytes, at) + 1;
+            } else if b"NI-".contains(&byte)
+                && let Some(word) = NON_FINITE
+                    .iter()
+                    .find(|word| bytes[start..].starts_with(word.as_bytes()))
+            {
+                at = start + word.len();
+                return Some(start..at);
+            } else if byte == b'-' || byte.is_ascii_digit() {
+                let is_part = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
+                at += bytes[at..].iter().take_while(is_part).count();
+                return Some(start..at);
             }
+        }
+    })
+}
+
+fn wrap_long_numbers(text: &str) -> Cow<'_, str> {
+    let (mut wrapped, mut copied) = (String::new(), 0);
+    for place in numbers_in(text) {
+        let number = &text[place.clone()];
+        if NON_FINITE.contains(&number) || is_rounded(number) {
+            _ = write!(
+                wrapped,
+                r#"{}{{"{FIELD}":"{number}"}}"#,
+                &text[copied..place.start]
+            );
+            copied = place.end;
         }
     }
     match copied {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 
 use nohash_hasher::IntMap;
 
-use crate::key_set::{Extent, Mark};
+use crate::key_set::{ColumnSet, Extent, Mark};
 use crate::{KeySet, Settings, TableId};
 
 /// The writes of a branch's newest commits, back to the horizon.
@@ -32,6 +32,25 @@ struct Step {
 struct TableVersions {
     in_part: u64,
     whole: u64,
+    /// Disjoint sets of columns, each with the last version that put values in them unlisted.
+    unlisted: Vec<(ColumnSet, u64)>,
+}
+
+impl TableVersions {
+    fn note_unlisted(&mut self, columns: ColumnSet, version: u64) {
+        self.unlisted.retain_mut(|(older, _)| {
+            *older &= !columns;
+            *older != 0
+        });
+        self.unlisted
+            .extend((columns != 0).then_some((columns, version)));
+    }
+
+    fn has_unlisted_since(&self, columns: ColumnSet, version: u64) -> bool {
+        self.unlisted
+            .iter()
+            .any(|(written, at)| written & columns != 0 && *at > version)
+    }
 }
 
 impl EffectLog {
@@ -56,7 +75,10 @@ impl EffectLog {
             written.in_part = version;
             match extent {
                 Extent::Whole => written.whole = version,
-                Extent::Some(some) => marks.extend(some),
+                Extent::Some(some, columns) => {
+                    marks.extend(some);
+                    written.note_unlisted(*columns, version);
+                }
             }
         }
         let stamped = marks.iter().map(|mark| (*mark, version));
@@ -90,8 +112,10 @@ impl EffectLog {
             match (self.table_written_at.get(&table), extent) {
                 (None, _) => false,
                 (Some(written), Extent::Whole) => written.in_part > version,
-                (Some(written), Extent::Some(marks)) => {
-                    written.whole > version || marks.iter().any(newer)
+                (Some(written), Extent::Some(marks, columns)) => {
+                    written.whole > version
+                        || written.has_unlisted_since(*columns, version)
+                        || marks.iter().any(newer)
                 }
             }
         }))

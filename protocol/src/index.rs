@@ -53,12 +53,12 @@ impl IndexKind {
         let position = table.def.position(name)?;
         let kind = &table.def.columns()[position].kind;
         let (suits, wanted) = match self {
-            Self::Vector => (matches!(kind, ColumnType::Vector(_)), "a vector<N> column"),
+            Self::Vector => (kind.vector_length().is_some(), "a vector<N> column"),
             Self::Fts => (*kind == ColumnType::String, "a string column"),
             // Through a BTree, Lance leaves the nulls out of `NOT (flag IS TRUE)`.
             Self::Btree => (
                 kind.is_scalar() && *kind != ColumnType::Bool,
-                "a column that is no bool, list or vector",
+                "a column that is no bool, and whose values have no parts",
             ),
         };
         if suits {

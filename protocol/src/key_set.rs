@@ -15,6 +15,9 @@ pub enum Facet {
     /// Which rows hold this value in a group: a unique value, or the edges at a node.
     /// Written by putting a row with the value.
     Holders(GroupId),
+    /// Which rows hold this value in the column at this position. Written by putting a row with the
+    /// value, or by a write that does not [list](KeySet::add_columns) its values there.
+    Value(usize),
 }
 
 /// The hash of a table, a facet and a value. A collision costs a needless retry, never a wrong result.
@@ -26,6 +29,7 @@ fn mark(table: TableId, facet: Facet, key: Key<'_>) -> Mark {
         Facet::Row => 0,
         Facet::Presence => 1,
         Facet::Holders(group) => 2 + group.index() as u64,
+        Facet::Value(column) => !(column as u64),
     };
     key.hash_code() ^ table.0 ^ facet.wrapping_mul(ODD_MIXER)
 }
@@ -34,7 +38,16 @@ fn mark(table: TableId, facet: Facet, key: Key<'_>) -> Mark {
 #[derive(Debug, Clone)]
 pub(crate) enum Extent {
     Whole,
-    Some(IntSet<Mark>),
+    /// Also a set of columns: those read by value, or those whose written values are not listed.
+    Some(IntSet<Mark>, ColumnSet),
+}
+
+/// Columns by position. Those that are 64 apart share a bit.
+pub type ColumnSet = u64;
+
+/// The set of one column.
+pub fn column_bit(position: usize) -> ColumnSet {
+    1 << (position % ColumnSet::BITS as usize)
 }
 
 /// One half of a footprint: the reads or the writes, table by table.
@@ -52,6 +65,7 @@ pub struct KeySet {
 pub struct Listing {
     values: Vec<(TableId, Facet, Vec<u8>)>,
     whole_tables: Vec<TableId>,
+    columns: Vec<(TableId, ColumnSet)>,
 }
 
 impl Default for KeySet {
@@ -85,6 +99,10 @@ impl KeySet {
                 .filter(|(table, ..)| !self.covers(*table))
                 .cloned()
                 .collect(),
+            columns: self
+                .iter()
+                .map(|(table, _)| (table, self.columns(table)))
+                .collect(),
             whole_tables: tables.filter(|table| self.covers(*table)).collect(),
         })
     }
@@ -98,19 +116,40 @@ impl KeySet {
         for (table, facet, value) in &listing.values {
             self.add(*table, *facet, Key::new(value));
         }
+        for (table, columns) in &listing.columns {
+            self.add_columns(*table, *columns);
+        }
     }
 
     /// Adds one facet of one value.
     pub fn add(&mut self, table: TableId, facet: Facet, key: Key<'_>) {
         let (cap, mark) = (self.cap, mark(table, facet, key) ^ self.seed);
         let extent = self.extent_mut(table);
-        let Extent::Some(marks) = extent else { return };
+        let Extent::Some(marks, _) = extent else {
+            return;
+        };
         marks.insert(mark);
         if marks.len() > cap {
             *extent = Extent::Whole;
         }
         if let Some(listed) = &mut self.listed {
             listed.values.push((table, facet, key.bytes().to_vec()));
+        }
+    }
+
+    /// Adds columns. A read set depends on which rows hold some values in them, and a write set may put
+    /// any value there.
+    pub fn add_columns(&mut self, table: TableId, more: ColumnSet) {
+        if let Extent::Some(_, columns) = self.extent_mut(table) {
+            *columns |= more;
+        }
+    }
+
+    /// The columns of a table that it reads by value.
+    pub fn columns(&self, table: TableId) -> ColumnSet {
+        match self.extent(table) {
+            Some(Extent::Some(_, columns)) => *columns,
+            _ => 0,
         }
     }
 
@@ -128,7 +167,10 @@ impl KeySet {
     pub fn extend(&mut self, other: &Self) {
         for (table, theirs) in &other.tables {
             match (self.extent_mut(*table), theirs) {
-                (Extent::Some(ours), Extent::Some(theirs)) => ours.extend(theirs),
+                (Extent::Some(ours, columns), Extent::Some(theirs, more)) => {
+                    ours.extend(theirs);
+                    *columns |= more;
+                }
                 (ours, _) => *ours = Extent::Whole,
             }
         }
@@ -148,12 +190,14 @@ impl KeySet {
         self.tables.clear();
     }
 
-    /// Whether the two sets have anything in common.
+    /// Whether a read set and a write set have anything in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.iter()
             .any(|(table, ours)| match (ours, other.extent(table)) {
                 (_, None) => false,
-                (Extent::Some(ours), Some(Extent::Some(theirs))) => !ours.is_disjoint(theirs),
+                (Extent::Some(ours, columns), Some(Extent::Some(theirs, others))) => {
+                    columns & others != 0 || !ours.is_disjoint(theirs)
+                }
                 _ => true,
             })
     }
@@ -185,7 +229,7 @@ impl KeySet {
 
     fn extent_mut(&mut self, table: TableId) -> &mut Extent {
         let position = self.position(table).unwrap_or_else(|vacant| {
-            let empty = Extent::Some(IntSet::default());
+            let empty = Extent::Some(IntSet::default(), 0);
             self.tables.insert(vacant, (table, empty));
             vacant
         });

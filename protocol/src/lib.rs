@@ -46,19 +46,20 @@ pub use history::*;
 pub use ids::{AdoptionId, Checksum, ColumnId, CommitId, ContentId, LifeId, SchemaId, TableId};
 pub use index::{IndexDef, IndexKind, Metric};
 pub use key::Key;
-pub use key_set::{Facet, KeySet, Listing};
+pub use key_set::{ColumnSet, Facet, KeySet, Listing, column_bit};
 pub use peer::{Fingerprint, Hint, Peer, Publisher, TICKET_VERSIONS, Ticket};
 pub use pin::{NUMBER_SLOTS, Pin, TailRef, next_table_number};
 pub use random::Random;
 pub use receipt::{Counts, Receipt};
 pub use refs::{BackupState, Life, MAIN, Ref, RefEdit, Refs, check_ref_name};
 pub use request::{
-    Action, Assignment, EarlierReads, IntoRows, IntoTarget, JsonRows, Mode, Operation, ReadSet,
-    Request, RequestKey, Rows, Set, Sql, Target, Terms, Write, WriteRequest, parsed_bytes,
+    Action, Assignment, Clause, EarlierReads, Expect, IntoRows, IntoTarget, JsonRows, Mode,
+    Operation, ReadSet, Request, RequestKey, Rows, Set, Sql, Target, Terms, Upsert, UpsertRule,
+    Write, WriteRequest, parsed_bytes,
 };
 pub use schema::{
-    Column, ColumnType, Edge, Migration, Schema, SchemaChange, SchemaFile, SchemaStep, TypeDef,
-    TypeKind,
+    Column, ColumnType, Edge, Generated, Migration, OnDelete, Schema, SchemaChange, SchemaFile,
+    SchemaStep, TypeDef, TypeKind, is_column_name,
 };
 pub use serialized::{to_value, to_values};
 pub use settings::{HttpSettings, PeerSettings, Retention, Settings};

@@ -17,6 +17,8 @@ pub struct Counts {
     pub duplicates: u64,
     /// See [`Receipt::rejected`].
     pub rejected: u64,
+    /// See [`Receipt::skipped`].
+    pub skipped: u64,
 }
 
 impl Counts {
@@ -34,6 +36,7 @@ impl Counts {
             deleted: self.deleted,
             duplicates: self.duplicates,
             rejected: self.rejected,
+            skipped: self.skipped,
             replayed: false,
         }
     }
@@ -56,6 +59,9 @@ pub struct Receipt {
     pub duplicates: u64,
     /// Rows that a load set aside.
     pub rejected: u64,
+    /// Rows of an upsert that changed nothing, because its condition did not hold.
+    #[serde(default)]
+    pub skipped: u64,
     /// Whether this repeats the receipt of an earlier request.
     pub replayed: bool,
 }

@@ -5,9 +5,10 @@ use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 
-use crate::text::{quoted, suggest};
-use crate::{ColumnId, Error, ErrorCode, Result, Schema, SchemaId, TableId, TypeDef};
+use crate::text::{excerpt, quoted, suggest};
+use crate::{ColumnId, Error, ErrorCode, OnDelete, Result, Schema, SchemaId, TableId, TypeDef};
 
 /// The position of a [`Group`] in its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -80,6 +81,9 @@ pub struct TableDef {
     pub aliases: BTreeSet<TableId>,
     /// By column name. The id of a column that is not here follows from its name and its Lance field.
     pub column_ids: BTreeMap<String, ColumnIds>,
+    /// By column name, the default that a column was added with. Rows that are older count as having
+    /// held it all along, whatever the default is now.
+    pub fills: BTreeMap<String, Value>,
 }
 
 impl TableDef {
@@ -101,6 +105,21 @@ impl TableDef {
         })
     }
 
+    /// Whether its edges keep their nodes from being deleted.
+    pub fn restricts(&self) -> bool {
+        self.def
+            .edge()
+            .is_some_and(|edge| edge.on_delete == OnDelete::Restrict)
+    }
+
+    /// How a message refers to the row with this key.
+    pub fn name_row(&self, key: &Value) -> String {
+        match self.def.is_keyless() {
+            true => format!("a row of {}", self.name()),
+            false => format!("{} {}", self.name(), excerpt(key)),
+        }
+    }
+
     /// One of the table's groups.
     pub fn group(&self, id: GroupId) -> &Group {
         &self.groups[id.0]
@@ -115,6 +134,7 @@ static KEYS: LazyLock<Arc<TableDef>> = LazyLock::new(|| {
         incident: Vec::new(),
         aliases: BTreeSet::new(),
         column_ids: BTreeMap::new(),
+        fills: BTreeMap::new(),
         def,
     })
 });
@@ -142,6 +162,7 @@ impl Tables {
                 incident: Vec::new(),
                 aliases: BTreeSet::new(),
                 column_ids: BTreeMap::new(),
+                fills: BTreeMap::new(),
             };
             tables.insert(id, table);
         }
@@ -249,6 +270,8 @@ struct Stored<S> {
     aliases: BTreeMap<TableId, BTreeSet<TableId>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     columns: BTreeMap<TableId, BTreeMap<String, ColumnIds>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    fills: BTreeMap<TableId, BTreeMap<String, Value>>,
 }
 
 impl Serialize for Tables {
@@ -256,7 +279,11 @@ impl Serialize for Tables {
         let ids = self.iter().map(|table| (table.name().to_owned(), table.id));
         let aliased = self.iter().filter(|table| !table.aliases.is_empty());
         let altered = self.iter().filter(|table| !table.column_ids.is_empty());
+        let filled = self.iter().filter(|table| !table.fills.is_empty());
         let stored = Stored {
+            fills: filled
+                .map(|table| (table.id, table.fills.clone()))
+                .collect(),
             columns: altered
                 .map(|table| (table.id, table.column_ids.clone()))
                 .collect(),
@@ -279,6 +306,7 @@ impl<'de> Deserialize<'de> for Tables {
             revision,
             mut aliases,
             mut columns,
+            mut fills,
         } = Stored::deserialize(deserializer)?;
         let id_of = |def: &TypeDef| tables.get(def.name()).copied();
         let ids: Vec<TableId> = schema.types().filter_map(id_of).collect();
@@ -286,6 +314,7 @@ impl<'de> Deserialize<'de> for Tables {
         Ok(tables.identified(|table| {
             table.aliases = aliases.remove(&table.id).unwrap_or_default();
             table.column_ids = columns.remove(&table.id).unwrap_or_default();
+            table.fills = fills.remove(&table.id).unwrap_or_default();
         }))
     }
 }

@@ -1,7 +1,9 @@
 //! Makes one operation's call to the public API.
 
 use ferryline_actors::{Branch, Store, Transaction};
-use ferryline_protocol::{Error, ErrorCode, MAIN, OnConflict, Receipt, Result, Set, Write};
+use ferryline_protocol::{
+    Error, ErrorCode, Expect, MAIN, OnConflict, Receipt, Result, Set, Sql, Upsert, Write,
+};
 use futures::FutureExt;
 
 use crate::history::{Effect, Told};
@@ -45,6 +47,14 @@ impl Call {
         }
     }
 
+    fn edge(&self, from: i64, to: i64) -> Row {
+        Row {
+            src: Some(from),
+            dst: Some(to),
+            ..self.row(None, None)
+        }
+    }
+
     fn write(&self) -> Option<Write> {
         let write = Write::new();
         Some(match self.op {
@@ -57,18 +67,66 @@ impl Call {
             Op::Remove { key } => write.delete("Item", [key]),
             Op::AddNode { key, value } => write.insert("Node", self.row(Some(key), Some(value))),
             Op::DropNode { key } => write.delete("Node", [key]),
-            Op::Link { from, to } => write.upsert(
-                "Edge",
-                Row {
-                    src: Some(from),
-                    dst: Some(to),
-                    ..self.row(None, None)
-                },
-            ),
+            Op::Link { from, to } => write.upsert("Edge", self.edge(from, to)),
             Op::OpenAccounts => {
                 let account = |key| self.row(Some(key), Some(OPENING_BALANCE));
                 write.insert("Account", Vec::from_iter((0..ACCOUNTS).map(account)))
             }
+            _ => return self.ruled_write().or_else(|| self.chosen_write()),
+        })
+    }
+
+    fn ruled_write(&self) -> Option<Write> {
+        let (write, upsert) = (Write::new(), Upsert::new());
+        Some(match self.op {
+            Op::Raise { key, value } => write.upsert_with(
+                "Item",
+                self.row(Some(key), Some(value)),
+                upsert.only_if("new.value > old.value"),
+            ),
+            Op::Touch { key } => {
+                write.upsert_with("Item", self.row(Some(key), None), upsert.partial(true))
+            }
+            Op::Pay { from, to, amount } => [(from, -amount), (to, amount)].into_iter().fold(
+                write,
+                |write, (account, amount)| {
+                    write.update(
+                        "Account",
+                        Expect::rows(1, [account]),
+                        Set::new().expr("value", format!("value + {amount}")),
+                    )
+                },
+            ),
+            Op::Pin { from, to } => write.upsert("Pin", self.edge(from, to)),
+            Op::Unpin { from } => write.delete("Pin", Sql::new(format!("src = {from}"))),
+            _ => return None,
+        })
+    }
+
+    fn chosen_write(&self) -> Option<Write> {
+        let (write, of) = (Write::new(), |document| {
+            Sql::new(format!("value = {document}"))
+        });
+        let chunk = |key, document| self.row(Some(key), Some(document));
+        Some(match self.op {
+            Op::File { key, document } => write.upsert("Chunk", chunk(key, document)),
+            Op::Refile { key, document } => {
+                write.update("Chunk", [key], Set::new().value("value", document))
+            }
+            Op::Replace { key, document } if key % 2 == 0 => write.upsert_with(
+                "Chunk",
+                chunk(key, document),
+                Upsert::new().delete_missing(of(document)),
+            ),
+            Op::Replace { key, document } => write
+                .delete(
+                    "Chunk",
+                    Sql::new(format!("value = {document} AND id <> {key}")),
+                )
+                .upsert("Chunk", chunk(key, document)),
+            Op::Join { from, to } => write.update("Chunk", of(from), Set::new().value("value", to)),
+            Op::Note { document } => write.insert("Note", chunk(self.id as i64, document)),
+            Op::Erase { document } => write.delete("Note", of(document)),
             _ => return None,
         })
     }
@@ -130,8 +188,8 @@ impl Call {
                 )
             }
             Op::Optimize => branch.optimize().await.map(|_| Told::Tidied)?,
-            Op::Reshape { extra } => at(branch
-                .apply_schema(rows::schema(extra)?)
+            Op::Reshape => at(branch
+                .apply_schema(rows::reshaped(branch.snapshot().await?.schema())?)
                 .allow_drop(true)
                 .message(message)
                 .await?

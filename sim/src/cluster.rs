@@ -93,7 +93,7 @@ impl Cluster {
         for (number, process) in cluster.processes().iter().enumerate() {
             let builder = cluster.builder(number, process);
             let store = match number {
-                0 => builder.create(rows::schema(false)?).await?,
+                0 => builder.create(rows::schema("")?).await?,
                 _ => builder.open().await?,
             };
             process.store.set(store).map_err(Error::internal)?;

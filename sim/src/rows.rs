@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const MAX_OUT: usize = 3;
 pub const ACCOUNTS: i64 = 16;
 pub const OPENING_BALANCE: i64 = 100;
+/// The default of the column that comes and goes.
+const FILLER: i64 = 7;
 /// A payload starts with the id of the operation that wrote it, in hex.
 pub const STAMP_BYTES: usize = 16;
 
@@ -18,32 +20,63 @@ pub enum Table {
     Node,
     Edge,
     Account,
+    Pin,
+    Chunk,
+    Note,
 }
 
 impl Table {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 8] = [
         Self::Event,
         Self::Item,
         Self::Node,
         Self::Edge,
         Self::Account,
+        Self::Pin,
+        Self::Chunk,
+        Self::Note,
     ];
 
     pub fn name(self) -> &'static str {
-        ["Event", "Item", "Node", "Edge", "Account"][self as usize]
+        [
+            "Event", "Item", "Node", "Edge", "Account", "Pin", "Chunk", "Note",
+        ][self as usize]
     }
 }
 
-/// `extra` adds a column that no row fills.
-pub fn schema(extra: bool) -> Result<Schema> {
+/// The schema that follows this one. No write names the column that comes and goes.
+pub fn reshaped(current: &Schema) -> Result<Schema> {
+    let column = |name| Some(current.get("Item")?.column(name)?.kind.to_string());
+    let with = |name, kind| format!("columns.{name} = '{kind}'\ndefaults.{name} = {FILLER}\n");
+    schema(&match (column("extra").as_deref(), column("spare")) {
+        (None, None) => with("extra", "int32"),
+        (Some("int32"), _) => with("extra", "int64"),
+        (Some(_), _) => with("spare", "int64") + "renamed_columns.spare = 'extra'",
+        (None, Some(_)) => String::new(),
+    })
+}
+
+pub fn schema(more_of_item: &str) -> Result<Schema> {
     let columns = r#"id = "int64", value = "int64", payload = "string""#;
-    let extra = if extra { r#", extra = "int64?""# } else { "" };
     Schema::from_toml(&format!(
         r#"
         node.Event = {{ key = ["id"], columns = {{ id = "int64", payload = "string" }} }}
-        node.Item = {{ key = ["id"], columns = {{ {columns}{extra} }} }}
+        node.Chunk = {{ key = ["id"], columns = {{ {columns} }} }}
+        node.Note = {{ key = [], columns = {{ {columns} }} }}
         node.Node = {{ key = ["id"], unique = [["value"]], columns = {{ {columns} }} }}
-        node.Account = {{ key = ["id"], columns = {{ {columns} }} }}
+        node.Account = {{ key = ["id"], columns = {{ {columns} }}, checks.solvent = "value >= 0" }}
+        [node.Item]
+        key = ["id"]
+        columns.id = "int64"
+        columns.value = "int64"
+        columns.payload = "string"
+        defaults.value = 0
+        {more_of_item}
+        [edge.Pin]
+        from = "Node"
+        to = "Node"
+        on_delete = "restrict"
+        columns = {{ payload = "string" }}
         [edge.Edge]
         from = "Node"
         to = "Node"
@@ -66,6 +99,17 @@ pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<i64>,
     pub payload: String,
+    #[serde(skip_serializing, alias = "spare")]
+    pub extra: Option<i64>,
+}
+
+impl Row {
+    /// The operation that wrote it, if any can have.
+    pub fn stamp(&self, payloads: Payloads) -> Option<u64> {
+        payloads
+            .stamp(&self.payload)
+            .filter(|_| self.extra.is_none_or(|extra| extra == FILLER))
+    }
 }
 
 /// Makes payloads that do not compress away, and from which their writer can be told.

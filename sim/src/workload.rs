@@ -12,6 +12,7 @@ use crate::rows::ACCOUNTS;
 
 const HOT_KEYS: i64 = 4;
 const NODES: i64 = 24;
+const DOCUMENTS: i64 = 6;
 /// Few enough that writers delete and recreate each other's.
 const SIDE_BRANCHES: u32 = 3;
 
@@ -31,6 +32,10 @@ pub enum Workload {
     Graph,
     /// Transfers in transactions, some of which scan, and readers that audit.
     Bank,
+    /// Conditional and partial upserts, payments under a check, and edges that restrict deletes.
+    Rules,
+    /// Writes that choose their rows by a column's value, while others put rows with that value.
+    Documents,
     /// Forks, writes, merges and deletes, on names that are used again.
     Branches,
     /// All of those and large writes, beside cleanups, compactions, schema changes and hand-outs.
@@ -64,6 +69,56 @@ pub enum Op {
         from: i64,
         to: i64,
     },
+    /// An upsert that only raises the value.
+    Raise {
+        key: i64,
+        value: i64,
+    },
+    /// An upsert that leaves the value out.
+    Touch {
+        key: i64,
+    },
+    /// Two updates, of which each expects its row.
+    Pay {
+        from: i64,
+        to: i64,
+        amount: i64,
+    },
+    /// An edge that keeps its nodes from being deleted.
+    Pin {
+        from: i64,
+        to: i64,
+    },
+    Unpin {
+        from: i64,
+    },
+    /// Puts a chunk into a document.
+    File {
+        key: i64,
+        document: i64,
+    },
+    /// Moves a stored chunk there.
+    Refile {
+        key: i64,
+        document: i64,
+    },
+    /// Makes it the document's only chunk.
+    Replace {
+        key: i64,
+        document: i64,
+    },
+    /// Moves all of a document's chunks.
+    Join {
+        from: i64,
+        to: i64,
+    },
+    /// Appends a row without a key.
+    Note {
+        document: i64,
+    },
+    Erase {
+        document: i64,
+    },
     OpenAccounts,
     Transfer {
         from: i64,
@@ -84,9 +139,8 @@ pub enum Op {
     Optimize,
     /// Asks for the tables as plain Lance.
     HandOut,
-    Reshape {
-        extra: bool,
-    },
+    /// Takes a column one step on: added with a default, widened, renamed, dropped.
+    Reshape,
 }
 
 /// A branch of the run.
@@ -115,12 +169,14 @@ impl From<Place> for String {
 
 impl Workload {
     /// Every workload, with its name.
-    pub const ALL: [(&str, Self); 7] = [
+    pub const ALL: [(&str, Self); 9] = [
         ("insert", Self::Insert),
         ("upsert", Self::Upsert),
         ("upsert-hot", Self::UpsertHot),
         ("graph", Self::Graph),
         ("bank", Self::Bank),
+        ("rules", Self::Rules),
+        ("documents", Self::Documents),
         ("branches", Self::Branches),
         ("mixed", Self::Mixed),
     ];
@@ -140,6 +196,8 @@ impl Workload {
             ),
             Self::Graph => graph_op(dice, random),
             Self::Bank => bank_op(dice, random),
+            Self::Rules => rule_op(key % HOT_KEYS, random),
+            Self::Documents => document_op(dice, key % NODES, random),
             Self::Branches => return branch_op(dice, key % NODES, home, random),
             Self::Mixed if dice == 0 => Op::Insert {
                 rows: random.random_range(2..=64),
@@ -165,9 +223,7 @@ impl Workload {
     pub(crate) fn reshaping(random: &mut SmallRng) -> Op {
         match random.random() {
             true => Op::Optimize,
-            false => Op::Reshape {
-                extra: random.random(),
-            },
+            false => Op::Reshape,
         }
     }
 }
@@ -206,6 +262,49 @@ fn bank_op(dice: u8, random: &mut SmallRng) -> Op {
         },
         7 => Op::Levy { to },
         _ => Op::Audit,
+    }
+}
+
+fn rule_op(key: i64, random: &mut SmallRng) -> Op {
+    let from = random.random_range(0..ACCOUNTS);
+    let to = (from + random.random_range(1..ACCOUNTS)) % ACCOUNTS;
+    // Now and then, to an account that does not exist.
+    let payee = if random.random_ratio(1, 8) {
+        ACCOUNTS
+    } else {
+        to
+    };
+    match random.random_range(0..12) {
+        0..3 => Op::Raise {
+            key,
+            value: random.random_range(0..100),
+        },
+        3 => Op::Touch { key },
+        4 => Op::Remove { key },
+        5..8 => Op::Pay {
+            from,
+            to: payee,
+            amount: random.random_range(1..120),
+        },
+        8 => Op::AddNode { key, value: -key },
+        9 => Op::Pin {
+            from: key,
+            to: to % HOT_KEYS,
+        },
+        10 => Op::Unpin { from: key },
+        _ => Op::DropNode { key },
+    }
+}
+
+fn document_op(dice: u8, key: i64, random: &mut SmallRng) -> Op {
+    let [document, to] = [(); 2].map(|()| random.random_range(0..DOCUMENTS));
+    match dice {
+        0..3 => Op::File { key, document },
+        3 => Op::Refile { key, document },
+        4..6 => Op::Replace { key, document },
+        6 => Op::Join { from: document, to },
+        7..9 => Op::Note { document },
+        _ => Op::Erase { document },
     }
 }
 

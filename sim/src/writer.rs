@@ -51,7 +51,7 @@ impl Writer {
         let options = &self.cluster.world.options;
         self.calls += 1;
         // A key would not hold across the lives of a side branch.
-        let may_repeat = matches!(place, Place::Home(_)) && !matches!(op, Op::Reshape { .. });
+        let may_repeat = matches!(place, Place::Home(_)) && op != Op::Reshape;
         Call {
             id: u64::from(self.number) << 32 | u64::from(self.calls),
             place,

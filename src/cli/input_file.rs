@@ -1,7 +1,7 @@
 //! A file of rows that a command reads, and the options that say how it is written.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ferryline::{Decimal, Format, Load, Result};
@@ -14,8 +14,9 @@ const TICK: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct InputFile {
-    /// The file, which may be gzipped, a Lance dataset, or - for standard input
-    file: PathBuf,
+    /// Files, which may be gzipped, folders of them or Lance datasets, by path or URI; or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// csv, tsv, jsonl, json, parquet or arrow [default: by the extension, or else the first bytes]
     #[arg(long)]
     format: Option<Format>,
@@ -28,6 +29,9 @@ pub struct InputFile {
     /// Take every quote in a CSV file as text
     #[arg(long)]
     no_quotes: bool,
+    /// Take \" in a quoted CSV cell for a quote, as Spark writes it
+    #[arg(long, conflicts_with = "no_quotes")]
+    backslash_quotes: bool,
     /// Pass over this many lines at the start of a CSV file
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     skip_lines: u64,
@@ -54,6 +58,14 @@ pub struct InputFile {
     /// Take away the ' that a CSV export puts before a formula [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     spreadsheet_safe: Option<bool>,
+    /// Call the file's column OLD by the name NEW, or leave it out if that is _
+    #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
+    rename: Vec<(String, String)>,
+}
+
+fn rename(pair: &str) -> Result<(String, String), &'static str> {
+    let (old, new) = pair.rsplit_once('=').ok_or("it has no =")?;
+    Ok((old.to_owned(), new.to_owned()))
 }
 
 fn delimiter(text: &str) -> Result<char, std::char::ParseCharError> {
@@ -65,8 +77,8 @@ fn delimiter(text: &str) -> Result<char, std::char::ParseCharError> {
 }
 
 impl InputFile {
-    pub fn path(&self) -> &Path {
-        &self.file
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// A load of it, and the bar that shows how far that has read.
@@ -74,10 +86,16 @@ impl InputFile {
         let (mut load, bar) = self.source(type_name, context)?;
         bar.enable_steady_tick(TICK);
         load = self.format.into_iter().fold(
-            load.skip_lines(self.skip_lines).no_quotes(self.no_quotes),
+            load.skip_lines(self.skip_lines)
+                .no_quotes(self.no_quotes)
+                .backslash_quotes(self.backslash_quotes),
             Load::format,
         );
         load = (self.spreadsheet_safe.into_iter()).fold(load, Load::spreadsheet_safe);
+        load = self
+            .rename
+            .iter()
+            .fold(load, |load, (old, new)| load.rename(old, new));
         load = self.null.iter().fold(load, Load::null);
         load = self.delimiter.into_iter().fold(load, Load::delimiter);
         load = self
@@ -94,21 +112,30 @@ impl InputFile {
         let bar = |size, template| {
             progress_bar(context, size, template).with_finish(ProgressFinish::AndClear)
         };
-        let name = self.file.display().to_string();
-        if is_stdin(&self.file) {
-            let bar = bar(None, "{spinner} {elapsed} {bytes}");
-            return Ok((
-                Load::reader(type_name, bar.wrap_read(std::io::stdin())),
-                bar,
-            ));
-        }
-        if self.file.is_dir() || ferryline_engine::is_cloud_uri(&name) {
-            return Ok((
-                Load::dataset(type_name, name),
-                bar(None, "{spinner} {elapsed}"),
-            ));
-        }
-        let file = File::open(&self.file).map_err(|fault| unreadable(&self.file, &fault))?;
+        let path = match &self.files[..] {
+            [path] if is_stdin(path) => {
+                let bar = bar(None, "{spinner} {elapsed} {bytes}");
+                return Ok((
+                    Load::reader(type_name, bar.wrap_read(std::io::stdin())),
+                    bar,
+                ));
+            }
+            [path]
+                if !path.is_dir() && !ferryline_engine::is_cloud_uri(&path.to_string_lossy()) =>
+            {
+                path
+            }
+            paths => {
+                return Ok((
+                    Load::files(type_name, paths),
+                    bar(None, "{spinner} {elapsed}"),
+                ));
+            }
+        };
+        let (file, name) = (
+            File::open(path).map_err(|fault| unreadable(path, &fault))?,
+            path.display().to_string(),
+        );
         let size = file.metadata().ok().map(|metadata| metadata.len());
         let bar = bar(size, "{spinner} {elapsed} {wide_bar} {bytes}/{total_bytes}");
         Ok((Load::reader(type_name, bar.wrap_read(file)).name(name), bar))

@@ -105,6 +105,7 @@ pub fn describe_receipt(receipt: &Receipt) -> Result<String> {
         (receipt.updated, "updated"),
         (receipt.deleted, "deleted"),
         (receipt.duplicates, "duplicates"),
+        (receipt.skipped, "skipped"),
         (receipt.rejected, "rejected"),
     ];
     let counts = counts.iter().filter(|(count, _)| *count > 0);

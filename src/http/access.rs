@@ -46,7 +46,7 @@ impl Access {
         };
         let bare = Error::new(error.code(), what)
             .with_hint("a token that has the action read is shown the rows");
-        let kept = ["operation", "type", "column", "constraint"].into_iter();
+        let kept = ["operation", "type", "column", "constraint", "check"].into_iter();
         let kept = kept.filter_map(|name| Some((name, error.detail(name)?.clone())));
         kept.fold(bare, |bare, (name, value)| bare.with(name, value))
     }

@@ -5,6 +5,7 @@ use ferryline_protocol::Error;
 const NAMES: &[(&str, &str)] = &[
     ("allow_drop", "allow_drop=true"),
     ("allow_empty", "allow_empty=true"),
+    ("backslash_quotes", "backslash_quotes=true"),
     ("columns", "no_header=true and `columns`"),
     ("commit", "GET /v1/commit?id=ID"),
     ("create", "`ferryline init`"),
@@ -14,6 +15,7 @@ const NAMES: &[(&str, &str)] = &[
     ("ignore_extra", "ignore_extra=true"),
     ("indexes", "GET /v1/indexes"),
     ("no_quotes", "no_quotes=true"),
+    ("partial", "partial=true"),
     ("rejects", "rejects=true"),
     ("snapshot", "`at`"),
     ("type_name", "`type`"),

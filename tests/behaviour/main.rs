@@ -1,5 +1,7 @@
 //! Ferryline's behaviour, through its public API and its command. One binary, since each links Lance.
 
+#![recursion_limit = "256"]
+
 mod support;
 
 mod branches;
@@ -19,4 +21,5 @@ mod schema;
 mod search;
 mod sql;
 mod tails;
+mod types;
 mod writes;

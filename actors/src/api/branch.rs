@@ -119,7 +119,8 @@ impl Branch {
         TransactionBuilder::new(self.clone())
     }
 
-    /// Changes the schema to this one, in a commit of its own. No row is rewritten.
+    /// Changes the schema to this one, in a commit of its own. To widen a column, or to add one with a
+    /// default, it first writes that table's files anew, beside the writers.
     #[doc = example!()]
     /// let narrower = Schema::from_toml("node.Person.columns = { id = 'string', age = 'int64?' }")?;
     /// let plan = main.apply_schema(narrower.clone()).dry_run(true).await?;

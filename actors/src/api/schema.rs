@@ -72,6 +72,7 @@ impl ApplySchema {
             allow_drop,
             dry_run,
             terms,
+            rewrites: Default::default(),
         };
         let (receipt, changes) = branch
             .counted(submit(branch.client(), &mut plan), |_| "ok")

@@ -5,7 +5,7 @@ use std::fmt;
 
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{
-    IntoRows, IntoTarget, Mode, Operation, Set, Sql, Terms, to_value, to_values,
+    IntoRows, IntoTarget, Mode, Operation, Set, Sql, Terms, Upsert, to_value, to_values,
 };
 use futures::FutureExt;
 use serde::Serialize;
@@ -75,6 +75,16 @@ impl Transaction {
         rows: impl IntoRows<Form>,
     ) -> Result<(), PublicError> {
         self.queue(Operation::put(type_name.into(), Mode::Upsert, rows))
+    }
+
+    /// An upsert that is partial or conditional, matches by other columns, or deletes what it lacks.
+    pub fn upsert_with<Form>(
+        &mut self,
+        type_name: &str,
+        rows: impl IntoRows<Form>,
+        options: Upsert,
+    ) -> Result<(), PublicError> {
+        self.queue(Operation::upsert(type_name.into(), rows, options))
     }
 
     /// Replaces all of a type's rows. A node that is left out is deleted, with its edges.

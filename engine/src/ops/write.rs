@@ -56,7 +56,7 @@ impl WritePlan {
         for step in steps {
             step.apply(draft).await?;
         }
-        if has_only_steps && steps.iter().any(|step| step.as_update_by_key().is_some()) {
+        if has_only_steps && steps.iter().any(|step| step.as_redoable().is_some()) {
             Box::pin(draft.allow_redos(steps)).await?;
         }
         draft.check_constraints().await

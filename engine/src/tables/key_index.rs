@@ -110,6 +110,12 @@ impl KeyIndex {
         self.firsts.find(value.hash_code(), holds).copied()
     }
 
+    /// Each value once, with the lowest offset that holds it, in the order of those.
+    pub fn distinct(&self) -> impl Iterator<Item = (u32, Key<'_>)> {
+        let values = (0..self.list.len()).filter_map(|row| Some((row, self.list.value(row)?)));
+        values.filter(|(row, value)| self.first(*value) == Some(*row))
+    }
+
     /// Every offset that holds `value`, in no particular order.
     pub fn holders(&self, value: Key<'_>) -> impl Iterator<Item = u32> + use<'_> {
         let following = |row: &u32| Some(self.next[*row as usize]).filter(|next| *next != END);

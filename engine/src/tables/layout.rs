@@ -1,17 +1,19 @@
 //! A type's columns as Arrow and Lance know them.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{Schema, SchemaRef};
-use ferryline_formats::values::{RowSchema, arrow_schema};
-use ferryline_protocol::{Checksum, ColumnId, ColumnIds, GroupId, TableDef};
+use ferryline_formats::values::{Cell, Dialect, RowSchema, arrow_schema, single_cell};
+use ferryline_protocol::{Checksum, ColumnId, ColumnIds, ColumnSet, GroupId, TableDef};
 use lance_core::datatypes::Field;
 
 use crate::error::{Error, Result};
 use crate::store::folders;
 use crate::store::storage::FileId;
-use crate::tables::format::Shape;
+use crate::tables::format::{ColumnSource, Conversion, Shape};
 
 /// A data file, and the fingerprint of the columns that were taken from it.
 pub type CacheKey = (FileId, Checksum);
@@ -22,8 +24,11 @@ pub struct Layout {
     pub rows: RowSchema,
     /// Fingerprints of fields. A name may have passed to another column, and on another branch
     /// so may an id.
+    fields: Vec<Checksum>,
     all_fields: Checksum,
-    group_fields: Vec<Checksum>,
+    /// The columns that writes have looked rows up by. Those who put rows list their values there.
+    watched: AtomicU64,
+    patches: [OnceLock<Arc<Self>>; 2],
 }
 
 impl Layout {
@@ -36,7 +41,7 @@ impl Layout {
     /// The layout of a stored table, or `None` if its columns are not the type's.
     pub fn stored(def: Arc<TableDef>, lance: &lance_core::datatypes::Schema) -> Option<Self> {
         let stored = lance.fields.iter().map(|field| &field.name);
-        if !stored.eq(def.def.columns().iter().map(|column| &column.name)) {
+        if !stored.eq(def.def.stored_columns().iter().map(|column| &column.name)) {
             return None;
         }
         let shape = Shape {
@@ -50,21 +55,28 @@ impl Layout {
     /// The layout for another definition of the table. New columns get ids after `last_field`.
     pub fn altered(&self, def: Arc<TableDef>, last_field: i32) -> Result<Self> {
         let mut before = self.shape.lance.clone();
-        let mut stays = self.def.def.columns().iter().enumerate().map(|(at, was)| {
-            let ids = def.column_ids.get(&was.name);
-            def.def.columns().iter().any(|is| is.matches(was))
-                && ids.is_none_or(|ids| !ids.is_disjoint(&self.column_ids(at)))
-        });
-        before.fields.retain(|_| stays.next() == Some(true));
+        let renamed = |(at, field): (usize, Field)| {
+            let name = def.def.stored_columns()[self.successor(at, &def)?]
+                .name
+                .clone();
+            Some(Field { name, ..field })
+        };
+        before.fields = before
+            .fields
+            .into_iter()
+            .enumerate()
+            .filter_map(renamed)
+            .collect();
         let mut shape = Shape::new(self.shape.folder.clone(), columns_over(&def, &before))?;
         for field in &mut shape.lance.fields {
             match before.fields.iter().find(|kept| kept.name == field.name) {
+                // It may be wider, and no file of the narrower type will stay.
+                Some(kept) if kept.logical_type != field.logical_type => field.id = kept.id,
                 Some(kept) => {
-                    let nullable = field.nullable;
                     *field = Field {
-                        nullable,
+                        nullable: field.nullable,
                         ..kept.clone()
-                    };
+                    }
                 }
                 None => unassign_ids(field),
             }
@@ -72,6 +84,94 @@ impl Layout {
         let assigned = shape.lance.try_set_field_id(Some(last_field));
         assigned.map_err(Error::internal)?;
         Ok(Self::with_shape(def, shape))
+    }
+
+    /// Where another definition of the table has the column at `position`, under any name and
+    /// perhaps wider.
+    pub fn successor(&self, position: usize, def: &TableDef) -> Option<usize> {
+        let (was, ids) = (
+            &self.def.def.stored_columns()[position],
+            self.column_ids(position),
+        );
+        def.def.stored_columns().iter().position(|is| {
+            was.kind.fits_in(&is.kind)
+                && def
+                    .column_ids
+                    .get(&is.name)
+                    .map_or(is.name == was.name, |theirs| !theirs.is_disjoint(&ids))
+        })
+    }
+
+    /// For each of another definition's stored columns, its position here.
+    pub fn predecessors(&self, def: &TableDef) -> Vec<Option<usize>> {
+        let mut before = vec![None; def.def.stored_columns().len()];
+        for position in self.shape.all_columns() {
+            self.successor(position, def)
+                .into_iter()
+                .for_each(|at| before[at] = Some(position));
+        }
+        before
+    }
+
+    /// How to read its files under a `new` layout, unless they can be read as they are.
+    pub fn conversion_to(&self, new: &Self) -> Result<Option<Conversion>> {
+        let (mut sources, mut differs) = (Vec::new(), false);
+        for (at, before) in self.predecessors(&new.def).into_iter().enumerate() {
+            let data_type = new.shape.arrow.field(at).data_type();
+            let (source, is_changed) = match (before, new.fill(at)?) {
+                (Some(before), _) => (
+                    ColumnSource::Kept(before),
+                    self.shape.arrow.field(before).data_type() != data_type,
+                ),
+                (None, Some(fill)) => (ColumnSource::Filled(fill), true),
+                (None, None) => (ColumnSource::Filled(new_null_array(data_type, 1)), false),
+            };
+            sources.push(source);
+            differs |= is_changed;
+        }
+        Ok(differs.then(|| Conversion {
+            from: self.shape.clone(),
+            sources,
+        }))
+    }
+
+    /// The default that a column was added with, as an array of one.
+    pub fn fill(&self, position: usize) -> Result<Option<ArrayRef>> {
+        let fill = self.def.fills.get(self.shape.arrow.field(position).name());
+        Ok(fill
+            .map(|fill| single_cell(&self.def.def, position, Cell::Json(fill, Dialect::Json)))
+            .transpose()?)
+    }
+
+    /// The layout of the rows that a partial or conditional upsert is given.
+    pub fn patch(&self, is_partial: bool) -> Result<Arc<Self>> {
+        let known = &self.patches[usize::from(is_partial)];
+        if let Some(patch) = known.get() {
+            return Ok(patch.clone());
+        }
+        let def = TableDef {
+            def: self.def.def.as_patch(is_partial),
+            ..(*self.def).clone()
+        };
+        let patch = Arc::new(Self::new(def.into())?);
+        Ok(known.get_or_init(|| patch).clone())
+    }
+
+    /// The columns that users see.
+    pub fn declared_schema(&self) -> SchemaRef {
+        match self.def.def.is_keyless() {
+            true => Schema::new(&self.shape.arrow.fields()[..self.def.def.columns().len()]).into(),
+            false => self.shape.arrow.clone(),
+        }
+    }
+
+    /// Only a matter of speed: a write says itself which of its values it has listed.
+    pub fn watch(&self, columns: ColumnSet) {
+        self.watched.fetch_or(columns, Ordering::Relaxed);
+    }
+
+    pub fn watched(&self) -> ColumnSet {
+        self.watched.load(Ordering::Relaxed)
     }
 
     /// The ids of the column at a position. A Lance field's id is never used twice on one branch, so
@@ -93,16 +193,29 @@ impl Layout {
     }
 
     fn with_shape(def: Arc<TableDef>, shape: Shape) -> Self {
-        let fingerprint = |columns: &[usize]| {
-            let identity = |at: &usize| {
-                let (field, kind) = (&shape.lance.fields[*at], &def.def.columns()[*at].kind);
-                format!("{} {} {kind} {},", field.id, field.name, field.nullable)
-            };
-            Checksum::of(String::from_iter(columns.iter().map(identity)).as_bytes())
+        let identity = |(field, column): (&Field, &ferryline_protocol::Column)| {
+            let fill = def.fills.get(&field.name);
+            Checksum::of(
+                format!(
+                    "{} {} {} {} {fill:?}",
+                    field.id, field.name, column.kind, field.nullable
+                )
+                .as_bytes(),
+            )
         };
+        let fields = Vec::from_iter(
+            shape
+                .lance
+                .fields
+                .iter()
+                .zip(def.def.stored_columns())
+                .map(identity),
+        );
         Self {
-            all_fields: fingerprint(&shape.all_columns()),
-            group_fields: def.groups.iter().map(|g| fingerprint(&g.columns)).collect(),
+            all_fields: fingerprint(fields.iter()),
+            fields,
+            watched: AtomicU64::new(0),
+            patches: Default::default(),
             rows: RowSchema {
                 def: def.clone(),
                 arrow: shape.arrow.clone(),
@@ -116,9 +229,23 @@ impl Layout {
         (file, self.all_fields)
     }
 
-    pub fn index_key(&self, file: FileId, group: GroupId) -> CacheKey {
-        (file, self.group_fields[group.index()])
+    pub fn index_key(&self, file: FileId, columns: &[usize]) -> CacheKey {
+        (
+            file,
+            fingerprint(columns.iter().map(|at| &self.fields[*at])),
+        )
     }
+
+    pub fn columns_of(&self, group: GroupId) -> &[usize] {
+        &self.def.group(group).columns
+    }
+}
+
+fn fingerprint<'a>(fields: impl Iterator<Item = &'a Checksum>) -> Checksum {
+    let add = |all: u64, field: &Checksum| {
+        xxhash_rust::xxh3::xxh3_64_with_seed(&field.0.to_le_bytes(), all)
+    };
+    Checksum(fields.fold(0, add))
 }
 
 /// A column that has ever allowed null, or that older files lack, is nullable in Lance, since dead

@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::{Field, Schema};
 use ferryline_protocol::{Error, Result};
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use super::unpack::Unpacked;
 use super::{ipc, parquet};
 use crate::Format;
 use crate::read::Reserve;
-use crate::values::{BATCH_ROWS, Cell, conform, row_to_json};
+use crate::values::{BATCH_ROWS, Cell, Dialect, conform, repeated, row_to_json, single_cell};
 
 /// A bad row has the rest of its piece converted again, so pieces are short after one.
 const SHORT_PIECE_ROWS: usize = 64;
@@ -59,11 +60,7 @@ impl<'r, 'a> Batches<'r, 'a> {
                 self.columns.insert((targets, filter))
             }
         };
-        let name = |target: usize| &job.row_schema.def.def.columns()[target].name;
-        let loaded = (targets.iter().zip(batch.columns()))
-            .filter_map(|(target, array)| Some((name((*target)?), array.clone(), true)));
-        let mut loaded = RecordBatch::try_from_iter_with_nullable(loaded)
-            .map_err(|_| Error::invalid("the file has no column to load"))?;
+        let mut loaded = loaded_columns(self.rows, targets, batch)?;
         let mut lines: Vec<u64> = (self.next_line..).take(batch.num_rows()).collect();
         self.next_line += batch.num_rows() as u64;
         if let Some(filter) = filter {
@@ -83,7 +80,7 @@ impl<'r, 'a> Batches<'r, 'a> {
         let (row, job) = (row_to_json(batch, 0).unwrap_or_default(), self.rows.job);
         let cell_of = |target: usize| {
             let value = row.get(&job.row_schema.def.def.columns()[target].name);
-            value.map_or(Cell::Absent, Cell::of_json)
+            value.map_or(Cell::Absent, |value| Cell::of_json(value, Dialect::Arrow))
         };
         self.rows.reject(line, error, cell_of, || row.clone())
     }
@@ -112,4 +109,46 @@ impl<'r, 'a> Batches<'r, 'a> {
             }
         }
     }
+}
+
+/// The batch's columns under the names that they are loaded into, and then its partitions.
+fn loaded_columns(
+    rows: &Rows<'_>,
+    targets: &[Option<usize>],
+    batch: &RecordBatch,
+) -> Result<RecordBatch> {
+    let def = &rows.job.row_schema.def.def;
+    let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+    for (at, target) in targets
+        .iter()
+        .enumerate()
+        .filter_map(|(at, target)| Some((at, (*target)?)))
+    {
+        fields.push(
+            batch
+                .schema_ref()
+                .field(at)
+                .clone()
+                .with_name(&def.columns()[target].name)
+                .with_nullable(true),
+        );
+        arrays.push(batch.column(at).clone());
+    }
+    for (target, value) in rows
+        .partitions
+        .iter()
+        .filter(|(target, _)| !targets.contains(target))
+    {
+        if let Some(target) = *target {
+            let values = repeated(&single_cell(def, target, *value)?, batch.num_rows())?;
+            fields.push(Field::new(
+                &def.columns()[target].name,
+                values.data_type().clone(),
+                true,
+            ));
+            arrays.push(values);
+        }
+    }
+    RecordBatch::try_new(Schema::new(fields).into(), arrays)
+        .map_err(|_| Error::invalid("the file has no column to load"))
 }

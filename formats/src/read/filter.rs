@@ -12,7 +12,7 @@ use super::Condition;
 use super::options::needs_option;
 use super::parse::Job;
 use super::spelling::is_time;
-use crate::values::{Cell, arrow_type, single_cell};
+use crate::values::{Cell, arrow_type, repeated, single_cell};
 
 pub struct Filter<'a> {
     def: &'a TypeDef,
@@ -20,6 +20,9 @@ pub struct Filter<'a> {
     schema: SchemaRef,
     /// For each column that it needs, the position in the file and the type's column, if any.
     sources: Vec<(usize, Option<usize>)>,
+    /// How many columns the file has. Its partitions count from there.
+    width: usize,
+    partitions: Vec<Cell<'a>>,
 }
 
 impl<'a> Filter<'a> {
@@ -29,10 +32,7 @@ impl<'a> Filter<'a> {
         names: &[String],
         targets: &[Option<usize>],
     ) -> Result<Option<Self>> {
-        let columns = job.row_schema.def.def.columns();
-        let data_type = |at: usize| {
-            targets[at].map_or(DataType::Utf8, |target| arrow_type(&columns[target].kind))
-        };
+        let data_type = |at: usize| text_type(&job.row_schema.def.def, targets[at]);
         Self::new(job, names, targets, data_type, true)
     }
 
@@ -62,7 +62,23 @@ impl<'a> Filter<'a> {
         let (Some(text), def) = (&job.options.filter, &job.row_schema.def.def) else {
             return Ok(None);
         };
-        let own = names.iter().map(|name| name.trim()).zip(0..);
+        let (width, (more_targets, partitions)): (_, (Vec<_>, Vec<_>)) =
+            (names.len(), job.columns().partitions()?.into_iter().unzip());
+        let targets = [targets, &more_targets].concat();
+        let data_type = |at: usize| {
+            if at < width {
+                data_type(at)
+            } else {
+                text_type(def, targets[at])
+            }
+        };
+        let of_partitions = job
+            .options
+            .partitions
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .zip(width..);
+        let own = of_partitions.chain(names.iter().map(|name| name.trim()).zip(0..));
         let loaded = (targets.iter().zip(0..))
             .filter_map(|(target, at)| Some((def.columns()[(*target)?].name.as_str(), at)));
         let mut offered = indexmap::IndexMap::new();
@@ -74,7 +90,7 @@ impl<'a> Filter<'a> {
         let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
         let left_out = offered
             .iter()
-            .filter(|(_, at)| is_text && targets[**at].is_none());
+            .filter(|(_, at)| (is_text || **at >= width) && targets[**at].is_none());
         let untyped = Vec::from_iter(left_out.map(|(name, _)| *name));
         let condition = job.host.condition(text, &schema).map_err(|error| {
             error.with_hint("give `filter` a SQL condition on the file's columns; a name with spaces needs \"quotes\"")
@@ -88,6 +104,8 @@ impl<'a> Filter<'a> {
         }
         Ok(Some(Self {
             def,
+            width,
+            partitions,
             schema: Arc::new(
                 schema
                     .project(condition.columns())
@@ -104,22 +122,31 @@ impl<'a> Filter<'a> {
 
     /// The positions in the file of the columns that it needs.
     pub fn needs(&self) -> impl Iterator<Item = usize> {
-        self.sources.iter().map(|(at, _)| *at)
+        self.sources
+            .iter()
+            .map(|(at, _)| *at)
+            .filter(|at| *at < self.width)
     }
 
     pub fn keeps<'c>(&self, cell_at: impl Fn(usize) -> Cell<'c>) -> Result<bool> {
-        let column = |(&(at, target), field): (_, &Arc<Field>)| -> Result<ArrayRef> {
-            let text = |text: &str| Arc::new(StringArray::from(vec![text]));
-            Ok(match (cell_at(at), target) {
-                (Cell::Absent | Cell::Null, _) => new_null_array(field.data_type(), 1),
-                (cell, Some(target)) => single_cell(self.def, target, cell)?,
-                (Cell::Text(value), None) => text(value),
-                (Cell::Json(Value::String(value)), None) => text(value),
-                (Cell::Json(value), None) => text(&value.to_string()),
-            })
-        };
+        let column =
+            |(&(at, target), field): (&(usize, _), &Arc<Field>)| match at.checked_sub(self.width) {
+                Some(partition) => self.single(self.partitions[partition], target, field),
+                None => self.single(cell_at(at), target, field),
+            };
         let columns = self.sources.iter().zip(self.schema.fields()).map(column);
         Ok(self.holds(columns.collect::<Result<_>>()?)?.true_count() > 0)
+    }
+
+    fn single(&self, cell: Cell<'_>, target: Option<usize>, field: &Field) -> Result<ArrayRef> {
+        let text = |text: &str| Arc::new(StringArray::from(vec![text]));
+        Ok(match (cell, target) {
+            (Cell::Absent | Cell::Null, _) => new_null_array(field.data_type(), 1),
+            (cell, Some(target)) => single_cell(self.def, target, cell)?,
+            (Cell::Text(value), None) => text(value),
+            (Cell::Json(Value::String(value), _), None) => text(value),
+            (Cell::Json(value, _), None) => text(&value.to_string()),
+        })
     }
 
     pub fn kept_of(&self, batch: &RecordBatch) -> Result<BooleanArray> {
@@ -127,7 +154,13 @@ impl<'a> Filter<'a> {
             safe: false,
             ..CastOptions::default()
         };
-        let column = |(at, field): (usize, &Arc<Field>)| {
+        let column = |(&(at, target), field): (&(usize, _), &Arc<Field>)| {
+            if let Some(partition) = at.checked_sub(self.width) {
+                return repeated(
+                    &self.single(self.partitions[partition], target, field)?,
+                    batch.num_rows(),
+                );
+            }
             let values = cast_with_options(batch.column(at), field.data_type(), &strict);
             values.map_err(|fault| {
                 needs_option(
@@ -138,7 +171,8 @@ impl<'a> Filter<'a> {
             })
         };
         self.holds(
-            self.needs()
+            self.sources
+                .iter()
                 .zip(self.schema.fields())
                 .map(column)
                 .collect::<Result<_>>()?,
@@ -154,4 +188,11 @@ impl<'a> Filter<'a> {
             )
         })
     }
+}
+
+/// The type of a column of text: that of the column which it is loaded into, if any.
+fn text_type(def: &TypeDef, target: Option<usize>) -> DataType {
+    target.map_or(DataType::Utf8, |target| {
+        arrow_type(&def.columns()[target].kind)
+    })
 }

@@ -2,20 +2,21 @@
 //!
 //! Arrow's readers allocate whatever a header declares, so each message is measured here first.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
-use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::{CompressionType, Message, root_as_message};
+use arrow::ipc::convert::fb_to_schema;
+use arrow::ipc::reader::{FileDecoder, StreamDecoder};
+use arrow::ipc::{Block, CompressionType, Footer, Message, root_as_footer, root_as_message};
 use ferryline_protocol::{Error, ErrorCode, Result};
 
 use super::options::Options;
-use super::unpack::Input;
+use super::unpack::{Input, temporary_copy};
 use crate::read::Reserve;
 
-const FILE_MAGIC: &[u8; 4] = b"ARRO";
+const FILE_MAGIC: &[u8; 6] = b"ARROW1";
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const MAX_PADDING: usize = 64;
 /// It lists each batch in 24 bytes.
@@ -23,12 +24,28 @@ const MAX_FOOTER_BYTES: u64 = 16 << 20;
 const MAX_MESSAGE_BYTES: usize = 512 << 20;
 const STEP_BYTES: usize = 1 << 20;
 
+type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
+
 pub fn read(
     mut input: Input<'_>,
     options: &Options,
     reserve: Reserve<'_>,
-    visit: &mut dyn FnMut(&RecordBatch) -> Result<()>,
+    visit: Visit<'_>,
 ) -> Result<()> {
+    if input
+        .fill_buf()
+        .map_err(|fault| options.unreadable(&fault))?
+        .first()
+        == FILE_MAGIC.first()
+    {
+        let input = &mut BufReader::new(temporary_copy(&mut input, options)?);
+        return Frames {
+            input,
+            options,
+            reserve,
+        }
+        .read_file(visit);
+    }
     let (mut frames, mut decoder) = (
         Frames {
             input: &mut input,
@@ -37,34 +54,33 @@ pub fn read(
         },
         StreamDecoder::new(),
     );
-    let (mut word, is_file) = frames.first_word()?;
     loop {
-        let frame = frames.frame(word)?;
+        let frame = frames.frame()?;
         let is_last = frame.is_none();
         let mut bytes = Buffer::from(frame.unwrap_or_else(|| [CONTINUATION, [0; 4]].concat()));
-        while let Some(batch) = decode(&mut decoder, &mut bytes)? {
+        while let Some(batch) = guarded(|| decoder.decode(&mut bytes))? {
             visit(&batch)?;
         }
         if is_last {
             break;
         }
-        word = frames.word()?;
     }
-    let schema = decoder
-        .schema()
-        .ok_or_else(|| malformed("it has no schema"))?;
-    visit(&RecordBatch::new_empty(schema))?;
-    frames.finish(is_file)
+    visit(&RecordBatch::new_empty(
+        decoder
+            .schema()
+            .ok_or_else(|| malformed("it has no schema"))?,
+    ))?;
+    frames.finish()
 }
 
 /// The one batch of a stream that is in memory, and is not compressed.
 pub fn ipc_batch(stream: bytes::Bytes) -> Result<RecordBatch> {
-    let batch = decode(&mut StreamDecoder::new(), &mut Buffer::from(stream))?;
+    let batch = guarded(|| StreamDecoder::new().decode(&mut Buffer::from(stream)))?;
     batch.ok_or_else(|| malformed("it has no batch"))
 }
 
-fn decode(decoder: &mut StreamDecoder, bytes: &mut Buffer) -> Result<Option<RecordBatch>> {
-    let decoded = catch_unwind(AssertUnwindSafe(|| decoder.decode(bytes)));
+fn guarded<T>(decode: impl FnOnce() -> Result<T, arrow::error::ArrowError>) -> Result<T> {
+    let decoded = catch_unwind(AssertUnwindSafe(decode));
     (decoded.map_err(|_| malformed("its buffers do not fit its schema"))?).map_err(malformed)
 }
 
@@ -74,43 +90,102 @@ struct Frames<'a, R> {
     reserve: Reserve<'a>,
 }
 
-impl<R: BufRead> Frames<'_, R> {
-    /// The start of the first message, past a file's magic and its padding, and whether it had those.
-    fn first_word(&mut self) -> Result<(Option<[u8; 4]>, bool)> {
-        let mut word = self.word()?;
-        let is_file = word == Some(*FILE_MAGIC);
-        if is_file {
-            self.word()?;
-            word = self.word()?;
-            while word == Some([0; 4]) {
-                word = self.word()?;
-            }
+impl<R: BufRead + Seek> Frames<'_, R> {
+    /// A file is read by its footer: Polars writes its first schema with no length.
+    fn read_file(&mut self, visit: Visit<'_>) -> Result<()> {
+        let (start, footer) = self.footer()?;
+        let footer = root_as_footer(&footer).map_err(malformed)?;
+        let schema = footer
+            .schema()
+            .ok_or_else(|| malformed("it has no schema"))?;
+        let schema = guarded(|| Ok(std::sync::Arc::new(fb_to_schema(schema))))?;
+        check_extent(&footer, start)?;
+        let mut decoder = FileDecoder::new(schema.clone(), footer.version());
+        for block in footer.dictionaries().into_iter().flatten() {
+            let bytes = self.block(block)?;
+            guarded(|| decoder.read_dictionary(block, &bytes))?;
         }
-        Ok((word, is_file))
+        for block in footer.recordBatches().into_iter().flatten() {
+            let bytes = self.block(block)?;
+            guarded(|| decoder.read_record_batch(block, &bytes))?
+                .iter()
+                .try_for_each(&mut *visit)?;
+        }
+        visit(&RecordBatch::new_empty(schema))
     }
 
-    /// Only a file's footer may follow the last message. Anything else may be more rows.
-    fn finish(&mut self, is_file: bool) -> Result<()> {
+    /// Where the footer starts, and its bytes.
+    fn footer(&mut self) -> Result<(u64, Vec<u8>)> {
+        let (mut end, mut footer) = (Vec::new(), Vec::new());
+        let length_at = self
+            .input
+            .seek(SeekFrom::End(-10))
+            .map_err(|_| not_whole())?;
+        self.append(&mut end, 10)?;
+        let length = end
+            .split_first_chunk()
+            .filter(|(_, magic)| magic == FILE_MAGIC);
+        let length = u64::from(u32::from_le_bytes(*length.ok_or_else(not_whole)?.0));
+        let start = length_at
+            .checked_sub(length)
+            .filter(|_| length <= MAX_FOOTER_BYTES)
+            .ok_or_else(not_whole)?;
+        self.input.seek(SeekFrom::Start(start)).map_err(malformed)?;
+        self.append(&mut footer, length as usize)
+            .map(|()| (start, footer))
+    }
+
+    fn block(&mut self, block: &Block) -> Result<Buffer> {
+        self.input
+            .seek(SeekFrom::Start(
+                block.offset().try_into().map_err(malformed)?,
+            ))
+            .map_err(malformed)?;
+        let frame = self.frame()?.filter(|frame| {
+            frame.len() as i128
+                == i128::from(block.metaDataLength()) + i128::from(block.bodyLength())
+        });
+        frame
+            .map(Buffer::from)
+            .ok_or_else(|| malformed("a batch is not where its footer says"))
+    }
+}
+
+/// Of two files that were joined, the second's footer would describe the first's batches.
+fn check_extent(footer: &Footer<'_>, start: u64) -> Result<()> {
+    let blocks = [footer.dictionaries(), footer.recordBatches()]
+        .into_iter()
+        .flatten()
+        .flatten();
+    let end = |block: &Block| {
+        i128::from(block.offset())
+            + i128::from(block.metaDataLength())
+            + i128::from(block.bodyLength())
+    };
+    // With no batch, only a copy of the schema comes before the footer.
+    let end = blocks
+        .map(end)
+        .max()
+        .unwrap_or((footer._tab.buf().len() + MAX_PADDING) as i128);
+    (i128::from(start) - end <= MAX_PADDING as i128)
+        .then_some(())
+        .ok_or_else(not_whole)
+}
+
+fn not_whole() -> Error {
+    malformed("it is cut short, or more follows its end")
+        .with_hint("load one whole stream or file at a time")
+}
+
+impl<R: BufRead> Frames<'_, R> {
+    /// Anything but padding after a stream's last message may be more rows.
+    fn finish(&mut self) -> Result<()> {
         let mut rest = Vec::new();
-        let read = (self.input.take(MAX_FOOTER_BYTES)).read_to_end(&mut rest);
+        let read = self.input.take(MAX_PADDING as u64).read_to_end(&mut rest);
         read.map_err(|fault| self.options.unreadable(&fault))?;
-        let footer = rest
-            .strip_suffix(b"ARROW1")
-            .and_then(<[u8]>::split_last_chunk);
-        let is_whole = match footer {
-            Some((footer, length)) => {
-                footer
-                    .len()
-                    .saturating_sub(u32::from_le_bytes(*length) as usize)
-                    < MAX_PADDING
-            }
-            None => !is_file && rest.len() < MAX_PADDING && rest.iter().all(|byte| *byte == 0),
-        };
-        match is_whole {
-            true => Ok(()),
-            false => Err(malformed("it is cut short, or more follows its end")
-                .with_hint("load one whole stream or file at a time")),
-        }
+        (rest.len() < MAX_PADDING && rest.iter().all(|byte| *byte == 0))
+            .then_some(())
+            .ok_or_else(not_whole)
     }
 
     fn word(&mut self) -> Result<Option<[u8; 4]>> {
@@ -126,9 +201,9 @@ impl<R: BufRead> Frames<'_, R> {
         Ok(word.try_into().ok())
     }
 
-    /// The whole message that starts with `word`, or `None` at the end of the stream.
-    fn frame(&mut self, word: Option<[u8; 4]>) -> Result<Option<Vec<u8>>> {
-        let length = match word {
+    /// The next whole message, or `None` at the end of the stream.
+    fn frame(&mut self) -> Result<Option<Vec<u8>>> {
+        let length = match self.word()? {
             None => {
                 return Err(
                     malformed("it is cut short").with_hint("close the writer, which marks the end")

@@ -1,207 +1,50 @@
-//! JSON Lines, and JSON arrays of objects.
+//! The rows of a JSON file, matched to the type's columns by name.
 
-use std::fmt;
-use std::io::{self, BufRead, Read};
-
-use ferryline_protocol::ColumnType::{Date, Float32, Float64, Int32, Int64, Timestamp};
-use ferryline_protocol::digits::{long_number, parse_json};
+use ferryline_protocol::digits::long_number;
 use ferryline_protocol::text::{quoted, suggest};
-use ferryline_protocol::{Error, Result, parsed_bytes};
+use ferryline_protocol::{Column, Error, Result};
 use indexmap::IndexMap;
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::columns::check_width;
+use super::columns::{check_renames, check_width};
 use super::filter::Filter;
-use super::options::Options;
-use super::parse::{Job, Rows, line_too_long};
-use super::spelling::{Conventions, is_round, readings};
-use super::unpack::{Input, Unpacked};
-use crate::Format;
+use super::json_rows::{Fields, JsonRows, is_bare_nan};
+use super::parse::{Job, Rows};
+use super::spelling::{Convention, Conventions, Readings, is_round, is_time, readings};
+use super::unpack::Unpacked;
 use crate::read::Reserve;
-use crate::values::{Cell, MAX_ROW_BYTES};
+use crate::values::{Cell, Dialect};
 
-/// A shorter row cannot take much once it is parsed.
-const LONG_ROW_BYTES: usize = 64 << 10;
-
-/// An object's fields, with any name that repeats.
-pub struct Fields(pub Vec<(String, Value)>);
-
-impl<'de> Deserialize<'de> for Fields {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Fields {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object of column values")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(field) = map.next_entry()? {
-            self.0.push(field);
-        }
-        Ok(self)
-    }
-}
-
-/// Gives `visit` each row's line, its fields unless it is malformed, and its bytes.
-pub fn read(
-    file: Unpacked<'_>,
-    options: &Options,
-    reserve: Reserve<'_>,
-    mut visit: impl FnMut(u64, Result<Fields>, &[u8]) -> Result<()>,
-) -> Result<()> {
-    let mut text = Text {
-        input: file.input,
-        options,
-        line: 1,
-        taken: Vec::new(),
+pub fn parse<'a>(file: Unpacked<'a>, rows: &mut Rows<'a>, reserve: Reserve<'a>) -> Result<()> {
+    let job = rows.job;
+    let is_flat = |name: &str| {
+        job.columns()
+            .known(name)
+            .is_some_and(|at| job.columns().def.columns()[at].kind.is_scalar())
     };
-    let is_array = text.take_if(b'[')?;
-    let mut is_first = true;
-    while text.has_row(is_array, std::mem::take(&mut is_first))? {
-        let line = text.line;
-        text.take_row(is_array || file.format == Format::Json)?;
-        let bytes = text.taken.trim_ascii();
-        let row = String::from_utf8_lossy(bytes);
-        if row.len() > LONG_ROW_BYTES {
-            // The parser reports a row that nests too deeply.
-            reserve(row.len() + parsed_bytes(&row).unwrap_or(0))?;
-        }
-        let fields = parse_json(&row);
-        visit(line, fields.map_err(|fault| malformed(&fault)), bytes)?;
-    }
-    Ok(())
-}
-
-struct Text<'a> {
-    input: Input<'a>,
-    options: &'a Options,
-    line: u64,
-    /// The current row.
-    taken: Vec<u8>,
-}
-
-impl Text<'_> {
-    /// The next byte that is not white space.
-    fn peek(&mut self) -> Result<Option<u8>> {
-        loop {
-            match self
-                .input
-                .fill_buf()
-                .map_err(|fault| self.options.unreadable(&fault))?
-                .first()
-            {
-                Some(byte) if byte.is_ascii_whitespace() => self.line += u64::from(*byte == b'\n'),
-                next => return Ok(next.copied()),
-            }
-            self.input.consume(1);
-        }
-    }
-
-    fn take_if(&mut self, wanted: u8) -> Result<bool> {
-        let is_next = self.peek()? == Some(wanted);
-        self.input.consume(is_next.into());
-        Ok(is_next)
-    }
-
-    /// Moves to the start of the next row.
-    fn has_row(&mut self, is_array: bool, is_first: bool) -> Result<bool> {
-        if !is_array {
-            return Ok(self.peek()?.is_some());
-        }
-        let fault = match self.take_if(b']')? {
-            true if self.peek()?.is_none() => return Ok(false),
-            true => "more follows the array",
-            false if !is_first && !self.take_if(b',')? && self.peek()?.is_some() => {
-                "a comma is missing"
-            }
-            false if self.peek()? == Some(b'{') => return Ok(true),
-            false if self.peek()?.is_none() => "the array never ends",
-            false => "the array holds something that is no object",
-        };
-        let error = Error::invalid(format!("the file is no JSON array of rows: {fault}"));
-        Err(self.options.at_line(
-            self.line,
-            error.with_hint("write [{…}, {…}], or one object on each line"),
-        ))
-    }
-
-    /// Takes a line, or else a value on any number of lines.
-    fn take_row(&mut self, spans_lines: bool) -> Result<()> {
-        self.taken.clear();
-        let mut limited = (&mut self.input).take(MAX_ROW_BYTES as u64);
-        let taken = match spans_lines {
-            true => IgnoredAny::deserialize(&mut serde_json::Deserializer::from_reader(Copying(
-                &mut limited,
-                &mut self.taken,
-            )))
-            .map(drop),
-            false => limited
-                .read_until(b'\n', &mut self.taken)
-                .map(drop)
-                .map_err(serde_json::Error::io),
-        };
-        let line = self.line;
-        self.line += self.taken.iter().filter(|byte| **byte == b'\n').count() as u64;
-        match taken {
-            _ if self.taken.len() == MAX_ROW_BYTES => {
-                Err(self.options.at_line(line, line_too_long()))
-            }
-            Err(fault) if fault.is_io() => Err(self.options.unreadable(&fault.into())),
-            // Where the next row starts is unknown, so this is never set aside.
-            Err(fault) => Err(self.options.at_line(self.line, malformed(&fault))),
-            Ok(()) => Ok(()),
-        }
-    }
-}
-
-struct Copying<'a, R>(R, &'a mut Vec<u8>);
-
-impl<R: Read> Read for Copying<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .read(buffer)
-            .inspect(|read| self.1.extend(&buffer[..*read]))
-    }
-}
-
-fn malformed(fault: &serde_json::Error) -> Error {
-    let (text, place) = (
-        fault.to_string(),
-        format!(" at line {} column {}", fault.line(), fault.column()),
+    let (mut file, mut objects) = (
+        JsonRows::new(file, job.options, reserve)?,
+        Objects::new(job)?,
     );
-    let cause = text.strip_suffix(&place).unwrap_or(&text);
-    Error::invalid(format!(
-        "the row is not JSON: {cause} at character {}",
-        fault.column()
-    ))
-    .with_hint("write one whole object on each line, or pass `format` json if they span lines")
-}
-
-pub fn parse(file: Unpacked<'_>, rows: &mut Rows<'_>, reserve: Reserve<'_>) -> Result<()> {
-    let mut objects = Objects::new(rows.job)?;
-    read(file, rows.job.options, reserve, |line, fields, bytes| {
+    while let Some((line, fields)) = file.next(is_flat)? {
         let (mut fields, added) = match fields {
             Ok(Fields(fields)) => (fields, Ok(())),
             Err(malformed) => (Vec::new(), Err(malformed)),
         };
-        let Err(error) = added.and_then(|()| objects.add(line, &mut fields, rows)) else {
-            return rows.send_if_full();
-        };
-        let text = || String::from_utf8_lossy(bytes).into();
-        let original = || serde_json::from_slice(bytes).unwrap_or_else(|_| text());
-        rows.reject(
-            line,
-            error,
-            |target| objects.cell_of(&fields, target),
-            original,
-        )
-    })?;
+        objects.respell_times(line, &mut fields, &mut file)?;
+        match added.and_then(|()| objects.add(line, &fields, rows)) {
+            Ok(()) => rows.send_if_full()?,
+            Err(error) => rows.reject(
+                line,
+                error,
+                |target| objects.cell_of(&fields, target),
+                || file.original(),
+            )?,
+        }
+    }
+    rows.findings
+        .reliances
+        .extend(std::mem::take(&mut objects.conventions).finish()?);
     objects.finish()
 }
 
@@ -213,6 +56,7 @@ struct Objects<'a> {
     filter: Option<Filter<'a>>,
     /// The words of the filter, any of which may name a column.
     words: Vec<(String, Option<usize>)>,
+    conventions: Conventions,
 }
 
 impl<'a> Objects<'a> {
@@ -230,6 +74,7 @@ impl<'a> Objects<'a> {
         Ok(Self {
             job,
             seen: IndexMap::new(),
+            conventions: Conventions::new(job.options, b',', job.settings.max_rejects),
             filter,
             words: words.into_iter().zip(targets).collect(),
         })
@@ -245,38 +90,32 @@ impl<'a> Objects<'a> {
         Ok(target)
     }
 
-    fn add(
-        &mut self,
-        line: u64,
-        fields: &mut [(String, Value)],
-        rows: &mut Rows<'_>,
-    ) -> Result<()> {
+    fn add(&mut self, line: u64, fields: &[(String, Value)], rows: &mut Rows<'a>) -> Result<()> {
         let targets: Vec<_> = fields
             .iter()
             .map(|(name, _)| self.target(name))
             .collect::<Result<_>>()?;
-        for ((_, value), target) in fields.iter_mut().zip(&targets) {
-            target.map_or(Ok(()), |target| self.respell_time(value, target))?;
-        }
-        let of_word = |at: usize| {
-            let found = fields
-                .iter()
-                .zip(&targets)
-                .find(|((name, _), target)| self.is_word(at, name, **target));
-            found.map_or(Cell::Absent, |((_, value), target)| {
-                self.cell(value, *target)
-            })
-        };
-        match self
-            .filter
-            .as_ref()
-            .map_or(Ok(true), |filter| filter.keeps(of_word))?
-        {
+        match self.keeps(fields, &targets)? {
             true => rows.add_cells(line, &targets, None, |at| {
                 self.cell(&fields[at].1, targets[at])
             }),
             false => Ok(()),
         }
+    }
+
+    fn keeps(&self, fields: &[(String, Value)], targets: &[Option<usize>]) -> Result<bool> {
+        let of_word = |at: usize| {
+            let found = fields
+                .iter()
+                .zip(targets)
+                .find(|((name, _), target)| self.is_word(at, name, **target));
+            found.map_or(Cell::Absent, |((_, value), target)| {
+                self.cell(value, *target)
+            })
+        };
+        self.filter
+            .as_ref()
+            .map_or(Ok(true), |filter| filter.keeps(of_word))
     }
 
     /// What a row has for one of the type's columns, unless it names that twice.
@@ -297,13 +136,13 @@ impl<'a> Objects<'a> {
             value,
             target.map(|target| &self.job.row_schema.def.def.columns()[target].kind),
         ) {
-            (Value::String(text), Some(kind @ (Int32 | Int64 | Float32 | Float64)))
-                if !is_round(text, kind) =>
-            {
+            (Value::String(text), Some(kind)) if kind.is_number() && !is_round(text, kind) => {
                 Cell::Text(text)
             }
+            // Data frames mark a missing value of any type so.
+            (_, Some(kind)) if !kind.is_float() && is_bare_nan(value) => Cell::Null,
             (_, None) if let Some(digits) = long_number(value) => Cell::Text(digits),
-            _ => Cell::of_json(value),
+            _ => Cell::of_json(value, Dialect::Json),
         }
     }
 
@@ -311,16 +150,84 @@ impl<'a> Objects<'a> {
         self.words[word].0 == name || (target.is_some() && self.words[word].1 == target)
     }
 
-    fn respell_time(&self, value: &mut Value, target: usize) -> Result<()> {
-        let column = &self.job.row_schema.def.def.columns()[target];
-        if let (Value::String(text), Date | Timestamp) = (&*value, &column.kind) {
-            let found = readings(text, &column.kind, self.job.options);
-            let standard = Conventions::default().choose(text, &column.kind, found, |error| {
-                error.with("column", &*column.name)
+    /// The times of a row that are not in the standard spelling.
+    fn readings(&mut self, fields: &[(String, Value)]) -> Vec<(usize, &'a Column, Readings)> {
+        let (columns, options) = (self.job.row_schema.def.def.columns(), self.job.options);
+        let of_field = |(at, (name, value)): (usize, &(String, Value))| {
+            let (text, column) = (value.as_str()?, &columns[self.target(name).ok()??]);
+            let found = is_time(&column.kind).then(|| readings(text, &column.kind, options))?;
+            found
+                .iter()
+                .any(Option::is_some)
+                .then_some((at, column, found))
+        };
+        fields.iter().enumerate().filter_map(of_field).collect()
+    }
+
+    /// Notes whether a row shows that days or months come first. Only one that is loaded counts.
+    fn witness(
+        &mut self,
+        line: u64,
+        fields: &[(String, Value)],
+        found: &[(usize, &Column, Readings)],
+    ) {
+        let shown = found
+            .iter()
+            .find_map(|(_, column, found)| Convention::shown_by(&column.kind, found));
+        let Some(shown) = shown.filter(|shown| self.conventions.wants_witness(*shown)) else {
+            return;
+        };
+        let mut respelt = fields.to_vec();
+        for (at, _, found) in found {
+            respelt[*at].1 = found[shown.side]
+                .clone()
+                .or_else(|| found[1 - shown.side].clone())
+                .into();
+        }
+        let Ok(targets) = fields
+            .iter()
+            .map(|(name, _)| self.target(name))
+            .collect::<Result<Vec<_>>>()
+        else {
+            return;
+        };
+        if self
+            .job
+            .would_load(&targets, None, |at| self.cell(&respelt[at].1, targets[at]))
+            && self.keeps(&respelt, &targets) == Ok(true)
+        {
+            self.conventions.note(shown, line);
+        }
+    }
+
+    fn respell_times(
+        &mut self,
+        line: u64,
+        fields: &mut [(String, Value)],
+        file: &mut JsonRows<'_>,
+    ) -> Result<()> {
+        let found = self.readings(fields);
+        self.witness(line, fields, &found);
+        if found
+            .iter()
+            .any(|(_, column, found)| self.conventions.needs_more("", &column.kind, found))
+        {
+            file.look_ahead(|line, fields| {
+                let found = self.readings(fields);
+                self.witness(line, fields, &found);
             })?;
-            standard
-                .into_iter()
-                .for_each(|standard| *value = standard.into());
+            self.conventions.is_complete = true;
+        }
+        for (at, column, found) in found {
+            let place = |error: Error| {
+                self.job
+                    .options
+                    .at_line(line, error.with("column", &*column.name))
+            };
+            let text = fields[at].1.as_str().unwrap_or_default();
+            if let Some(standard) = self.conventions.choose(text, &column.kind, found, place)? {
+                fields[at].1 = standard.into();
+            }
         }
         Ok(())
     }
@@ -330,9 +237,7 @@ impl<'a> Objects<'a> {
         if self.seen.is_empty() {
             return Ok(());
         }
-        columns
-            .check_renames(self.seen.keys().map(String::as_str))
-            .map_err(in_file)?;
+        check_renames(self.job.options, self.seen.keys().map(String::as_str)).map_err(in_file)?;
         let is_absent = |word: &usize| {
             !self
                 .seen

@@ -7,6 +7,7 @@ mod filter;
 mod infer;
 mod ipc;
 mod json;
+mod json_rows;
 mod options;
 mod parquet;
 mod parse;
@@ -18,12 +19,12 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use ferryline_protocol::Result;
 
-pub use infer::infer_schema;
+pub use infer::Inference;
 pub use ipc::ipc_batch;
-pub use options::{Options, needs_option};
+pub use options::{Options, Partition, needs_option};
 pub use parse::{Chunk, Findings, Job};
 pub use rejects::{Reject, Rejects};
-pub use spelling::Decimal;
+pub use spelling::{Decimal, Reliance};
 
 /// What a [`Job`] needs from the program that runs it.
 pub trait Host {

@@ -2,15 +2,18 @@
 
 use encoding_rs::Encoding;
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{Error, ErrorCode, Mode, Result, TypeDef};
+use ferryline_protocol::{Error, ErrorCode, Mode, Result, TypeDef, UpsertRule};
 use serde::Serialize;
 
 use super::Decimal;
 use super::spelling::check_date_format;
 use crate::Format;
 
+/// A column, and the value that a folder's name gives it, as in `year=2024`.
+pub type Partition = (String, Option<String>);
+
 /// Those that serialize decide which rows a file gives, and so go into its digest.
-#[derive(Default, Serialize)]
+#[derive(Default, Clone, Serialize)]
 pub struct Options {
     /// The type that gets the rows.
     pub type_name: String,
@@ -48,6 +51,15 @@ pub struct Options {
     /// Whether a `'` before a formula is part of its cell.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep_escapes: bool,
+    /// Whether a quote inside a CSV cell is written `\"`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub backslash_quotes: bool,
+    /// What an upsert does besides replacing whole rows by key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<UpsertRule>,
+    /// The columns that the file has by where it lies.
+    #[serde(skip)]
+    pub partitions: Vec<Partition>,
     /// Whether an overwrite may have no rows.
     #[serde(skip)]
     pub allow_empty: bool,
@@ -126,6 +138,7 @@ impl Options {
             ("null", !self.null.is_empty(), is_csv),
             ("delimiter", self.delimiter.is_some(), is_csv),
             ("no_quotes", self.no_quotes, is_csv),
+            ("backslash_quotes", self.backslash_quotes, is_csv),
             ("skip_lines", self.skip_lines > 0, is_csv),
             ("columns", self.columns.is_some(), is_csv),
             ("decimal", self.decimal.is_some(), is_csv),
@@ -150,12 +163,14 @@ impl Options {
     pub fn require_columns(&self, def: &TypeDef, has: impl Fn(usize) -> bool) -> Result<()> {
         let would_erase = self.mode == Mode::Upsert && !self.fill_missing;
         for (position, column) in def.columns().iter().enumerate() {
-            let hint = match column.nullable {
-                _ if has(position) || def.generates(position) => continue,
+            let hint = match def.may_omit(position) {
+                _ if has(position) || def.is_partial() || def.generated(position).is_some() => {
+                    continue;
+                }
                 false => "add it to the file; only a column whose type ends in ? may be left out",
                 true if would_erase => {
-                    "an upsert replaces whole rows; add the column, or pass `fill_missing` to \
-                     set it to null"
+                    "an upsert replaces whole rows; add the column, or pass `partial` to keep its values, \
+                     or `fill_missing` to set it to null or its default"
                 }
                 true => continue,
             };

@@ -30,7 +30,7 @@ pub struct Chunk {
 pub struct Findings {
     /// The rows that were set aside.
     pub malformed: Rejects,
-    /// The keys of those, if the load is an overwrite.
+    /// The keys of those, if the load deletes the rows that it lacks.
     pub spared: KeyList,
     /// The rows that decided how others were read.
     pub reliances: Vec<Reliance>,
@@ -51,15 +51,19 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Sends the file's rows to the host, and returns the rest of what it found.
-    pub fn run(&self, file: &mut dyn Read) -> Result<Findings> {
+    /// Sends the file's rows to the host, and adds the rest of what it found to `findings`.
+    pub fn run(&self, file: &mut dyn Read, findings: Findings) -> Result<Findings> {
         let max_bytes = self.settings.max_decompressed_bytes;
         let file = unpack(file, self.options, max_bytes)?;
         let mut rows = Rows {
             job: self,
             builder: RowBuilder::new(self.row_schema, self.random, 0),
             lines: Vec::new(),
-            findings: Findings::default(),
+            partitions: self
+                .columns()
+                .partitions()
+                .map_err(|error| self.options.in_file(error))?,
+            findings,
         };
         let reserve = |bytes| self.host.reserve(bytes);
         match file.format {
@@ -102,10 +106,11 @@ pub struct Rows<'a> {
     pub job: &'a Job<'a>,
     builder: RowBuilder<'a>,
     lines: Vec<u64>,
+    pub partitions: Vec<(Option<usize>, Cell<'a>)>,
     pub findings: Findings,
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
     /// Adds a row whose cells go to `targets`, unless the filter leaves it out. An error is the row's.
     pub fn add_cells<'c>(
         &mut self,
@@ -113,7 +118,10 @@ impl Rows<'_> {
         targets: &[Option<usize>],
         filter: Option<&Filter<'_>>,
         cell_at: impl Fn(usize) -> Cell<'c>,
-    ) -> Result<()> {
+    ) -> Result<()>
+    where
+        'a: 'c,
+    {
         if !filter.map_or(Ok(true), |filter| filter.keeps(&cell_at))? {
             return Ok(());
         }
@@ -129,6 +137,11 @@ impl Rows<'_> {
                 return Err(self.job.columns().given_twice(target));
             }
         }
+        for (target, value) in &self.partitions {
+            if let Some(cell @ Cell::Absent) = target.map(|target| &mut cells[target]) {
+                *cell = *value;
+            }
+        }
         self.builder.push_cells(&cells)?;
         self.lines.push(line);
         Ok(())
@@ -142,7 +155,19 @@ impl Rows<'_> {
         error: Error,
         cell_of: impl Fn(usize) -> Cell<'c>,
         original: impl FnOnce() -> Value,
-    ) -> Result<()> {
+    ) -> Result<()>
+    where
+        'a: 'c,
+    {
+        let cell_of = |position| match (
+            cell_of(position),
+            self.partitions
+                .iter()
+                .find(|(target, _)| *target == Some(position)),
+        ) {
+            (Cell::Absent, Some((_, value))) => *value,
+            (cell, _) => cell,
+        };
         let (options, is_the_rows) = (
             self.job.options,
             error.code() == ErrorCode::Invalid && error.detail("option").is_none(),
@@ -153,15 +178,20 @@ impl Rows<'_> {
         if !(options.set_aside && has_room && is_the_rows) {
             return Err(options.advise(error));
         }
-        if options.mode == Mode::Overwrite
-            && (self
-                .findings
-                .spared
-                .push_cells(&self.job.row_schema.def, cell_of))
-            .is_err()
+        let rule = options
+            .rule
+            .as_ref()
+            .filter(|rule| rule.delete_missing.is_some());
+        if (options.mode == Mode::Overwrite || rule.is_some())
+            && (rule.is_some_and(|rule| rule.on.is_some())
+                || self
+                    .findings
+                    .spared
+                    .push_cells(&self.job.row_schema.def, cell_of)
+                    .is_err())
         {
-            let hint = "the row's key cannot be read, so an overwrite might delete its stored row; \
-                        mend or remove the line, or upsert";
+            let hint = "the row's key cannot be read, so the load might delete its stored row; \
+                        mend or remove the line, or load without deleting";
             return Err(error.with_hint(hint));
         }
         let reject = Reject::new(line, error, original());

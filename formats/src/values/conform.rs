@@ -1,16 +1,19 @@
 //! Fits a caller's Arrow batch to a type: columns by name, values by the rules for any input.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Float32Type};
-use arrow::util::display::array_value_to_string;
+use arrow::datatypes::{
+    DataType, Field, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+};
 use ferryline_protocol::{Column, ColumnType, Error, Random, Result, TypeDef};
 use serde_json::Value;
 
-use super::builder::{BATCH_BYTES, ColumnBuilder};
-use super::json::cell_to_json;
-use super::row::{Cell, MAX_ROW_BYTES, generated_id, row_too_large};
-use super::{RowSchema, array_bytes, arrow_type, batch_bytes};
-use crate::values::BATCH_ROWS;
+use super::builder::BATCH_BYTES;
+use super::column_builder::ColumnBuilder;
+use super::datum::{Datum, Dialect};
+use super::recast::recast;
+use super::row::{Cell, MAX_ROW_BYTES, generate, row_too_large};
+use super::types::without_null;
+use super::{BATCH_ROWS, RowSchema, array_bytes, arrow_type, batch_bytes, field_to_json};
 
 /// The batch in the table's schema, piece by piece. Errors count its first row as `first_row`.
 pub fn conform<'a>(
@@ -19,17 +22,55 @@ pub fn conform<'a>(
     random: &'a Random,
     first_row: usize,
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
+    let sources = source_columns(batch, &row_schema.def.def, false)?;
+    Ok(conform_pieces(
+        batch, sources, row_schema, random, first_row,
+    ))
+}
+
+/// The same for rows that were stored or checked before, and so may have a hidden key.
+pub fn conform_stored<'a>(
+    batch: &'a RecordBatch,
+    row_schema: &'a RowSchema,
+    random: &'a Random,
+    first_row: usize,
+) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
+    let sources = source_columns(batch, &row_schema.def.def, true)?;
+    Ok(conform_pieces(
+        batch, sources, row_schema, random, first_row,
+    ))
+}
+
+/// `sources` has, for each stored column, the position of its values in the batch.
+fn conform_pieces<'a>(
+    batch: &'a RecordBatch,
+    sources: Vec<Option<usize>>,
+    row_schema: &'a RowSchema,
+    random: &'a Random,
+    first_row: usize,
+) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
     let def = &row_schema.def.def;
-    let sources = source_columns(batch, def)?;
     let piece = move |(start, rows): (usize, usize)| {
         let mut columns = Vec::with_capacity(sources.len());
         for (position, source) in sources.iter().enumerate() {
-            let source = source.map(|array| array.slice(start, rows));
-            columns.push(match source {
-                Some(array) if fits(&array, &def.columns()[position]) => array,
-                source => convert(source, def, position, rows, random)
-                    .map_err(|(row, error)| error.with("row", first_row + start + row))?,
-            });
+            let column = match source {
+                Some(at) => convert(
+                    batch.schema_ref().field(*at),
+                    &batch.column(*at).slice(start, rows),
+                    def,
+                    position,
+                ),
+                None => build(def, position, rows, |_, push| {
+                    match def.generated(position) {
+                        Some(what) => {
+                            push(&generate(what, random, sources.iter().map(Option::is_some)))
+                        }
+                        None => push(&Cell::Absent.datum(def, position)?),
+                    }
+                }),
+            };
+            columns
+                .push(column.map_err(|(row, error)| error.with("row", first_row + start + row))?);
         }
         let piece = RecordBatch::try_new(row_schema.arrow.clone(), columns);
         let piece = piece.map_err(Error::internal)?;
@@ -38,7 +79,7 @@ pub fn conform<'a>(
             false => Ok(piece),
         }
     };
-    Ok(pieces(batch).map(piece))
+    pieces(batch).map(piece)
 }
 
 /// Runs of rows that are small enough for one batch, as starts and lengths.
@@ -58,22 +99,29 @@ fn pieces(batch: &RecordBatch) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-/// For each of the type's columns, the batch's column of that name.
-fn source_columns<'a>(batch: &'a RecordBatch, def: &TypeDef) -> Result<Vec<Option<&'a ArrayRef>>> {
-    let mut sources = vec![None; def.columns().len()];
-    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let position = def.position(field.name())?;
-        let column = &def.columns()[position];
+fn source_columns(
+    batch: &RecordBatch,
+    def: &TypeDef,
+    may_be_hidden: bool,
+) -> Result<Vec<Option<usize>>> {
+    let columns = def.stored_columns();
+    let mut sources = vec![None; columns.len()];
+    for (at, field) in batch.schema_ref().fields().iter().enumerate() {
+        let stored = columns
+            .iter()
+            .position(|column| may_be_hidden && column.name == *field.name());
+        let position = stored.map_or_else(|| def.position(field.name()), Ok)?;
+        let column = &columns[position];
         let refuse = |fault: String| {
             Error::invalid(format!("column {} of {} {fault}", column.name, def.name()))
                 .with("type", def.name())
                 .with("column", &*column.name)
         };
-        if sources[position].replace(array).is_some() {
+        if sources[position].replace(at).is_some() {
             return Err(refuse("is given twice".to_owned()));
         }
-        if !converts(array.data_type(), &column.kind) {
-            let fault = format!("is {}, not {}", column.kind, array.data_type());
+        if !converts(field.data_type(), &column.kind) {
+            let fault = format!("is {}, not {}", column.kind, field.data_type());
             return Err(refuse(fault).with_hint(format!("give {}", arrow_type(&column.kind))));
         }
     }
@@ -82,91 +130,133 @@ fn source_columns<'a>(batch: &'a RecordBatch, def: &TypeDef) -> Result<Vec<Optio
 
 /// Whether values of this Arrow type mean something as `kind`. Each must still fit exactly.
 fn converts(from: &DataType, kind: &ColumnType) -> bool {
+    use ColumnType as To;
     use DataType::*;
     let is_binary = matches!(from, Binary | LargeBinary | BinaryView | FixedSizeBinary(_));
-    match (from, kind) {
-        (Null, _) => true,
+    match (from, without_null(kind).0) {
+        (Null, _) | (_, To::Json) => true,
         (Dictionary(_, values), _) => converts(values, kind),
-        (List(item) | LargeList(item) | FixedSizeList(item, _), _) => match kind {
-            ColumnType::List(kind) => converts(item.data_type(), kind),
-            ColumnType::Vector(_) => item.data_type().is_numeric(),
-            _ => false,
-        },
-        (_, ColumnType::String) => from.is_string(),
-        (_, ColumnType::Binary) => is_binary,
-        (_, ColumnType::Bool) => *from == Boolean,
-        (_, ColumnType::Date) => {
-            matches!(from, Date32 | Date64 | Timestamp(..)) || from.is_string()
+        (List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _), To::List(kind)) => {
+            converts(item.data_type(), kind)
         }
-        (_, ColumnType::Timestamp) => matches!(from, Timestamp(..) | Date32) || from.is_string(),
-        (_, ColumnType::List(_) | ColumnType::Vector(_)) => false,
-        _ => from.is_numeric(),
+        (
+            List(item) | LargeList(item) | FixedSizeList(item, _),
+            To::Vector(_) | To::HalfVector(_),
+        ) => item.data_type().is_numeric() || item.data_type().is_null(),
+        (Struct(given), To::Struct(fields)) => given.iter().enumerate().all(|(at, part)| {
+            let field = fields.iter().find(|field| field.name == *part.name());
+            let is_first = given
+                .find(part.name())
+                .is_some_and(|(first, _)| first == at);
+            is_first && field.is_some_and(|field| converts(part.data_type(), &field.kind))
+        }),
+        (Map(entry, _), To::Map(kind)) => matches!(entry.data_type(), Struct(pair)
+            if pair.len() == 2 && pair[0].data_type().is_string() && converts(pair[1].data_type(), kind)),
+        // A string holds the times and decimals that are too fine or too large for any other type.
+        (_, To::String) => from.is_string() || from.is_temporal() || from.is_decimal(),
+        (_, To::Binary) | (Binary | LargeBinary | BinaryView | FixedSizeBinary(16), To::Uuid) => {
+            is_binary
+        }
+        (_, To::Bool) => *from == Boolean,
+        (Date32 | Date64 | Timestamp(..), To::Date)
+        | (Date32 | Timestamp(..), To::Timestamp)
+        | (Date32 | Timestamp(_, None), To::DateTime)
+        | (Time32(_) | Time64(_), To::Time)
+        | (Duration(_) | Interval(_), To::Duration) => true,
+        (_, To::Date | To::Timestamp | To::DateTime | To::Time | To::Duration | To::Uuid) => {
+            from.is_string()
+        }
+        (_, To::Decimal(..)) => from.is_numeric() || from.is_string(),
+        (_, kind) => kind.is_number() && from.is_numeric(),
     }
 }
 
-/// Whether the array can be stored as it is.
-fn fits(array: &ArrayRef, column: &Column) -> bool {
-    *array.data_type() == arrow_type(&column.kind)
-        && (column.nullable || array.null_count() == 0)
-        && items_are_sound(array)
+/// Whether a column of this type would take every value.
+pub fn holds_all(field: &Field, array: &ArrayRef, kind: &ColumnType) -> bool {
+    let holds = |row| {
+        value_of(field, array, row, kind).is_ok_and(|value| match cell_of(&value, array, kind) {
+            Cell::Json(value, dialect) => Datum::from_json(value, kind, dialect).is_some(),
+            Cell::Text(text) => Datum::from_text(text, kind).is_some(),
+            _ => true,
+        })
+    };
+    converts(array.data_type(), kind)
+        && (recast(array, kind, true).is_some() || (0..array.len()).all(holds))
 }
 
-fn items_are_sound(array: &dyn Array) -> bool {
-    if let Some(vectors) = array.as_fixed_size_list_opt() {
-        let floats = vectors.values().as_primitive::<Float32Type>();
-        return floats.null_count() == 0 && floats.values().iter().all(|float| float.is_finite());
-    }
-    array.as_list_opt::<i32>().is_none_or(|lists| {
-        let offsets = lists.value_offsets();
-        let (start, end) = (offsets[0] as usize, offsets[lists.len()] as usize);
-        let items = lists.values().slice(start, end - start);
-        items.null_count() == 0 && items_are_sound(&items)
+/// A failure comes with its row.
+type Built = Result<ArrayRef, (usize, Error)>;
+
+/// Values are read one by one only where that is the way to tell whether they fit.
+fn convert(field: &Field, array: &ArrayRef, def: &TypeDef, position: usize) -> Built {
+    let Column { kind, nullable, .. } = &def.stored_columns()[position];
+    recast(array, kind, *nullable).map(Ok).unwrap_or_else(|| {
+        build(def, position, array.len(), |row, push| {
+            push(&cell_of(&value_of(field, array, row, kind)?, array, kind).datum(def, position)?)
+        })
     })
 }
 
-/// Such values are read from their digits, as a file's are, so that no float rounds them first.
-fn holds_decimals(kind: &DataType) -> bool {
-    use DataType::{Dictionary, FixedSizeList, LargeList, List};
-    match kind {
-        List(item) | LargeList(item) | FixedSizeList(item, _) => holds_decimals(item.data_type()),
-        Dictionary(_, values) => holds_decimals(values),
-        other => other.is_decimal(),
+/// JSON is still its text.
+fn value_of(field: &Field, array: &ArrayRef, row: usize, kind: &ColumnType) -> Result<Value> {
+    if *kind == ColumnType::Duration
+        && array.is_valid(row)
+        && let DataType::Interval(_) = array.data_type()
+    {
+        let spans = arrow::compute::cast(
+            &array.slice(row, 1),
+            &DataType::Interval(IntervalUnit::MonthDayNano),
+        );
+        let IntervalMonthDayNano {
+            months,
+            days,
+            nanoseconds,
+        } = spans
+            .map_err(Error::internal)?
+            .as_primitive::<IntervalMonthDayNanoType>()
+            .value(0);
+        if months == 0 {
+            return Ok((chrono::TimeDelta::days(days.into())
+                + chrono::TimeDelta::nanoseconds(nanoseconds))
+            .to_string()
+            .into());
+        }
+    }
+    match is_text(array.data_type()) {
+        true => super::cell_to_json(array, row),
+        false => field_to_json(field, array, row),
     }
 }
 
-/// The slow road, value by value. A failure comes with its row.
-fn convert(
-    source: Option<ArrayRef>,
+fn cell_of<'a>(value: &'a Value, array: &ArrayRef, kind: &ColumnType) -> Cell<'a> {
+    match value {
+        Value::String(text) if *kind == ColumnType::Json && is_text(array.data_type()) => {
+            Cell::Text(text)
+        }
+        _ => Cell::of_json(value, Dialect::Arrow),
+    }
+}
+
+fn is_text(data_type: &DataType) -> bool {
+    data_type.is_string()
+        || matches!(data_type, DataType::Dictionary(_, values) if values.is_string())
+}
+
+fn build(
     def: &TypeDef,
     position: usize,
     rows: usize,
-    random: &Random,
-) -> Result<ArrayRef, (usize, Error)> {
-    let mut column = ColumnBuilder::new(&def.columns()[position].kind, rows);
-    let mut bytes = 0;
-    let as_digits = (source.as_ref()).is_some_and(|array| holds_decimals(array.data_type()));
-    let mut push = |row| {
-        let value = source
-            .as_ref()
-            .map(|array| match as_digits && array.is_valid(row) {
-                true => Ok(array_value_to_string(array, row)
-                    .map_err(Error::internal)?
-                    .into()),
-                false => cell_to_json(array, row),
-            });
-        let value = value.transpose()?;
-        let datum = match &value {
-            None if def.generates(position) => generated_id(random),
-            None => Cell::Absent.datum(def, position)?,
-            Some(Value::String(digits)) if as_digits => Cell::Text(digits).datum(def, position)?,
-            Some(value) => Cell::of_json(value).datum(def, position)?,
-        };
-        bytes += datum.bytes();
+    value: impl Fn(usize, &mut dyn FnMut(&Datum<'_>) -> Result<()>) -> Result<()>,
+) -> Built {
+    let kind = &def.stored_columns()[position].kind;
+    let (mut column, mut bytes) = (ColumnBuilder::new(kind, rows), 0);
+    let mut push = |datum: &Datum<'_>| {
+        bytes += datum.bytes(kind);
         match bytes <= i32::MAX as usize {
-            true => column.push(&datum),
+            true => column.push(datum),
             false => Err(row_too_large().with_hint("send smaller batches")),
         }
     };
-    (0..rows).try_for_each(|row| push(row).map_err(|error| (row, error)))?;
+    (0..rows).try_for_each(|row| value(row, &mut push).map_err(|error| (row, error)))?;
     column.finish().map_err(|error| (0, error))
 }

@@ -2,88 +2,121 @@
 
 use std::borrow::Cow;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, Timelike};
-use ferryline_protocol::ColumnType;
 use ferryline_protocol::digits::{long_number, parse_json};
-use serde_json::{Number, Value};
+use ferryline_protocol::{Column, ColumnType};
+use serde_json::{Map, Number, Value};
 
-/// Below this, a float that is whole stands for exactly one integer.
-const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
+use super::types::{scalar, without_null};
+use super::{numbers, times};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Datum<'a> {
     Null,
     Bool(bool),
-    /// Also a date in days, and a timestamp in microseconds, since 1970.
+    /// An integer's bits. Also a date in days, and any other time in microseconds.
     Int(i64),
     Float(f64),
+    /// A decimal or a UUID, as Arrow holds it.
+    Wide([u8; 16]),
+    /// A string, or JSON.
     Text(Cow<'a, str>),
     Bytes(Vec<u8>),
-    List(Vec<Datum<'a>>),
+    /// The items of a list, the fields of a struct, or the entries of a map.
+    Parts(Vec<Datum<'a>>),
     Vector(Vec<f32>),
 }
 
-/// What the column wants instead, in words that serve as a hint.
-pub type Wanted = Cow<'static, str>;
-
-#[deny(clippy::wildcard_enum_match_arm)]
-fn wanted(kind: &ColumnType) -> Wanted {
-    match kind {
-        ColumnType::String => "give a string".into(),
-        ColumnType::Bool => "give true or false".into(),
-        ColumnType::Int32 => "give a whole number from -2147483648 to 2147483647".into(),
-        ColumnType::Int64 => {
-            "give a whole number from -9223372036854775808 to 9223372036854775807".into()
-        }
-        ColumnType::Float32 | ColumnType::Float64 => {
-            "give a number in the type's range; an integer must fit without rounding".into()
-        }
-        ColumnType::Date => "give a date such as 2024-12-31".into(),
-        ColumnType::Timestamp => {
-            "give a time such as 2024-12-31T23:59:59.5Z, no finer than a microsecond".into()
-        }
-        ColumnType::Binary => "give base64 text".into(),
-        ColumnType::List(item) => format!("give an array of {item} values, none null").into(),
-        ColumnType::Vector(length) => format!("give an array of {length} finite numbers").into(),
-        _ => super::unlisted(kind),
-    }
+/// What a JSON value was before it became one, which decides the spellings that it may have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// JSON all along.
+    Json,
+    /// A Rust program's own value. It may be one of Rust's times, which is cut to microseconds.
+    Rust,
+    /// A value of an Arrow array, where a decimal has become a string.
+    Arrow,
 }
 
 /// Whether a column of this type would take the text.
 pub fn fits_text(text: &str, kind: &ColumnType) -> bool {
-    Datum::text(text, kind).is_some()
+    Datum::from_text(text, kind).is_some()
 }
 
 /// Whether a column of this type would take the value.
 pub fn fits_json(value: &Value, kind: &ColumnType) -> bool {
-    Datum::json(value, kind).is_some()
+    Datum::from_json(value, kind, Dialect::Json).is_some()
 }
 
 impl<'a> Datum<'a> {
-    /// Reads a JSON value that is not null.
-    pub fn from_json(value: &'a Value, kind: &ColumnType) -> Result<Self, Wanted> {
-        Self::json(value, kind).ok_or_else(|| wanted(kind))
+    /// Reads a cell of a text file. A value that has parts is written as JSON.
+    pub fn from_text(text: &'a str, kind: &ColumnType) -> Option<Self> {
+        let bare = text.trim_ascii();
+        match kind {
+            ColumnType::String => Some(Self::Text(text.into())),
+            _ if let Some(scalar) = scalar(kind) => (scalar.parse)(bare, kind),
+            _ => Datum::from_json(&parse_json(bare).ok()?, kind, Dialect::Json)
+                .map(Datum::into_owned),
+        }
     }
 
-    /// Reads a cell of a text file. A list or a vector is written as JSON.
-    pub fn from_text(text: &'a str, kind: &ColumnType) -> Result<Self, Wanted> {
-        Self::text(text, kind).ok_or_else(|| wanted(kind))
-    }
-
-    fn json(value: &'a Value, kind: &ColumnType) -> Option<Self> {
+    pub fn from_json(value: &'a Value, kind: &ColumnType, dialect: Dialect) -> Option<Self> {
         use ColumnType::*;
-        match (kind, value) {
-            (String | Date | Timestamp | Binary, Value::String(text)) => Self::text(text, kind),
-            (Int32 | Int64 | Float32 | Float64, Value::Object(_)) => {
-                Self::text(long_number(value)?, kind)
+        let read = match (kind, value) {
+            (String, Value::String(text)) => Some(Self::Text(text.into())),
+            (Optional(_), Value::Null) => Some(Self::Null),
+            (Optional(kind), _) => Self::from_json(value, kind, dialect),
+            (Json, _) => Some(Self::Text(canonical(value)?.to_string().into())),
+            (Bool, _) => value.as_bool().map(Self::Bool),
+            (_, Value::Number(number)) => numbers::of_json(number, kind),
+            (_, Value::String(text)) => Self::from_string(text, kind, dialect),
+            _ if let Some(digits) = long_number(value) => {
+                Self::from_text(digits, kind).filter(|_| kind.is_number())
             }
-            (Bool, Value::Bool(flag)) => Some(Self::Bool(*flag)),
-            (Int32 | Int64, Value::Number(number)) => Self::integer(whole(number)?, kind),
-            (Float32 | Float64, Value::Number(number)) => json_float(number, kind).map(Self::Float),
+            (_, Value::Array(items)) => Self::from_array(items, kind, dialect),
+            (Struct(fields), Value::Object(given)) => Self::from_fields(given, fields, dialect),
+            (Map(kind), Value::Object(entries)) => {
+                let entry = |(key, value): (&'a std::string::String, _)| {
+                    Some(Self::Parts(vec![
+                        Self::Text(key.into()),
+                        Self::from_json(value, kind, dialect)?,
+                    ]))
+                };
+                entries
+                    .iter()
+                    .map(entry)
+                    .collect::<Option<_>>()
+                    .map(Self::Parts)
+            }
+            _ => None,
+        };
+        read.or_else(|| (dialect == Dialect::Rust).then(|| times::native(value, kind))?)
+    }
+
+    fn from_string(text: &'a str, kind: &ColumnType, dialect: Dialect) -> Option<Self> {
+        match kind {
+            _ if dialect == Dialect::Arrow => Self::from_text(text, kind),
             // JSON has no numbers for NaN and the infinities.
-            (Float32 | Float64, Value::String(text)) => non_finite(text).map(Self::Float),
-            (Binary, Value::Array(items)) => {
+            _ if kind.is_float() => numbers::non_finite(text),
+            _ if kind.integer_range().is_some() || !kind.is_scalar() => None,
+            _ => Self::from_text(text, kind),
+        }
+    }
+
+    fn from_array(items: &'a [Value], kind: &ColumnType, dialect: Dialect) -> Option<Self> {
+        let vector = |length: &u32, kind| {
+            let float = |item| match Self::from_json(item, &kind, dialect)? {
+                Self::Float(float) if float.is_finite() => Some(float as f32),
+                _ => None,
+            };
+            (items.len() == *length as usize).then_some(())?;
+            items
+                .iter()
+                .map(float)
+                .collect::<Option<_>>()
+                .map(Self::Vector)
+        };
+        match kind {
+            ColumnType::Binary => {
                 let byte = |item: &Value| u8::try_from(item.as_u64()?).ok();
                 items
                     .iter()
@@ -91,50 +124,36 @@ impl<'a> Datum<'a> {
                     .collect::<Option<_>>()
                     .map(Self::Bytes)
             }
-            (List(item), Value::Array(items)) => {
-                let items = items.iter().map(|value| Self::json(value, item));
-                items.collect::<Option<_>>().map(Self::List)
+            ColumnType::List(item) => {
+                let items = items
+                    .iter()
+                    .map(|value| Self::from_json(value, item, dialect));
+                items.collect::<Option<_>>().map(Self::Parts)
             }
-            (Vector(length), Value::Array(items)) if items.len() == *length as usize => {
-                let float = |item| match Self::json(item, &Float32)? {
-                    Self::Float(float) if float.is_finite() => Some(float as f32),
-                    _ => None,
-                };
-                let floats = items.iter().map(float);
-                floats.collect::<Option<_>>().map(Self::Vector)
-            }
+            ColumnType::Vector(length) => vector(length, ColumnType::Float32),
+            ColumnType::HalfVector(length) => vector(length, ColumnType::Float16),
             _ => None,
         }
     }
 
-    #[deny(clippy::wildcard_enum_match_arm)]
-    fn text(text: &'a str, kind: &ColumnType) -> Option<Self> {
-        use ColumnType::*;
-        let bare = text.trim_ascii();
-        match kind {
-            String => Some(Self::Text(text.into())),
-            Bool => bare.to_ascii_lowercase().parse().ok().map(Self::Bool),
-            Int32 | Int64 => Self::integer(text_integer(bare)?, kind),
-            Float32 | Float64 => text_float(bare, kind).map(Self::Float),
-            Date => Some(Self::Int(
-                date(bare)
-                    .or_else(|| midnight(bare))?
-                    .to_epoch_days()
-                    .into(),
-            )),
-            Timestamp => timestamp(bare).map(Self::Int),
-            Binary => BASE64_STANDARD.decode(bare).ok().map(Self::Bytes),
-            List(_) | Vector(_) => {
-                let value = parse_json(bare).ok()?;
-                Datum::json(&value, kind).map(Datum::into_owned)
-            }
-            _ => super::unlisted(kind),
-        }
-    }
-
-    fn integer(value: i64, kind: &ColumnType) -> Option<Self> {
-        let fits = *kind == ColumnType::Int64 || i32::try_from(value).is_ok();
-        fits.then_some(Self::Int(value))
+    fn from_fields(
+        given: &'a Map<String, Value>,
+        fields: &[Column],
+        dialect: Dialect,
+    ) -> Option<Self> {
+        let part = |field: &Column| match given.get(&field.name) {
+            None | Some(Value::Null) if field.nullable => Some(Self::Null),
+            value => Self::from_json(value?, &field.kind, dialect),
+        };
+        let known = fields
+            .iter()
+            .filter(|field| given.contains_key(&field.name));
+        (known.count() == given.len()).then_some(())?;
+        fields
+            .iter()
+            .map(part)
+            .collect::<Option<_>>()
+            .map(Self::Parts)
     }
 
     pub fn into_owned(self) -> Datum<'static> {
@@ -143,107 +162,77 @@ impl<'a> Datum<'a> {
             Self::Bool(flag) => Datum::Bool(flag),
             Self::Int(value) => Datum::Int(value),
             Self::Float(value) => Datum::Float(value),
+            Self::Wide(bytes) => Datum::Wide(bytes),
             Self::Text(text) => Datum::Text(text.into_owned().into()),
             Self::Bytes(bytes) => Datum::Bytes(bytes),
-            Self::List(items) => Datum::List(items.into_iter().map(Self::into_owned).collect()),
+            Self::Parts(parts) => Datum::Parts(parts.into_iter().map(Self::into_owned).collect()),
             Self::Vector(floats) => Datum::Vector(floats),
         }
     }
 
-    /// About what it takes in an Arrow array.
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Null | Self::Bool(_) | Self::Int(_) | Self::Float(_) => 8,
-            Self::Text(text) => 4 + text.len(),
-            Self::Bytes(bytes) => 4 + bytes.len(),
-            Self::List(items) => 4 + items.iter().map(Self::bytes).sum::<usize>(),
-            Self::Vector(floats) => 4 * floats.len(),
+    /// About what it takes in an Arrow array of this type. Even a null vector takes its full length.
+    pub fn bytes(&self, kind: &ColumnType) -> usize {
+        let parts = || {
+            if let Self::Parts(parts) = self {
+                &parts[..]
+            } else {
+                &[]
+            }
+        };
+        match (without_null(kind).0, self) {
+            (ColumnType::Vector(length) | ColumnType::HalfVector(length), _) => {
+                4 * *length as usize
+            }
+            (ColumnType::List(item), _) => {
+                4 + parts().iter().map(|part| part.bytes(item)).sum::<usize>()
+            }
+            (ColumnType::Map(value), _) => {
+                let bytes = |entry: &Self| match entry {
+                    Self::Parts(pair) => pair
+                        .iter()
+                        .zip([&ColumnType::String, value])
+                        .map(|(part, kind)| part.bytes(kind))
+                        .sum(),
+                    _ => 0,
+                };
+                4 + parts().iter().map(bytes).sum::<usize>()
+            }
+            (ColumnType::Struct(fields), _) => {
+                let parts = parts().iter().chain(std::iter::repeat(&Datum::Null));
+                parts
+                    .zip(fields)
+                    .map(|(part, field)| part.bytes(&field.kind))
+                    .sum()
+            }
+            (_, Self::Text(text)) => 4 + text.len(),
+            (_, Self::Bytes(bytes)) => 4 + bytes.len(),
+            (_, Self::Wide(bytes)) => bytes.len(),
+            _ => 8,
         }
     }
 }
 
-fn whole(number: &Number) -> Option<i64> {
-    let exact = |float: &f64| float.fract() == 0.0 && float.abs() < EXACT_FLOATS;
-    (number.as_i64()).or_else(|| Some(number.as_f64().filter(exact)? as i64))
-}
-
-/// Data frames write an integer column that has nulls as `36.0`.
-fn text_integer(text: &str) -> Option<i64> {
-    let (digits, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let is_whole = fraction.bytes().all(|digit| digit == b'0');
-    digits.parse().ok().filter(|_| is_whole)
-}
-
-fn narrow(value: f64, kind: &ColumnType) -> f64 {
-    match kind {
-        ColumnType::Float32 => f64::from(value as f32),
-        _ => value,
+/// A JSON value as Lance keeps it: with sorted keys, and each number an integer or a double.
+fn canonical(value: &Value) -> Option<Value> {
+    match value {
+        _ if let Some(digits) = long_number(value) => {
+            let float = digits
+                .parse()
+                .ok()
+                .filter(|_| digits.contains(['.', 'e', 'E']))?;
+            Number::from_f64(float).map(Value::Number)
+        }
+        Value::Array(items) => items.iter().map(canonical).collect(),
+        Value::Object(fields) => {
+            let fields = fields
+                .iter()
+                .map(|(name, value)| Some((name.clone(), canonical(value)?)));
+            let mut fields: Map<_, _> = fields.collect::<Option<_>>()?;
+            fields.sort_keys();
+            Some(fields.into())
+        }
+        other => Some(other.clone()),
     }
-}
-
-fn exact_float(integer: i128, kind: &ColumnType) -> Option<f64> {
-    Some(narrow(integer as f64, kind)).filter(|float| *float as i128 == integer)
-}
-
-fn json_float(number: &Number, kind: &ColumnType) -> Option<f64> {
-    match number.as_i128() {
-        Some(integer) => exact_float(integer, kind),
-        None => Some(narrow(number.as_f64()?, kind)).filter(|float| float.is_finite()),
-    }
-}
-
-fn text_float(text: &str, kind: &ColumnType) -> Option<f64> {
-    if let Ok(integer @ (..=-1 | 1..)) = text.parse() {
-        return exact_float(integer, kind);
-    }
-    let float = match kind {
-        ColumnType::Float32 => f64::from(text.parse::<f32>().ok()?),
-        _ => text.parse().ok()?,
-    };
-    (Some(float).filter(|float| float.is_finite())).or_else(|| non_finite(text))
-}
-
-/// NaN or an infinity by name, as opposed to a number that overflows.
-fn non_finite(text: &str) -> Option<f64> {
-    let named = !text.contains(|c: char| c.is_ascii_digit());
-    text.parse().ok().filter(|_| named)
-}
-
-/// Chrono would read `01-02-03` as a day in the year 1.
-fn starts_with_year(text: &str) -> bool {
-    let unsigned = text.trim_start_matches(['+', '-']);
-    unsigned.bytes().take_while(u8::is_ascii_digit).count() >= 4
-}
-
-fn date(text: &str) -> Option<NaiveDate> {
-    let parsed = NaiveDate::parse_from_str(text, "%Y-%m-%d").ok();
-    parsed.filter(|_| starts_with_year(text))
-}
-
-/// Data frames and spreadsheets write a day as its first moment.
-fn midnight(text: &str) -> Option<NaiveDate> {
-    let day = date(text.split(['T', ' ']).next()?)?;
-    Some(day).filter(|_| {
-        timestamp(text)
-            == Some(
-                day.and_time(chrono::NaiveTime::MIN)
-                    .and_utc()
-                    .timestamp_micros(),
-            )
-    })
-}
-
-/// A time with no offset is UTC.
-fn timestamp(text: &str) -> Option<i64> {
-    let zoned = || Some(text.parse::<DateTime<chrono::Utc>>().ok()?.naive_utc());
-    let plain = || text.replacen(' ', "T", 1).parse::<NaiveDateTime>().ok();
-    let midnight = || date(text)?.and_hms_opt(0, 0, 0);
-    let time = zoned().or_else(plain).or_else(midnight)?;
-    let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
-    let mut finer = fraction.bytes().take_while(u8::is_ascii_digit).skip(6);
-    let leap_second = time.nanosecond() >= 1_000_000_000;
-    let exact = starts_with_year(text) && !leap_second && finer.all(|digit| digit == b'0');
-    exact.then(|| time.and_utc().timestamp_micros())
 }
 
 #[cfg(test)]
@@ -269,9 +258,25 @@ mod tests {
                 Datum::Int(1),
             ),
             ("AP8=", Binary, Datum::Bytes(vec![0, 255])),
+            (
+                "-1.50e1",
+                Decimal(4, 2),
+                Datum::Wide((-1500_i128).to_le_bytes()),
+            ),
+            ("0.000", Decimal(1, 0), Datum::Wide([0; 16])),
+            ("18446744073709551615", UInt64, Datum::Int(-1)),
+            ("1 days 00:00:01.5", Duration, Datum::Int(86_401_500_000)),
+            ("-36:00:00", Duration, Datum::Int(-129_600_000_000)),
+            ("P0D", Duration, Datum::Int(0)),
+            ("00:01", Time, Datum::Int(60_000_000)),
+            (
+                r#"{"b": 1.0, "a": null}"#,
+                Json,
+                Datum::Text(r#"{"a":null,"b":1.0}"#.into()),
+            ),
             ("[0.5, 2]", Vector(2), Datum::Vector(vec![0.5, 2.0])),
         ] {
-            assert_eq!(Datum::from_text(text, &kind), Ok(datum), "{text}");
+            assert_eq!(Datum::from_text(text, &kind), Some(datum), "{text}");
         }
     }
 
@@ -280,6 +285,19 @@ mod tests {
         for (text, kind) in [
             ("9223372036854775808", Int64),
             ("2147483648", Int32),
+            ("-1", UInt8),
+            ("65520", Float16),
+            ("1.005", Decimal(4, 2)),
+            ("100", Decimal(4, 2)),
+            ("1e2147483647", Decimal(38, 0)),
+            (".", Decimal(4, 2)),
+            ("P1M", Duration),
+            ("PT0.0000001S", Duration),
+            ("-1 days 02:00:00", Duration),
+            ("24:00:00", Time),
+            ("2024-01-01T00:00:00Z", DateTime),
+            ("18446744073709551616", Json),
+            ("[NaN]", Json),
             ("1.5", Int64),
             ("", Int64),
             ("9007199254740993", Float64),
@@ -292,7 +310,7 @@ mod tests {
             ("2024-01-01T00:00:00.0000000001Z", Timestamp),
             ("2016-12-31T23:59:60Z", Timestamp),
         ] {
-            assert!(Datum::from_text(text, &kind).is_err(), "{text} as {kind}");
+            assert!(Datum::from_text(text, &kind).is_none(), "{text} as {kind}");
         }
     }
 
@@ -314,7 +332,7 @@ mod tests {
             (json!([1.0, "NaN"]), Vector(2)),
         ] {
             assert!(
-                Datum::from_json(&value, &kind).is_err(),
+                Datum::from_json(&value, &kind, Dialect::Json).is_none(),
                 "{value} as {kind}"
             );
         }

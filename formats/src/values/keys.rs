@@ -1,13 +1,10 @@
 //! The byte form of a group's value. Key filters hash it, which makes it part of the format.
 //!
-//! Any number takes 8 bytes, so that an edge's endpoint equals its node's key. Text is preceded
-//! by its length, except in the last column.
+//! A decimal or a UUID takes 16 bytes and any other number 8, so a value keeps its form when its
+//! column is widened. Text is preceded by its length, except in the last column.
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{
-    DataType, Date32Type, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit,
-    TimestampMicrosecondType,
-};
+use arrow::datatypes::*;
 use bytes::Buf;
 use ferryline_protocol::digits::long_number;
 use ferryline_protocol::text::{excerpt, quoted};
@@ -15,8 +12,9 @@ use ferryline_protocol::{ColumnType, Error, ErrorCode, GroupId, Key, Result, Tab
 use roaring::RoaringBitmap;
 use serde_json::Value;
 
-use super::datum::Datum;
-use super::{Cell, json};
+use super::column_builder::ColumnBuilder;
+use super::datum::{Datum, Dialect};
+use super::{Cell, cell_to_json, single_cell};
 
 /// Encoded values in row order.
 #[derive(Default, Clone)]
@@ -30,11 +28,24 @@ pub struct KeyList {
 impl KeyList {
     /// Encodes the keys that a user gave: a value for one column, an array or an object for several.
     pub fn from_json(table: &TableDef, keys: &[Value]) -> Result<Self> {
+        if table.def.is_keyless() {
+            let error = Error::invalid(format!("{} has no key", table.name()));
+            return Err(error
+                .with_hint("pick its rows with a condition")
+                .with("type", table.name()));
+        }
+        Self::from_stored(table, keys)
+    }
+
+    /// The same, where a keyless type's rows go by their hidden keys.
+    pub fn from_stored(table: &TableDef, keys: &[Value]) -> Result<Self> {
         let columns = &table.group(GroupId::KEY).columns;
         let mut list = Self::default();
         for key in keys {
             let parts = key_parts(&table.def, key)?.into_iter().zip(columns);
-            let parts = parts.map(|(part, column)| Cell::of_json(part).datum(&table.def, *column));
+            let parts = parts.map(|(part, column)| {
+                Cell::of_json(part, Dialect::Rust).datum(&table.def, *column)
+            });
             list.push_parts(parts.collect::<Result<Vec<_>>>()?.iter())?;
         }
         Ok(list)
@@ -47,7 +58,10 @@ impl KeyList {
         cell: impl Fn(usize) -> Cell<'a>,
     ) -> Result<()> {
         let columns = table.group(GroupId::KEY).columns.iter();
-        let parts = columns.map(|column| cell(*column).datum(&table.def, *column));
+        let parts = columns.map(|column| match cell(*column) {
+            absent @ Cell::Absent => Err(absent.misfit(&table.def, *column)),
+            cell => cell.datum(&table.def, *column),
+        });
         self.push_parts(parts.collect::<Result<Vec<_>>>()?.iter())
     }
 
@@ -69,7 +83,8 @@ impl KeyList {
                 Datum::Int(value) => bytes.extend(value.to_le_bytes()),
                 Datum::Bool(flag) => bytes.extend(i64::from(*flag).to_le_bytes()),
                 Datum::Float(value) => bytes.extend(float_bits(*value).to_le_bytes()),
-                Datum::List(_) | Datum::Vector(_) => {
+                Datum::Wide(wide) => bytes.extend(wide),
+                Datum::Parts(_) | Datum::Vector(_) => {
                     return Err(Error::internal("a list cannot be indexed"));
                 }
             }
@@ -156,7 +171,14 @@ impl KeyList {
 
 fn key_parts<'a>(def: &TypeDef, key: &'a Value) -> Result<Vec<&'a Value>> {
     let parts = match key {
+        _ if def.is_keyless() => return Ok(vec![key]),
         Value::Array(parts) => Some(parts.iter().collect()),
+        // A `SystemTime` is an object too.
+        Value::Object(fields)
+            if fields.contains_key("secs_since_epoch") && def.key().len() == 1 =>
+        {
+            Some(vec![key])
+        }
         Value::Object(fields) if fields.len() == def.key().len() && long_number(key).is_none() => {
             def.key().map(|column| fields.get(&column.name)).collect()
         }
@@ -185,12 +207,8 @@ pub fn key_from_text(def: &TypeDef, parts: &[impl AsRef<str>]) -> Result<Value> 
         return Err(not_a_key(def, quoted(&parts.join(" "))));
     }
     let parse = |(text, column): (&str, &ferryline_protocol::Column)| {
-        Ok(
-            match Cell::Text(text).datum(def, def.position(&column.name)?)? {
-                Datum::Int(value) => value.into(),
-                _ => Value::from(text),
-            },
-        )
+        single_cell(def, def.position(&column.name)?, Cell::Text(text))
+            .and_then(|part| cell_to_json(&part, 0))
     };
     let texts = parts.iter().map(AsRef::as_ref);
     texts
@@ -248,6 +266,15 @@ impl<'a> KeyEncoder<'a> {
                     push_text(bytes, text.as_bytes(), is_last);
                 }
                 DataType::Binary => push_text(bytes, array.as_binary::<i32>().value(row), is_last),
+                DataType::FixedSizeBinary(_) => {
+                    bytes.extend(array.as_fixed_size_binary().value(row))
+                }
+                DataType::Decimal128(..) => bytes.extend(
+                    array
+                        .as_primitive::<Decimal128Type>()
+                        .value(row)
+                        .to_le_bytes(),
+                ),
                 _ => bytes.extend(number(array, row)?.to_le_bytes()),
             }
         }
@@ -259,6 +286,19 @@ fn number(array: &ArrayRef, row: usize) -> Result<i64> {
     Ok(match array.data_type() {
         DataType::Int64 => array.as_primitive::<Int64Type>().value(row),
         DataType::Int32 => array.as_primitive::<Int32Type>().value(row).into(),
+        DataType::Int16 => array.as_primitive::<Int16Type>().value(row).into(),
+        DataType::Int8 => array.as_primitive::<Int8Type>().value(row).into(),
+        DataType::UInt64 => array.as_primitive::<UInt64Type>().value(row) as i64,
+        DataType::UInt32 => array.as_primitive::<UInt32Type>().value(row).into(),
+        DataType::UInt16 => array.as_primitive::<UInt16Type>().value(row).into(),
+        DataType::UInt8 => array.as_primitive::<UInt8Type>().value(row).into(),
+        DataType::Float16 => float_bits(array.as_primitive::<Float16Type>().value(row).into()),
+        DataType::Time64(TimeUnit::Microsecond) => {
+            array.as_primitive::<Time64MicrosecondType>().value(row)
+        }
+        DataType::Duration(TimeUnit::Microsecond) => {
+            array.as_primitive::<DurationMicrosecondType>().value(row)
+        }
         DataType::Boolean => array.as_boolean().value(row).into(),
         DataType::Date32 => array.as_primitive::<Date32Type>().value(row).into(),
         DataType::Float32 => float_bits(array.as_primitive::<Float32Type>().value(row).into()),
@@ -275,7 +315,7 @@ pub fn value_to_json(table: &TableDef, group: GroupId, value: Key<'_>) -> Value 
     let columns = &table.group(group).columns;
     let mut rest = value.bytes();
     let parts = columns.iter().enumerate().map(|(place, position)| {
-        let kind = &table.def.columns()[*position].kind;
+        let kind = &table.def.stored_columns()[*position].kind;
         take_part(&mut rest, kind, place + 1 == columns.len()).unwrap_or_default()
     });
     bare_if_single(parts.collect())
@@ -290,24 +330,25 @@ pub fn bare_if_single(parts: Vec<Value>) -> Value {
 }
 
 fn take_part(rest: &mut &[u8], kind: &ColumnType, is_last: bool) -> Option<Value> {
-    if matches!(kind, ColumnType::String | ColumnType::Binary) {
-        let length = match is_last {
-            true => rest.len(),
-            false => rest.try_get_u32_le().ok()? as usize,
+    let mut text = || {
+        let length = if is_last {
+            rest.len()
+        } else {
+            rest.try_get_u32_le().ok()? as usize
         };
-        let bytes = rest.split_off(..length)?;
-        return Some(match kind {
-            ColumnType::String => String::from_utf8_lossy(bytes).into(),
-            _ => json::binary(bytes),
-        });
-    }
-    let number = rest.try_get_i64_le().ok()?;
-    Some(match kind {
-        ColumnType::Bool => (number != 0).into(),
-        ColumnType::Float32 => json::float32(f64::from_bits(number as u64) as f32),
-        ColumnType::Float64 => json::float64(f64::from_bits(number as u64)),
-        ColumnType::Date => json::date(number),
-        ColumnType::Timestamp => json::timestamp(number, TimeUnit::Microsecond),
-        _ => number.into(),
-    })
+        rest.split_off(..length)
+    };
+    let datum = match kind {
+        ColumnType::String => Datum::Text(String::from_utf8_lossy(text()?)),
+        ColumnType::Binary => Datum::Bytes(text()?.to_vec()),
+        ColumnType::Uuid | ColumnType::Decimal(..) => {
+            Datum::Wide(rest.try_get_u128_le().ok()?.to_le_bytes())
+        }
+        ColumnType::Bool => Datum::Bool(rest.try_get_i64_le().ok()? != 0),
+        _ if kind.is_float() => Datum::Float(rest.try_get_f64_le().ok()?),
+        _ => Datum::Int(rest.try_get_i64_le().ok()?),
+    };
+    let mut column = ColumnBuilder::new(kind, 1);
+    column.push(&datum).ok()?;
+    cell_to_json(&column.finish().ok()?, 0).ok()
 }

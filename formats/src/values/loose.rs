@@ -6,7 +6,7 @@
 use ferryline_protocol::{JsonRows, Random, Result, TypeDef};
 
 use super::KeyList;
-use super::datum::Datum;
+use super::datum::{Datum, Dialect};
 use super::row::{check_row, json_cells};
 
 /// More rows than this are better converted on their caller's task than by the publisher.
@@ -31,7 +31,7 @@ impl LooseRows {
     pub fn from_json(
         def: &TypeDef,
         random: &Random,
-        rows: &JsonRows,
+        (rows, dialect): (&JsonRows, Dialect),
         limit: usize,
     ) -> Result<Option<Self>> {
         if !(1..=MAX_ROWS).contains(&rows.count()) {
@@ -40,10 +40,10 @@ impl LooseRows {
         let Some(rows) = rows.within(MAX_TEXT_BYTES)? else {
             return Ok(None);
         };
-        let columns = def.columns().len();
+        let columns = def.stored_columns().len();
         let (mut values, mut bytes) = (Vec::with_capacity(rows.len() * columns), 0);
         for (position, row) in rows.iter().enumerate() {
-            bytes += json_cells(def, row)
+            bytes += json_cells(def, row, dialect)
                 .and_then(|cells| check_row(def, random, &cells, &mut values))
                 .map_err(|error| error.with("row", position + 1))?;
             if bytes > limit.min(MAX_BYTES) {
@@ -89,25 +89,28 @@ mod tests {
     use ferryline_protocol::Schema;
     use serde_json::json;
 
-    use super::super::builder::ColumnBuilder;
+    use super::super::column_builder::ColumnBuilder;
     use super::*;
 
     #[test]
     fn a_value_is_encoded_as_it_will_be_once_it_is_in_arrow() {
         let schema = Schema::from_toml(
             "[node.T.columns]\nid = 'string'\nb = 'bool?'\ni = 'int32?'\nl = 'int64?'\n\
-             f = 'float32?'\nd = 'float64?'\nday = 'date?'\nt = 'timestamp?'\nraw = 'binary?'",
+             f = 'float32?'\nd = 'float64?'\nday = 'date?'\nt = 'timestamp?'\nraw = 'binary?'\n\
+             s = 'int8?'\nu = 'uint32?'\nw = 'uint64?'\nh = 'float16?'\nm = 'decimal<9,2>?'\nuid = 'uuid?'\nspan = 'duration?'",
         );
         let schema = schema.unwrap();
         let def = schema.get("T").unwrap();
         let rows = [
             json!({"id": "", "b": true, "i": -1, "l": i64::MIN, "f": 0.1, "d": -0.0,
-                   "day": "1969-12-31", "t": "2024-01-01T00:00:00.5Z", "raw": "AP8="}),
+                   "day": "1969-12-31", "t": "2024-01-01T00:00:00.5Z", "raw": "AP8=",
+                   "s": -128, "u": u32::MAX, "w": u64::MAX, "h": 0.1, "m": "-0.01", "span": "-PT1S",
+                   "uid": "123e4567-e89b-12d3-a456-426614174000"}),
             json!({"id": "é", "b": false, "f": "NaN", "d": "-inf", "raw": ""}),
         ];
         let rows = JsonRows::Values(rows.into());
         let random = Random::new(Some(0));
-        let loose = LooseRows::from_json(def, &random, &rows, usize::MAX)
+        let loose = LooseRows::from_json(def, &random, (&rows, Dialect::Json), usize::MAX)
             .unwrap()
             .unwrap();
         let array = |at: usize| {

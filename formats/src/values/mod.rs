@@ -1,28 +1,35 @@
 //! Users' values on their way in and out. JSON, text and Arrow all pass the checks in `datum.rs`.
 
 mod builder;
+mod column_builder;
 mod conform;
 mod datum;
 mod json;
 mod keys;
 mod loose;
+mod numbers;
+mod recast;
 mod row;
+mod times;
+mod types;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
-use ferryline_protocol::{ColumnType, TableDef, TypeDef};
+use arrow::datatypes::{DataType, SchemaRef};
+use ferryline_protocol::{TableDef, TypeDef};
 
-pub use builder::{BATCH_BYTES, RowBuilder, batch_of, single_cell};
-pub use conform::conform;
-pub use datum::{fits_json, fits_text};
-pub use json::{cell_to_json, row_to_json, rows_to_json};
+pub use builder::{BATCH_BYTES, RowBuilder, batch_of, parse_texts, repeated, single_cell};
+pub(crate) use conform::holds_all;
+pub use conform::{conform, conform_stored};
+pub use datum::{Dialect, fits_json, fits_text};
+pub use json::{cell_to_json, field_to_json, row_to_json, rows_to_json};
 pub use keys::{KeyEncoder, KeyList, bare_if_single, key_from_text, value_to_json};
 pub use loose::{LooseRow, LooseRows};
-pub use row::{Cell, MAX_ROW_BYTES};
-
-const UTC: &str = "UTC";
+pub(crate) use numbers::decimal_parts;
+pub use row::{Cell, MAX_ROW_BYTES, is_given};
+pub(crate) use types::EXTENSION;
+pub use types::{UUID, arrow_field, arrow_schema, arrow_type, holds_json};
 
 /// The most rows that are converted, decoded or indexed in one go.
 pub const BATCH_ROWS: usize = 8192;
@@ -35,43 +42,12 @@ pub struct RowSchema {
     pub arrow: SchemaRef,
 }
 
-/// A type's columns in Arrow.
-pub fn arrow_schema(def: &TypeDef) -> SchemaRef {
-    let fields = (def.columns().iter())
-        .map(|column| Field::new(&column.name, arrow_type(&column.kind), column.nullable));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-/// A column's type in Arrow.
-#[deny(clippy::wildcard_enum_match_arm)]
-pub fn arrow_type(kind: &ColumnType) -> DataType {
-    match kind {
-        ColumnType::String => DataType::Utf8,
-        ColumnType::Bool => DataType::Boolean,
-        ColumnType::Int32 => DataType::Int32,
-        ColumnType::Int64 => DataType::Int64,
-        ColumnType::Float32 => DataType::Float32,
-        ColumnType::Float64 => DataType::Float64,
-        ColumnType::Date => DataType::Date32,
-        ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into())),
-        ColumnType::Binary => DataType::Binary,
-        ColumnType::List(item) => DataType::List(item_field(item)),
-        ColumnType::Vector(length) => {
-            DataType::FixedSizeList(item_field(&ColumnType::Float32), *length as i32)
-        }
-        _ => unlisted(kind),
+/// A batch of a type's stored columns, without the hidden ones.
+pub fn declared_columns(def: &TypeDef, mut rows: RecordBatch) -> RecordBatch {
+    while rows.num_columns() > def.columns().len() {
+        rows.remove_column(rows.num_columns() - 1);
     }
-}
-
-/// `ColumnType` is open to users, but this crate is released with it and knows every variant. The
-/// lint on each caller fails when one is missing.
-fn unlisted(kind: &ColumnType) -> ! {
-    unreachable!("the engine does not know {kind}")
-}
-
-/// Items are never null, but Lance and pyarrow expect the field to allow it.
-fn item_field(kind: &ColumnType) -> FieldRef {
-    Arc::new(Field::new_list_field(arrow_type(kind), true))
+    rows
 }
 
 /// The size of a batch's values, leaving out the rest of any buffers that it is a slice of.
@@ -93,6 +69,25 @@ pub fn array_bytes(array: &dyn Array) -> usize {
             let items = span(lists.value_offsets());
             offsets + array_bytes(&lists.values().slice(items.start, items.len()))
         }
+        DataType::Map(..) => {
+            let maps = array.as_map();
+            let entries = span(maps.value_offsets());
+            offsets + array_bytes(&maps.entries().slice(entries.start, entries.len()))
+        }
+        DataType::LargeList(_) => {
+            let (lists, ends) = (
+                array.as_list::<i64>(),
+                array.as_list::<i64>().value_offsets(),
+            );
+            let (start, end) = (ends[0] as usize, ends[array.len()] as usize);
+            offsets + array_bytes(&lists.values().slice(start, end - start))
+        }
+        DataType::Struct(_) => array
+            .as_struct()
+            .columns()
+            .iter()
+            .map(|field| array_bytes(field))
+            .sum(),
         DataType::Utf8View => array.as_string_view().lengths().map(|n| n as usize).sum(),
         DataType::BinaryView => array.as_binary_view().lengths().map(|n| n as usize).sum(),
         other => match other.primitive_width() {

@@ -1,11 +1,14 @@
 //! Checks one row of input against its type.
 
+use arrow::buffer::BooleanBuffer;
+use ferryline_protocol::digits::long_number;
 use ferryline_protocol::text::{excerpt, shortened};
-use ferryline_protocol::{ColumnType, Error, ErrorCode, Random, Result, TypeDef};
+use ferryline_protocol::{ColumnType, Error, ErrorCode, Generated, Random, Result, TypeDef};
 use serde_json::Value;
 use smallvec::{SmallVec, smallvec};
 
-use super::datum::Datum;
+use super::datum::{Datum, Dialect};
+use super::types::wanted;
 
 /// The largest row. It keeps every batch within Arrow's 32-bit offsets.
 pub const MAX_ROW_BYTES: usize = 64 << 20;
@@ -20,63 +23,75 @@ pub enum Cell<'a> {
     /// An explicit null.
     Null,
     /// A value of a JSON row.
-    Json(&'a Value),
+    Json(&'a Value, Dialect),
     /// A cell of a text file.
     Text(&'a str),
 }
 
 impl<'a> Cell<'a> {
     /// The cell for a value that a JSON row has.
-    pub fn of_json(value: &'a Value) -> Self {
+    pub fn of_json(value: &'a Value, dialect: Dialect) -> Self {
         match value {
             Value::Null => Self::Null,
-            value => Self::Json(value),
+            value => Self::Json(value, dialect),
         }
     }
 
     /// Whether the column at `position` would take it.
     pub fn fits(self, def: &TypeDef, position: usize) -> bool {
-        (matches!(self, Self::Absent) && def.generates(position))
+        (matches!(self, Self::Absent) && def.may_omit(position))
             || self.datum(def, position).is_ok()
     }
 
     /// Checks the cell against the column at `position`.
     pub(super) fn datum(self, def: &TypeDef, position: usize) -> Result<Datum<'a>> {
-        let column = &def.columns()[position];
-        let subject = || format!("column {} of {}", column.name, def.name());
-        let mistyped = |found: Value, wanted| {
-            let message = format!(
-                "{} is {}, and {} is not",
-                subject(),
+        let column = &def.stored_columns()[position];
+        let datum = match self {
+            Self::Json(value, dialect) => Datum::from_json(value, &column.kind, dialect),
+            Self::Text(text) => Datum::from_text(text, &column.kind),
+            Self::Absent if let Some(default) = def.default_of(&column.name) => {
+                return Cell::Json(default, Dialect::Json)
+                    .datum(def, position)
+                    .map(Datum::into_owned);
+            }
+            Self::Absent if def.is_partial() => Some(Datum::Null),
+            Self::Absent | Self::Null if column.nullable => Some(Datum::Null),
+            Self::Null if column.kind == ColumnType::Json => Some(Datum::Text("null".into())),
+            Self::Absent | Self::Null => None,
+        };
+        datum.ok_or_else(|| self.misfit(def, position))
+    }
+
+    /// Why the column at `position` does not take it.
+    pub fn misfit(self, def: &TypeDef, position: usize) -> Error {
+        let column = &def.stored_columns()[position];
+        let subject = format!("column {} of {}", column.name, def.name());
+        let mistyped = |found: Value| {
+            let found = long_number(&found).map_or(found.clone(), Value::from);
+            Error::invalid(format!(
+                "{subject} is {}, and {} is not",
                 column.kind,
                 excerpt(&found)
-            );
-            Error::invalid(message)
-                .with_hint(wanted)
-                .with("value", shortened(found))
+            ))
+            .with_hint(wanted(&column.kind))
+            .with("value", shortened(found))
         };
-        let checked = match self {
-            Self::Json(value) => Datum::from_json(value, &column.kind)
-                .map_err(|wanted| mistyped(value.clone(), wanted)),
-            Self::Text(text) => {
-                Datum::from_text(text, &column.kind).map_err(|wanted| mistyped(text.into(), wanted))
-            }
-            Self::Absent | Self::Null if column.nullable => Ok(Datum::Null),
-            Self::Absent | Self::Null => {
-                let state = if let Self::Null = self {
-                    "null"
-                } else {
-                    "missing"
-                };
-                Err(match def.key().any(|key| key == column) {
-                    true => Error::invalid(format!("key {} is {state}", subject()))
-                        .with_hint("every row needs its whole key"),
-                    false => Error::invalid(format!("{} is {state}", subject()))
-                        .with_hint("give a value; only a column whose type ends in ? may be null"),
-                })
-            }
+        let state = if let Self::Null = self {
+            "null"
+        } else {
+            "missing"
         };
-        checked.map_err(|error| (error.with("type", def.name())).with("column", &*column.name))
+        let error = match self {
+            Self::Json(value, _) => mistyped(value.clone()),
+            Self::Text(text) => mistyped(text.into()),
+            _ if def.key().any(|key| key == column) => {
+                Error::invalid(format!("key {subject} is {state}"))
+                    .with_hint("every row needs its whole key")
+            }
+            _ => Error::invalid(format!("{subject} is {state}"))
+                .with_hint("give a value; only a column whose type ends in ? may be null"),
+        };
+        error.with("type", def.name()).with("column", &*column.name)
     }
 }
 
@@ -84,6 +99,7 @@ impl<'a> Cell<'a> {
 pub(super) fn json_cells<'a>(
     def: &TypeDef,
     row: &'a Value,
+    dialect: Dialect,
 ) -> Result<SmallVec<[Cell<'a>; INLINE_CELLS]>> {
     let Value::Object(fields) = row else {
         let message = format!("a row of {} is {}", def.name(), excerpt(row));
@@ -93,7 +109,7 @@ pub(super) fn json_cells<'a>(
     for (place, (name, value)) in fields.iter().enumerate() {
         let in_order = def.columns().get(place).is_some_and(|c| c.name == *name);
         let position = if in_order { place } else { def.position(name)? };
-        cells[position] = Cell::of_json(value);
+        cells[position] = Cell::of_json(value, dialect);
     }
     Ok(cells)
 }
@@ -106,16 +122,19 @@ pub(super) fn check_row<'a>(
     values: &mut Vec<Datum<'a>>,
 ) -> Result<usize> {
     let mut bytes = 0;
-    for (position, cell) in cells.iter().enumerate() {
-        let datum = match cell {
-            Cell::Absent if def.generates(position) => generated_id(random),
-            cell => cell.datum(def, position)?,
+    for (position, column) in def.stored_columns().iter().enumerate() {
+        let datum = match (
+            cells.get(position).unwrap_or(&Cell::Absent),
+            def.generated(position),
+        ) {
+            (Cell::Absent, Some(what)) => generate(
+                what,
+                random,
+                cells.iter().map(|cell| !matches!(cell, Cell::Absent)),
+            ),
+            (cell, _) => cell.datum(def, position)?,
         };
-        bytes += match def.columns()[position].kind {
-            // Even a null vector takes its full length.
-            ColumnType::Vector(length) => 4 * length as usize,
-            _ => datum.bytes(),
-        };
+        bytes += datum.bytes(&column.kind);
         values.push(datum);
     }
     match bytes <= MAX_ROW_BYTES {
@@ -124,8 +143,25 @@ pub(super) fn check_row<'a>(
     }
 }
 
-pub(super) fn generated_id(random: &Random) -> Datum<'static> {
-    Datum::Text(format!("{:016x}{:016x}", random.next(), random.next()).into())
+/// `given` says of each column whether the row gave it.
+pub(super) fn generate(
+    what: Generated,
+    random: &Random,
+    given: impl Iterator<Item = bool>,
+) -> Datum<'static> {
+    let bits = || u128::from(random.next()) << u64::BITS | u128::from(random.next());
+    match what {
+        Generated::Id => Datum::Text(format!("{:032x}", bits()).into()),
+        Generated::HiddenKey => Datum::Wide(bits().to_le_bytes()),
+        Generated::GivenColumns => Datum::Bytes(BooleanBuffer::from_iter(given).values().to_vec()),
+    }
+}
+
+/// Whether a row of a patch gave a column. `given` is the row's last value.
+pub fn is_given(given: &[u8], position: usize) -> bool {
+    given
+        .get(position / 8)
+        .is_some_and(|byte| byte >> (position % 8) & 1 == 1)
 }
 
 pub(super) fn row_too_large() -> Error {

@@ -71,7 +71,7 @@ pub struct RowChange {
     /// Its type, by the later name.
     #[serde(rename = "type")]
     pub type_name: String,
-    /// A value for a key of one column, an array for one of several.
+    /// A value for a key of one column, an array for one of several, and null in a keyless type.
     pub key: Value,
     /// What happened to it.
     pub op: RowOp,

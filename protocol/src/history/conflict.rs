@@ -57,6 +57,8 @@ pub enum ConflictReason {
     MaxOut,
     /// A column that refuses null would hold one.
     Required,
+    /// A row would fail a check.
+    Check,
     /// The sides changed a type's definition differently, or one dropped a type or a column that the
     /// other changed.
     Schema,
@@ -69,7 +71,7 @@ pub struct Conflict {
     /// The type.
     #[serde(rename = "type")]
     pub type_name: String,
-    /// The row's key, or null if the conflict is about the type.
+    /// The row's key, or null if the conflict is about the type or the type has no key.
     pub key: Value,
     /// The kind of conflict.
     pub reason: ConflictReason,
@@ -112,6 +114,7 @@ impl Conflict {
             Some("endpoint") => ConflictReason::MissingEndpoint,
             Some("unique") => ConflictReason::Unique,
             Some("max_out") => ConflictReason::MaxOut,
+            Some("check") => ConflictReason::Check,
             Some("required") => ConflictReason::Required,
             _ => return Err(error),
         };
@@ -140,11 +143,16 @@ impl Conflict {
             count => format!("{count} conflicts"),
         };
         let (first, hint) = match conflicts.first() {
-            Some(first) if first.reason == Schema && first.key.is_null() => (
+            Some(first) if first.reason == Schema && first.columns.is_empty() => (
                 &*first.message,
                 "apply one schema to both branches, and merge again",
             ),
-            Some(first) if matches!(first.reason, MissingEndpoint | Unique | MaxOut | Required) => {
+            Some(first)
+                if matches!(
+                    first.reason,
+                    MissingEndpoint | Unique | MaxOut | Required | Check
+                ) =>
+            {
                 (
                     &*first.message,
                     "change those rows on either branch, and merge again",

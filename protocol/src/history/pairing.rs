@@ -269,7 +269,14 @@ impl<'a> Sides<'a> {
             source.content() == target.content(),
             source.shape() == target.shape(),
         );
+        // Two columns that have traded names leave the definition as it was.
+        let is_named_alike = |(name, ids): (&String, &ColumnIds)| {
+            source
+                .column_with(ids)
+                .is_none_or(|column| column.name == *name)
+        };
         let can_adopt = shaped_by.shape() == source.shape()
+            && column_ids.iter().all(is_named_alike)
             && (same_rows || self.is_unchanged(target, Side::content));
         let take = if can_adopt && !(same_rows && same_shape) {
             Take::Source
@@ -298,9 +305,18 @@ impl<'a> Sides<'a> {
                 self.bases
                     .iter()
                     .flatten()
-                    .all(|base| !base.has(column, Some(ids)))
+                    .all(|base| base.column_with(ids).is_none())
             };
-            let ids = match other.ids_of(column) {
+            let namesake = || {
+                other
+                    .ids_of(column)
+                    .filter(|theirs| own.column_with(theirs).is_none())
+            };
+            let ids = match other
+                .column_with(ours)
+                .and_then(|same| other.ids_of(same))
+                .or_else(namesake)
+            {
                 Some(theirs) if !ours.is_disjoint(theirs) || (is_new(ours) && is_new(theirs)) => {
                     ours | theirs
                 }
@@ -322,13 +338,13 @@ impl<'a> Sides<'a> {
     ) -> Kept<'a> {
         let dropped = |side: Option<Side<'a>>| {
             let stays = |column: &&Column| {
-                let kept = shaped_by
-                    .table
-                    .def
-                    .columns()
-                    .iter()
-                    .any(|kept| kept.matches(column));
-                kept && side.is_some_and(|side| side.has(column, column_ids.get(&column.name)))
+                let ids = side.and_then(|side| side.ids_of(column));
+                let is_it = |kept: &Column| match (ids, column_ids.get(&kept.name)) {
+                    (Some(ids), Some(others)) => !ids.is_disjoint(others),
+                    _ => kept.name == column.name,
+                };
+                (shaped_by.table.def.columns().iter())
+                    .any(|kept| is_it(kept) && column.kind.fits_in(&kept.kind))
             };
             let columns = side.iter().flat_map(|side| side.table.def.columns());
             Vec::from_iter(columns.filter(|column| !stays(column)).cloned())
@@ -373,12 +389,11 @@ impl<'a> Side<'a> {
         self.table.column_ids.get(&column.name)
     }
 
-    /// Whether it has this very column.
-    fn has(self, column: &Column, ids: Option<&ColumnIds>) -> bool {
-        match (self.ids_of(column), ids) {
-            (Some(own), Some(ids)) => !own.is_disjoint(ids),
-            (own, ids) => own.is_none() && ids.is_none(),
-        }
+    /// Its column that has one of these ids, under any name.
+    fn column_with(self, ids: &ColumnIds) -> Option<&'a Column> {
+        let mut all = self.table.column_ids.iter();
+        let (name, _) = all.find(|(_, own)| !own.is_disjoint(ids))?;
+        self.table.def.column(name)
     }
 
     fn content(self) -> Option<crate::ContentId> {
@@ -436,6 +451,7 @@ fn bind(kept: &[Kept<'_>], revision: SchemaId) -> Result<Tables, Box<Conflict>> 
     Ok(tables.identified(|table| {
         table.aliases = by_id[&table.id].aliases.clone();
         table.column_ids = by_id[&table.id].column_ids.clone();
+        table.fills = by_id[&table.id].shaped_by.table.fills.clone();
     }))
 }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Action, Assignment, EarlierReads, JsonRows, Mode, Operation, Request, Rows, Sql, Target, Terms,
-    Write,
+    Upsert, UpsertRule, Write,
 };
 use crate::digits::parse_json;
 use crate::text::without_bom;
@@ -46,7 +46,8 @@ enum Verb {
     Delete,
 }
 
-/// An insert, an upsert or an overwrite has `rows`. An update or a delete has `keys` or `where`.
+/// An insert, an upsert or an overwrite has `rows`. An update or a delete has `keys` or `where`, and
+/// may have `expect`. An upsert may have `partial`, `if`, `on` and `delete_missing`.
 // Not an enum: serde would first parse all of one into values, to find its tag.
 #[derive(Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -65,10 +66,16 @@ struct Op {
     set: IndexMap<String, Value>,
     #[serde(default)]
     set_expr: IndexMap<String, String>,
+    expect: Option<u64>,
+    partial: Option<bool>,
+    r#if: Option<String>,
+    on: Option<Vec<String>>,
+    delete_missing: Option<String>,
 }
 
 impl Op {
     fn into_operation(mut self) -> Result<Operation> {
+        let rule = self.rule()?.map(Box::new);
         let action = match self.op {
             Verb::Insert => self.put(Mode::Insert)?,
             Verb::Upsert => self.put(Mode::Upsert)?,
@@ -84,15 +91,39 @@ impl Op {
             }
             Verb::Delete => Action::Delete(self.target()?),
         };
-        let type_name = self.r#type;
-        Ok(Operation { type_name, action })
+        Ok(Operation {
+            type_name: self.r#type,
+            action,
+            rule,
+            expect: self.expect,
+            is_native: false,
+        })
+    }
+
+    fn rule(&self) -> Result<Option<UpsertRule>> {
+        let mut options = Upsert::new().partial(self.partial == Some(true));
+        options = self.on.iter().fold(options, Upsert::on);
+        options = (self.r#if.iter().map(|text| self.sql(text))).fold(options, Upsert::only_if);
+        options = (self.delete_missing.iter().map(|text| self.sql(text)))
+            .fold(options, Upsert::delete_missing);
+        match (UpsertRule::of(options), self.op) {
+            (rule, Verb::Upsert) | (rule @ None, _) => Ok(rule),
+            _ => Err(Error::invalid(
+                "only an upsert has `partial`, `if`, `on` and `delete_missing`",
+            )
+            .with_hint(r#"remove them, or use "upsert""#)),
+        }
     }
 
     fn put(&mut self, mode: Mode) -> Result<Action> {
         let strays = [
             ("keys", self.keys.is_some()),
             ("where", self.r#where.is_some()),
-            ("params", !self.params.is_empty()),
+            (
+                "params",
+                !self.params.is_empty() && self.r#if.is_none() && self.delete_missing.is_none(),
+            ),
+            ("expect", self.expect.is_some()),
             ("set", !self.set.is_empty()),
             ("set_expr", !self.set_expr.is_empty()),
         ];

@@ -5,15 +5,19 @@ mod operation;
 mod rows;
 mod sql;
 mod terms;
+mod upsert;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use json::WriteRequest;
-pub use operation::{Action, Assignment, IntoRows, IntoTarget, Mode, Operation, Rows, Set, Target};
+pub use operation::{
+    Action, Assignment, Expect, IntoRows, IntoTarget, Mode, Operation, Rows, Set, Target,
+};
 pub use rows::{JsonRows, parsed_bytes};
 pub use sql::Sql;
 pub use terms::{RequestKey, Terms};
+pub use upsert::{Clause, Upsert, UpsertRule};
 
 use crate::{CommitId, Error, Result, to_values};
 
@@ -77,7 +81,11 @@ impl Request {
     /// Whether it has a condition, an expression or a read set. Its outcome then tells what is stored.
     pub fn evaluates_stored_rows(&self) -> bool {
         let evaluates = |operation: &Operation| match &operation.action {
-            Action::Put(..) | Action::Delete(Target::Keys(_)) => false,
+            Action::Put(..) => operation
+                .rule
+                .as_ref()
+                .is_some_and(|rule| rule.evaluates_stored_rows()),
+            Action::Delete(Target::Keys(_)) => false,
             Action::Update(Target::Keys(_), set) => {
                 (set.iter()).any(|(_, value)| matches!(value, Assignment::Expression(_)))
             }
@@ -88,7 +96,9 @@ impl Request {
 
     /// Whether it puts rows that keep some of their stored values.
     pub fn has_updates(&self) -> bool {
-        (self.operations.iter()).any(|operation| matches!(operation.action, Action::Update(..)))
+        (self.operations.iter()).any(|operation| {
+            operation.rule.is_some() || matches!(operation.action, Action::Update(..))
+        })
     }
 
     /// How many rows and keys it lists.
@@ -134,13 +144,23 @@ impl Write {
         self.push(Operation::put(type_name.into(), Mode::Upsert, rows))
     }
 
+    /// An upsert that is partial or conditional, matches by other columns, or deletes what it lacks.
+    pub fn upsert_with<Form>(
+        self,
+        type_name: impl Into<String>,
+        rows: impl IntoRows<Form>,
+        options: Upsert,
+    ) -> Self {
+        self.push(Operation::upsert(type_name.into(), rows, options))
+    }
+
     /// Replaces all of a type's rows. A node that is left out is deleted, with its edges.
     pub fn overwrite<Form>(self, type_name: impl Into<String>, rows: impl IntoRows<Form>) -> Self {
         self.push(Operation::put(type_name.into(), Mode::Overwrite, rows))
     }
 
     /// Changes some columns of the rows that have these keys, or that meet an [`Sql`] condition.
-    /// Matching no row is no error.
+    /// Matching no row is no error, unless an [`Expect`] picks them.
     pub fn update(self, type_name: impl Into<String>, rows: impl IntoTarget, set: Set) -> Self {
         self.push(Operation::update(type_name.into(), rows, set))
     }

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{JsonRows, Sql};
+use super::{JsonRows, Sql, Upsert, UpsertRule};
 use crate::{Result, to_value, to_values};
 
 /// What putting rows does to those that are there.
@@ -82,6 +82,33 @@ pub enum Target {
 pub trait IntoTarget {
     /// The keys or the condition, as a write holds them.
     fn into_target(self) -> Result<Target>;
+
+    /// How many rows it must pick, if that is given.
+    fn expected(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// Picks rows, and fails the whole write with `constraint` unless they are exactly so many.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Expect<T>(u64, T);
+
+impl<T: IntoTarget> Expect<T> {
+    /// `target` is a sequence of keys or an [`Sql`] condition.
+    pub fn rows(count: u64, target: T) -> Self {
+        Self(count, target)
+    }
+}
+
+impl<T: IntoTarget> IntoTarget for Expect<T> {
+    fn into_target(self) -> Result<Target> {
+        self.1.into_target()
+    }
+
+    fn expected(&self) -> Option<u64> {
+        Some(self.0)
+    }
 }
 
 impl<T: Serialize> IntoTarget for T {
@@ -147,6 +174,12 @@ pub struct Operation {
     pub type_name: String,
     /// What it does there.
     pub action: Action,
+    /// What an upsert does besides replacing whole rows by key.
+    pub rule: Option<Box<UpsertRule>>,
+    /// How many rows an update or a delete must match.
+    pub expect: Option<u64>,
+    /// Whether its values were a Rust program's own, whose clocks are finer than a microsecond.
+    pub is_native: bool,
 }
 
 /// What an [`Operation`] does.
@@ -161,21 +194,49 @@ pub enum Action {
 }
 
 impl Operation {
+    fn new(type_name: String, action: Action, expect: Option<u64>) -> Self {
+        Self {
+            type_name,
+            action,
+            rule: None,
+            expect,
+            is_native: true,
+        }
+    }
+
+    /// An upsert with options.
+    pub fn upsert<Form>(
+        type_name: String,
+        rows: impl IntoRows<Form>,
+        options: Upsert,
+    ) -> Result<Self> {
+        let rule = UpsertRule::of(options).map(Box::new);
+        Ok(Self {
+            rule,
+            ..Self::put(type_name, Mode::Upsert, rows)?
+        })
+    }
+
     /// An insert, an upsert or an overwrite.
     pub fn put<Form>(type_name: String, mode: Mode, rows: impl IntoRows<Form>) -> Result<Self> {
         let action = Action::Put(mode, rows.into_rows()?);
-        Ok(Self { type_name, action })
+        Ok(Self::new(type_name, action, None))
     }
 
     /// An update.
     pub fn update(type_name: String, target: impl IntoTarget, set: Set) -> Result<Self> {
+        let expect = target.expected();
         let action = Action::Update(target.into_target()?, set.0?);
-        Ok(Self { type_name, action })
+        Ok(Self::new(type_name, action, expect))
     }
 
     /// A delete.
     pub fn delete(type_name: String, target: impl IntoTarget) -> Result<Self> {
-        let action = Action::Delete(target.into_target()?);
-        Ok(Self { type_name, action })
+        let expect = target.expected();
+        Ok(Self::new(
+            type_name,
+            Action::Delete(target.into_target()?),
+            expect,
+        ))
     }
 }

@@ -3,6 +3,10 @@
 use std::fmt;
 
 use serde::Serialize;
+use serde_json::Value;
+
+use super::OnDelete;
+use crate::text::{excerpt, quoted};
 
 /// One difference between a branch's schema and the one that is applied to it.
 ///
@@ -35,11 +39,54 @@ pub enum SchemaStep {
     },
     /// Its rows leave the branch.
     DropType,
-    /// Every stored row has null in a new column.
+    /// Every stored row has null in a new column, or else its default.
     #[non_exhaustive]
     AddColumn {
         /// The column.
         column: String,
+    },
+    /// A column keeps its values under another name.
+    #[non_exhaustive]
+    RenameColumn {
+        /// The column, by its new name.
+        column: String,
+        /// The name that it had.
+        from: String,
+    },
+    /// A column gets a type that holds more. The table's files are written anew.
+    #[non_exhaustive]
+    WidenColumn {
+        /// The column.
+        column: String,
+        /// Its new type.
+        to: String,
+    },
+    /// What a column holds in a row that leaves it out changes. No stored row does.
+    #[non_exhaustive]
+    SetDefault {
+        /// The column.
+        column: String,
+        /// The new default, if there is one.
+        default: Option<Value>,
+    },
+    /// A check is new, or has another condition. The stored rows are checked.
+    #[non_exhaustive]
+    AddCheck {
+        /// Its name.
+        check: String,
+    },
+    /// A check no longer applies.
+    #[non_exhaustive]
+    DropCheck {
+        /// Its name.
+        check: String,
+    },
+    /// What deleting a node does to its edges changes.
+    #[non_exhaustive]
+    SetOnDelete {
+        /// The new rule.
+        #[cfg_attr(feature = "openapi", schema(inline))]
+        on_delete: OnDelete,
     },
     /// A column's values leave the branch.
     #[non_exhaustive]
@@ -106,6 +153,28 @@ impl fmt::Display for SchemaChange {
             RenameType { from } => write!(f, "rename type {from} to {name}"),
             DropType => write!(f, "drop type {name}"),
             AddColumn { column } => write!(f, "add column {name}.{column}"),
+            RenameColumn { column, from } => write!(f, "rename column {name}.{from} to {column}"),
+            WidenColumn { column, to } => write!(f, "widen column {name}.{column} to {to}"),
+            SetDefault {
+                column,
+                default: None,
+            } => write!(f, "remove the default of {name}.{column}"),
+            SetDefault {
+                column,
+                default: Some(value),
+            } => write!(
+                f,
+                "set the default of {name}.{column} to {}",
+                excerpt(value)
+            ),
+            AddCheck { check } => write!(f, "add check {} to {name}", quoted(check)),
+            DropCheck { check } => write!(f, "remove check {} from {name}", quoted(check)),
+            SetOnDelete {
+                on_delete: OnDelete::Cascade,
+            } => write!(f, "delete each {name} with its nodes"),
+            SetOnDelete {
+                on_delete: OnDelete::Restrict,
+            } => write!(f, "keep the nodes of each {name} from being deleted"),
             DropColumn { column } => write!(f, "drop column {name}.{column}"),
             RequireColumn { column } => write!(f, "require a value in {name}.{column}"),
             AllowNull { column } => write!(f, "allow null in {name}.{column}"),

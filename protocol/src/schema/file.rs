@@ -1,10 +1,14 @@
 //! The schema as a file holds it, and the checks that turn it into a [`Schema`].
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::names::{check_column_names, check_type_names};
-use super::{Column, ColumnType, Edge, Schema, TypeDef};
+use super::type_def::HIDDEN_KEY;
+use super::{Column, ColumnType, Edge, OnDelete, Schema, TypeDef};
 use crate::text::{quoted, suggest};
 use crate::{Error, Result};
 
@@ -38,7 +42,16 @@ struct TypeFile {
     max_out: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     renamed_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(inline))]
+    on_delete: Option<OnDelete>,
     columns: IndexMap<String, String>,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    renamed_columns: IndexMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    defaults: BTreeMap<String, Value>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    checks: BTreeMap<String, String>,
 }
 
 impl SchemaFile {
@@ -70,10 +83,18 @@ impl TryFrom<SchemaFile> for Schema {
             let def = edge.edge(name, &types);
             types.insert(name.clone(), def.map_err(|error| in_type(name, error))?);
         }
-        let all = file.node.into_iter().chain(file.edge);
-        let renames = all.filter_map(|(name, declared)| Some((name, declared.renamed_from?)));
-        let renames = renames.collect();
-        Ok(Self { types, renames })
+        let (mut renames, mut column_renames) = (IndexMap::new(), IndexMap::new());
+        for (name, declared) in file.node.into_iter().chain(file.edge) {
+            renames.extend(declared.renamed_from.map(|old| (name.clone(), old)));
+            if !declared.renamed_columns.is_empty() {
+                column_renames.insert(name, declared.renamed_columns);
+            }
+        }
+        Ok(Self {
+            types,
+            renames,
+            column_renames,
+        })
     }
 }
 
@@ -91,9 +112,15 @@ pub(super) fn in_type(name: &str, error: Error) -> Error {
 
 impl TypeFile {
     fn node(&self, name: &str) -> Result<TypeDef> {
-        if self.from.is_some() || self.to.is_some() || self.max_out.is_some() {
-            return Err(Error::invalid("only an edge has from, to and max_out")
-                .with_hint(format!("remove them, or declare it as [edge.{name}]")));
+        if self.from.is_some()
+            || self.to.is_some()
+            || self.max_out.is_some()
+            || self.on_delete.is_some()
+        {
+            return Err(
+                Error::invalid("only an edge has from, to, max_out and on_delete")
+                    .with_hint(format!("remove them, or declare it as [edge.{name}]")),
+            );
         }
         let mut columns = self.declared_columns()?;
         if self.key.is_none() {
@@ -131,13 +158,14 @@ impl TypeFile {
             from: from.clone(),
             to: to.clone(),
             max_out: self.max_out,
+            on_delete: self.on_delete.unwrap_or_default(),
         });
         Ok(def)
     }
 
     fn declared_columns(&self) -> Result<Vec<Column>> {
         let parse = |(name, spelling): (&String, &String)| {
-            Column::parse(name, spelling).map_err(|error| error.with("column", name.as_str()))
+            Column::parse(name, spelling, 0).map_err(|error| error.with("column", name.as_str()))
         };
         self.columns.iter().map(parse).collect()
     }
@@ -150,6 +178,10 @@ impl TypeFile {
     ) -> Result<TypeDef> {
         check_column_names(columns.iter().map(|column| column.name.as_str()))?;
         let key = match &self.key {
+            Some(key) if key.is_empty() => {
+                check_keyless(&columns).map_err(in_field("key"))?;
+                Vec::new()
+            }
             Some(key) => positions("the key", key, &columns).map_err(in_field("key"))?,
             None => positions("the key", default_key, &columns)?,
         };
@@ -164,14 +196,57 @@ impl TypeFile {
                 .map_err(in_field("unique"))?;
             unique.push(group);
         }
-        Ok(TypeDef {
-            name: name.to_owned(),
-            columns,
-            key,
-            unique,
-            generates_key: false,
-            edge: None,
-        })
+        let mut def = TypeDef::new(name, columns, key);
+        (def.unique, def.checks) = (unique, self.checks.clone());
+        def.defaults = self.defaults_of(&def).map_err(in_field("defaults"))?;
+        for new in self.renamed_columns.keys() {
+            def.position(new).map_err(in_field("renamed_columns"))?;
+        }
+        Ok(def)
+    }
+
+    /// Whether each fits its column is checked where values are, as the schema is applied.
+    fn defaults_of(&self, def: &TypeDef) -> Result<BTreeMap<String, Value>> {
+        let checked = |(name, value): (&String, &Value)| {
+            def.position(name)?;
+            match plain(value) {
+                Some(value) => Ok((name.clone(), value)),
+                None => Err(Error::invalid(format!(
+                    "the default of {name} is null or no finite number, or holds such a value"
+                ))
+                .with_hint("leave it out for null, and write \"NaN\" or \"inf\" in quotes")
+                .with("column", &**name)),
+            }
+        };
+        self.defaults.iter().map(checked).collect()
+    }
+}
+
+/// A value with TOML's dates and times as text. `None` if it holds a null, which TOML cannot write.
+fn plain(value: &Value) -> Option<Value> {
+    match value {
+        Value::Null => None,
+        Value::Array(items) => items.iter().map(plain).collect(),
+        Value::Object(fields) => match toml::value::Datetime::deserialize(value) {
+            Ok(time) => Some(time.to_string().into()),
+            Err(_) => fields
+                .iter()
+                .map(|(name, value)| Some((name.clone(), plain(value)?)))
+                .collect(),
+        },
+        other => Some(other.clone()),
+    }
+}
+
+fn check_keyless(columns: &[Column]) -> Result<()> {
+    let is_reserved = |column: &Column| column.name.eq_ignore_ascii_case(HIDDEN_KEY);
+    match columns {
+        [] => Err(Error::invalid("it has neither a key nor a column").with_hint("add a column")),
+        _ if columns.iter().any(is_reserved) => Err(Error::invalid(format!(
+            "the column name {HIDDEN_KEY} is reserved"
+        ))
+        .with_hint("choose another name")),
+        _ => Ok(()),
     }
 }
 
@@ -198,6 +273,8 @@ fn endpoint_type(node: &str, types: &IndexMap<String, TypeDef>) -> Result<Column
         );
     };
     match def.key[..] {
+        _ if def.is_keyless() => Err(Error::invalid(format!("endpoint {node} has no key"))
+            .with_hint("give it a key of one column")),
         [only] => Ok(def.columns[only].kind.clone()),
         _ => Err(
             Error::invalid(format!("endpoint {node} has a key of several columns"))
@@ -231,7 +308,7 @@ fn check_key(column: &Column) -> Result<()> {
         return Ok(());
     }
     let message = format!("key column {} is {}", column.name, column.spelling());
-    Err(Error::invalid(message).with_hint("a key column is string, int32 or int64, with no ?"))
+    Err(Error::invalid(message).with_hint("a key column is a string, an integer, a uuid, a date, a datetime or a timestamp, with no ?"))
 }
 
 fn check_unique(column: &Column) -> Result<()> {
@@ -239,7 +316,7 @@ fn check_unique(column: &Column) -> Result<()> {
         return Ok(());
     }
     let message = format!("unique column {} is {}", column.name, column.kind);
-    Err(Error::invalid(message).with_hint("lists and vectors cannot be in a unique group"))
+    Err(Error::invalid(message).with_hint("a value that has parts cannot be in a unique group"))
 }
 
 impl From<Schema> for SchemaFile {
@@ -248,6 +325,11 @@ impl From<Schema> for SchemaFile {
         for (name, def) in schema.types {
             let declared = TypeFile {
                 renamed_from: schema.renames.get(&name).cloned(),
+                renamed_columns: schema
+                    .column_renames
+                    .get(&name)
+                    .cloned()
+                    .unwrap_or_default(),
                 ..TypeFile::from(&def)
             };
             match def.edge {
@@ -262,14 +344,22 @@ impl From<Schema> for SchemaFile {
 impl From<&TypeDef> for TypeFile {
     fn from(def: &TypeDef) -> Self {
         let implied = def.edge().map_or(0, |_| ENDPOINTS.len());
-        let declared = def.columns.iter().skip(implied);
+        let declared = def.columns().iter().skip(implied);
         Self {
             from: def.edge().map(|edge| edge.from.clone()),
             to: def.edge().map(|edge| edge.to.clone()),
-            key: (!def.generates_key).then(|| def.names(&def.key)),
-            unique: def.unique.iter().map(|group| def.names(group)).collect(),
+            key: (!def.generates_key)
+                .then(|| def.key().map(|column| column.name.clone()).collect()),
+            unique: def.unique().collect(),
             max_out: def.edge().and_then(|edge| edge.max_out),
             renamed_from: None,
+            on_delete: def
+                .edge()
+                .map(|edge| edge.on_delete)
+                .filter(|rule| *rule != OnDelete::Cascade),
+            renamed_columns: IndexMap::new(),
+            defaults: def.defaults.clone(),
+            checks: def.checks.clone(),
             columns: declared.map(|c| (c.name.clone(), c.spelling())).collect(),
         }
     }

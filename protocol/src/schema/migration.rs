@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::file::in_type;
+use super::steps::{Lineage, steps};
 use super::{Schema, SchemaChange, SchemaStep, TypeDef};
 use crate::text::{quoted, suggest};
 use crate::{ColumnId, Error, Result, SchemaId, TableDef, TableId, Tables};
 
-/// A schema change that needs no stored row rewritten.
+/// A change from one schema to another.
 #[derive(Debug)]
 pub struct Migration {
     /// The schema afterwards.
@@ -18,25 +19,31 @@ pub struct Migration {
 }
 
 impl Migration {
-    /// Compares the schemas, and looks at no row. `random` makes the new ids.
+    /// Compares the schemas, and looks at no row. `random` makes the new ids. The ids of the
+    /// columns that it renames must be spelled out in `from`.
     pub fn plan(from: &Tables, to: &Schema, mut random: impl FnMut() -> u64) -> Result<Self> {
         let kept = kept_tables(from, to)?;
         let id = |def: &TypeDef| kept.get(def.name()).copied().unwrap_or(TableId(random()));
         let ids: Vec<TableId> = to.types().map(id).collect();
         let tables = Tables::new(to.clone(), &ids, SchemaId(random()))?;
+        let (mut changes, mut lineages) = (Vec::new(), HashMap::new());
+        for new in tables.iter() {
+            let Some(old) = from.get(new.id) else {
+                changes.push(change(new, SchemaStep::AddType));
+                continue;
+            };
+            let named = |error| in_type(new.name(), error);
+            let lineage = Lineage::of(&old.def, &new.def, to.column_renames.get(new.name()))
+                .map_err(named)?;
+            let steps = steps(old, new, &lineage).map_err(named)?;
+            changes.extend(steps.into_iter().map(|step| change(new, step)));
+            lineages.insert(new.id, (old, lineage));
+        }
         let tables = tables.identified(|new| {
-            if let Some(old) = from.get(new.id) {
-                inherit_ids(old, new, &mut random);
+            if let Some((old, lineage)) = lineages.get(&new.id) {
+                inherit(old, new, lineage, &mut random);
             }
         });
-        let mut changes = Vec::new();
-        for new in tables.iter() {
-            let steps = match from.get(new.id) {
-                Some(old) => steps(old, new).map_err(|error| in_type(new.name(), error))?,
-                None => vec![SchemaStep::AddType],
-            };
-            changes.extend(steps.into_iter().map(|step| change(new, step)));
-        }
         let dropped = from.iter().filter(|old| tables.get(old.id).is_none());
         changes.extend(dropped.map(|old| change(old, SchemaStep::DropType)));
         let tables = Arc::new(tables);
@@ -54,19 +61,28 @@ impl Migration {
             more => format!("the new schema would {first}, and {more} more"),
         };
         Err(Error::invalid(message)
-            .with_hint("pass `allow_drop` to do that, or give a renamed type its renamed_from")
+            .with_hint("pass `allow_drop` to do that, or say what was renamed with renamed_from or renamed_columns")
             .with("type", &*first.type_name))
     }
 }
 
-fn inherit_ids(old: &TableDef, new: &mut TableDef, mut random: impl FnMut() -> u64) {
+fn inherit(old: &TableDef, new: &mut TableDef, lineage: &Lineage, mut random: impl FnMut() -> u64) {
     new.aliases = old.aliases.clone();
-    for name in new.def.columns().iter().map(|column| &column.name) {
-        let ids = match old.def.column(name) {
-            Some(_) => old.column_ids.get(name).cloned(),
-            None => Some([ColumnId(random())].into()),
+    for (position, column) in new.def.columns().iter().enumerate() {
+        let (ids, fill) = match lineage
+            .before(position)
+            .map(|at| &old.def.columns()[at].name)
+        {
+            Some(was) => (old.column_ids.get(was).cloned(), old.fills.get(was)),
+            None => (
+                Some([ColumnId(random())].into()),
+                new.def.default_of(&column.name),
+            ),
         };
-        new.column_ids.extend(ids.map(|ids| (name.clone(), ids)));
+        new.column_ids
+            .extend(ids.map(|ids| (column.name.clone(), ids)));
+        new.fills
+            .extend(fill.map(|fill| (column.name.clone(), fill.clone())));
     }
 }
 
@@ -116,93 +132,6 @@ fn is_pending_rename(from: &Schema, to: &Schema, name: &str, old: &str) -> Resul
             Err(Error::invalid(message).with_hint(suggest(old, from.types().map(TypeDef::name))))
         }
     }
-}
-
-fn steps(old: &TableDef, new: &TableDef) -> Result<Vec<SchemaStep>> {
-    require_same_identity(old, new)?;
-    let (old, new) = (&old.def, &new.def);
-    let mut steps = Vec::new();
-    if old.name != new.name {
-        let from = old.name.clone();
-        steps.push(SchemaStep::RenameType { from });
-    }
-    column_steps(old, new, &mut steps)?;
-    let only_in = |one: &TypeDef, other: &TypeDef| {
-        let groups = |def: &TypeDef| def.unique.iter().map(|g| def.names(g)).collect::<Vec<_>>();
-        let others = groups(other);
-        groups(one).into_iter().filter(move |g| !others.contains(g))
-    };
-    steps.extend(only_in(new, old).map(|columns| SchemaStep::AddUnique { columns }));
-    steps.extend(only_in(old, new).map(|columns| SchemaStep::DropUnique { columns }));
-    let [before, max_out] = [old, new].map(|def| def.edge().and_then(|edge| edge.max_out));
-    steps.extend((before != max_out).then_some(SchemaStep::SetMaxOut { max_out }));
-    let generates = new.generates_key;
-    steps.extend((old.generates_key != generates).then_some(SchemaStep::GenerateKey { generates }));
-    Ok(steps)
-}
-
-/// Keys and endpoints say which row is which, so they stay for as long as the table does.
-fn require_same_identity(old: &TableDef, new: &TableDef) -> Result<()> {
-    let ends = |table: &TableDef| Vec::from_iter(table.endpoints().map(|(_, node)| node));
-    let what = if old.def.kind() != new.def.kind() {
-        "whether it is a node or an edge"
-    } else if ends(old) != ends(new) {
-        "the types that it connects"
-    } else if old.def.names(&old.def.key) != new.def.names(&new.def.key) {
-        "its key"
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid(format!("{what} cannot change"))
-        .with_hint("add a type under another name, load the rows into it, and drop this one"))
-}
-
-fn column_steps(old: &TypeDef, new: &TypeDef, steps: &mut Vec<SchemaStep>) -> Result<()> {
-    for wanted in &new.columns {
-        let column = wanted.name.clone();
-        let refuse = |fault: String, hint: &str| {
-            let error = Error::invalid(format!("column {column} {fault}"));
-            Err(error.with_hint(hint).with("column", &*column))
-        };
-        match old.column(&column) {
-            None if wanted.nullable => steps.push(SchemaStep::AddColumn { column }),
-            None => {
-                let hint = "add it with a ?, fill it with an update, and then take the ? away";
-                return refuse("is new, so it must be nullable".to_owned(), hint);
-            }
-            Some(was) if was.kind != wanted.kind => {
-                let fault = format!("cannot change from {} to {}", was.kind, wanted.kind);
-                return refuse(
-                    fault,
-                    "add a column, fill it with an update, and drop this one",
-                );
-            }
-            Some(was) if was.nullable == wanted.nullable => {}
-            Some(_) if wanted.nullable => steps.push(SchemaStep::AllowNull { column }),
-            Some(_) => steps.push(SchemaStep::RequireColumn { column }),
-        }
-    }
-    let names = |def: &TypeDef| {
-        def.columns
-            .iter()
-            .map(|c| c.name.clone())
-            .collect::<Vec<_>>()
-    };
-    let (kept, dropped): (Vec<_>, Vec<_>) =
-        (names(old).into_iter()).partition(|name| new.column(name).is_some());
-    steps.extend(
-        dropped
-            .into_iter()
-            .map(|column| SchemaStep::DropColumn { column }),
-    );
-    if !names(new)
-        .iter()
-        .filter(|name| kept.contains(name))
-        .eq(&kept)
-    {
-        steps.push(SchemaStep::ReorderColumns);
-    }
-    Ok(())
 }
 
 #[cfg(test)]

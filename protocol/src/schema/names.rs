@@ -36,6 +36,11 @@ pub fn check_column_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()
     check_names("column", names, |name| RESERVED_COLUMNS.contains(&name))
 }
 
+/// Whether a column, or a field of a struct, may have this name.
+pub fn is_column_name(name: &str) -> bool {
+    check_column_names([name].into_iter()).is_ok()
+}
+
 fn check_names<'a>(
     what: &str,
     names: impl Iterator<Item = &'a str>,

@@ -45,8 +45,8 @@ fn columns_keep_their_order_and_implied_ones_come_first() {
         columns("Wrote"),
         ["src int32", "dst string", "at timestamp?"]
     );
-    assert!(schema.get("Note").unwrap().generates(0));
-    assert!(!schema.get("Person").unwrap().generates(0));
+    assert!(schema.get("Note").unwrap().generated(0).is_some());
+    assert!(schema.get("Person").unwrap().generated(0).is_none());
 }
 
 #[test]

@@ -72,6 +72,13 @@ impl State {
             )
         };
         let (item, node) = (|key| (Table::Item, key, 0), |key| (Table::Node, key, 0));
+        let chunk = |key| (Table::Chunk, key, 0);
+        let holding = |table, value| {
+            self.rows(table)
+                .filter(move |(_, cell)| cell.value == value)
+        };
+        let moved = |(key, cell), value| (key, Some(Cell { value, ..cell }));
+        let gone = |(key, _): (Key, Cell)| (key, None);
         let delta = match op {
             Op::Insert { rows } => {
                 self.only_new((0..rows).map(|nth| put((Table::Event, event_id(id, nth), 0), 0)))?
@@ -88,6 +95,13 @@ impl State {
                 return None;
             }
             Op::AddNode { key, value } => self.only_new([put(node(key), value)].into_iter())?,
+            Op::DropNode { key }
+                if self
+                    .rows(Table::Pin)
+                    .any(|(pin, _)| pin.1 == key || pin.2 == key) =>
+            {
+                return None;
+            }
             Op::DropNode { key } => {
                 let edges = self
                     .rows(Table::Edge)
@@ -102,6 +116,42 @@ impl State {
                     .filter(|(edge, _)| edge.1 == from && edge.2 != to);
                 (others.count() < MAX_OUT).then(|| [put((Table::Edge, from, to), 0)].into())?
             }
+            Op::Raise { key, value }
+                if self.get(item(key)).is_some_and(|cell| cell.value >= value) =>
+            {
+                Delta::new()
+            }
+            Op::Raise { key, value } => [put(item(key), value)].into(),
+            Op::Touch { key } => [put(
+                item(key),
+                self.get(item(key)).map_or(0, |cell| cell.value),
+            )]
+            .into(),
+            Op::Pay { from, to, amount } => self.transfer(from, to, amount)?.1,
+            Op::Pin { from, to } => self
+                .get(node(from))
+                .and(self.get(node(to)))
+                .map(|_| [put((Table::Pin, from, to), 0)].into())?,
+            Op::Unpin { from } => self
+                .rows(Table::Pin)
+                .filter(|(pin, _)| pin.1 == from)
+                .map(gone)
+                .collect(),
+            Op::File { key, document } => [put(chunk(key), document)].into(),
+            Op::Refile { key, document } => self
+                .get(chunk(key))
+                .map(|cell| moved((chunk(key), cell), document))
+                .into_iter()
+                .collect(),
+            Op::Replace { key, document } => holding(Table::Chunk, document)
+                .map(gone)
+                .chain([put(chunk(key), document)])
+                .collect(),
+            Op::Join { from, to } => holding(Table::Chunk, from)
+                .map(|row| moved(row, to))
+                .collect(),
+            Op::Note { document } => [put((Table::Note, id as i64, 0), document)].into(),
+            Op::Erase { document } => holding(Table::Note, document).map(gone).collect(),
             Op::Transfer { from, to, amount } => return self.transfer(from, to, amount),
             Op::Levy { to } => {
                 let others = self.rows(Table::Account).filter(|(key, _)| key.1 != to);
@@ -122,7 +172,7 @@ impl State {
             | Op::Cleanup { .. }
             | Op::Optimize
             | Op::HandOut
-            | Op::Reshape { .. } => Delta::new(),
+            | Op::Reshape => Delta::new(),
         };
         Some((Vec::new(), delta))
     }

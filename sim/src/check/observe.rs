@@ -182,7 +182,7 @@ pub fn entry(table: Table, row: &Row, payloads: Payloads) -> (Key, Cell) {
         key,
         Cell {
             value: row.value.unwrap_or(0),
-            stamp: payloads.stamp(&row.payload),
+            stamp: row.stamp(payloads),
         },
     )
 }

@@ -2,14 +2,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ferryline::{Error, Loaded, Mode, Result, Store};
+use ferryline::{Error, Loaded, Mode, Result, Store, Upsert};
 
 use crate::cli::context::{Conditions, Context, closing};
 use crate::cli::input_file::InputFile;
 use crate::cli::output::{describe_receipt, print};
 use crate::cli::output_file::OutputFile;
 
-/// Load a CSV, JSON, Parquet or Arrow file, or a Lance dataset, into one type, in one commit
+/// Load CSV, JSON, Parquet or Arrow files, or a Lance dataset, into one type, in one commit
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   ferryline load Route routes.csv --null '\\N' --rejects rejects.jsonl")]
@@ -19,25 +19,34 @@ pub struct Load {
     type_name: String,
     #[command(flatten)]
     input: InputFile,
-    /// Load the file's column OLD into the column NEW, or leave it out if that is _
-    #[arg(long, value_name = "OLD=NEW", value_parser = rename)]
-    rename: Vec<(String, String)>,
     /// Leave out the columns that the type lacks
     #[arg(long)]
     ignore_extra: bool,
     /// Load only the rows that meet this SQL condition on the file's columns
     #[arg(long = "where", value_name = "EXPR")]
     filter: Option<String>,
-    /// What to do with the rows that are there
-    #[arg(long, default_value = "insert")]
-    mode: ModeArg,
+    /// What to do with the rows that are there [default: insert, or upsert with one of the next four]
+    #[arg(long)]
+    mode: Option<ModeArg>,
+    /// Let a column that the file lacks keep its stored value
+    #[arg(long)]
+    partial: bool,
+    /// Replace a stored row only where this holds, as in 'new.version > old.version'
+    #[arg(long = "if", value_name = "EXPR")]
+    condition: Option<String>,
+    /// Match rows by these columns, and not by the key
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    on: Option<Vec<String>>,
+    /// Delete the stored rows that meet this condition, and that no row of the file matched
+    #[arg(long, value_name = "EXPR")]
+    delete_missing: Option<String>,
     /// Set bad rows aside in this file, as JSON Lines with their reasons, and load the rest
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
-    /// Let an upsert set to null the columns that the file lacks
+    /// Let an upsert set the columns that the file lacks to null, or to their defaults
     #[arg(long)]
     fill_missing: bool,
-    /// Let an overwrite load no rows, and so empty the type
+    /// Let an overwrite, or --delete-missing, load no rows
     #[arg(long)]
     allow_empty: bool,
     /// A note for the log
@@ -57,11 +66,6 @@ enum ModeArg {
     Overwrite,
 }
 
-fn rename(pair: &str) -> Result<(String, String), &'static str> {
-    let (old, new) = pair.rsplit_once('=').ok_or("it has no =")?;
-    Ok((old.to_owned(), new.to_owned()))
-}
-
 impl Load {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let store = context.open().await?;
@@ -71,7 +75,7 @@ impl Load {
     async fn load(&self, store: &Store, context: &Context) -> Result<ExitCode> {
         let (load, bar) = self.input.open(&self.type_name, context)?;
         let rejects = self.rejects.as_ref();
-        let rejects = rejects.map(|path| rejects_file(path, self.input.path()));
+        let rejects = rejects.map(|path| rejects_file(path, self.input.paths()));
         let rejects = rejects.transpose()?;
         let load = self.describe(load, context);
         let loaded = store.branch(context.branch()).load(load).await;
@@ -89,16 +93,30 @@ impl Load {
             .ignore_extra(self.ignore_extra)
             .rejects(self.rejects.is_some())
             .fill_missing(self.fill_missing)
-            .allow_empty(self.allow_empty)
-            .mode(match self.mode {
+            .allow_empty(self.allow_empty);
+        if self.partial
+            || self.condition.is_some()
+            || self.on.is_some()
+            || self.delete_missing.is_some()
+        {
+            let options = self
+                .on
+                .iter()
+                .fold(Upsert::new().partial(self.partial), Upsert::on);
+            let options = self.condition.iter().fold(options, Upsert::only_if);
+            load = load.upsert(
+                self.delete_missing
+                    .iter()
+                    .fold(options, Upsert::delete_missing),
+            );
+        }
+        load = self.mode.into_iter().fold(load, |load, mode| {
+            load.mode(match mode {
                 ModeArg::Insert => Mode::Insert,
                 ModeArg::Upsert => Mode::Upsert,
                 ModeArg::Overwrite => Mode::Overwrite,
-            });
-        load = self
-            .rename
-            .iter()
-            .fold(load, |load, (old, new)| load.rename(old, new));
+            })
+        });
         load = self.filter.iter().fold(load, ferryline::Load::filter);
         load = self.message.iter().fold(load, ferryline::Load::message);
         let Conditions {
@@ -117,8 +135,12 @@ impl Load {
 }
 
 /// Made before the load, so that a bad path stops it, and put in place only after it.
-fn rejects_file<'a>(path: &'a Path, input: &Path) -> Result<OutputFile<'a>> {
-    if (path.canonicalize().ok()).is_some_and(|real| input.canonicalize().ok() == Some(real)) {
+fn rejects_file<'a>(path: &'a Path, inputs: &[PathBuf]) -> Result<OutputFile<'a>> {
+    if (path.canonicalize().ok()).is_some_and(|real| {
+        inputs
+            .iter()
+            .any(|input| input.canonicalize().ok().as_ref() == Some(&real))
+    }) {
         let message = format!(
             "cannot write {}: it is the file being loaded",
             path.display()

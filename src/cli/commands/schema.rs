@@ -35,9 +35,7 @@ pub struct Infer {
 
 impl Infer {
     async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let stem = self
-            .input
-            .path()
+        let stem = self.input.paths()[0]
             .file_prefix()
             .and_then(|stem| stem.to_str());
         let stem = stem.filter(|stem| stem.starts_with(char::is_alphabetic));

@@ -8,6 +8,8 @@ use serde_json::json;
 use crate::cli::context::{Context, closing, parse_file};
 use crate::cli::output::print;
 
+const WARM_UP: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// Serve the store over HTTP, with its metrics
 ///
 /// SIGTERM or Ctrl-C makes it stop accepting, finish the open changes and exit. SIGHUP makes it
@@ -57,6 +59,8 @@ impl Serve {
             .settings(self.settings(context)?)
             .open()
             .await?;
+        // So that a new replica's first clients do not wait for the branch to be read.
+        drop(tokio::time::timeout(WARM_UP, store.branch(context.branch()).snapshot()).await);
         let builder = Server::builder(store.clone()).metrics(metrics);
         let reloadable = self.tokens.clone().zip(tokens.clone());
         reload_on_hangup(reloadable).map_err(Error::internal)?;

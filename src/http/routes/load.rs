@@ -11,7 +11,7 @@ use crate::http::body::pipe;
 use crate::http::call::Call;
 use crate::http::reply::{ARROW, Encoded, Reply};
 use crate::http::tokens::Action;
-use crate::{Decimal, Format, Load, Reject};
+use crate::{Decimal, Format, Load, Reject, Upsert};
 
 pub const CONTENT_TYPES: [(&str, Format); 8] = [
     ("text/tab-separated-values", Format::Tsv),
@@ -36,6 +36,15 @@ struct Options {
     format: Option<String>,
     #[param(inline)]
     mode: Option<Mode>,
+    /// A column that the file lacks keeps its stored value. This and the next three make it an upsert.
+    partial: Option<bool>,
+    /// A stored row is replaced only where this holds, as in `new.version > old.version`.
+    #[serde(rename = "if")]
+    condition: Option<String>,
+    /// The columns to match rows by, with commas between them.
+    on: Option<String>,
+    /// Deletes the stored rows that meet this condition, and that no row of the file matched.
+    delete_missing: Option<String>,
     /// The unquoted CSV cell that means null.
     null: Option<String>,
     /// The character between CSV cells.
@@ -43,6 +52,8 @@ struct Options {
     delimiter: Option<char>,
     /// Takes every quote in a CSV file as text.
     no_quotes: Option<bool>,
+    /// Takes `\"` in a quoted CSV cell for a quote.
+    backslash_quotes: Option<bool>,
     /// Lines to pass over at the start of a CSV file.
     skip_lines: Option<u64>,
     /// The encoding of a text file.
@@ -102,6 +113,16 @@ struct LoadReceipt {
 pub async fn load(call: Call, payload: web::Payload) -> Reply {
     let (access, mut options) = (call.may(Action::Write)?, call.options::<Options>()?);
     let branch = access.branch(options.branch.as_deref())?;
+    // A row that is set aside shows what a partial upsert made of it.
+    if options.evaluates_stored_rows()
+        || (options.partial, options.rejects) == (Some(true), Some(true))
+    {
+        let hint = "if, on, delete_missing, and partial with rejects, show what is stored; use a token that may read";
+        access
+            .require(Action::Read)
+            .map_err(|error| error.with_hint(hint))?;
+    }
+    let keeps_values = options.partial == Some(true);
     options.author = access.author(options.author)?;
     options.idempotency_key = one_key(call.idempotency_key()?, options.idempotency_key)?;
     let stream = call.service.streams.take()?;
@@ -109,7 +130,16 @@ pub async fn load(call: Call, payload: web::Payload) -> Reply {
     let lists_rejects = options.rejects == Some(true);
     let load = options.describe(body, call.request.content_type())?;
     let loading = call.keyed_change(async move {
-        let (mut loaded, _stream) = (branch.load(load).await?, stream);
+        let (mut loaded, _stream) = (
+            branch.load(load).await.map_err(|error| {
+                if keeps_values {
+                    access.withhold_rows(error)
+                } else {
+                    error
+                }
+            })?,
+            stream,
+        );
         for reject in &mut loaded.rejects {
             reject.error = crate::http::spelling::spell(reject.error.clone());
         }
@@ -131,20 +161,46 @@ pub async fn load(call: Call, payload: web::Payload) -> Reply {
 }
 
 impl Options {
+    /// Whether the load's outcome tells what is stored.
+    fn evaluates_stored_rows(&self) -> bool {
+        self.condition.is_some() || self.on.is_some() || self.delete_missing.is_some()
+    }
+
+    fn upsert(&self) -> Option<Upsert> {
+        let is_partial = self.partial == Some(true);
+        let options = self
+            .on
+            .iter()
+            .map(|names| names.split(','))
+            .fold(Upsert::new().partial(is_partial), Upsert::on);
+        let options = self.condition.iter().fold(options, Upsert::only_if);
+        (is_partial || self.evaluates_stored_rows()).then(|| {
+            self.delete_missing
+                .iter()
+                .fold(options, Upsert::delete_missing)
+        })
+    }
+
     fn describe(
         self,
         body: impl std::io::Read + Send + 'static,
         content_type: &str,
     ) -> Result<Load> {
+        let upsert = self.upsert();
         let mut declared = CONTENT_TYPES.into_iter();
         let declared = declared.find(|(name, _)| name.eq_ignore_ascii_case(content_type));
         let named = self.format.map(|name| name.parse()).transpose()?;
+
         let mut load = Load::reader(self.type_name, body)
-            .mode(self.mode.unwrap_or_default())
+            .backslash_quotes(self.backslash_quotes == Some(true))
             .rejects(self.rejects == Some(true))
             .fill_missing(self.fill_missing == Some(true))
             .allow_empty(self.allow_empty == Some(true))
             .spreadsheet_safe(self.spreadsheet_safe != Some(false));
+        load = self
+            .mode
+            .into_iter()
+            .fold(upsert.into_iter().fold(load, Load::upsert), Load::mode);
         load = named
             .or(declared.map(|(_, format)| format))
             .into_iter()

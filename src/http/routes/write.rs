@@ -51,7 +51,7 @@ pub async fn write(call: Call, payload: web::Payload) -> Reply {
         let request = write.as_ref();
         check_size(request, &access.store.settings().http)?;
         if request.evaluates_stored_rows() {
-            let hint = "where, set_expr and read show what is stored; write by key, or use a token that may read";
+            let hint = "where, set_expr, if, on, delete_missing and read show what is stored; write by key, or use a token that may read";
             access.require(Action::Read).map_err(|error| error.with_hint(hint))?;
         }
         // The errors of the other operations quote only the sender's own rows.

@@ -40,7 +40,7 @@ async fn every_command_in_turn(site: Site) {
         .json();
     let commit = &receipt["commit"];
     let expected = json!({"commit": commit, "inserted": 0, "updated": 0, "deleted": 2,
-        "duplicates": 0, "rejected": 0, "replayed": false});
+        "duplicates": 0, "rejected": 0, "skipped": 0, "replayed": false});
     assert_eq!(receipt, expected);
 
     let ada = json!({"id": "ada", "email": "ada@example.org", "age": 36});
@@ -104,11 +104,9 @@ async fn w2_racing_processes_leave_three_rows(site: Site) {
 }
 
 async fn the_example_sends_a_file_as_concurrent_writes(site: Site) {
-    let name = format!("examples/ingest{}", std::env::consts::EXE_SUFFIX);
-    let example = Path::new(env!("CARGO_BIN_EXE_ferryline")).with_file_name(name);
-    if !example.exists() {
-        return leave_out("the example to be built, as `cargo test --workspace` does");
-    }
+    let Some(example) = example("ingest") else {
+        return;
+    };
     init(&site);
     let rows: String = (0..300).map(|n| format!("p{n},{n}\n")).collect();
     let file = site.file("people.csv", format!("id,age\n{rows}p0,1\nbad,x\n"));

@@ -1,7 +1,9 @@
 //! Loading and exporting files.
 
 pub mod dialects;
+mod folders;
 mod formats;
 mod loads;
 mod output_files;
+mod producers;
 mod readings;

@@ -12,7 +12,7 @@ use crate::support::*;
 fn the_clients_faults() {
     run(async {
         let site = Site::folder();
-        let server = Served::new(&site, "").await;
+        let server = Served::new(&site, "peers.listen = 'off'").await;
         let old = server.add("main", "ada").await;
         server
             .send(
@@ -176,7 +176,9 @@ fn each_front_spells_the_option_in_a_hint_its_own_way() {
         let server = Served::new(&site, "").await;
         let schema = graph_with(&[DROP_NOTE]);
         let hint = |option: &str| {
-            format!("pass {option} to do that, or give a renamed type its renamed_from")
+            format!(
+                "pass {option} to do that, or say what was renamed with renamed_from or renamed_columns"
+            )
         };
 
         let handle = site.open().await;

@@ -303,7 +303,9 @@ fn more_clients_than_descriptors_leave_the_store_its_own() {
 fn a_process_that_had_no_descriptor_while_an_actor_started_serves_again() {
     run(async {
         let site = Site::folder();
-        let server = Served::new(&site, "").await;
+        site.create().await;
+        // A server starts the actor of its own branch before it listens.
+        let server = Served::start(&site, &["--branch", "absent"]);
         server.call("GET /readyz").await.ok();
         let allow = |files| {
             let (id, mut limit) = (server.process.0.id() as i32, (0, 0));

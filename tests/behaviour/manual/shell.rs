@@ -7,8 +7,10 @@ use serde_json::json;
 use super::*;
 use crate::support::*;
 
-/// Lines that build, install or test the project, and so cannot run inside its tests.
-const NOT_RUN: [&str; 7] = [
+/// Lines that build, install or test the project, or listen beyond this machine, and so cannot run
+/// inside its tests.
+const NOT_RUN: [&str; 8] = [
+    "ferryline serve --listen 0.0.0.0",
     "cargo test",
     "cargo install",
     "cargo package",

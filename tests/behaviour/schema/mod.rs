@@ -1,4 +1,6 @@
 //! Changing a schema.
 
 pub mod changes;
+mod columns;
 mod races;
+mod rules;

@@ -101,13 +101,9 @@ print(per_year[0], recent.height)
 
 #[test]
 fn the_example_finds_each_row_that_it_has_just_written() {
-    let example = std::path::Path::new(env!("CARGO_BIN_EXE_ferryline")).with_file_name(format!(
-        "examples/embeddings{}",
-        std::env::consts::EXE_SUFFIX
-    ));
-    if !example.exists() {
-        return leave_out("the example to be built, as `cargo test --workspace` does");
-    }
+    let Some(example) = example("embeddings") else {
+        return;
+    };
     let site = Site::folder();
     let ran = Ran::of(site.command(example).arg(&site.uri).spawn().unwrap());
     let found = ran

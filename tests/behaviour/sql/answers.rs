@@ -69,8 +69,8 @@ fn numbers_and_times_keep_their_digits() {
         ("SELECT min(x), max(x) FROM (VALUES (1, '-inf'::DOUBLE), (1, -('NaN'::DOUBLE))) v(k, x) GROUP BY k", json!([["-Infinity", "NaN"]])),
         ("SELECT count(DISTINCT x) FROM (VALUES (0.0), (-0.0)) v(x)", json!([[1]])),
         ("SELECT sum(x) OVER (ORDER BY k ROWS CURRENT ROW) FROM (VALUES (1, 'NaN'::DOUBLE), (2, 1.0)) v(k, x)", json!([["NaN"], [1.0]])),
-        ("SELECT date_trunc('month', TIMESTAMP '9999-12-31 10:00:00')", json!([["9999-12-01T00:00:00Z"]])),
-        ("SELECT DATE '2024-01-01' + INTERVAL '1 hour'", json!([["2024-01-01T01:00:00Z"]])),
+        ("SELECT date_trunc('month', TIMESTAMP '9999-12-31 10:00:00')", json!([["9999-12-01T00:00:00"]])),
+        ("SELECT DATE '2024-01-01' + INTERVAL '1 hour'", json!([["2024-01-01T01:00:00"]])),
     ]);
 }
 
@@ -225,7 +225,7 @@ fn a_list_of_expressions_a_coarse_time_and_equal_partition_keys_are_computed_lik
         ),
         (
             "SELECT date_trunc('year', CAST('1600-06-01' AS TIMESTAMP(3))) AS t",
-            json!([["1600-01-01T00:00:00Z"]]),
+            json!([["1600-01-01T00:00:00"]]),
         ),
         (
             "SELECT cume_dist() OVER (PARTITION BY a, b ORDER BY a) AS c FROM (SELECT id AS a, id AS b FROM T)",

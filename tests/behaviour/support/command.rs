@@ -73,3 +73,13 @@ pub fn feed(child: &mut Child, input: &str) {
     let mut stdin = child.stdin.take().unwrap();
     stdin.write_all(input.as_bytes()).unwrap();
 }
+
+/// The program of one of the examples, if it has been built.
+pub fn example(name: &str) -> Option<std::path::PathBuf> {
+    let name = format!("examples/{name}{}", std::env::consts::EXE_SUFFIX);
+    let program = std::path::Path::new(env!("CARGO_BIN_EXE_ferryline")).with_file_name(name);
+    if !program.exists() {
+        super::leave_out("the example to be built, as `cargo test --workspace` does");
+    }
+    program.exists().then_some(program)
+}

@@ -4,22 +4,16 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use ferryline_formats::Format;
-use ferryline_formats::read::{Decimal, Options, infer_schema};
-use ferryline_protocol::{CommitId, Error, Mode, Result, Schema, Terms};
+use ferryline_formats::read::{Decimal, Inference, Options};
+use ferryline_protocol::{CommitId, Error, Mode, Result, Schema, Terms, Upsert, UpsertRule};
 
-use super::dataset::DatasetReader;
+use super::inputs::Input;
 use super::source::Source;
 
-enum Input {
-    File(PathBuf),
-    Dataset(String),
-    Reader(Box<dyn Read + Send>),
-}
-
-/// The rows of one file, which go into one type in one commit.
+/// The rows of some files, which go into one type in one commit.
 #[must_use = "a load does nothing until a branch is given it"]
 pub struct Load {
-    input: Input,
+    inputs: Vec<Input>,
     terms: Terms,
     options: Options,
 }
@@ -33,31 +27,44 @@ impl std::fmt::Debug for Load {
 impl Load {
     /// Loads a file, which may be gzipped. Its extension gives the format, or else its first bytes.
     pub fn file(type_name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
-        let path = path.into();
-        let name = path.display().to_string();
-        Self::new(type_name.into(), Input::File(path)).name(name)
+        Self::files(type_name, [path])
+    }
+
+    /// Loads each of some files, folders and Lance datasets, by its path or its `s3://`, `az://` or
+    /// `gs://` URI. A folder stands for all the files under it but those whose names start with `_` or `.`,
+    /// and one that is named `year=2024` gives their rows that column.
+    pub fn files(
+        type_name: impl Into<String>,
+        locations: impl IntoIterator<Item = impl Into<PathBuf>>,
+    ) -> Self {
+        Self::new(
+            type_name.into(),
+            locations
+                .into_iter()
+                .map(|location| Input::Location(location.into()))
+                .collect(),
+        )
     }
 
     /// Loads the newest version of a Lance dataset, from a folder or an `s3://`, `az://` or
     /// `gs://` URI.
     pub fn dataset(type_name: impl Into<String>, uri: impl Into<String>) -> Self {
-        let uri = uri.into();
-        Self::new(type_name.into(), Input::Dataset(uri.clone())).name(uri)
+        Self::new(type_name.into(), vec![Input::Dataset(uri.into())])
     }
 
     /// Loads what a reader yields, on a blocking thread, like a [`file`](Self::file) of that
     /// [`name`](Self::name).
     pub fn reader(type_name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
-        Self::new(type_name.into(), Input::Reader(Box::new(reader)))
+        Self::new(type_name.into(), vec![Input::Reader(Box::new(reader))])
     }
 
-    fn new(type_name: String, input: Input) -> Self {
+    fn new(type_name: String, inputs: Vec<Input>) -> Self {
         let options = Options {
             type_name,
             ..Options::default()
         };
         Self {
-            input,
+            inputs,
             terms: Terms::default(),
             options,
         }
@@ -81,6 +88,12 @@ impl Load {
         self
     }
 
+    /// Upserts, with these options.
+    pub fn upsert(mut self, options: Upsert) -> Self {
+        self.options.rule = UpsertRule::of(options);
+        self.mode(Mode::Upsert)
+    }
+
     /// The unquoted CSV cell that means null. The default is the empty cell.
     pub fn null(mut self, text: impl Into<String>) -> Self {
         self.options.null = text.into();
@@ -96,6 +109,12 @@ impl Load {
     /// Takes every quote in a CSV file as text, as databases write TSV.
     pub fn no_quotes(mut self, no_quotes: bool) -> Self {
         self.options.no_quotes = no_quotes;
+        self
+    }
+
+    /// Takes `\"` inside a quoted CSV cell for a quote, as Spark writes it.
+    pub fn backslash_quotes(mut self, backslash_quotes: bool) -> Self {
+        self.options.backslash_quotes = backslash_quotes;
         self
     }
 
@@ -154,7 +173,7 @@ impl Load {
         self
     }
 
-    /// Lets an upsert set to null the columns that the file lacks. By default it is refused.
+    /// Lets an upsert set the columns that the file lacks to null, or to their defaults. By default it is refused.
     pub fn fill_missing(mut self, fill: bool) -> Self {
         self.options.fill_missing = fill;
         self
@@ -201,30 +220,37 @@ impl Load {
 
     /// Reads the whole file, and returns a schema with one node type that it can be loaded into.
     ///
-    /// A column `id` becomes the key. Only the options that say how the file is written count.
+    /// A column `id` becomes the key if its values are distinct. The options that count are those that
+    /// say how the file is written, and those that rename its columns or leave them out.
     pub async fn infer_schema(self) -> Result<Schema> {
         let (options, _, mut source) = self.open()?;
-        let inferring = tokio::task::spawn_blocking(move || infer_schema(&mut source, &options));
+        let inferring = tokio::task::spawn_blocking(move || {
+            let mut inference = Inference::default();
+            while let Some(own) = source.next_part(&options)? {
+                inference.add(&mut source, &own)?;
+            }
+            inference
+                .schema(&options)
+                .map_err(|error| options.in_file(error))
+        });
         inferring.await.map_err(Error::internal)?
     }
 
     pub(super) fn open(self) -> Result<(Options, Terms, Source)> {
-        let mut options = self.options;
+        let options = self.options;
         self.terms.check()?;
         options.check_dialect()?;
-        options.format = (options.format).or_else(|| Format::of_file(options.name.as_ref()?));
-        let bytes = match self.input {
-            Input::Reader(reader) => reader,
-            Input::File(path) => {
-                let file = std::fs::File::open(path);
-                Box::new(file.map_err(|fault| options.unreadable(&fault))?)
-            }
-            Input::Dataset(uri) => {
-                options.format = Some(Format::Arrow);
-                Box::new(DatasetReader::new(uri))
-            }
-        };
-        let source = Source::new(bytes, &options, &self.terms)?;
+        if options.rule.is_some() && options.mode != Mode::Upsert {
+            return Err(Error::invalid(format!(
+                "an {} takes none of the options of an upsert",
+                options.mode.as_str()
+            ))
+            .with_hint("pass `mode` upsert, or leave them out"));
+        }
+        if self.inputs.is_empty() {
+            return Err(Error::invalid("the load has no file").with_hint("give at least one"));
+        }
+        let source = Source::new(self.inputs, &options, &self.terms)?;
         Ok((options, self.terms, source))
     }
 }

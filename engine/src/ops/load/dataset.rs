@@ -3,19 +3,20 @@
 use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
 use arrow::ipc::writer::StreamWriter;
-use ferryline_protocol::Settings;
+
 use ferryline_protocol::text::quoted;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
+use lance_io::stream::RecordBatchStream;
 use lance_table::io::commit::ConditionalPutCommitHandler;
 use tokio::runtime::Handle;
 
+use super::inputs::connect;
 use crate::error::Error;
 use crate::query::sql::limit_read_ahead;
-use crate::store::storage::{Location, failure_behind, for_lance, is_cloud_uri};
+use crate::store::storage::{failure_behind, for_lance, is_cloud_uri};
 use crate::tables::format::{WHOLE_FILE_BYTES, cause_of};
 
 const BATCH_ROWS: usize = 1024;
@@ -52,7 +53,7 @@ impl DatasetReader {
                 let mut scanner = dataset.scan();
                 limit_read_ahead(scanner.batch_size(BATCH_ROWS));
                 let batches = scanner.try_into_stream().await?;
-                let writer = StreamWriter::try_new(Vec::new(), &Schema::from(dataset.schema()))?;
+                let writer = StreamWriter::try_new(Vec::new(), &batches.schema())?;
                 self.scan.insert((batches.fuse().boxed(), writer))
             }
         };
@@ -87,9 +88,7 @@ async fn open(uri: &str) -> lance_core::Result<Dataset> {
         return Dataset::open(uri).await;
     }
     let external = |error: Error| lance_core::Error::external(error.into());
-    let (settings, io) = (Settings::default(), Handle::current());
-    let storage = Location::new(uri.to_owned()).connect(&settings, &io, rand::random(), false);
-    let store = storage.await.map_err(external)?.into_object_store();
+    let store = connect(uri).await.map_err(external)?;
     let opening = DatasetBuilder::load_by_uri(
         Arc::default(),
         None,

@@ -15,9 +15,15 @@ use crate::query::sql::Expression;
 use crate::resources::memory::Held;
 use crate::state::engine::Engine;
 
+pub enum Piece {
+    /// The rows that follow are of the file with this name.
+    File(Option<String>),
+    Rows(Chunk),
+}
+
 pub struct LoadHost {
     pub engine: Arc<Engine>,
-    pub chunks: Sender<Chunk>,
+    pub chunks: Sender<Piece>,
     /// For the largest part of the file so far.
     pub decoding: Held,
     /// For the rows that are set aside.
@@ -42,14 +48,20 @@ impl Host for LoadHost {
     }
 
     fn send(&self, chunk: Chunk) -> Result<()> {
-        let sent = self.chunks.blocking_send(chunk);
+        self.pass_on(Piece::Rows(chunk))
+    }
+}
+
+impl LoadHost {
+    pub fn pass_on(&self, piece: Piece) -> Result<()> {
+        let sent = self.chunks.blocking_send(piece);
         sent.map_err(|_| Error::unavailable("the load was cancelled"))
     }
 }
 
 impl Condition for Expression {
     fn columns(&self) -> &[usize] {
-        &self.columns
+        Expression::columns(self)
     }
 
     fn compared_as_text(&self, untyped: &[&str], schema: &Schema) -> Option<String> {

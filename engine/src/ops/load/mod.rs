@@ -3,29 +3,32 @@
 mod builder;
 mod dataset;
 mod host;
+mod inputs;
 mod refit;
 mod source;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use ferryline_formats::read::{Findings, Job, Options, Reject, Rejects, needs_option};
-use ferryline_formats::values::row_to_json;
+use ferryline_formats::read::{Findings, Job, Options, Reject, Rejects, Reliance, needs_option};
+use ferryline_formats::values::{declared_columns, row_to_json};
 use ferryline_protocol::{ErrorCode, Mode, Receipt, Tables, Terms};
 use futures::FutureExt;
 use parking_lot::Mutex;
 
 pub use builder::Load;
-use host::LoadHost;
+use host::{LoadHost, Piece};
 use source::Source;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, PublicError, Result};
 use crate::resources::memory::Held;
 use crate::state::snapshot::Snapshot;
 use crate::tables::layout::Layout;
 use crate::write::change::Change;
 use crate::write::idempotency::{Digest, Record};
-use crate::write::prepare::{Broken, Draft, Origin, Run, RunBuilder, Violation};
+use crate::write::prepare::{
+    Broken, Draft, Origin, Patch, Run, RunBuilder, Violation, match_columns,
+};
 
 /// Setting a row aside can make another break a unique group. This bounds such a chain.
 const MAX_PASSES: usize = 32;
@@ -38,7 +41,7 @@ const ROWS_AT_A_TIME: usize = 1024;
 pub struct Loaded {
     /// The commit and the counts.
     pub receipt: Receipt,
-    /// The rows that were set aside, in the file's order.
+    /// The rows that were set aside, by file and line.
     pub rejects: Vec<Reject>,
 }
 
@@ -86,15 +89,38 @@ impl LoadPlan {
             rejects.extend(Arc::unwrap_or_clone(parsed.findings).malformed.rows);
         }
         rejects.retain(|_| !receipt.replayed);
-        rejects.sort_by_key(|reject| reject.line);
+        rejects.sort_by(|one, other| place(one).cmp(&place(other)));
         Loaded { receipt, rejects }
     }
 
     async fn apply(&mut self, draft: &mut Draft) -> Result<()> {
         let snapshot = &draft.snapshot.clone();
-        let parsed = self.parse_once(snapshot).await?;
+        let table = snapshot
+            .projection()
+            .tables()
+            .named(&self.options.type_name)?
+            .id;
+        let layout = &snapshot.table(table).await?.layout;
+        let patch = self
+            .options
+            .rule
+            .as_ref()
+            .map(|rule| Patch::new(snapshot.engine(), layout, rule))
+            .transpose()?;
+        let parsed = match &patch {
+            Some(patch) => {
+                self.parse_once(snapshot, &layout.patch(patch.is_partial)?)
+                    .await?
+            }
+            None => {
+                if self.options.mode == Mode::Upsert {
+                    match_columns(&layout.def, None)?;
+                }
+                self.parse_once(snapshot, layout).await?
+            }
+        };
         let limit = snapshot.engine().settings.max_rejects;
-        let violations = self.put(&parsed, draft, limit).await;
+        let violations = self.put(&parsed, patch.as_ref(), draft, limit).await;
         let violations =
             violations.map_err(|error| error.map(|error| self.options.advise(error)))?;
         self.read_violators(&parsed, violations, snapshot).await?;
@@ -119,6 +145,7 @@ impl LoadPlan {
         let mut errors = errors.into_iter().map(Error::into_public);
         for numbers in numbers.chunks(ROWS_AT_A_TIME) {
             let rows = parsed.run.take(snapshot.files(), numbers).await?;
+            let rows = declared_columns(&parsed.run.layout.def.def, rows);
             for (position, error) in (0..numbers.len()).zip(&mut errors) {
                 let row = row_to_json(&rows, position)?;
                 memory.try_grow(violators.push_violator(row, error, &engine.settings)?)?;
@@ -130,21 +157,25 @@ impl LoadPlan {
 
     /// Refuses a load that has too little left once its bad rows are set aside.
     fn check_outcome(&self, parsed: &Parsed) -> Result<()> {
-        let is_set_aside = |line: &u64| {
-            self.violators
-                .binary_search_by_key(line, |r| r.line)
-                .is_ok()
+        let set_aside = HashSet::<_>::from_iter(self.violators.iter().map(place));
+        let is_unproven = |reliance: &&Reliance| {
+            reliance
+                .lines
+                .iter()
+                .all(|line| set_aside.contains(&(file_of(&reliance.otherwise), *line)))
         };
-        let mut reliances = parsed.findings.reliances.iter();
-        if let Some(unproven) = reliances.find(|reliance| reliance.lines.iter().all(is_set_aside)) {
+        if let Some(unproven) = parsed.findings.reliances.iter().find(is_unproven) {
             return Err(unproven.otherwise.clone().into());
         }
         let is_empty = parsed.run.len() as usize == self.violators.len();
-        if is_empty && self.options.mode == Mode::Overwrite && !self.options.allow_empty {
-            let message = format!(
-                "the overwrite has no rows, and would empty {}",
-                self.options.type_name
-            );
+        let (name, rule) = (&self.options.type_name, self.options.rule.as_ref());
+        let loss = match self.options.mode {
+            Mode::Overwrite => Some(format!("the overwrite has no rows, and would empty {name}")),
+            _ => rule
+                .and_then(|rule| rule.delete_missing.as_ref())
+                .map(|_| format!("the upsert has no rows, so every {name} would count as missing")),
+        };
+        if let Some(message) = loss.filter(|_| is_empty && !self.options.allow_empty) {
             let hint = "check the file, or pass `allow_empty` if that is meant";
             return Err(self
                 .options
@@ -157,21 +188,19 @@ impl LoadPlan {
     /// Reads the source to its end. Nothing can be parsed after that.
     async fn read_digest(&mut self) -> Result<Digest> {
         if let Some(mut source) = self.source.get_mut().take() {
-            let digest = tokio::task::spawn_blocking(move || source.digest()).await;
-            let digest = digest.map_err(Error::internal)?;
-            self.digest = digest.map_err(|fault| self.options.unreadable(&fault))?;
+            let options = self.options.clone();
+            let digest = tokio::task::spawn_blocking(move || source.digest(&options)).await;
+            self.digest = digest.map_err(Error::internal)??;
         }
         self.digest
             .ok_or_else(|| Error::internal("a load's source is gone"))
     }
 
-    async fn parse_once(&mut self, snapshot: &Snapshot) -> Result<Parsed> {
+    async fn parse_once(&mut self, snapshot: &Snapshot, layout: &Arc<Layout>) -> Result<Parsed> {
         let tables = snapshot.projection().tables();
-        let table = snapshot
-            .table(tables.named(&self.options.type_name)?.id)
-            .await?;
+
         if let Some(source) = self.source.get_mut().take_if(|_| self.parsed.is_none()) {
-            let parsed = self.parse(source, snapshot, &table.layout).await;
+            let parsed = self.parse(source, snapshot, layout).await;
             self.parsed = Some((tables.clone(), parsed));
         }
         let Some((parsed_for, parsed)) = &mut self.parsed else {
@@ -189,12 +218,14 @@ impl LoadPlan {
             let parsed = parsed.as_mut().map_err(|_| schema_changed())?;
             let sets_aside =
                 |error: &Error| self.options.set_aside && error.code() == ErrorCode::Invalid;
-            let same_columns =
-                parsed.run.layout.def.def.columns() == table.layout.def.def.columns();
-            if !same_columns && !parsed.findings.malformed.rows.is_empty() {
+            let same_columns = parsed.run.layout.def.def.columns() == layout.def.def.columns();
+            // A patch says by position which columns its rows gave.
+            if !same_columns
+                && (self.options.rule.is_some() || !parsed.findings.malformed.rows.is_empty())
+            {
                 return Err(schema_changed());
             }
-            let refitted = refit::refit(&parsed.run, &table.layout, snapshot, &self.options).await;
+            let refitted = refit::refit(&parsed.run, layout, snapshot, &self.options).await;
             parsed.run = refitted.map_err(|e| if sets_aside(&e) { schema_changed() } else { e })?;
             *parsed_for = tables.clone();
         }
@@ -218,28 +249,30 @@ impl LoadPlan {
         let (rejects_memory, of, options) =
             (host.rejects.clone(), layout.clone(), self.options.clone());
         let parsing = tokio::task::spawn_blocking(move || {
-            let job = Job {
-                row_schema: &of.rows,
-                options: &options,
-                settings: &host.engine.settings,
-                random: &host.engine.random,
-                host: &host,
-            };
-            (job.run(&mut source), source)
+            (read_parts(&mut source, &of, &options, &host), source)
         });
-        let (mut run, mut lines) = (RunBuilder::new(engine, layout).spooled(), Vec::new());
-        while let Some(chunk) = chunks.recv().await {
-            lines.extend(chunk.lines);
-            run.push(chunk.rows).await?;
+        let (mut run, mut names, mut lines) = (
+            RunBuilder::new(engine, layout).spooled(),
+            Vec::new(),
+            Vec::new(),
+        );
+        while let Some(piece) = chunks.recv().await {
+            match piece {
+                Piece::File(name) => names.push((run.rows(), name)),
+                Piece::Rows(chunk) => {
+                    lines.extend(chunk.lines);
+                    run.push(chunk.rows).await?;
+                }
+            }
         }
         let (findings, source) = parsing.await.map_err(Error::internal)?;
         *self.source.lock() = Some(source);
         let findings = findings?;
-        let name = self.options.name.clone();
+
         Ok(Parsed {
             run: Arc::new(
-                run.finish(Origin::File {
-                    name,
+                run.finish(Origin::Files {
+                    names: names.into(),
                     lines: lines.into(),
                 })
                 .await?,
@@ -254,6 +287,7 @@ impl LoadPlan {
     async fn put(
         &self,
         parsed: &Parsed,
+        patch: Option<&Patch>,
         draft: &mut Draft,
         limit: usize,
     ) -> Result<BTreeMap<u32, Error>> {
@@ -268,6 +302,10 @@ impl LoadPlan {
             }
             let included = |row| !set_aside.contains_key(&row);
             match self.options.mode {
+                _ if let Some(patch) = patch => {
+                    Box::pin(draft.upsert(patch, &parsed.run, included, &parsed.findings.spared))
+                        .await?
+                }
                 Mode::Overwrite => {
                     let mut spared = parsed.findings.spared.clone();
                     for row in set_aside.keys() {
@@ -314,6 +352,35 @@ impl Change for LoadPlan {
     fn replay(&self, _: &Record) -> Result<()> {
         Ok(())
     }
+}
+
+fn read_parts(
+    source: &mut Source,
+    layout: &Layout,
+    options: &Options,
+    host: &LoadHost,
+) -> Result<Findings> {
+    let mut findings = Findings::default();
+    while let Some(options) = source.next_part(options)? {
+        host.pass_on(Piece::File(options.name.clone()))?;
+        let job = Job {
+            row_schema: &layout.rows,
+            options: &options,
+            settings: &host.engine.settings,
+            random: &host.engine.random,
+            host,
+        };
+        findings = job.run(source, findings)?;
+    }
+    Ok(findings)
+}
+
+fn place(reject: &Reject) -> (Option<&str>, u64) {
+    (file_of(&reject.error), reject.line)
+}
+
+fn file_of(error: &PublicError) -> Option<&str> {
+    error.detail("file")?.as_str()
 }
 
 fn schema_changed() -> Error {

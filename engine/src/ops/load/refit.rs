@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use ferryline_formats::read::Options;
-use ferryline_formats::values::conform;
+use ferryline_formats::values::conform_stored;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
@@ -34,7 +34,7 @@ pub async fn refit(
     let mut refitted = RunBuilder::new(engine, layout).spooled();
     while let Some(batch) = batches.try_next().await? {
         let batch = without_unused(&batch, layout)?;
-        for piece in conform(&batch, &layout.rows, &engine.random, first_row)? {
+        for piece in conform_stored(&batch, &layout.rows, &engine.random, first_row)? {
             refitted
                 .push(piece.map_err(|error| at_line(run, error.into()))?)
                 .await?;
@@ -48,7 +48,8 @@ pub async fn refit(
 fn without_unused(batch: &RecordBatch, layout: &Layout) -> Result<RecordBatch> {
     let is_used = |at: &usize| {
         let name = batch.schema_ref().field(*at).name();
-        layout.def.def.column(name).is_some() || batch.column(*at).null_count() < batch.num_rows()
+        layout.shape.arrow.column_with_name(name).is_some()
+            || batch.column(*at).null_count() < batch.num_rows()
     };
     let used: Vec<usize> = (0..batch.num_columns()).filter(is_used).collect();
     batch.project(&used).map_err(Error::internal)
@@ -56,7 +57,7 @@ fn without_unused(batch: &RecordBatch, layout: &Layout) -> Result<RecordBatch> {
 
 fn at_line(run: &Run, error: Error) -> Error {
     match error.detail("row").and_then(Value::as_u64) {
-        Some(row) => run.locate(row as u32, error.without("row")),
+        Some(row) => run.origin.locate(row as u32, error.without("row")),
         None => error,
     }
 }

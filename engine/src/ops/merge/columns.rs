@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ferryline_formats::values::value_to_json;
-use ferryline_protocol::text::excerpt;
+
 use ferryline_protocol::{
     Column, Conflict, ConflictReason, GroupId, OnConflict, Pairing, Projection, TableDef, TableId,
     Take, TypePair,
@@ -171,19 +171,25 @@ impl Loss {
             let columns = (0..self.columns.len()).filter(is_needed);
             let columns = Vec::from_iter(columns.map(|at| self.columns[at].name.clone()));
             let key = || value_to_json(side.def(), GroupId::KEY, keys.key(*row));
-            (!columns.is_empty()).then(|| (*row, self.conflict(name, key(), columns)))
+            (!columns.is_empty()).then(|| (*row, self.conflict(side.def(), name, key(), columns)))
         };
         Ok(rows.iter().enumerate().filter_map(conflict).collect())
     }
 
-    fn conflict(&self, name: &str, key: serde_json::Value, columns: Vec<String>) -> Conflict {
+    fn conflict(
+        &self,
+        def: &TableDef,
+        name: &str,
+        key: serde_json::Value,
+        columns: Vec<String>,
+    ) -> Conflict {
         let (writer, dropper) = match self.writer {
             OnConflict::Source => ("source", "target"),
             _ => ("target", "source"),
         };
         let message = format!(
-            "{name} {} has a new {} in the {writer}, a column that the {dropper} does not have",
-            excerpt(&key),
+            "{} has a new {} in the {writer}, a column that the {dropper} does not have",
+            def.name_row(&key),
             columns.join(", ")
         );
         let mut conflict = Conflict::new(name, key, ConflictReason::Schema, message);

@@ -1,11 +1,12 @@
 //! Gathers a merge's conflicts, and adds each side's row to those that are listed.
 
+use ferryline_formats::values::KeyList;
 use ferryline_protocol::{Conflict, Pairing, TableId};
 use serde_json::Value;
 
 use super::Commits;
 use crate::error::Result;
-use crate::query::read::get_rows;
+use crate::query::read::find_rows;
 use crate::state::snapshot::Snapshot;
 
 pub struct Conflicts<'a> {
@@ -55,14 +56,18 @@ impl<'a> Conflicts<'a> {
             .found
             .chunk_by_mut(|one, other| one.type_name == other.type_name)
         {
-            let id = self.pairing.tables.named(&conflicts[0].type_name)?.id;
-            let Some(pair) = self.pairing.types.iter().find(|pair| pair.id == id) else {
+            let def = self.pairing.tables.named(&conflicts[0].type_name)?;
+            let Some(pair) = self.pairing.types.iter().find(|pair| pair.id == def.id) else {
                 continue;
             };
-            let keys: Vec<Value> = conflicts
-                .iter()
-                .map(|conflict| conflict.key.clone())
-                .collect();
+            // A constraint that a keyless type's row breaks does not say which row that is.
+            let mut conflicts = Vec::from_iter(
+                conflicts
+                    .iter_mut()
+                    .filter(|conflict| !conflict.key.is_null()),
+            );
+            let keys = Vec::from_iter(conflicts.iter().map(|conflict| conflict.key.clone()));
+            let keys = KeyList::from_stored(def, &keys)?;
             let (base, source, target) = futures::try_join!(
                 rows(&bases[0], pair.bases[0], &keys),
                 rows(source, pair.source, &keys),
@@ -73,6 +78,9 @@ impl<'a> Conflicts<'a> {
                 .zip(base.into_iter().zip(source).zip(target))
             {
                 ((conflict.base, conflict.source), conflict.target) = rows;
+                if def.def.is_keyless() {
+                    conflict.key = Value::Null;
+                }
             }
         }
         let base = bases[0].projection().head().to_string();
@@ -82,9 +90,9 @@ impl<'a> Conflicts<'a> {
     }
 }
 
-async fn rows(at: &Snapshot, table: Option<TableId>, keys: &[Value]) -> Result<Vec<Option<Value>>> {
+async fn rows(at: &Snapshot, table: Option<TableId>, keys: &KeyList) -> Result<Vec<Option<Value>>> {
     match table.and_then(|id| at.projection().tables().get(id)) {
-        Some(def) => Ok(get_rows(at, def.name(), keys).await?.rows()?),
-        None => Ok(vec![None; keys.len()]),
+        Some(def) => Ok(find_rows(at, def.id, keys).await?.rows()?),
+        None => Ok(vec![None; keys.len() as usize]),
     }
 }

@@ -1,9 +1,10 @@
 //! The indexes that a merge or a restore brings along. Neither drops one whose column stays.
 
-use ferryline_protocol::{ErrorCode, IndexDef, TableId, Tables};
+use ferryline_protocol::{ErrorCode, IndexDef, Tables};
 
 use crate::error::Result;
 use crate::state::snapshot::Snapshot;
+use crate::write::prepare::indexes_under;
 
 /// The source's indexes that the target lacks, unless that is because it dropped them. They are
 /// named by the tables of `merged`, as are the target's own, which come first.
@@ -13,14 +14,19 @@ pub async fn of_merge(
     bases: &[Snapshot],
     merged: &Tables,
 ) -> Result<Vec<IndexDef>> {
-    let listed = |state: &Snapshot| moved_to(merged, state.projection().indexes());
-    let (mut indexes, mut new) = (listed(target), listed(source));
+    let (mut indexes, mut new) = (
+        indexes_under(target, merged).await?,
+        indexes_under(source, merged).await?,
+    );
     new.retain(|index| !indexes.iter().any(|kept| kept.rivals(index)));
     let inherited = match new.is_empty() {
         true => None,
         false => inherited(source, target).await?,
     };
-    let dropped = Vec::from_iter(bases.iter().chain(&inherited).flat_map(listed));
+    let mut dropped = Vec::new();
+    for state in bases.iter().chain(&inherited).filter(|_| !new.is_empty()) {
+        dropped.extend(indexes_under(state, merged).await?);
+    }
     indexes.extend(new.into_iter().filter(|index| !dropped.contains(index)));
     Ok(indexes)
 }
@@ -38,22 +44,4 @@ async fn inherited(source: &Snapshot, target: &Snapshot) -> Result<Option<Snapsh
         .first()
         .is_some_and(|parent| parent.life() == life);
     Ok(is_from_target.then_some(first))
-}
-
-/// The indexes that still suit `tables`, named by those.
-pub fn moved_to(tables: &Tables, indexes: &[IndexDef]) -> Vec<IndexDef> {
-    let holder = |id: TableId| {
-        tables
-            .iter()
-            .find(|def| def.id == id || def.aliases.contains(&id))
-    };
-    let moved = |index: &IndexDef| {
-        let table = holder(index.table)?.id;
-        Some(IndexDef {
-            table,
-            ..index.clone()
-        })
-        .filter(|index| index.suits(tables))
-    };
-    indexes.iter().filter_map(moved).collect()
 }

@@ -23,6 +23,7 @@ use crate::error::{Error, Result};
 use crate::ops::migration;
 use crate::query::history::merge_bases;
 use crate::state::snapshot::Snapshot;
+use crate::upkeep::compaction::Rewrites;
 use crate::write::prepare::{Draft, Overlay};
 
 /// How to merge.
@@ -45,6 +46,8 @@ pub struct MergePlan {
     merged: HashMap<TableId, MergedRows>,
     /// The target's fence when those rows were staged. After a newer one they must be staged again.
     fence: u64,
+    /// The target's files that it has written anew for the merged schema.
+    rewrites: Rewrites,
 }
 
 /// The result of one preparation of a merge.
@@ -72,6 +75,7 @@ impl MergePlan {
             options,
             merged,
             fence: 0,
+            rewrites: Rewrites::default(),
         }
     }
 
@@ -106,6 +110,7 @@ impl MergePlan {
         if self.options.dry_run {
             draft.skip_commit();
         }
+        draft.stage_rewrites().await?;
         Ok(MergeSummary { outcome, types })
     }
 
@@ -162,8 +167,9 @@ impl MergePlan {
             adopted: Vec::new(),
             source: None,
             merged: None,
+            rewrites: Rewrites::default(),
         };
-        match overlay.new_indexes(target.projection()).is_empty() {
+        match overlay.indexes.len() == target.projection().indexes().len() {
             true => Ok(()),
             false => draft.apply_overlay(overlay).await,
         }
@@ -175,8 +181,9 @@ impl MergePlan {
         target: &Snapshot,
         draft: &mut Draft,
     ) -> Result<()> {
+        overlay.rewrites = self.rewrites.clone();
         if self.options.keep_schema {
-            overlay.indexes = indexes::moved_to(&overlay.tables, target.projection().indexes());
+            overlay.indexes = Vec::new();
         }
         draft.apply_overlay(overlay).await?;
         if self.options.keep_schema && !columns::same_schema(target, draft.state()).await? {
@@ -291,9 +298,10 @@ impl Commits<'_> {
                         && matches!(pair.take, Take::Target | Take::Both)
                         && pair.dropped[1].is_empty()
                 };
-                // A footprint counts a table's groups by position, which another definition moves.
-                (pairing.tables.get(old.id)).is_some_and(|new| new.groups == old.groups)
-                    && pairing.types.iter().any(is_kept)
+                // A footprint counts a table's groups and columns by position, which another definition moves.
+                (pairing.tables.get(old.id)).is_some_and(|new| {
+                    new.groups == old.groups && new.def.columns() == old.def.columns()
+                }) && pairing.types.iter().any(is_kept)
             };
             if !pairing.as_ref().is_ok_and(goes_by_key) {
                 draft.read_table(old.id);
@@ -319,6 +327,7 @@ impl Commits<'_> {
                 .collect(),
             source: Some(self.source.clone()),
             merged: Some(Arc::clone(source)),
+            rewrites: Rewrites::default(),
         })
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::interleave;
 use ferryline_formats::values::{KeyList, value_to_json};
-use ferryline_protocol::text::excerpt;
+
 use ferryline_protocol::{
     Column, Conflict, ConflictReason, GroupId, Key, Mode, OnConflict, TypePair,
 };
@@ -89,7 +89,7 @@ impl Sides {
     }
 
     fn columns(&self) -> &[Column] {
-        self.target.def().def.columns()
+        self.target.def().def.stored_columns()
     }
 
     /// The keys whose rows may differ between any of `others` and `version`.
@@ -338,7 +338,7 @@ impl Merger<'_> {
             ConflictReason::Required => format!("would have null in {}", names.join(", ")),
             _ => "differs between the sides, and between their merge bases".to_owned(),
         };
-        let message = format!("{} {} {fault}", def.name(), excerpt(&key));
+        let message = format!("{} {fault}", def.name_row(&key));
         let mut conflict = Conflict::new(def.name(), key, reason, message);
         conflict.columns = names;
         self.conflicts.push(conflict);

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferryline_formats::values::value_to_json;
-use ferryline_protocol::text::excerpt;
-use ferryline_protocol::{Column, ErrorCode, Group, GroupId, Key, TableDef, TableId, Terms};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use ferryline_protocol::{Column, Group, GroupId, Key, TableDef, TableId, Terms};
 use futures::TryStreamExt;
 
 use crate::error::{Error, Result};
+use crate::query::sql::Expression;
 use crate::resources::pacing::pace;
 use crate::state::snapshot::Snapshot;
+use crate::tables::layout::Layout;
 use crate::tables::table::{Address, Files, Lookup, Table};
-use crate::write::prepare::{Draft, column_names, in_group, over_limit};
+use crate::write::prepare::{Checks, Draft, about_row, failed_check, in_group, over_limit};
 
 /// Checks the stored rows that `draft` leaves alone against what its schema demands and that of
 /// `before` did not. If there is anything to check, the draft has read the whole table.
@@ -28,16 +30,26 @@ pub async fn check_new_constraints(
     ) else {
         return Ok(());
     };
-    let (groups, mut columns) = (tightened_groups(old, new), newly_required(old, new));
-    if !columns.is_empty() {
-        let stored = &overlaid.table(id).await?.layout.shape.arrow;
-        columns.retain(|column| stored.field(*column).is_nullable());
+    if old == new {
+        return Ok(());
     }
-    if groups.is_empty() && columns.is_empty() {
+    let (table, files) = (overlaid.table(id).await?, overlaid.files());
+    let lineage = before.table(id).await?.layout.predecessors(new);
+    let (groups, columns) = (
+        tightened_groups(old, new, &lineage),
+        newly_required(old, &table.layout, &lineage),
+    );
+    let mut checks = Vec::from_iter(
+        Checks::of(overlaid.engine(), &table.layout)?
+            .0
+            .into_iter()
+            .enumerate(),
+    );
+    checks.retain(|(at, check)| !has_held(old, new, &lineage, *at, check));
+    if groups.is_empty() && columns.is_empty() && checks.is_empty() {
         return Ok(());
     }
     draft.read_table(id);
-    let (table, files) = (overlaid.table(id).await?, overlaid.files());
     let rows = StoredRows {
         by_key: table.lookup(files, GroupId::KEY).await?,
         table,
@@ -49,6 +61,9 @@ pub async fn check_new_constraints(
     }
     for column in columns {
         rows.check_required(column).await?;
+    }
+    for (position, check) in &checks {
+        rows.check_condition(*position, check).await?;
     }
     Ok(())
 }
@@ -97,30 +112,65 @@ pub async fn check_all_constraints(at: &Snapshot, id: TableId) -> Result<()> {
     {
         rows.check_required(position).await?;
     }
+    for (position, check) in Checks::of(at.engine(), &table.layout)?.0.iter().enumerate() {
+        rows.check_condition(position, check).await?;
+    }
     Ok(())
 }
 
 /// The groups that allow fewer rows for each value than they did, with that number.
-fn tightened_groups(old: &TableDef, new: &TableDef) -> Vec<(GroupId, u32)> {
+fn tightened_groups(old: &TableDef, new: &TableDef, lineage: &Lineage) -> Vec<(GroupId, u32)> {
     let tightened = |group: &Group| {
-        let (limit, names) = (group.role.limit()?, column_names(new, group.id));
+        let limit = group.role.limit()?;
         let implies_it = |before: &Group| {
             before.role.limit().is_some_and(|was| was <= limit)
-                && column_names(old, before.id) == names
+                && group.columns.iter().map(|at| lineage[*at]).eq(before
+                    .columns
+                    .iter()
+                    .copied()
+                    .map(Some))
         };
         (!old.groups.iter().any(implies_it)).then_some((group.id, limit))
     };
     new.groups.iter().filter_map(tightened).collect()
 }
 
-fn newly_required(old: &TableDef, new: &TableDef) -> Vec<usize> {
-    let was_required = |column: &Column| {
-        (old.def.columns().iter()).any(|was| was.matches(column) && !was.nullable)
-            && old.column_ids.get(&column.name) == new.column_ids.get(&column.name)
+/// For each new column, its position in the old definition.
+type Lineage = [Option<usize>];
+
+/// The required columns in which a stored row may have null.
+fn newly_required(old: &TableDef, new: &Layout, lineage: &Lineage) -> Vec<usize> {
+    let may_hold_null = |(at, column): &(usize, &Column)| match lineage[*at] {
+        Some(before) => old.def.columns()[before].nullable,
+        None => !new.def.fills.contains_key(&column.name),
     };
-    let columns = new.def.columns().iter().enumerate();
-    let required = columns.filter(|(_, column)| !column.nullable && !was_required(column));
-    required.map(|(position, _)| position).collect()
+    let required = new
+        .def
+        .def
+        .columns()
+        .iter()
+        .enumerate()
+        .filter(|(_, column)| !column.nullable);
+    required
+        .filter(may_hold_null)
+        .map(|(position, _)| position)
+        .collect()
+}
+
+/// Whether the old definition had the same condition on the same columns.
+fn has_held(
+    old: &TableDef,
+    new: &TableDef,
+    lineage: &Lineage,
+    position: usize,
+    check: &Expression,
+) -> bool {
+    let sql = new.def.checks().nth(position).map(|(_, sql)| sql);
+    let is_the_same = |at: &usize| {
+        lineage[*at]
+            .is_some_and(|before| old.def.columns()[before].matches(&new.def.columns()[*at]))
+    };
+    old.def.checks().any(|(_, was)| Some(was) == sql) && check.columns().iter().all(is_the_same)
 }
 
 struct StoredRows<'a> {
@@ -159,32 +209,67 @@ impl StoredRows<'_> {
     }
 
     async fn check_required(&self, column: usize) -> Result<()> {
-        let layout = &self.table.layout;
-        let name = &layout.def.def.columns()[column].name;
+        let name = &self.table.layout.def.def.columns()[column].name;
+        let has_value = |rows: &RecordBatch| {
+            arrow::compute::is_not_null(rows.column(0)).map_err(Error::internal)
+        };
+        match self.first_failing(&[column], has_value).await? {
+            Some(row) => Err(self
+                .violation(row, &format!("has null in {name}"))
+                .with("column", &**name)
+                .with("constraint", "required")),
+            None => Ok(()),
+        }
+    }
+
+    async fn check_condition(&self, position: usize, check: &Expression) -> Result<()> {
+        let (fault, name) = failed_check(&self.table.layout.def, position);
+        let holds = |rows: &RecordBatch| {
+            check.renew_time();
+            check.holds(rows)
+        };
+        match self.first_failing(check.columns(), holds).await? {
+            Some(row) => Err(self
+                .violation(row, &fault)
+                .with("constraint", "check")
+                .with("check", name)),
+            None => Ok(()),
+        }
+    }
+
+    /// A row that stays, and for which `holds` is false. That sees no other rows, and only `columns`.
+    async fn first_failing(
+        &self,
+        columns: &[usize],
+        holds: impl Fn(&RecordBatch) -> Result<BooleanArray>,
+    ) -> Result<Option<Address>> {
         for (fragment, stored) in self.table.fragments.iter().enumerate() {
-            let mut batches = self.files.columns(layout, &stored.file, &[column]).await?;
-            let mut rows = (0..).map(|offset| Address { fragment, offset });
+            let mut batches = self
+                .files
+                .columns(&self.table.layout, &stored.file, columns)
+                .await?;
+            let mut addresses = (0..).map(|offset| Address { fragment, offset });
             while let Some(batch) = batches.try_next().await? {
-                let values = batch.column(0);
-                let mut cells = (0..values.len()).zip(&mut rows);
-                if let Some((_, row)) =
-                    cells.find(|(at, row)| values.is_null(*at) && self.stays(*row))
-                {
-                    let error = self.violation(row, &format!("has null in {name}"));
-                    return Err(error.with("column", &**name).with("constraint", "required"));
+                let rows = Vec::from_iter(addresses.by_ref().take(batch.num_rows()));
+                let stays = BooleanArray::from_iter(rows.iter().map(|row| Some(self.stays(*row))));
+                let holds = holds(&filter_record_batch(&batch, &stays).map_err(Error::internal)?)?;
+                let mut staying = stays.values().set_indices().zip(&holds);
+                if let Some((at, _)) = staying.find(|(_, holds)| *holds == Some(false)) {
+                    return Ok(Some(rows[at]));
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn violation(&self, row: Address, fault: &str) -> Error {
         let def = &self.table.layout.def;
-        let key = value_to_json(def, GroupId::KEY, self.by_key.key(row));
-        let message = format!("the stored {} {} {fault}", def.name(), excerpt(&key));
-        Error::new(ErrorCode::Constraint, message)
+        let before = if def.def.is_keyless() {
+            ""
+        } else {
+            "the stored "
+        };
+        about_row(def, self.by_key.key(row), before, fault)
             .with_hint("change or delete such rows, and apply the schema again")
-            .with("type", def.name())
-            .with("key", key)
     }
 }

@@ -1,15 +1,19 @@
-//! A schema change, prepared and admitted like a write. It rewrites no row.
+//! A schema change, prepared and admitted like a write.
 
 mod check;
 
-use ferryline_protocol::{CommitKind, Migration, Schema, SchemaChange, Terms};
+use std::collections::HashMap;
+
+use ferryline_protocol::{Column, CommitKind, Migration, Schema, SchemaChange, Tables, Terms};
 use futures::FutureExt;
 
 pub use check::{check_all_constraints, check_new_constraints};
 
 use crate::error::Result;
+use crate::state::snapshot::Snapshot;
+use crate::upkeep::compaction::Rewrites;
 use crate::write::change::Change;
-use crate::write::prepare::{Draft, Overlay};
+use crate::write::prepare::{Draft, Overlay, check_definition};
 
 /// A schema that can be compared with one snapshot after another.
 pub struct SchemaPlan {
@@ -21,6 +25,8 @@ pub struct SchemaPlan {
     pub dry_run: bool,
     /// Who applies it, and on what conditions.
     pub terms: Terms,
+    /// The files that it has written anew so far.
+    pub rewrites: Rewrites,
 }
 
 impl Change for SchemaPlan {
@@ -35,15 +41,48 @@ impl Change for SchemaPlan {
         if self.dry_run || changes.is_empty() {
             draft.skip_commit();
         }
+        draft.stage_rewrites().boxed().await?;
         Ok(changes)
     }
 }
 
 impl SchemaPlan {
+    /// The branch's schema, with ids spelled out for the columns that may be renamed. A derived id
+    /// follows from the name.
+    async fn identified(&self, snapshot: &Snapshot) -> Result<Tables> {
+        let (current, mut layouts) = (snapshot.projection().tables(), HashMap::new());
+        let is_renamed = |column: &Column| self.schema.may_rename(&column.name);
+        for def in current
+            .iter()
+            .filter(|def| def.def.columns().iter().any(is_renamed))
+        {
+            layouts.insert(def.id, snapshot.table(def.id).await?.layout.clone());
+        }
+        Ok(current.identified(|def| {
+            for (at, column) in def
+                .def
+                .columns()
+                .iter()
+                .enumerate()
+                .filter(|(_, column)| is_renamed(column))
+            {
+                def.column_ids.extend(
+                    layouts
+                        .get(&def.id)
+                        .map(|layout| (column.name.clone(), layout.column_ids(at))),
+                );
+            }
+        }))
+    }
+
     async fn apply(&self, draft: &mut Draft) -> Result<Vec<SchemaChange>> {
         let snapshot = &draft.snapshot.clone();
-        let (current, random) = (snapshot.projection().tables(), &snapshot.engine().random);
-        let migration = Migration::plan(current, &self.schema, || random.next())?;
+        let (current, engine) = (self.identified(snapshot).await?, snapshot.engine());
+        let migration = Migration::plan(&current, &self.schema, || engine.random.next())?;
+        migration
+            .tables
+            .iter()
+            .try_for_each(|def| check_definition(engine, def))?;
         if !self.allow_drop && !self.dry_run {
             migration.require_no_drop()?;
         }
@@ -54,6 +93,7 @@ impl SchemaPlan {
             source: None,
             indexes: Vec::new(),
             merged: None,
+            rewrites: self.rewrites.clone(),
         };
         draft.apply_overlay(overlay).await?;
         for def in migration.tables.iter() {

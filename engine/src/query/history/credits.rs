@@ -129,7 +129,7 @@ async fn writers<'k>(
         let file = &table.fragments[position].file;
         let index = state
             .files()
-            .index(&table.layout, file, GroupId::KEY)
+            .index(&table.layout, file, table.layout.columns_of(GroupId::KEY))
             .await?;
         let ends = Vec::from_iter(runs.iter().scan(0u32, |end, run| {
             *end = end.saturating_add(run.rows);

@@ -1,7 +1,10 @@
 //! One page of changed rows: those of a difference, joined by key, without the equal ones.
 
-use ferryline_formats::values::{KeyEncoder, KeyList, array_bytes, bare_if_single, cell_to_json};
-use ferryline_protocol::{Column, Position, RowChange, Scope, TypeChange};
+use arrow::datatypes::Field;
+use ferryline_formats::values::{
+    KeyEncoder, KeyList, array_bytes, arrow_field, bare_if_single, cell_to_json, field_to_json,
+};
+use ferryline_protocol::{Column, GroupId, Position, RowChange, Scope, TypeChange};
 use futures::try_join;
 use serde_json::{Map, Value};
 
@@ -216,36 +219,61 @@ struct Join<'a> {
     /// The key's come first.
     columns: Vec<Column>,
     key_width: usize,
-    /// For each version, which of `columns` its rows are shown with.
-    shown: [Vec<usize>; 2],
+    /// For each version, which of `columns` its rows are shown with, and what it calls them.
+    shown: [Vec<(usize, Field)>; 2],
 }
 
 impl<'a> Join<'a> {
     fn new(name: &'a str, versions: [Option<Version>; 2], scope: &Scope) -> Self {
-        let key = versions
+        let versions = match versions {
+            [Some(old), Some(new)] => Version::joined(old, new).map(Some),
+            one => one,
+        };
+        let any = versions.iter().flatten().take(1);
+        let key = any.flat_map(|version| {
+            version
+                .table
+                .layout
+                .columns_of(GroupId::KEY)
+                .iter()
+                .map(|at| version.view[*at].clone())
+        });
+        let mut columns: Vec<Column> = key.flatten().collect();
+        let key_width = columns.len();
+        let declared = |version: &'_ Option<Version>| {
+            let own = version.iter().flat_map(|version| {
+                version
+                    .def()
+                    .def
+                    .columns()
+                    .iter()
+                    .zip(version.view.iter().flatten())
+            });
+            Vec::from_iter(
+                own.map(|(own, joint)| (arrow_field(&own.name, &joint.kind, true), joint.clone())),
+            )
+        };
+        let declared = versions.each_ref().map(declared);
+        // A renamed column is in scope by either name.
+        let in_scope = declared
             .iter()
             .flatten()
-            .take(1)
-            .flat_map(|version| version.def().def.key());
-        let mut columns: Vec<Column> = key.cloned().collect();
-        let key_width = columns.len();
-        let shown = versions.each_ref().map(|version| {
-            let own = version
-                .iter()
-                .flat_map(|version| version.def().def.columns());
-            let place = |column: &Column| {
-                columns
-                    .iter()
-                    .position(|known| known.matches(column))
-                    .unwrap_or_else(|| {
-                        columns.push(column.clone());
-                        columns.len() - 1
-                    })
-            };
-            own.filter(|column| scope.has_column(&column.name))
-                .map(place)
-                .collect()
-        });
+            .filter(|(own, _)| scope.has_column(own.name()));
+        for (_, joint) in in_scope.clone() {
+            if !columns.iter().any(|known| known.matches(joint)) {
+                columns.push(joint.clone());
+            }
+        }
+        let place = |(own, joint): &(Field, Column)| {
+            in_scope.clone().find(|(_, wanted)| wanted.matches(joint))?;
+            Some((
+                columns.iter().position(|known| known.matches(joint))?,
+                own.clone(),
+            ))
+        };
+        let shown = declared
+            .each_ref()
+            .map(|own| own.iter().filter_map(place).collect());
         Self {
             name,
             versions,
@@ -277,8 +305,20 @@ impl<'a> Join<'a> {
                 continue;
             };
             let cell = |column: usize| cell_to_json(&picked.columns[column], row);
-            let named = |column: &usize| Ok((self.columns[*column].name.clone(), cell(*column)?));
-            key = bare_if_single((0..self.key_width).map(cell).collect::<Result<_, _>>()?);
+            let named = |(column, field): &(usize, Field)| {
+                Ok((
+                    field.name().clone(),
+                    field_to_json(field, &picked.columns[*column], row)?,
+                ))
+            };
+            if !self
+                .versions
+                .iter()
+                .flatten()
+                .any(|version| version.def().def.is_keyless())
+            {
+                key = bare_if_single((0..self.key_width).map(cell).collect::<Result<_, _>>()?);
+            }
             *image = Some(
                 shown
                     .iter()

@@ -91,14 +91,18 @@ async fn keys_of<'a>(
 ) -> Result<(usize, Part<'a>)> {
     let Version { files, table, .. } = version;
     let (layout, file) = (&table.layout, &table.fragments[fragment].file);
+    let columns = layout.columns_of(GroupId::KEY);
     let is_whole = offsets.len() * SHARE_FOR_AN_INDEX >= u64::from(file.rows) && !file.is_small()
-        || files.cached_index(layout, file, GroupId::KEY).is_some();
+        || files.cached_index(layout, file, columns).is_some();
     let index = if is_whole {
         let (owned, layout, file) = (files.clone(), layout.clone(), file.clone());
-        let building = async move { owned.index(&layout, &file, GroupId::KEY).await };
+        let building = async move {
+            owned
+                .index(&layout, &file, layout.columns_of(GroupId::KEY))
+                .await
+        };
         files.store.runtimes.shared(building).await?
     } else {
-        let columns = &layout.def.group(GroupId::KEY).columns;
         let keys = files
             .take_columns(layout, file, offsets.iter().collect(), columns)
             .await?;

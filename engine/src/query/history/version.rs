@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, DynComparator, UInt64Array, make_comparator, new_null_array};
-use arrow::compute::take;
-use ferryline_formats::values::{BATCH_BYTES, BATCH_ROWS, arrow_type};
+use arrow::compute::{cast, take};
+use ferryline_formats::values::{arrow_type, repeated};
 use ferryline_protocol::{Column, GroupId, TableDef, TableId};
 
 use crate::error::{Error, Result};
@@ -17,33 +17,96 @@ use crate::tables::table::{Address, Files, Lookup, Table};
 pub struct Version {
     pub files: Files,
     pub table: Arc<Table>,
-    /// The positions of the columns that it is to do without.
-    hidden: Vec<usize>,
+    /// For each stored column, the name and the type that it is read as. One with none is left out.
+    pub(super) view: Vec<Option<Column>>,
+    /// The one value that its rows count as having in some columns that it lacks.
+    fills: Vec<(Column, ArrayRef)>,
 }
 
 impl Version {
     pub async fn open(at: &Snapshot, id: TableId) -> Result<Self> {
         let (files, table) = (at.files().clone(), at.table(id).await?.clone());
+        let view = table
+            .layout
+            .def
+            .def
+            .stored_columns()
+            .iter()
+            .cloned()
+            .map(Some)
+            .collect();
         Ok(Self {
             files,
             table,
-            hidden: Vec::new(),
+            view,
+            fills: Vec::new(),
         })
     }
 
-    /// Does without each column that only has the name of one of `other`'s.
-    pub fn aligned_with(self, other: &Self) -> Self {
+    /// Reads each column under the name and the type that `other` has for it. It does without one that
+    /// only has the name of one of `other`'s.
+    pub fn aligned_with(mut self, other: &Self) -> Self {
+        for (at, own) in self
+            .table
+            .layout
+            .def
+            .def
+            .stored_columns()
+            .iter()
+            .enumerate()
+        {
+            self.view[at] = match self.counterpart(at, other) {
+                Some(theirs) => other.view[theirs]
+                    .clone()
+                    .filter(|theirs| own.kind.fits_in(&theirs.kind)),
+                None => Some(own.clone()).filter(|own| !other.has(own)),
+            };
+        }
+        self.filled_like(other)
+    }
+
+    /// Reads two versions under one set of columns, for comparing them. Columns that are not the same
+    /// are still compared if they have one name and one type.
+    pub fn joined(mut old: Self, mut new: Self) -> [Self; 2] {
+        let counterparts = Vec::from_iter((0..old.view.len()).map(|at| old.counterpart(at, &new)));
+        for (own, counterpart) in old.view.iter_mut().flatten().zip(&counterparts) {
+            let namesake = new.position(own);
+            let theirs = counterpart.or(namesake.filter(|at| !counterparts.contains(&Some(*at))));
+            match theirs.and_then(|at| new.view[at].as_mut()) {
+                Some(theirs) if own.kind.fits_in(&theirs.kind) => *own = theirs.clone(),
+                Some(theirs) if theirs.kind.fits_in(&own.kind) => {
+                    (own.name, theirs.kind) = (theirs.name.clone(), own.kind.clone())
+                }
+                _ => own.name.extend(namesake.map(|_| '\'')),
+            }
+        }
+        let old = old.filled_like(&new);
+        [old.clone(), new.filled_like(&old)]
+    }
+
+    /// Where `other` has the very column that is at this position, under any name.
+    fn counterpart(&self, position: usize, other: &Self) -> Option<usize> {
         let (ours, theirs) = (&self.table.layout, &other.table.layout);
-        let is_another = |(at, column): &(usize, &Column)| {
-            let namesake = other.position(column);
-            namesake.is_some_and(|namesake| {
-                ours.column_ids(*at)
-                    .is_disjoint(&theirs.column_ids(namesake))
-            })
+        if Arc::ptr_eq(ours, theirs) {
+            return Some(position);
+        }
+        let (ids, is_hidden) = (
+            ours.column_ids(position),
+            position == ours.def.def.columns().len(),
+        );
+        match is_hidden {
+            true => Some(other.view.len() - 1),
+            false => (0..other.view.len()).find(|at| !ids.is_disjoint(&theirs.column_ids(*at))),
+        }
+    }
+
+    /// Rows that are older than one of `other`'s columns hold the default that it was added with.
+    fn filled_like(mut self, other: &Self) -> Self {
+        let fill = |(at, column): (usize, &Option<Column>)| {
+            Some((column.clone()?, other.table.layout.fill(at).ok()??))
         };
-        let columns = self.def().def.columns().iter().enumerate();
-        let hidden = columns.filter(is_another).map(|(at, _)| at).collect();
-        Self { hidden, ..self }
+        self.fills = other.view.iter().enumerate().filter_map(fill).collect();
+        self
     }
 
     pub fn has(&self, column: &Column) -> bool {
@@ -72,9 +135,7 @@ impl Version {
 
     /// How many of its rows make a batch.
     pub fn batch_rows(&self) -> usize {
-        let width = |file: &DataFile| file.size / u64::from(file.rows.max(1));
-        let widest = self.table.fragments.iter().map(|f| width(&f.file)).max();
-        (BATCH_BYTES / widest.unwrap_or(0).max(1) as usize).clamp(1, BATCH_ROWS)
+        self.table.batch_rows()
     }
 
     /// Whether a row of `file` has the same values in `columns` here as in `other`. It does not if
@@ -85,21 +146,26 @@ impl Version {
                 Some(&version.table.layout.shape.lance.fields[version.position(column)?])
             });
             let [ours, theirs] = fields.map(|field| field.map(|field| field.id));
-            ours == theirs
-                || file.is_some_and(|file| !fields.iter().flatten().any(|f| file.stores(f)))
+            // Two branches may have filled one file's rows with different defaults.
+            let are_filled_alike = match fields {
+                [Some(ours), Some(theirs)] => {
+                    self.def().fills.get(&ours.name) == other.def().fills.get(&theirs.name)
+                }
+                _ => true,
+            };
+            are_filled_alike
+                && (ours == theirs
+                    || file.is_some_and(|file| !fields.iter().flatten().any(|f| file.stores(f))))
         })
     }
 
     fn position(&self, column: &Column) -> Option<usize> {
-        self.def()
-            .def
-            .columns()
+        self.view
             .iter()
-            .position(|own| own.matches(column))
-            .filter(|position| !self.hidden.contains(position))
+            .position(|own| own.as_ref().is_some_and(|own| own.matches(column)))
     }
 
-    /// The `wanted` rows. A column that the table lacks is all null.
+    /// The `wanted` rows. A column that the table lacks is all null, or holds its fill.
     pub async fn pick(
         version: Option<&Self>,
         wanted: &[Option<Address>],
@@ -122,14 +188,22 @@ impl Version {
         }
         .into_iter();
         let array = |column: &Column| {
-            let nulls = || new_null_array(&arrow_type(&column.kind), taken.len());
-            own(column)
-                .and_then(|_| stored.next())
-                .unwrap_or_else(nulls)
+            let fill = || {
+                version?
+                    .fills
+                    .iter()
+                    .find(|(filled, _)| filled.matches(column))
+            };
+            let values = match (own(column).and_then(|_| stored.next()), fill()) {
+                (Some(values), _) => values,
+                (None, Some((_, fill))) => repeated(fill, taken.len())?,
+                (None, None) => new_null_array(&arrow_type(&column.kind), taken.len()),
+            };
+            cast(&values, &arrow_type(&column.kind)).map_err(Error::internal)
         };
         let row = |address: &Option<Address>| taken.binary_search(address.as_ref()?).ok();
         Ok(Picked {
-            columns: columns.iter().map(array).collect(),
+            columns: columns.iter().map(array).collect::<Result<_>>()?,
             rows: wanted.iter().map(row).collect(),
         })
     }

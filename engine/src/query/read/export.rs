@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use ferryline_formats::ExportOptions;
-use ferryline_formats::values::{BATCH_BYTES, batch_bytes};
+use ferryline_formats::values::{BATCH_BYTES, batch_bytes, declared_columns};
 use ferryline_formats::write::Encoder;
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 
@@ -83,7 +83,7 @@ pub async fn export_table(
         snapshot.engine().memory.reads.hold(),
     );
     memory.admit(largest + largest.min(2 * BATCH_BYTES)).await?;
-    let schema = layout.shape.arrow.clone();
+    let schema = layout.declared_schema();
     let read = move |fragment| rows_of(files.clone(), layout.clone(), fragment);
     let batches = stream::iter(table.fragments.clone())
         .then(read)
@@ -173,7 +173,8 @@ async fn rows_of(
     let live = batches.map(move |batch| {
         let batch = batch?;
         start += batch.num_rows() as u32;
-        live_rows(&batch, start - batch.num_rows() as u32, &dead)
+        let first = start - batch.num_rows() as u32;
+        live_rows(&declared_columns(&layout.def.def, batch), first, &dead)
     });
     Ok(live.boxed())
 }

@@ -4,7 +4,7 @@ use arrow::array::{RecordBatch, UInt64Array, new_null_array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
 use ferryline_formats::values::{KeyList, array_bytes, batch_bytes, row_to_json};
-use ferryline_protocol::CommitId;
+use ferryline_protocol::{CommitId, TableId};
 use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, Serialize, SerializeStruct, Serializer};
 use serde_json::Value;
@@ -121,8 +121,12 @@ impl Serialize for Found {
 #[tracing::instrument(level = "debug", skip_all)]
 pub async fn get_rows(snapshot: &Snapshot, type_name: &str, keys: &[Value]) -> Result<Found> {
     let def = snapshot.projection().tables().named(type_name)?;
-    let keys = KeyList::from_json(def, keys)?;
-    let table = snapshot.table(def.id).await?;
+    find_rows(snapshot, def.id, &KeyList::from_json(def, keys)?).await
+}
+
+/// The same for keys that are encoded.
+pub async fn find_rows(snapshot: &Snapshot, table: TableId, keys: &KeyList) -> Result<Found> {
+    let table = snapshot.table(table).await?;
     let (finder, mut addresses) = (table.finder(snapshot.files()), Vec::new());
     finder.expect(keys.all_encoded()).await?;
     for key in keys.keys() {
@@ -132,7 +136,7 @@ pub async fn get_rows(snapshot: &Snapshot, type_name: &str, keys: &[Value]) -> R
     let memory = snapshot.engine().memory.reads.hold();
     let limit = snapshot.engine().settings.max_result_bytes;
     memory.admit(table.stored_bytes(&sorted).min(limit)).await?;
-    let columns = table.layout.shape.all_columns();
+    let columns = Vec::from_iter(0..table.layout.def.def.columns().len());
     let batch = table
         .take_within(snapshot.files(), &sorted, &columns, &memory)
         .await?;

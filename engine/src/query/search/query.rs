@@ -22,7 +22,7 @@ use crate::query::sql::{Expression, Watch, limit_read_ahead, read_ahead_bytes};
 use crate::resources::memory::Held;
 use crate::resources::result_size::ResultSize;
 use crate::state::snapshot::Snapshot;
-use crate::tables::format::cause_of;
+use crate::tables::format::{batch_as, cause_of};
 use crate::tables::segment_build::{build, distance_type};
 use crate::tables::table::{Table, View};
 
@@ -95,7 +95,7 @@ impl<'a> Query<'a> {
             .filter(|name| *name != rank)
             .map(|name| layout.def.def.position(name));
         let positions: IndexSet<usize> = match search.columns.is_empty() {
-            true => layout.shape.all_columns().into_iter().collect(),
+            true => (0..layout.def.def.columns().len()).collect(),
             false => named.collect::<Result<_, _>>()?,
         };
         let fields = positions
@@ -196,10 +196,7 @@ impl<'a> Query<'a> {
             {
                 return Ok(Err(limit));
             }
-            batches.push(RecordBatch::try_new(
-                self.schema.clone(),
-                batch.columns().to_vec(),
-            )?);
+            batches.push(batch_as(&batch, &self.schema)?);
         }
         Ok(Ok(batches))
     }
@@ -249,7 +246,7 @@ fn check(search: &Search, kind: &ColumnType, metric: Option<Metric>) -> Result<(
         _ if let Some(probes) = search.probes.filter(|probes| !(1..=MAX_K).contains(probes)) => {
             (format!("probes is {probes}"), format!("give 1 to {MAX_K}"))
         }
-        Wanted::Vector(vector) if *kind != ColumnType::Vector(vector.len() as u32) => (
+        Wanted::Vector(vector) if kind.vector_length() != Some(vector.len() as u32) => (
             format!(
                 "the vector has {} numbers, and column {} is {kind}",
                 vector.len(),

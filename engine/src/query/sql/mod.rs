@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod dependencies;
+mod equalities;
 mod expression;
 mod pushdown;
 mod query;
@@ -22,6 +23,7 @@ use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
 use ferryline_protocol::ErrorCode;
 
+pub use equalities::Equalities;
 pub use expression::Expression;
 pub use pushdown::{limit_read_ahead, read_ahead_bytes};
 pub use query::Query;

@@ -16,12 +16,14 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Operator, TableProviderFilterPushDown, binary_expr};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::prelude::{Expr, ident, lit};
 use lance::Dataset;
 use lance::dataset::scanner::Scanner;
 use lance_core::ROW_ID;
 
 use super::scalar::{floats, kernel, physical};
+use crate::tables::format::with_json_as;
 use crate::tables::table::Table;
 
 /// How far a scan fetches ahead of what is decoded. Lance's default is gigabytes.
@@ -53,7 +55,11 @@ pub fn lance_filter(condition: Expr, columns: Schema, sees_dead_rows: bool) -> R
         .collect();
     let opaque = kernel("condition", args, DataType::Boolean, move |args| {
         let (values, ids) = args.split_at(columns.fields().len());
-        let rows = RecordBatch::try_new(columns.clone(), values.to_vec())?;
+        let values = values
+            .iter()
+            .zip(columns.fields())
+            .map(|(values, field)| with_json_as(values, field.data_type()));
+        let rows = RecordBatch::try_new(columns.clone(), values.collect::<Result<_, _>>()?)?;
         let holds = match ids {
             [ids] => holds.evaluate_selection(&rows, &is_not_null(ids)?)?,
             _ => holds.evaluate(&rows)?,
@@ -139,8 +145,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(dataset: Dataset) -> Self {
-        let schema = Arc::new(Schema::from(dataset.schema()));
+    pub fn new(dataset: Dataset, schema: SchemaRef) -> Self {
         Self { dataset, schema }
     }
 }
@@ -182,14 +187,39 @@ impl TableProvider for Source {
         });
         let mut scanner = self.dataset.scan();
         limit_read_ahead(&mut scanner);
-        if let Some(positions) = projection {
-            let names = positions.iter().map(|at| self.schema.field(*at).name());
-            scanner.project(&Vec::from_iter(names))?;
-        }
+        let wanted = projection.map_or(Ok(Schema::clone(&self.schema)), |positions| {
+            self.schema.project(positions)
+        })?;
+        scanner.project(&Vec::from_iter(
+            wanted.fields().iter().map(|field| field.name()),
+        ))?;
         if let Some(filter) = filter.transpose()? {
             scanner.filter_expr(filter);
         }
         scanner.limit(limit.map(|rows| rows.try_into().unwrap_or(i64::MAX)), None)?;
-        Ok(scanner.create_plan().await?)
+        with_json_as_text(scanner.create_plan().await?, &wanted)
     }
+}
+
+fn with_json_as_text(
+    scan: Arc<dyn ExecutionPlan>,
+    wanted: &Schema,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let stored = DFSchema::try_from(scan.schema())?;
+    let pairs = || stored.fields().iter().zip(wanted.fields());
+    if pairs().all(|(stored, wanted)| stored.data_type() == wanted.data_type()) {
+        return Ok(scan);
+    }
+    let decode = |(_, field): (_, &arrow::datatypes::FieldRef)| {
+        let to = field.data_type().clone();
+        let text = kernel(
+            "json_text",
+            vec![ident(field.name())],
+            to.clone(),
+            move |args| Ok(with_json_as(&args[0], &to)?),
+        );
+        Ok((physical(&text, &stored)?, field.name().clone()))
+    };
+    let columns: Vec<_> = pairs().map(decode).collect::<Result<_>>()?;
+    Ok(Arc::new(ProjectionExec::try_new(columns, scan)?))
 }

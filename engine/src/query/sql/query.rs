@@ -134,8 +134,8 @@ impl Query {
         });
         let mut rest: Batches = rest.fuse().boxed();
         let first = rest.try_next().await?;
-        let names = Vec::from_iter(planned.fields().iter().map(|field| field.name().clone()));
-        let schema = (first.as_ref()).map_or(planned, |batch| renamed(batch.schema_ref(), &names));
+        let schema =
+            (first.as_ref()).map_or(planned.clone(), |batch| with_types_of(batch, &planned));
         let labels = schema.clone();
         let batches = stream::iter(first.map(Ok)).chain(rest);
         let batches =
@@ -206,7 +206,10 @@ impl Tables {
         self.running.memory.admit(read_ahead_bytes(table)).await?;
         self.row_bytes.fetch_max(stored_row_bytes(table), Relaxed);
         let dataset = table.dataset(self.snapshot.files(), &self.reader);
-        Ok(Arc::new(Source::new(dataset.await?)))
+        Ok(Arc::new(Source::new(
+            dataset.await?,
+            table.layout.declared_schema(),
+        )))
     }
 
     /// Sorts a failure into the store's fault, the data's and the query's.
@@ -292,6 +295,14 @@ fn renamed(schema: &Schema, names: &[String]) -> SchemaRef {
     let fields = schema.fields().iter().zip(names);
     let fields = fields.map(|(field, name)| (**field).clone().with_name(name).with_nullable(true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// Only the plan knows which columns are JSON.
+fn with_types_of(batch: &RecordBatch, planned: &Schema) -> SchemaRef {
+    let fields = planned.fields().iter().zip(batch.columns());
+    let fields =
+        fields.map(|(field, values)| (**field).clone().with_data_type(values.data_type().clone()));
+    Arc::new(Schema::new(Vec::from_iter(fields)))
 }
 
 fn panicked() -> Error {

@@ -31,7 +31,7 @@ use datafusion::prelude::SessionConfig;
 
 use super::dependencies::{PlainRelations, PruneColumns};
 use super::rules::{NameJoinKeys, PushDownToTotals};
-use super::scalar::growth;
+use super::scalar::{growth, json};
 use super::series;
 use super::syntax::{UsingJoins, named_cast};
 
@@ -43,6 +43,7 @@ pub static FUNCTIONS: LazyLock<SessionState> = LazyLock::new(|| {
     let mut functions = SessionStateDefaults::default_scalar_functions();
     functions.retain(|function| growth::is_known(function.name()));
     functions.push(Arc::new(named_cast()));
+    functions.extend(json::functions());
     SessionStateBuilder::new_with_default_features()
         .with_scalar_functions(functions)
         .with_table_function_list(series::functions())

@@ -77,6 +77,8 @@ pub struct Forwarded {
     duplicates: u64,
     #[prost(uint64, tag = "6")]
     rejected: u64,
+    #[prost(uint64, tag = "7")]
+    skipped: u64,
 }
 
 impl Forwarded {
@@ -88,6 +90,7 @@ impl Forwarded {
             deleted: receipt.deleted,
             duplicates: receipt.duplicates,
             rejected: receipt.rejected,
+            skipped: receipt.skipped,
         }
     }
 
@@ -98,6 +101,7 @@ impl Forwarded {
             deleted: self.deleted,
             duplicates: self.duplicates,
             rejected: self.rejected,
+            skipped: self.skipped,
         }
     }
 }

@@ -20,7 +20,10 @@ use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::Fragment;
 use object_store::path::Path;
 
-use super::{FILE_VERSION, FilterPages, Inline, Shape, filter_path, origins_path};
+use super::{
+    Conversion, FILE_VERSION, FilterPages, Inline, Shape, batch_as, filter_path, origins_path,
+    with_json_as,
+};
 use crate::error::{Error, Result};
 use crate::store::storage::{BlockSums, FileId, Object, Reader, for_lance, sums_path};
 
@@ -61,6 +64,8 @@ pub struct DataFile {
     pub rows: u32,
     pub size: u64,
     pub inline: Option<Arc<Inline>>,
+    /// Present while a schema change is prepared: the file as it is stored, and how to read that.
+    pub(super) converted: Option<Arc<(Self, Arc<Conversion>)>>,
     pub(super) lance: lance_table::format::DataFile,
 }
 
@@ -80,6 +85,7 @@ impl DataFile {
             rows,
             size: file.file_size_bytes.get()?.get(),
             inline: None,
+            converted: None,
             lance: file.clone(),
         })
     }
@@ -99,11 +105,30 @@ impl DataFile {
                 None,
             ),
             inline: Some(Arc::new(inline)),
+            converted: None,
         }
     }
 
     pub fn is_inline(&self) -> bool {
         self.inline.is_some()
+            || self
+                .converted
+                .as_ref()
+                .is_some_and(|stored| stored.0.is_inline())
+    }
+
+    /// The same rows, for reading under a new shape.
+    pub fn converted(&self, conversion: &Arc<Conversion>) -> Self {
+        let converted = Some(Arc::new((self.clone(), conversion.clone())));
+        Self {
+            inline: None,
+            converted,
+            ..self.clone()
+        }
+    }
+
+    pub fn is_converted(&self) -> bool {
+        self.converted.is_some()
     }
 
     pub fn last_field_id(&self) -> Option<i32> {
@@ -185,6 +210,21 @@ impl DataFile {
 
     /// Streams the given columns, in the given order. One that is newer than the file is all null.
     pub async fn read(
+        &self,
+        reader: Arc<Reader>,
+        shape: &Shape,
+        columns: &[usize],
+        selection: Selection,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        match self.converted.as_deref() {
+            Some((file, conversion)) => {
+                Box::pin(conversion.read(file, reader, (shape, columns), selection)).await
+            }
+            None => self.read_as_stored(reader, shape, columns, selection).await,
+        }
+    }
+
+    pub(super) async fn read_as_stored(
         &self,
         reader: Arc<Reader>,
         shape: &Shape,
@@ -320,11 +360,14 @@ fn in_batches(rows: RecordBatch) -> BoxStream<'static, Result<RecordBatch>> {
 /// The batch in `schema`, with nulls for the columns that it lacks.
 fn with_nulls(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch, ArrowError> {
     if batch.num_columns() == schema.fields().len() {
-        return RecordBatch::try_new(schema, batch.columns().to_vec());
+        return batch_as(batch, &schema);
     }
-    let columns = schema.fields().iter().map(|field| {
-        let stored = batch.column_by_name(field.name()).cloned();
-        stored.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()))
-    });
-    RecordBatch::try_new(schema.clone(), columns.collect())
+    let columns = schema
+        .fields()
+        .iter()
+        .map(|field| match batch.column_by_name(field.name()) {
+            Some(stored) => with_json_as(stored, field.data_type()),
+            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+        });
+    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
 }

@@ -3,14 +3,14 @@
 use std::num::NonZero;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, SchemaRef};
 use ferryline_protocol::Checksum;
 use lance_encoding::constants::COMPRESSION_META_KEY;
 use lance_file::versions::{create_writer, data_file_columns};
 use lance_file::writer::{FileWriter, FileWriterOptions};
 
 use super::sink::Sink;
-use super::{DataFile, FILE_VERSION, Shape};
+use super::{DataFile, FILE_VERSION, Shape, batch_as};
 use crate::error::{Error, Result};
 use crate::resources::runtimes::encoding;
 use crate::store::storage::{FileId, Object};
@@ -29,6 +29,8 @@ pub enum Packing {
 pub struct FileEncoder {
     writer: FileWriter,
     sink: Sink,
+    /// The columns as Lance takes them.
+    schema: SchemaRef,
 }
 
 impl FileEncoder {
@@ -52,11 +54,17 @@ impl FileEncoder {
         }
         let writer = create_writer(FILE_VERSION, Box::new(sink.clone()), schema, options);
         let writer = writer.map_err(Error::internal)?;
-        Ok(Self { writer, sink })
+        let schema = SchemaRef::new((&shape.lance).into());
+        Ok(Self {
+            writer,
+            sink,
+            schema,
+        })
     }
 
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let written = encoding(Box::pin(self.writer.write_batch(batch))).await;
+        let batch = batch_as(batch, &self.schema).map_err(Error::internal)?;
+        let written = encoding(Box::pin(self.writer.write_batch(&batch))).await;
         written.map_err(Error::internal)
     }
 
@@ -79,6 +87,7 @@ impl FileEncoder {
             rows: rows.try_into().map_err(Error::internal)?,
             size,
             inline: None,
+            converted: None,
             lance: lance_table::format::DataFile::new(
                 name,
                 fields,

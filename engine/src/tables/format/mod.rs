@@ -1,10 +1,12 @@
 //! Lance's files, encoded into memory and decoded again, without Lance's commit path.
 
+mod conversion;
 mod data_file;
 mod deletions;
 mod delta;
 mod encoder;
 mod inline;
+mod jsonb;
 mod key_filter;
 mod manifest;
 mod origins;
@@ -17,11 +19,13 @@ use ferryline_protocol::envelope;
 use lance_file::version::ConcreteFileVersion;
 use object_store::path::Path;
 
+pub use conversion::{ColumnSource, Conversion};
 pub use data_file::{DataFile, Selection, WHOLE_FILE_BYTES};
 pub use deletions::{decode_deletions, encode_deletions};
 pub use delta::{Delta, DeltaMessage, Tail, extends};
 pub use encoder::{FileEncoder, Packing};
 pub use inline::Inline;
+pub use jsonb::{batch_as, with_json_as};
 pub use key_filter::{FilterPages, Probe, filter_path};
 pub use manifest::{decode_manifest, decode_segments, encode_manifest, new_manifest};
 pub use origins::{ORIGINS_FROM_BYTES, Origin, encode_origins, origins_path, read_origins};

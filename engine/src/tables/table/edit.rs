@@ -9,7 +9,7 @@ use ferryline_formats::values::batch_bytes;
 use ferryline_protocol::{ContentId, ErrorCode};
 use roaring::RoaringBitmap;
 
-use super::{Address, Files, FragmentWriter, Segment, Stamp, Table, TableStore};
+use super::{Address, Files, Fragment, FragmentWriter, Segment, Stamp, Table, TableStore};
 use crate::error::{Error, Result};
 use crate::store::storage::Object;
 use crate::tables::format::{DataFile, Delta, Inline, Packing};
@@ -77,6 +77,14 @@ impl TableEdit {
         let before = fragment.deletions(files).await?;
         Ok((self.dead.get(&position))
             .map_or(Cow::Borrowed(before), |more| Cow::Owned(before | more)))
+    }
+
+    /// The base's fragments that are not leaving.
+    pub fn staying(&self) -> impl Iterator<Item = &Arc<Fragment>> {
+        let all = self.base.fragments.iter().enumerate();
+        all.filter_map(|(position, fragment)| {
+            (!self.removed.contains(&position)).then_some(fragment)
+        })
     }
 
     /// Deletes a row that is live in the base.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 use ferryline_formats::values::batch_bytes;
-use ferryline_protocol::{GroupId, Random, Settings};
+use ferryline_protocol::{Random, Settings};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
@@ -166,29 +166,27 @@ impl Files {
         &self,
         layout: &Layout,
         file: &DataFile,
-        group: GroupId,
+        columns: &[usize],
     ) -> Option<Arc<KeyIndex>> {
-        match inline_index(layout, file, group) {
+        match inline_index(layout, file, columns) {
             Some(index) => index.ok(),
-            None => (self.store.caches.indexes).get(&layout.index_key(file.id, group)),
+            None => (self.store.caches.indexes).get(&layout.index_key(file.id, columns)),
         }
     }
 
-    /// A file's index of one group, built from that group's columns if it is not cached.
+    /// A file's index of some columns, built from those if it is not cached.
     pub async fn index(
         &self,
         layout: &Layout,
         file: &DataFile,
-        group: GroupId,
+        columns: &[usize],
     ) -> Result<Arc<KeyIndex>> {
-        if let Some(index) = inline_index(layout, file, group) {
+        if let Some(index) = inline_index(layout, file, columns) {
             return index;
         }
         let build = async {
             metrics::counter!(INDEX_LOADS).increment(1);
-            let columns = &layout.def.group(group).columns;
-            let batches = file.read(self.reader(), &layout.shape, columns, Selection::All);
-            let mut batches = batches.await?;
+            let mut batches = self.columns(layout, file, columns).await?;
             let mut index = KeyIndex::with_capacity(file.rows as usize);
             while let Some(batch) = batches.try_next().await? {
                 index.extend(batch.columns().iter())?;
@@ -196,20 +194,20 @@ impl Files {
             }
             Ok(index.freeze())
         };
-        let key = layout.index_key(file.id, group);
+        let key = layout.index_key(file.id, columns);
         self.store.caches.indexes.get_or_load(&key, build).await
     }
 }
 
-fn inline_index(layout: &Layout, file: &DataFile, group: GroupId) -> Option<Result<Arc<KeyIndex>>> {
-    let (columns, (_, fingerprint)) = (
-        &layout.def.group(group).columns,
-        layout.index_key(file.id, group),
-    );
+fn inline_index(
+    layout: &Layout,
+    file: &DataFile,
+    columns: &[usize],
+) -> Option<Result<Arc<KeyIndex>>> {
     Some(
         file.inline
             .as_ref()?
-            .index(&layout.shape, columns, fingerprint),
+            .index(&layout.shape, columns, layout.index_key(file.id, columns).1),
     )
 }
 

@@ -56,7 +56,7 @@ impl Table {
             let filter = files.filter(&self.layout, &fragment.file);
             let index = match filter.as_ref().is_some_and(|filter| filter.is_whole()) {
                 true => None,
-                false => self.index_at_hand(files, fragment, GroupId::KEY),
+                false => self.index_at_hand(files, fragment, self.layout.columns_of(GroupId::KEY)),
             };
             let index = index.map_or_else(OnceLock::new, OnceLock::from);
             FragmentLookup { filter, index }
@@ -148,7 +148,11 @@ impl Finder {
         }
         let indexes = self
             .table
-            .indexes(&self.files, GroupId::KEY, &suspects)
+            .indexes(
+                &self.files,
+                self.table.layout.columns_of(GroupId::KEY),
+                &suspects,
+            )
             .await?;
         for (at, index) in suspects.into_iter().zip(indexes) {
             self.lookups.all[at].index.get_or_init(|| index);

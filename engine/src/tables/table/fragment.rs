@@ -64,6 +64,17 @@ impl Fragment {
         }
     }
 
+    /// The same rows in another form of its file.
+    pub(super) fn with_file(&self, file: DataFile) -> Self {
+        Self {
+            file,
+            stored: self.stored.clone(),
+            pending: self.pending.clone(),
+            both: OnceCell::new(),
+            ..*self
+        }
+    }
+
     /// `None` if these cannot all be live rows of it.
     pub(super) fn without(&self, rows: &RoaringBitmap) -> Option<Self> {
         let are_live = rows.max() < Some(self.file.rows) && rows.is_disjoint(&self.pending);

@@ -28,7 +28,11 @@ pub struct Lookup {
 impl Table {
     pub async fn lookup(self: &Arc<Self>, files: &Files, group: GroupId) -> Result<Lookup> {
         let all = Vec::from_iter(0..self.fragments.len());
-        let (indexes, table) = (self.indexes(files, group, &all).await?, self.clone());
+        let (indexes, table) = (
+            self.indexes(files, self.layout.columns_of(group), &all)
+                .await?,
+            self.clone(),
+        );
         Ok(Lookup { table, indexes })
     }
 
@@ -39,23 +43,24 @@ impl Table {
     }
 
     /// The indexes of the fragments at these positions, whose deletions are then read too.
-    pub(super) async fn indexes(
+    pub async fn indexes(
         &self,
         files: &Files,
-        group: GroupId,
+        columns: &[usize],
         positions: &[usize],
     ) -> Result<Vec<Arc<KeyIndex>>> {
         let fragments = || positions.iter().map(|at| &self.fragments[*at]);
         if let Some(cached) = fragments()
-            .map(|f| self.index_at_hand(files, f, group))
+            .map(|f| self.index_at_hand(files, f, columns))
             .collect()
         {
             return Ok(cached);
         }
         let load = |fragment: &Arc<Fragment>| {
             let (files, layout, fragment) = (files.clone(), self.layout.clone(), fragment.clone());
+            let columns = columns.to_vec();
             async move {
-                let index = files.index(&layout, &fragment.file, group);
+                let index = files.index(&layout, &fragment.file, &columns);
                 Ok::<_, Error>(try_join!(index, fragment.read_deletions(&files))?.0)
             }
         };
@@ -71,10 +76,10 @@ impl Table {
         &self,
         files: &Files,
         fragment: &Fragment,
-        group: GroupId,
+        columns: &[usize],
     ) -> Option<Arc<KeyIndex>> {
         fragment.has_read_deletions().then_some(())?;
-        files.cached_index(&self.layout, &fragment.file, group)
+        files.cached_index(&self.layout, &fragment.file, columns)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use ferryline_formats::values::{BATCH_BYTES, BATCH_ROWS};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Address, Files, Table};
@@ -9,8 +10,14 @@ use crate::error::{Error, Result};
 use crate::resources::memory::Held;
 use crate::resources::result_size::ResultSize;
 use crate::store::storage::PARALLEL_REQUESTS;
+use crate::tables::format::DataFile;
 
 impl Table {
+    /// How many of its rows make a batch.
+    pub fn batch_rows(&self) -> usize {
+        batch_rows(self.fragments.iter().map(|fragment| &fragment.file))
+    }
+
     /// About what these rows take in their files.
     pub fn stored_bytes(&self, addresses: &[Address]) -> usize {
         let files = addresses.iter().map(|at| &self.fragments[at.fragment].file);
@@ -68,4 +75,12 @@ impl Table {
             .map_err(Error::internal)?;
         concat_batches(&schema.into(), &batches).map_err(Error::internal)
     }
+}
+
+/// How many rows of these files make a batch.
+pub fn batch_rows<'a>(files: impl Iterator<Item = &'a DataFile>) -> usize {
+    let widest = files
+        .map(|file| file.size / u64::from(file.rows.max(1)))
+        .max();
+    (BATCH_BYTES / widest.unwrap_or(0).max(1) as usize).clamp(1, BATCH_ROWS)
 }

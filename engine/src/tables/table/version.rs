@@ -84,6 +84,8 @@ impl Table {
     }
 
     /// The same fragments under another definition. Lance reads a column that a file lacks as null.
+    /// If that will not do, the files are [converted](crate::tables::format::DataFile::converted), and must all
+    /// be replaced before the version is committed.
     pub fn altered(&self, store: &TableStore, def: Arc<TableDef>, stamp: Stamp) -> Result<Self> {
         let (last_field, schema) = (self.last_field_id(), def.def.fingerprint());
         let layout = Arc::new(self.layout.altered(def, last_field)?);
@@ -98,19 +100,20 @@ impl Table {
                 self.contents.clone(),
             ));
         }
-        let has_its_column = |segment: &&Segment| {
-            (segment.fields.iter()).all(|id| new.lance.field_by_id(*id).is_some())
+        // A segment is named after its column.
+        let renamed = |segment: &Segment| {
+            let names = [old, new]
+                .map(|shape| Some(&shape.lance.field_by_id(*segment.fields.first()?)?.name));
+            let name = format!("{}{}", names[1]?, segment.name.strip_prefix(names[0]?)?);
+            Some(Segment {
+                name,
+                ..segment.clone()
+            })
         };
         let delta = Delta {
             schema: Some(Arc::new(new.lance.clone())),
             properties: vec![(LAST_FIELD.to_owned(), last_field.to_string())],
-            segments: Some(
-                self.segments
-                    .iter()
-                    .filter(has_its_column)
-                    .cloned()
-                    .collect(),
-            ),
+            segments: Some(self.segments.iter().filter_map(renamed).collect()),
             ..Delta::default()
         };
         let content = match has_the_same_columns {
@@ -119,6 +122,11 @@ impl Table {
         };
         let mut altered = self.then(store, delta, layout.clone(), content, stamp)?;
         altered.pin.schema = schema;
+        if let Some(conversion) = self.layout.conversion_to(&layout)?.map(Arc::new) {
+            for fragment in &mut altered.contents.fragments {
+                *fragment = Arc::new(fragment.with_file(fragment.file.converted(&conversion)));
+            }
+        }
         Ok(altered)
     }
 

@@ -127,7 +127,7 @@ impl FragmentWriter {
                 let index = KeyIndex::of(values).await.freeze();
                 caches
                     .indexes
-                    .insert(layout.index_key(file.id, group.id), index);
+                    .insert(layout.index_key(file.id, &group.columns), index);
             }
         }
         if !self.for_cache.is_empty() {

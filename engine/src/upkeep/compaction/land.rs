@@ -39,9 +39,7 @@ impl Compacted {
     /// Swaps the inputs for the output, leaving the table's rows exactly as they are. It cannot
     /// fail the commit: on any trouble it does nothing.
     pub(crate) async fn land(&self, head: &Snapshot, edit: &mut TableEdit) {
-        if head.projection().fence() != self.job.fence
-            || !edit.base().layout.has_the_columns_of(&self.job.layout)
-        {
+        if !self.job.suits(head, &edit.base().layout) {
             return;
         }
         match self.reconcile(head.files(), edit).await {

@@ -3,6 +3,7 @@
 mod land;
 mod optimize;
 mod plan;
+mod rewrites;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub use land::Compacted;
 pub use optimize::Effort;
 pub use optimize::plan_optimize;
 pub use plan::plan_compactions;
+pub use rewrites::Rewrites;
 
 use crate::error::{Error, Result};
 use crate::state::engine::Engine;
@@ -54,6 +56,11 @@ impl Compaction {
     /// The table.
     pub fn table(&self) -> TableId {
         self.layout.def.id
+    }
+
+    /// Whether its output can still be part of a table with this layout.
+    fn suits(&self, head: &Snapshot, layout: &Layout) -> bool {
+        head.projection().fence() == self.fence && layout.has_the_columns_of(&self.layout)
     }
 
     /// How many fragments it merges.

@@ -79,7 +79,7 @@ fn max_rows(table: &Table, index: &IndexDef) -> u64 {
         .column(&index.column)
         .map(|column| &column.kind)
     {
-        Some(ColumnType::Vector(length)) => 4 * u64::from(*length),
+        Some(ColumnType::Vector(length) | ColumnType::HalfVector(length)) => 4 * u64::from(*length),
         Some(ColumnType::String | ColumnType::Binary) => stored / table.pin.rows.max(1),
         _ => 8,
     };

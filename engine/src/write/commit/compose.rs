@@ -40,7 +40,7 @@ pub struct Composed {
 /// Why a batch could not be composed.
 pub enum Fault {
     InTable(TableId, Error),
-    /// The updates of the entries at these positions could not be redone.
+    /// The entries at these positions must be prepared again.
     InEntries(Vec<usize>),
     General(Error),
 }
@@ -182,8 +182,11 @@ impl Composer<'_> {
         Ok(types)
     }
 
-    async fn apply_overlay(&mut self, overlay: &Overlay, commit: &mut Commit) -> Result<()> {
-        let overlaid = overlay.apply_to(&self.head, self.stamp).await?;
+    async fn apply_overlay(&mut self, overlay: &Overlay, commit: &mut Commit) -> Result<(), Fault> {
+        let overlaid = overlay
+            .commit_to(&self.head, self.stamp)
+            .await?
+            .ok_or(Fault::InEntries(vec![0]))?;
         let changes = type_changes(self.head.projection(), overlaid.state.projection());
         let differs = |pin: &&Pin| self.head.projection().content(pin.table) != Some(pin.content);
         self.overlaid = overlaid

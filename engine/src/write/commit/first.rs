@@ -16,6 +16,7 @@ use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::{Outcome, PARALLEL_REQUESTS};
 use crate::tables::table::{Files, Search, Stamp, Table};
+use crate::write::prepare::check_definition;
 
 /// Begins a store's history, with an empty table for each type.
 pub async fn first_life(
@@ -27,6 +28,9 @@ pub async fn first_life(
     let (random, time) = (&engine.random, engine.clock.now());
     let ids: Vec<_> = schema.types().map(|_| TableId(random.next())).collect();
     let tables = Arc::new(Tables::new(schema, &ids, SchemaId(random.next()))?);
+    tables
+        .iter()
+        .try_for_each(|def| check_definition(engine, def))?;
     let stamp = Stamp {
         commit: CommitId::new(life, 1, random.next()),
         number: next_table_number(0, time, random.next()),

@@ -8,16 +8,16 @@ use ferryline_protocol::{Counts, Key};
 use roaring::RoaringBitmap;
 
 use super::apply::Part;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::resources::pacing::pace;
 use crate::state::snapshot::Snapshot;
 use crate::tables::table::{Address, TableEdit};
-use crate::write::prepare::FirstTouch;
+use crate::write::prepare::{FirstTouch, Redone};
 
 /// What becomes of one part's rows, by the positions of its touches.
 #[derive(Clone, Default)]
 pub struct Resolution {
-    /// A later part replaced or deleted these.
+    /// A later part replaced or deleted these, or their condition did not hold.
     pub dropped: RoaringBitmap,
     /// These deleted a row.
     pub deleting: Vec<u32>,
@@ -27,6 +27,17 @@ pub struct Resolution {
 }
 
 impl Resolution {
+    /// Returns whether the touch still puts a row.
+    fn note(&mut self, touch: u32, redone: Redone) -> bool {
+        match redone {
+            Redone::AsPrepared => {}
+            Redone::Row(row) => self.redone.push((touch, row)),
+            Redone::Skipped => return !self.dropped.insert(touch),
+            Redone::Failed => self.has_failed = true,
+        }
+        true
+    }
+
     /// The row that takes the place of the prepared one.
     pub fn redone(&self, touch: u32) -> Option<&RecordBatch> {
         self.redone
@@ -70,27 +81,31 @@ pub async fn supersede(
     for (position, Part { entry, change, .. }) in parts[..=last_blind].iter().enumerate() {
         for (index, touch) in change.touches().iter().enumerate() {
             let key = change.key(index);
-            let earlier = match position < last_blind {
-                true => newest.insert(
-                    key,
-                    touch.row.map(|_| Existing::Batched(position, index as u32)),
-                ),
-                false => newest.get(&key).copied(),
-            };
-            let met = match (touch.first, earlier) {
+            let met = match (touch.first, newest.get(&key)) {
                 (FirstTouch::Insert, _) => None,
-                (_, Some(earlier)) => earlier,
+                (_, Some(earlier)) => *earlier,
                 (_, None) => stored.find(key).await?.map(Existing::Stored),
             };
             if !change.redos.is_empty() {
-                Box::pin(redo(
+                let place = (position, index as u32);
+                let redone = Box::pin(redo(
                     head,
                     parts,
-                    &mut resolutions,
-                    (position, index as u32),
+                    &resolutions,
+                    place,
                     met,
+                    &mut counts[*entry],
                 ))
                 .await?;
+                if !resolutions[position].note(index as u32, redone) {
+                    continue;
+                }
+            }
+            if position < last_blind {
+                newest.insert(
+                    key,
+                    touch.row.map(|_| Existing::Batched(position, index as u32)),
+                );
             }
             match met {
                 Some(Existing::Stored(row)) => edit.delete(row),
@@ -109,37 +124,39 @@ pub async fn supersede(
     Ok(resolutions)
 }
 
-/// Recomputes one update, if its row is no longer the one that it was prepared from.
+/// Works one touch out again, if it does not meet the row that it was prepared from.
 async fn redo(
     head: &Snapshot,
     parts: &[Part<'_>],
-    resolutions: &mut [Resolution],
+    resolutions: &[Resolution],
     (part, touch): (usize, u32),
     met: Option<Existing>,
-) -> Result<()> {
+    counts: &mut Counts,
+) -> Result<Redone> {
     let change = parts[part].change;
     let (table, redo) = (
         head.table(change.table).await?,
         &change.redos[touch as usize],
     );
-    let row = match met.ok_or_else(|| Error::internal("an update was admitted without its row"))? {
-        Existing::Stored(address) if redo.started_from(table, address) => return Ok(()),
-        Existing::Stored(address) => table.take(head.files(), &[address]).await?,
-        // Its input row is unknown, so it is refused along with the update that failed.
-        Existing::Batched(earlier, _) if resolutions[earlier].has_failed => {
-            resolutions[part].has_failed = true;
-            return Ok(());
+    let row = match met {
+        None if let Some(same) = redo.if_unchanged(table, None) => return Ok(same),
+        None => None,
+        Some(Existing::Stored(address))
+            if let Some(same) = redo.if_unchanged(table, Some(address)) =>
+        {
+            return Ok(same);
         }
-        Existing::Batched(part, touch) => match resolutions[part].redone(touch) {
+        Some(Existing::Stored(address)) => Some(table.take(head.files(), &[address]).await?),
+        // Its input row is unknown, so it is refused along with the write that failed.
+        Some(Existing::Batched(earlier, _)) if resolutions[earlier].has_failed => {
+            return Ok(Redone::Failed);
+        }
+        Some(Existing::Batched(part, touch)) => Some(match resolutions[part].redone(touch) {
             Some(row) => row.clone(),
             None => parts[part].change.row(head.files(), touch).await?,
-        },
+        }),
     };
-    match redo.apply(head.engine(), &table.layout, row, change.bytes()) {
-        Some(row) => resolutions[part].redone.push((touch, row)),
-        None => resolutions[part].has_failed = true,
-    }
-    Ok(())
+    Ok(redo.apply(head.engine(), &table.layout, row, change.bytes(), counts))
 }
 
 fn count(counts: &mut Counts, first: FirstTouch, existed: bool) {

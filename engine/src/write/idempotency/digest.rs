@@ -10,7 +10,7 @@ use ferryline_protocol::{Action, Assignment, Operation, Rows, Sql, Target};
 use serde_json::{Number, Value};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::resources::pacing::pace;
 
 /// Tells one request from another under the same idempotency key.
@@ -36,7 +36,14 @@ impl Digest {
         let mut digester = Digester::new("write");
         for operation in operations {
             digester.text(&operation.type_name);
+            digester.keeps_nulls = operation.rule.as_ref().is_some_and(|rule| rule.partial);
             digester.action(&operation.action).await?;
+            if operation.rule.is_some() || operation.expect.is_some() {
+                digester.value(
+                    &serde_json::to_value((&operation.rule, operation.expect))
+                        .map_err(Error::internal)?,
+                );
+            }
         }
         Ok(digester.finish())
     }
@@ -49,22 +56,29 @@ impl fmt::Display for Digest {
 }
 
 /// Every part is tagged and has its length ahead of it, so no two requests give the same bytes.
-pub struct Digester(Box<Xxh3Default>);
+pub struct Digester {
+    hasher: Box<Xxh3Default>,
+    /// In a partial upsert, a null differs from a column that is left out.
+    keeps_nulls: bool,
+}
 
 impl Digester {
     pub fn new(kind: &str) -> Self {
-        let mut digester = Self(Box::default());
+        let mut digester = Self {
+            hasher: Box::default(),
+            keeps_nulls: false,
+        };
         digester.text(kind);
         digester
     }
 
     pub fn finish(&self) -> Digest {
-        Digest(self.0.digest128())
+        Digest(self.hasher.digest128())
     }
 
     /// Adds bytes as they are. Nothing but more of them may follow.
     pub fn stream(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
+        self.hasher.update(bytes);
     }
 
     pub fn value(&mut self, value: &Value) {
@@ -79,13 +93,13 @@ impl Digester {
     }
 
     fn header(&mut self, tag: u8, length: usize) {
-        self.0.update(&[tag]);
-        self.0.update(&(length as u64).to_le_bytes());
+        self.hasher.update(&[tag]);
+        self.hasher.update(&(length as u64).to_le_bytes());
     }
 
     fn text(&mut self, text: &str) {
         self.header(b's', text.len());
-        self.0.update(text.as_bytes());
+        self.hasher.update(text.as_bytes());
     }
 
     fn number(&mut self, number: &Number) {
@@ -96,7 +110,7 @@ impl Digester {
             None => (b'f', float.to_bits().into()),
         };
         self.header(tag, 0);
-        self.0.update(&bits.to_le_bytes());
+        self.hasher.update(&bits.to_le_bytes());
     }
 
     fn items(&mut self, items: &[Value]) {
@@ -115,7 +129,12 @@ impl Digester {
 
     fn row(&mut self, row: &Value) {
         match row {
-            Value::Object(cells) => self.fields(cells.iter().filter(|c| !c.1.is_null()).collect()),
+            Value::Object(cells) => self.fields(
+                cells
+                    .iter()
+                    .filter(|c| self.keeps_nulls || !c.1.is_null())
+                    .collect(),
+            ),
             malformed => self.value(malformed),
         }
     }

@@ -4,17 +4,22 @@ use ferryline_formats::values::KeyList;
 use ferryline_protocol::{Facet, GroupId, Key, KeySet, TableDef, TableId};
 
 use super::draft::TableDraft;
-use super::violations::Offender;
+use super::violations::{Offender, restricted};
 use super::{Draft, RowRef, Violation};
 use crate::error::Result;
+use crate::query::read::distinct;
 use crate::resources::pacing::pace;
 use crate::tables::table::{Address, KeyIndex, Lookup};
 
 impl Draft {
-    /// Checks edges' endpoints, unique groups and `max_out`.
+    /// Checks each type's `checks`, edges' endpoints and `on_delete`, unique groups and `max_out`.
     pub async fn check_constraints(&mut self) -> Result<()> {
         // Checking an edge opens its nodes' tables, which adds none that has changes.
         for table in 0..self.tables.len() {
+            self.note_failed_checks(table)?;
+            if self.tables[table].leaves_edges {
+                Box::pin(self.check_left_edges(table)).await?;
+            }
             let change = &self.tables[table].change;
             if change.rows().next().is_none() || !change.redos.is_empty() {
                 continue;
@@ -27,6 +32,59 @@ impl Draft {
                 if let Some(limit) = group.role.limit() {
                     Box::pin(self.check_limit(table, group.id, limit as usize)).await?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Only a row that stays counts.
+    fn note_failed_checks(&mut self, table: usize) -> Result<()> {
+        let table = &self.tables[table];
+        for (position, run) in (0..).zip(&table.change.runs) {
+            for (check, rows) in run.failures.iter().enumerate() {
+                for row in rows.iter().map(|row| RowRef { run: position, row }) {
+                    if table
+                        .change
+                        .touch(run.key(row.row))
+                        .is_some_and(|touch| touch.row == Some(row))
+                    {
+                        self.violations
+                            .add(Violation::failed_check(table, row, check))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if an edge is left at a node that is gone. No row of a load could be set aside for that.
+    async fn check_left_edges(&mut self, table: usize) -> Result<()> {
+        let def = self.tables[table].def().clone();
+        let gone = self.deleted_keys(def.id)?;
+        for (edges, end) in &def.incident {
+            let edges = self.open(*edges).await?;
+            let left = match self.tables[table].change.clears {
+                true => self.orphans(edges, *end, table).await?,
+                false => self.edges_at(edges, *end, &gone).await?,
+            };
+            if !left.is_empty() {
+                let mut first = KeyList::default();
+                first.push(Some(left.bytes(0)))?;
+                let locations = distinct(&self.locate(edges, &first).await?);
+                let edges = &self.tables[edges];
+                let (edge, mut node) = (
+                    edges.batch_at(self.snapshot.files(), &locations).await?,
+                    KeyList::default(),
+                );
+                node.extend(
+                    edges
+                        .def()
+                        .group(*end)
+                        .columns
+                        .iter()
+                        .map(|at| edge.column(*at)),
+                )?;
+                return Err(restricted(&def, node.key(0), edges.def()));
             }
         }
         Ok(())

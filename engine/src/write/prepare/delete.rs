@@ -9,16 +9,32 @@ use crate::resources::pacing::pace;
 use crate::tables::table::KeyIndex;
 
 impl Draft {
-    /// Deletes rows by key, and every edge at a deleted node.
+    /// Deletes rows by key, and the edges at a deleted node, but for those that restrict that.
     pub(super) async fn delete(&mut self, table: usize, keys: &KeyList) -> Result<()> {
         self.delete_rows(table, keys).await?;
         let def = self.tables[table].def().clone();
         for (edges, end) in def.incident.iter().filter(|_| !keys.is_empty()) {
-            let edges = self.open(*edges).await?;
+            let Some(edges) = self.cascading(table, *edges).await? else {
+                continue;
+            };
             let attached = self.edges_at(edges, *end, keys).await?;
             self.delete_rows(edges, &attached).await?;
         }
         Ok(())
+    }
+
+    /// Opens an edge table, unless its edges stay. Then the end of the write checks that there are none.
+    async fn cascading(&mut self, nodes: usize, edges: TableId) -> Result<Option<usize>> {
+        let edges = self.open(edges).await?;
+        let restricts = self.tables[edges].def().restricts();
+        self.tables[nodes].leaves_edges |= restricts;
+        Ok((!restricts).then_some(edges))
+    }
+
+    /// Deletes the rows that an upsert gives other keys. Their edges would be lost, so they restrict that.
+    pub(super) async fn vacate(&mut self, table: usize, keys: &KeyList) -> Result<()> {
+        self.tables[table].leaves_edges |= !keys.is_empty();
+        self.delete_rows(table, keys).await
     }
 
     /// Deletes rows by key, and leaves it to the caller to see that no edge is at them.
@@ -61,7 +77,9 @@ impl Draft {
         self.counts.deleted += nodes.change.clear_all_but(run);
         nodes.by_key.clear();
         for (edges, end) in &nodes.def().clone().incident {
-            let edges = self.open(*edges).await?;
+            let Some(edges) = self.cascading(table, *edges).await? else {
+                continue;
+            };
             let orphans = self.orphans(edges, *end, table).await?;
             self.delete_rows(edges, &orphans).await?;
         }
@@ -104,7 +122,12 @@ impl Draft {
     }
 
     /// The keys of the edges that have one of `nodes` at one end.
-    async fn edges_at(&mut self, edges: usize, end: GroupId, nodes: &KeyList) -> Result<KeyList> {
+    pub(super) async fn edges_at(
+        &mut self,
+        edges: usize,
+        end: GroupId,
+        nodes: &KeyList,
+    ) -> Result<KeyList> {
         let edges = &self.tables[edges];
         let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;
         let (mut found, mut wanted) = (KeyList::default(), KeyIndex::default());
@@ -127,7 +150,12 @@ impl Draft {
     }
 
     /// The keys of the edges whose node at one end is not among those that overwrote `nodes`.
-    async fn orphans(&mut self, edges: usize, end: GroupId, nodes: usize) -> Result<KeyList> {
+    pub(super) async fn orphans(
+        &mut self,
+        edges: usize,
+        end: GroupId,
+        nodes: usize,
+    ) -> Result<KeyList> {
         let (edges, nodes) = (&self.tables[edges], &self.tables[nodes].change);
         edges.read_all(&mut self.reads);
         let (by_node, by_key) = edges.lookup_with_keys(self.snapshot.files(), end).await?;

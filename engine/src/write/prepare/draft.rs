@@ -5,9 +5,10 @@ use std::sync::Arc;
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{
     CommitKind, Counts, ErrorCode, Facet, Footprint, GroupId, Key, KeySet, Operation, TableDef,
-    TableId, Terms,
+    TableId, Terms, column_bit,
 };
 
+use super::redo::PatchedKey;
 use super::violations::Violations;
 use super::{Entry, FirstTouch, Intent, Overlay, Prepared, Step, TableChange, Violation};
 use crate::error::{Error, Result};
@@ -40,6 +41,10 @@ pub struct TableDraft {
     pub change: TableChange,
     /// Whether it deletes, by key, a row that the snapshot has.
     pub deletes_stored: bool,
+    /// Whether it takes nodes away, and leaves some edge types to be checked for edges at them.
+    pub leaves_edges: bool,
+    /// What it takes to redo its upserts.
+    pub patched: Vec<PatchedKey>,
 }
 
 impl TableDraft {
@@ -116,6 +121,38 @@ impl TableDraft {
             }
         }
     }
+
+    /// Lists the values that it puts in the columns which other writes look rows up by. In any other
+    /// column, it counts as putting any value.
+    fn mark_values(&self, marks: &mut KeySet) {
+        let (change, watched) = (&self.change, self.stored.layout.watched());
+        if !change.redos.is_empty() {
+            return marks.add_columns(
+                change.table,
+                change
+                    .redos
+                    .iter()
+                    .fold(0, |set, redo| set | redo.columns()),
+            );
+        }
+        let columns = self.def().def.columns().iter().enumerate();
+        let listed = columns
+            .filter(|(at, column)| watched & column_bit(*at) != 0 && column.kind.is_scalar());
+        for run in change.runs.iter().filter(|run| run.len() > 0) {
+            marks.add_columns(change.table, !watched);
+            for (column, _) in listed.clone() {
+                match run
+                    .held_values(&[column])
+                    .filter(|_| !marks.covers(change.table))
+                {
+                    Some(Ok(values)) => (0..values.len())
+                        .filter_map(|row| values.value(row))
+                        .for_each(|value| marks.add(change.table, Facet::Value(column), value)),
+                    _ => marks.add_columns(change.table, column_bit(column)),
+                }
+            }
+        }
+    }
 }
 
 impl Draft {
@@ -170,6 +207,8 @@ impl Draft {
         self.tables.push(TableDraft {
             by_key: stored.finder(self.snapshot.files()),
             deletes_stored: false,
+            leaves_edges: false,
+            patched: Vec::new(),
             change: TableChange::new(id),
             stored,
         });
@@ -214,6 +253,20 @@ impl Draft {
         let stamp = self.snapshot.next_stamp();
         self.snapshot = overlay.apply_to(&self.snapshot, stamp).await?.state;
         self.intent = Some(Intent::Overlay(overlay));
+        Ok(())
+    }
+
+    /// Stores the files that its overlay has to write anew, unless nothing is to be committed.
+    pub(crate) async fn stage_rewrites(&self) -> Result<()> {
+        if let Some(Intent::Overlay(overlay)) = &self.intent {
+            for table in overlay
+                .tables
+                .iter()
+                .filter_map(|def| self.snapshot.opened(def.id))
+            {
+                overlay.rewrites.stage(&self.snapshot, table).await?;
+            }
+        }
         Ok(())
     }
 
@@ -286,10 +339,13 @@ impl Draft {
         }
         let mut writes = self.snapshot.engine().key_set();
         // An update that can be redone changes no value of a group.
-        (self.tables.iter())
-            .for_each(|table| table.mark(&mut writes, table.change.redos.is_empty()));
+        for table in &self.tables {
+            table.mark(&mut writes, table.change.redos.is_empty());
+            table.mark_values(&mut writes);
+        }
         if let Intent::Overlay(overlay) = &intent {
-            self.footprint.needs_same_fence |= overlay.kind != CommitKind::Schema;
+            self.footprint.needs_same_fence |=
+                overlay.rewrites.has_copies() || overlay.kind != CommitKind::Schema;
             overlay
                 .adopted
                 .iter()

@@ -126,7 +126,7 @@ pub struct TableChange {
     pub runs: Vec<Arc<Run>>,
     /// Whether it also deletes every stored row that it does not touch.
     pub clears: bool,
-    /// One for each touch if they are all updates that can be redone, and otherwise none.
+    /// One for each touch if they can all be redone, and otherwise none.
     pub redos: Vec<Redo>,
     /// Held only for the writes that are prepared after this one.
     pub(super) lookups: Option<Arc<KeyLookups>>,
@@ -225,6 +225,8 @@ impl TableChange {
     }
 
     pub fn bytes(&self) -> usize {
-        self.keys.bytes() + self.runs.iter().map(|run| run.bytes()).sum::<usize>()
+        self.keys.bytes()
+            + self.redos.iter().map(Redo::bytes).sum::<usize>()
+            + self.runs.iter().map(|run| run.bytes()).sum::<usize>()
     }
 }

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::PARALLEL_REQUESTS;
 use crate::tables::table::{Stamp, Table};
+use crate::upkeep::compaction::Rewrites;
 
 #[derive(Clone)]
 pub struct Overlay {
@@ -26,6 +27,8 @@ pub struct Overlay {
     pub indexes: Vec<IndexDef>,
     /// The second parent of a merge.
     pub merged: Option<Arc<Projection>>,
+    /// The files that have been written anew for `tables`, over all its preparations.
+    pub rewrites: Rewrites,
 }
 
 /// A head with an overlay applied.
@@ -53,14 +56,42 @@ impl Overlay {
                 .collect(),
             indexes: state.indexes().to_vec(),
             merged: None,
+            rewrites: Rewrites::default(),
         }
     }
 
-    /// Nothing is stored.
+    /// A state to prepare on. Nothing is stored, and its tables may have converted files.
     pub async fn apply_to(&self, head: &Snapshot, stamp: Stamp) -> Result<Overlaid> {
+        self.assemble(head, stamp, self.redefined_tables(head, stamp).await?)
+            .await
+    }
+
+    /// The state to commit. `None` if it has to be prepared again, to write more files anew.
+    pub async fn commit_to(&self, head: &Snapshot, stamp: Stamp) -> Result<Option<Overlaid>> {
+        let mut tables = Vec::new();
+        for table in self.redefined_tables(head, stamp).await? {
+            match self.rewrites.finish(head, table, stamp).await? {
+                Some(table) => tables.push(table),
+                None => return Ok(None),
+            }
+        }
+        self.assemble(head, stamp, tables).await.map(Some)
+    }
+
+    async fn assemble(
+        &self,
+        head: &Snapshot,
+        stamp: Stamp,
+        tables: Vec<Arc<Table>>,
+    ) -> Result<Overlaid> {
         let now = head.projection();
         let same_schema = now.tables().same_as(&self.tables);
-        let new_indexes = self.new_indexes(now);
+        let kept = indexes_under(head, &self.tables).await?;
+        let new_indexes = Vec::from_iter(
+            self.indexes
+                .iter()
+                .filter(|index| !kept.iter().any(|own| own.rivals(index))),
+        );
         // Equal rows keep their own version, which may be the better compacted.
         let is_needed = |pin: &&Pin| {
             !same_schema
@@ -69,8 +100,7 @@ impl Overlay {
         };
         let adopted = self.adopted.iter().filter(is_needed);
         let mut pins = Vec::from_iter(adopted.map(|pin| renumbered(*pin, now, stamp)));
-        let (mut rows, mut tables, mut tails) =
-            (Vec::new(), Vec::new(), head.tails().await?.clone());
+        let (mut rows, mut tails) = (Vec::new(), head.tails().await?.clone());
         for pin in &pins {
             let source = self.source.as_ref().filter(|_| pin.deltas() > 0);
             let theirs = OptionFuture::from(source.map(Snapshot::tails))
@@ -83,7 +113,6 @@ impl Overlay {
         }
         if !same_schema {
             rows.push(CatalogRow::Schema(self.tables.clone()));
-            tables = self.redefined_tables(head, stamp).await?;
             pins.extend(tables.iter().map(|table| table.pin));
         }
         rows.extend(pins.iter().copied().map(CatalogRow::Pin));
@@ -91,12 +120,13 @@ impl Overlay {
             let joined = now.ancestry().joined(&source.lineage(), now.life());
             rows.push(CatalogRow::Ancestry(Arc::new(joined)));
         }
-        let kept = now
+        let indexes: Arc<[IndexDef]> = kept.iter().chain(new_indexes).cloned().collect();
+        // A reader of the commit drops those that do not suit its schema by itself.
+        let implied = now
             .indexes()
             .iter()
             .filter(|index| index.suits(&self.tables));
-        let indexes: Arc<[IndexDef]> = kept.chain(new_indexes.iter().copied()).cloned().collect();
-        rows.extend((!new_indexes.is_empty()).then(|| CatalogRow::Indexes(indexes.clone())));
+        rows.extend((!implied.eq(&*indexes)).then(|| CatalogRow::Indexes(indexes.clone())));
         let state = head.overlaid(now.overlaid(self.tables.clone(), pins), tails, &tables);
         Ok(Overlaid {
             state,
@@ -106,17 +136,11 @@ impl Overlay {
         })
     }
 
-    pub fn new_indexes(&self, now: &Projection) -> Vec<&IndexDef> {
-        let is_kept =
-            |index| (now.indexes().iter()).any(|own| own.rivals(index) && own.suits(&self.tables));
-        self.indexes
-            .iter()
-            .filter(|index| !is_kept(index))
-            .collect()
-    }
-
     /// The tables that are new or get another definition.
     async fn redefined_tables(&self, head: &Snapshot, stamp: Stamp) -> Result<Vec<Arc<Table>>> {
+        if head.projection().tables().same_as(&self.tables) {
+            return Ok(Vec::new());
+        }
         let needs_a_pin = |def: &&Arc<TableDef>| {
             let (now, old) = (head.projection(), head.projection().tables().get(def.id));
             self.adopted.iter().all(|pin| pin.table != def.id)
@@ -158,4 +182,37 @@ fn renumbered(pin: Pin, now: &Projection, stamp: Stamp) -> Pin {
             ..pin
         },
     }
+}
+
+/// A state's indexes that suit another schema, by the tables and the names that their columns have there.
+pub async fn indexes_under(state: &Snapshot, tables: &Tables) -> Result<Vec<IndexDef>> {
+    let mut moved: Vec<IndexDef> = Vec::new();
+    for index in state.projection().indexes().iter() {
+        let Some(def) = tables
+            .iter()
+            .find(|def| def.id == index.table || def.aliases.contains(&index.table))
+        else {
+            continue;
+        };
+        let mut column = &index.column;
+        if state
+            .projection()
+            .tables()
+            .get(index.table)
+            .is_some_and(|own| own.column_ids != def.column_ids)
+        {
+            let layout = &state.table(index.table).await?.layout;
+            let successor = layout.successor(layout.def.def.position(column)?, def);
+            column = successor.map_or(column, |at| &def.def.columns()[at].name);
+        }
+        let index = IndexDef {
+            table: def.id,
+            column: column.clone(),
+            ..index.clone()
+        };
+        if index.suits(tables) && !moved.iter().any(|other| other.rivals(&index)) {
+            moved.push(index);
+        }
+    }
+    Ok(moved)
 }

@@ -11,7 +11,7 @@ use arrow::compute::interleave_record_batch;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use ferryline_formats::read::ipc_batch;
-use ferryline_formats::values::{batch_bytes, conform};
+use ferryline_formats::values::{batch_bytes, conform_stored};
 use ferryline_protocol::{
     Action, CommitId, Counts, Key, Listing, Operation, Request, Rows, TableId, Terms, Ticket,
 };
@@ -206,6 +206,15 @@ impl Payload {
         );
         (draft.footprint.captured, draft.counts) = (captured, sent.counts);
         draft.reads.add_listing(&sent.reads);
+        for table in draft
+            .snapshot
+            .projection()
+            .tables()
+            .iter()
+            .filter_map(|def| draft.snapshot.opened(def.id))
+        {
+            table.layout.watch(draft.reads.columns(table.pin.table));
+        }
         for (owner, change) in (0..).zip(sent.changes) {
             let rows = self.batches.iter().find(|batch| batch.owner == owner);
             change
@@ -245,7 +254,7 @@ impl SentChange {
         let (layout, change) = (&table.stored.layout, &mut table.change);
         let mut builder = RunBuilder::new(engine, layout);
         if let Some(rows) = &rows {
-            for piece in conform(rows, &layout.rows, &engine.random, 0)? {
+            for piece in conform_stored(rows, &layout.rows, &engine.random, 0)? {
                 builder.push(piece?).await?;
             }
         }

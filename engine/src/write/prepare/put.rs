@@ -58,7 +58,7 @@ impl Draft {
         let TableDraft { change, by_key, .. } = &mut self.tables[table];
         // Even for an upsert, which reads nothing: it keeps that work, and its failures, out of
         // the shared batch.
-        if mode != Mode::Overwrite {
+        if mode != Mode::Overwrite && !is_surely_new(mode, run) {
             by_key.expect(run.keys().all_encoded()).await?;
         }
         let position = change.add_run(run.clone());
@@ -77,9 +77,11 @@ impl Draft {
             if mode != Mode::Insert && !table.change.clears {
                 return table.change.add(key, FirstTouch::Upsert, Some(row));
             }
-            table.read(&mut self.reads, Facet::Row, key);
-            if table.by_key.find(key).await?.is_some() {
-                return self.violations.add(Violation::key_taken(table, row));
+            if !is_surely_new(mode, table.change.run(row)) {
+                table.read(&mut self.reads, Facet::Row, key);
+                if table.by_key.find(key).await?.is_some() {
+                    return self.violations.add(Violation::key_taken(table, row));
+                }
             }
             self.counts.inserted += 1;
             return table.change.add(key, FirstTouch::Insert, Some(row));
@@ -97,4 +99,9 @@ impl Draft {
         touch.row = Some(row);
         Ok(())
     }
+}
+
+/// A keyless type's new rows have 128 random bits for a key.
+fn is_surely_new(mode: Mode, run: &Run) -> bool {
+    mode == Mode::Insert && run.layout.def.def.is_keyless()
 }

@@ -1,23 +1,20 @@
 //! Finding and reading a draft's rows: the stored ones that it leaves alone, and its own.
 
-use std::collections::HashMap;
-
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use ferryline_formats::values::{BATCH_ROWS, KeyList};
-use ferryline_protocol::{Facet, GroupId};
+use ferryline_protocol::Facet;
 use futures::{StreamExt, TryStreamExt, stream};
-use roaring::RoaringBitmap;
 
 use super::draft::TableDraft;
 use super::{Draft, RowRef};
 use crate::error::{Error, Result};
 use crate::query::read::{Found, distinct};
-use crate::query::sql::Expression;
+
 use crate::tables::table::{Address, Files};
 
 /// Files that are read at the same time.
-const PARALLEL_READS: usize = 32;
+pub(super) const PARALLEL_READS: usize = 32;
 
 /// Where a draft has a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,54 +70,49 @@ impl Draft {
     pub(crate) async fn get(&mut self, table: usize, keys: &KeyList) -> Result<Found> {
         let locations = self.locate(table, keys).await?;
         let (table, sorted) = (&self.tables[table], distinct(&locations));
-        let batches = table.rows(self.snapshot.files(), &sorted);
-        let batches: Vec<_> = batches.map_ok(|(_, rows)| rows).try_collect().await?;
-        let batch = concat_batches(&table.stored.layout.shape.arrow, &batches);
-        let head = self.snapshot.projection().head();
+        let batch = table.batch_at(self.snapshot.files(), &sorted).await?;
         Ok(Found::new(
-            head,
+            self.snapshot.projection().head(),
             &locations,
             &sorted,
-            batch.map_err(Error::internal)?,
+            batch,
         ))
-    }
-
-    /// The rows for which `condition` is true, ascending.
-    pub(super) async fn matching(
-        &mut self,
-        table: usize,
-        condition: &Expression,
-    ) -> Result<Vec<RowLocation>> {
-        let (table, files) = (&self.tables[table], self.snapshot.files());
-        table.read_all(&mut self.reads);
-        let mut locations = table.matching_stored(files, condition).await?;
-        let mut drafted: Vec<RowLocation> = table.change.rows().map(RowLocation::Drafted).collect();
-        drafted.sort_unstable();
-        let mut batches = table.rows(files, &drafted);
-        while let Some((candidates, rows)) = batches.try_next().await? {
-            let holds = condition.holds(&condition.project(&rows)?)?;
-            locations.extend(picked(candidates.iter().copied(), &holds));
-        }
-        Ok(locations)
     }
 }
 
 impl TableDraft {
-    /// The keys of the rows at these locations.
+    /// The keys of the rows at ascending locations.
     pub(super) async fn keys_at(
         &self,
         files: &Files,
         locations: &[RowLocation],
     ) -> Result<KeyList> {
-        let (by_key, mut keys) = (self.lookup(files, GroupId::KEY).await?, KeyList::default());
+        let (mut stored, mut drafted) = (Vec::new(), Vec::new());
         for location in locations {
-            let key = match *location {
-                RowLocation::Stored(address) => by_key.key(address),
-                RowLocation::Drafted(row) => self.change.run(row).key(row.row),
-            };
-            keys.push(Some(key.bytes()))?;
+            match *location {
+                RowLocation::Stored(address) => stored.push(address),
+                RowLocation::Drafted(row) => drafted.push(row),
+            }
         }
+        let mut keys = self.stored.keys_at(files, &stored).await?;
+        drafted
+            .into_iter()
+            .try_for_each(|row| keys.push(Some(self.change.run(row).keys().bytes(row.row))))?;
         Ok(keys)
+    }
+
+    /// The rows at ascending locations.
+    pub(super) async fn batch_at(
+        &self,
+        files: &Files,
+        locations: &[RowLocation],
+    ) -> Result<RecordBatch> {
+        let batches: Vec<_> = self
+            .rows(files, locations)
+            .map_ok(|(_, rows)| rows)
+            .try_collect()
+            .await?;
+        concat_batches(&self.stored.layout.shape.arrow, &batches).map_err(Error::internal)
     }
 
     /// The rows at ascending locations, batch by batch.
@@ -148,63 +140,4 @@ impl TableDraft {
         };
         Ok((locations, rows))
     }
-
-    async fn matching_stored(
-        &self,
-        files: &Files,
-        condition: &Expression,
-    ) -> Result<Vec<RowLocation>> {
-        if self.change.clears {
-            return Ok(Vec::new());
-        }
-        let mut touched: HashMap<usize, RoaringBitmap> = HashMap::new();
-        for key in self.change.keys().keys() {
-            if let Some(address) = self.by_key.find(key).await? {
-                (touched.entry(address.fragment).or_default()).insert(address.offset);
-            }
-        }
-        let scan = |at| {
-            self.scan(
-                files,
-                at,
-                touched.remove(&at).unwrap_or_default(),
-                condition,
-            )
-        };
-        let scans: Vec<_> = (0..self.stored.fragments.len()).map(scan).collect();
-        let scans = stream::iter(scans).buffered(PARALLEL_READS);
-        scans.try_concat().await
-    }
-
-    /// Reads only the condition's columns. A row that is gone is left out before the condition
-    /// sees it, or it could still cause a division by zero.
-    async fn scan(
-        &self,
-        files: &Files,
-        fragment: usize,
-        touched: RoaringBitmap,
-        condition: &Expression,
-    ) -> Result<Vec<RowLocation>> {
-        let stored = &self.stored.fragments[fragment];
-        let gone = touched | stored.deletions(files).await?;
-        let batches = files.columns(&self.stored.layout, &stored.file, &condition.columns);
-        let (mut batches, mut start, mut locations) = (batches.await?, 0, Vec::new());
-        while let Some(batch) = batches.try_next().await? {
-            let offsets = start..start + batch.num_rows() as u32;
-            start = offsets.end;
-            let is_live: BooleanArray =
-                offsets.clone().map(|at| Some(!gone.contains(at))).collect();
-            let live = filter_record_batch(&batch, &is_live).map_err(Error::internal)?;
-            let holds = condition.holds(&live)?;
-            let offsets = picked(picked(offsets, &is_live), &holds);
-            locations
-                .extend(offsets.map(|offset| RowLocation::Stored(Address { fragment, offset })));
-        }
-        Ok(locations)
-    }
-}
-
-fn picked<T>(items: impl Iterator<Item = T>, mask: &BooleanArray) -> impl Iterator<Item = T> {
-    let pairs = items.zip(mask);
-    pairs.filter_map(|(item, pick)| (pick == Some(true)).then_some(item))
 }

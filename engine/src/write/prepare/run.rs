@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
-use ferryline_formats::values::{KeyList, LooseRows, batch_bytes, batch_of};
+use ferryline_formats::values::{Dialect, KeyList, LooseRows, batch_bytes, batch_of};
 use ferryline_protocol::{GroupId, Key, Rows};
 
-use super::RunBuilder;
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+
 use super::spool::Spool;
+use super::{Checks, RunBuilder};
 use crate::error::{Error, Result};
 use crate::resources::memory;
 use crate::state::engine::Engine;
@@ -25,11 +28,43 @@ pub enum Origin {
     Update(usize),
     /// Rows that no caller listed: those of a merge, or of a forwarded entry.
     Derived,
-    File {
-        name: Option<String>,
+    Files {
+        /// Each file's first row and its name.
+        names: Arc<[(u32, Option<String>)]>,
         /// The line on which each row starts.
         lines: Arc<[u64]>,
     },
+    /// Rows that an upsert made, each with the last given row that went into it.
+    Patched(Box<Self>, Arc<[u32]>),
+}
+
+impl Origin {
+    /// Adds a row's place in the input to an error.
+    pub fn locate(&self, row: u32, error: Error) -> Error {
+        match self {
+            Self::Operation(number) => error.with("operation", *number).with("row", row + 1),
+            Self::Update(number) => error.with("operation", *number),
+            Self::Derived => error,
+            Self::Files { names, lines } => {
+                let name = names[..names.partition_point(|(first, _)| *first <= row)]
+                    .last()
+                    .and_then(|(_, name)| name.as_deref());
+                name.into_iter()
+                    .fold(error.with("line", lines[row as usize]), |error, name| {
+                        error.with("file", name)
+                    })
+            }
+            Self::Patched(given, rows) => given.locate(rows[row as usize], error),
+        }
+    }
+
+    /// A row's position among those that the caller gave.
+    pub fn given_row(&self, row: u32) -> u32 {
+        match self {
+            Self::Patched(_, rows) => rows[row as usize],
+            _ => row,
+        }
+    }
 }
 
 /// Rows in memory.
@@ -49,6 +84,8 @@ pub struct Run {
     pub staged: Vec<DataFile>,
     /// Each group's values, which is all that preparing needs of the rows.
     pub(super) values: Arc<[KeyList]>,
+    /// For each of the type's checks, the rows that fail it.
+    pub(super) failures: Vec<RoaringBitmap>,
     pub(super) spool: Option<Spool>,
     /// Its part of the memory budget. Loose rows count only once they are queued.
     pub(super) _memory: Option<Arc<memory::Held>>,
@@ -59,18 +96,25 @@ impl Run {
     pub async fn of(
         engine: &Arc<Engine>,
         layout: &Arc<Layout>,
-        rows: &Rows,
+        (rows, dialect): (&Rows, Dialect),
         operation: usize,
     ) -> Result<Self> {
         let (def, origin) = (&layout.def, Origin::Operation(operation));
         let limit = engine.settings.stage_bytes;
         if let Rows::Json(rows) = rows
-            && let Some(loose) = LooseRows::from_json(&def.def, &engine.random, rows, limit)?
+            && let Some(loose) =
+                LooseRows::from_json(&def.def, &engine.random, (rows, dialect), limit)?
         {
             let values = def.groups.iter().map(|group| loose.values(&group.columns));
+            let mut failures = Vec::new();
+            if def.def.checks().len() > 0 {
+                let rows = batch_of(&layout.rows, &Vec::from_iter(loose.rows()))?;
+                Checks::of(engine, layout)?.note_failures(&rows, 0, &mut failures)?;
+            }
             return Ok(Self {
                 layout: layout.clone(),
                 origin,
+                failures,
                 values: values.collect::<Result<_, _>>()?,
                 held: Some(Held::Loose(loose)),
                 staged: Vec::new(),
@@ -78,7 +122,7 @@ impl Run {
                 _memory: None,
             });
         }
-        Box::pin(RunBuilder::new(engine, layout).convert(rows, origin)).await
+        Box::pin(RunBuilder::new(engine, layout).convert(rows, dialect, origin)).await
     }
 
     /// The same rows in new files, from the spool.
@@ -137,18 +181,28 @@ impl Run {
         })
     }
 
-    /// Adds a row's place in the input to an error.
-    pub fn locate(&self, row: u32, error: Error) -> Error {
-        match &self.origin {
-            Origin::Operation(number) => error.with("operation", *number).with("row", row + 1),
-            Origin::Update(number) => error.with("operation", *number),
-            Origin::Derived => error,
-            Origin::File { name, lines } => {
-                let error = error.with("line", lines[row as usize]);
-                name.iter()
-                    .fold(error, |error, name| error.with("file", &**name))
+    /// Each row's value in some columns, if it holds its rows.
+    pub fn held_values(&self, columns: &[usize]) -> Option<Result<KeyList>> {
+        let mut list = KeyList::default();
+        let values = match self.held.as_ref()? {
+            Held::Loose(rows) => rows.values(columns),
+            Held::Batch(batch) => list
+                .extend(columns.iter().map(|at| batch.column(*at)))
+                .map(|()| list),
+        };
+        Some(values.map_err(Error::from))
+    }
+
+    /// The same wherever its rows are.
+    pub async fn values_in(&self, files: &Files, columns: &[usize]) -> Result<KeyList> {
+        let mut list = self.held_values(columns).transpose()?.unwrap_or_default();
+        for file in &self.staged {
+            let mut batches = files.columns(&self.layout, file, columns).await?;
+            while let Some(batch) = batches.try_next().await? {
+                list.extend(batch.columns().iter())?;
             }
         }
+        Ok(list)
     }
 
     /// The given rows, which ascend and do not repeat.

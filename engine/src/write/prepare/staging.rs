@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use ferryline_formats::values::{KeyList, RowBuilder, batch_bytes, conform};
+use ferryline_formats::values::{Dialect, KeyList, RowBuilder, batch_bytes, conform};
 use ferryline_protocol::{JsonRows, Rows};
 use futures::future::{FutureExt, OptionFuture};
+use roaring::RoaringBitmap;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::spool::Spool;
-use super::{Held, Origin, Run};
+use super::{Checks, Held, Origin, Run};
 use crate::error::{Error, Result};
 use crate::resources::memory;
 use crate::resources::pacing::pace;
@@ -29,6 +30,9 @@ pub struct RunBuilder<'a> {
     engine: &'a Arc<Engine>,
     layout: &'a Arc<Layout>,
     values: Vec<KeyList>,
+    /// Planned with the first rows.
+    checks: Option<Checks>,
+    failures: Vec<RoaringBitmap>,
     held: Vec<RecordBatch>,
     bytes: usize,
     keeps_rows: bool,
@@ -47,6 +51,8 @@ impl<'a> RunBuilder<'a> {
             engine,
             layout,
             values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
+            checks: None,
+            failures: Vec::new(),
             held: Vec::new(),
             bytes: 0,
             keeps_rows: true,
@@ -67,24 +73,34 @@ impl<'a> RunBuilder<'a> {
         }
     }
 
+    /// How many rows it has.
+    pub fn rows(&self) -> u32 {
+        self.values[0].len()
+    }
+
     /// For a run that is only checked, and never committed.
     pub fn keep_no_rows(&mut self) {
         (self.keeps_rows, self.writer) = (false, None);
     }
 
     /// The run of one operation's rows.
-    pub(super) async fn convert(mut self, rows: &Rows, origin: Origin) -> Result<Run> {
+    pub(super) async fn convert(
+        mut self,
+        rows: &Rows,
+        dialect: Dialect,
+        origin: Origin,
+    ) -> Result<Run> {
         match rows {
-            Rows::Json(rows) => self.push_json(rows).await?,
+            Rows::Json(rows) => self.push_json(rows, dialect).await?,
             Rows::Arrow(batches) => self.push_arrow(batches).await?,
         }
         self.finish(origin).await
     }
 
-    async fn push_json(&mut self, rows: &JsonRows) -> Result<()> {
+    async fn push_json(&mut self, rows: &JsonRows, dialect: Dialect) -> Result<()> {
         let mut builder = RowBuilder::new(&self.layout.rows, &self.engine.random, rows.count());
         for (position, row) in rows.iter().enumerate() {
-            let pushed = builder.push_json(&*row?);
+            let pushed = builder.push_json(&*row?, dialect);
             pushed.map_err(|error| error.with("row", position + 1))?;
             if builder.is_full() || position + 1 == rows.count() {
                 self.push(builder.flush()?).await?;
@@ -107,6 +123,11 @@ impl<'a> RunBuilder<'a> {
 
     /// Adds rows that are in the table's schema.
     pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        let checks = match &self.checks {
+            Some(checks) => checks,
+            None => self.checks.insert(Checks::of(self.engine, self.layout)?),
+        };
+        checks.note_failures(&batch, self.values[0].len(), &mut self.failures)?;
         for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
             values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
         }
@@ -182,6 +203,7 @@ impl<'a> RunBuilder<'a> {
             held: held.map(Held::Batch),
             staged: self.staged,
             values: self.values.into(),
+            failures: self.failures,
             spool: self.spool,
             _memory: Some(Arc::new(self.memory)),
         })

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::take;
+use arrow::array::{ArrayRef, RecordBatch};
+
 use chrono::{DateTime, Utc};
-use ferryline_formats::values::{Cell, bare_if_single, cell_to_json, conform, single_cell};
-use ferryline_protocol::{Assignment, GroupId, Mode, TableDef};
+use ferryline_formats::values::{
+    Cell, Dialect, bare_if_single, cell_to_json, conform_stored, repeated, single_cell,
+};
+use ferryline_protocol::{Assignment, ColumnSet, GroupId, Mode, TableDef, column_bit};
 use futures::TryStreamExt;
 use serde_json::Value;
 
@@ -37,7 +39,7 @@ impl Assignments {
     pub fn new(
         engine: &Engine,
         layout: &Layout,
-        assigned: &[(String, Assignment)],
+        (assigned, dialect): (&[(String, Assignment)], Dialect),
         now: DateTime<Utc>,
     ) -> Result<Self> {
         let def = &layout.def;
@@ -45,7 +47,7 @@ impl Assignments {
             return Err(Error::invalid("the update sets no column")
                 .with_hint(r#"give "set" or "set_expr""#));
         }
-        let mut sources: Vec<_> = def.def.columns().iter().map(|_| None).collect();
+        let mut sources: Vec<_> = def.def.stored_columns().iter().map(|_| None).collect();
         for (name, assignment) in assigned {
             let position = def.def.position(name)?;
             let in_column = |error: Error| error.with("type", def.name()).with("column", &**name);
@@ -56,9 +58,11 @@ impl Assignments {
                 ));
             }
             let source = match assignment {
-                Assignment::Value(value) => single_cell(&def.def, position, Cell::of_json(value))
-                    .map(Source::Value)
-                    .map_err(Error::from),
+                Assignment::Value(value) => {
+                    single_cell(&def.def, position, Cell::of_json(value, dialect))
+                        .map(Source::Value)
+                        .map_err(Error::from)
+                }
                 Assignment::Expression(sql) => {
                     Expression::new(engine, layout, sql, now).map(Source::Expression)
                 }
@@ -79,12 +83,22 @@ impl Assignments {
             may_be_redone,
         };
         let no_rows = assignments.apply(&RecordBatch::new_empty(layout.shape.arrow.clone()))?;
-        conform(&no_rows, &layout.rows, &engine.random, 0).map(drop)?;
+        conform_stored(&no_rows, &layout.rows, &engine.random, 0).map(drop)?;
         Ok(assignments)
     }
 
     pub(super) fn may_be_redone(&self) -> bool {
         self.may_be_redone.load(Ordering::Relaxed)
+    }
+
+    /// The columns that it sets.
+    pub(super) fn columns(&self) -> ColumnSet {
+        let set = self
+            .sources
+            .iter()
+            .enumerate()
+            .filter(|(_, source)| source.is_some());
+        set.fold(0, |columns, (at, _)| columns | column_bit(at))
     }
 
     pub(super) fn forbid_redo(&self) {
@@ -93,7 +107,6 @@ impl Assignments {
 
     /// The rows with their new values, which have yet to be checked against the columns' types.
     pub(super) fn apply(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let first = UInt32Array::from(vec![0; rows.num_rows()]);
         let mut columns = Vec::with_capacity(self.sources.len());
         for ((source, old), field) in self
             .sources
@@ -103,7 +116,7 @@ impl Assignments {
         {
             let new = match source {
                 None => old.clone(),
-                Some(Source::Value(value)) => take(value, &first, None).map_err(Error::internal)?,
+                Some(Source::Value(value)) => repeated(value, rows.num_rows())?,
                 Some(Source::Expression(expression)) => {
                     let values = expression.evaluate(&expression.project(rows)?);
                     values.map_err(|error| error.with("column", &**field.name()))?
@@ -151,7 +164,7 @@ impl Draft {
             for start in (0..rows.num_rows()).step_by(at_once) {
                 let changed =
                     assignments.apply(&rows.slice(start, at_once.min(rows.num_rows() - start)))?;
-                for piece in conform(&changed, &layout.rows, &engine.random, 0)? {
+                for piece in conform_stored(&changed, &layout.rows, &engine.random, 0)? {
                     run.push(piece.map_err(|error| by_key(error.into(), &layout.def, &changed))?)
                         .await?;
                 }
@@ -172,6 +185,9 @@ fn by_key(error: Error, def: &TableDef, rows: &RecordBatch) -> Error {
     let Some(row) = row.filter(|row| *row < rows.num_rows()) else {
         return error;
     };
+    if def.def.is_keyless() {
+        return error.without("row");
+    }
     let columns = def.group(GroupId::KEY).columns.iter();
     let key = columns.map(|at| cell_to_json(rows.column(*at), row).unwrap_or_default());
     error

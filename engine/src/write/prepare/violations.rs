@@ -1,18 +1,19 @@
 //! The error messages for broken constraints.
 
-use ferryline_formats::values::value_to_json;
+use ferryline_formats::values::{Cell, value_to_json};
 use ferryline_protocol::text::excerpt;
 use ferryline_protocol::{ErrorCode, GroupId, Key, Role, TableDef};
 use serde_json::json;
 
-use super::RowRef;
 use super::draft::TableDraft;
+use super::{RowRef, Run, failed_check};
 use crate::error::{Error, Result};
 
 /// The kind of rule that a row breaks. Setting aside the rows that break one kind can cure those
 /// that break a later kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Broken {
+    Check,
     Endpoint,
     Limit,
     Key,
@@ -21,7 +22,7 @@ pub enum Broken {
 /// A row that breaks a constraint.
 pub struct Violation {
     pub broken: Broken,
-    /// The row's position in its run, if it is one of the draft's.
+    /// The row's position among those that were given, if it is one of the draft's.
     pub row: u32,
     pub error: Error,
 }
@@ -69,17 +70,15 @@ impl Violation {
         hint: &str,
     ) -> Self {
         let def = table.def();
-        let about = |key| {
-            let key = value_to_json(def, GroupId::KEY, key);
-            let message = format!("{} {} {fault}", def.name(), excerpt(&key));
-            let error = Error::new(ErrorCode::Constraint, message).with_hint(hint);
-            error.with("type", def.name()).with("key", key)
-        };
+        let about = |key| about_row(def, key, "", fault).with_hint(hint);
         let (row, error) = match offender {
             Offender::Stored(key) => (0, about(key)),
             Offender::Drafted(at) => {
                 let run = table.change.run(at);
-                (at.row, run.locate(at.row, about(run.key(at.row))))
+                (
+                    run.origin.given_row(at.row),
+                    run.origin.locate(at.row, about(run.key(at.row))),
+                )
             }
         };
         Self { broken, row, error }
@@ -107,6 +106,30 @@ impl Violation {
     fn of_key(table: &TableDraft, row: RowRef, fault: &str, hint: &str) -> Self {
         Self::new(Broken::Key, table, Offender::Drafted(row), fault, hint)
             .amended(|error| error.with("constraint", "key"))
+    }
+
+    /// A partial row that meets no stored one, and cannot be inserted without this column.
+    pub(super) fn incomplete(given: &Run, row: u32, column: usize) -> Self {
+        let error = Cell::Absent.misfit(&given.layout.def.def, column);
+        let error = error
+            .with_hint("the row matches no stored one, so it needs every column that is required");
+        Self {
+            broken: Broken::Key,
+            row,
+            error: given.origin.locate(row, error.into()),
+        }
+    }
+
+    pub(super) fn failed_check(table: &TableDraft, row: RowRef, check: usize) -> Self {
+        let (fault, name) = failed_check(table.def(), check);
+        Self::new(
+            Broken::Check,
+            table,
+            Offender::Drafted(row),
+            &fault,
+            "give values for which it holds",
+        )
+        .amended(|error| error.with("constraint", "check").with("check", name))
     }
 
     pub(super) fn no_endpoint(
@@ -148,6 +171,34 @@ impl Violation {
     }
 }
 
+/// A `constraint` error about the row with this key, which stands between the two texts.
+pub fn about_row(def: &TableDef, key: Key<'_>, before: &str, fault: &str) -> Error {
+    let key = value_to_json(def, GroupId::KEY, key);
+    let error = Error::new(
+        ErrorCode::Constraint,
+        format!("{before}{} {fault}", def.name_row(&key)),
+    )
+    .with("type", def.name());
+    if def.def.is_keyless() {
+        error
+    } else {
+        error.with("key", key)
+    }
+}
+
+/// The error for deleting a node that has an edge which does not go with it.
+pub(super) fn restricted(nodes: &TableDef, node: Key<'_>, edges: &TableDef) -> Error {
+    about_row(
+        nodes,
+        node,
+        "",
+        &format!("cannot be deleted, since it has a {} edge", edges.name()),
+    )
+    .with_hint("delete its edges first, or in the same write")
+    .with("constraint", "on_delete")
+    .with("edge", edges.name())
+}
+
 /// Says which limit an error is about.
 pub fn in_group(error: Error, def: &TableDef, group: GroupId) -> Error {
     let constraint = match def.group(group).role {
@@ -170,7 +221,7 @@ pub fn over_limit(def: &TableDef, group: GroupId, value: Key<'_>) -> String {
     }
 }
 
-pub fn column_names(def: &TableDef, group: GroupId) -> String {
+fn column_names(def: &TableDef, group: GroupId) -> String {
     let columns = def.group(group).columns.iter();
     let names: Vec<&str> = columns.map(|at| &*def.def.columns()[*at].name).collect();
     names.join(", ")

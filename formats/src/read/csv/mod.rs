@@ -78,7 +78,7 @@ pub fn parse<'a>(file: Unpacked<'a>, rows: &mut Rows<'a>) -> Result<()> {
         let respelt = sheet.respell(&mut records, &mut conventions)?;
         sheet.add(&records.record, &respelt, rows)?;
     }
-    rows.findings.reliances = conventions.finish()?;
+    rows.findings.reliances.extend(conventions.finish()?);
     Ok(())
 }
 
@@ -263,11 +263,13 @@ impl<'a> Sheet<'a> {
             return Err(Error::invalid("the row holds the columns' names")
                 .with_hint("remove it, or put quotes around a cell if it is data"));
         }
-        let is_stray =
-            |(field, name): (Field<'_>, &String)| name.is_empty() && !field.text.trim().is_empty();
+        let is_stray = |(at, (field, name)): (usize, (Field<'_>, &String))| {
+            name.is_empty() && self.targets[at].is_none() && !field.text.trim().is_empty()
+        };
         match record
             .fields()
             .zip(&self.names)
+            .enumerate()
             .position(is_stray)
             .filter(|_| !self.job.options.ignore_extra)
         {

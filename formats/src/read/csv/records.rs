@@ -100,6 +100,7 @@ impl<'a> Records<'a> {
             parser: csv_core::ReaderBuilder::new()
                 .delimiter(start.delimiter)
                 .quoting(!options.no_quotes)
+                .escape(options.backslash_quotes.then_some(b'\\'))
                 .build(),
             lines: LineCounter {
                 breaks: start.lines_passed,
@@ -202,16 +203,21 @@ impl<'a> Records<'a> {
         let terminator = usize::from(!ends_file);
         let raw = &self.raw[..self.raw.len().saturating_sub(terminator)];
         let quoted = raw.starts_with(b"\"") && !self.options.no_quotes;
-        if quoted && !is_soundly_quoted(raw, &self.value[..end]) {
-            // The rows that follow cannot be told apart, so this is never set aside.
-            return fail(
-                Error::invalid("a quoted cell does not end with its closing quote")
-                    .with_hint("close the quote, and write one inside a cell as \"\"; or pass `no_quotes` if they are all text"),
-            );
-        }
+        let unescaped_value =
+            (quoted && self.options.backslash_quotes).then(|| without_backslashes(raw));
+        let value = match &unescaped_value {
+            Some(value) => value.as_deref(),
+            None => {
+                Some(&self.value[..end]).filter(|value| !quoted || is_soundly_quoted(raw, value))
+            }
+        };
+        // The rows that follow cannot be told apart, so this is never set aside.
+        let Some(value) = value else {
+            return fail(badly_quoted(raw));
+        };
         let start = record.text.len();
         // The input is UTF-8 by now, and is split only at ASCII.
-        let text = String::from_utf8_lossy(&self.value[..end]);
+        let text = String::from_utf8_lossy(value);
         record
             .text
             .push_str(match quoted && !self.options.keep_escapes {
@@ -227,4 +233,29 @@ impl<'a> Records<'a> {
 fn is_soundly_quoted(raw: &[u8], value: &[u8]) -> bool {
     let quotes = value.iter().filter(|byte| **byte == b'"').count();
     raw.ends_with(b"\"") && raw.len() == value.len() + quotes + 2
+}
+
+/// The value of a quoted cell that has `\"` for a quote and `\\` for a backslash. Any other
+/// backslash is text.
+fn without_backslashes(raw: &[u8]) -> Option<Vec<u8>> {
+    let (mut rest, mut value) = (&raw[1..], Vec::new());
+    loop {
+        rest = match rest {
+            [b'"'] => return Some(value),
+            [] | [b'"', ..] => return None,
+            [b'\\', byte @ (b'"' | b'\\'), rest @ ..] | [byte, rest @ ..] => {
+                value.push(*byte);
+                rest
+            }
+        };
+    }
+}
+
+fn badly_quoted(raw: &[u8]) -> Error {
+    match raw.windows(2).any(|pair| pair == br#"\""#) {
+        true => Error::invalid(r#"a quoted cell writes a quote as \", as Spark does"#)
+            .with_hint("pass `backslash_quotes`, if the whole file does"),
+        false => Error::invalid("a quoted cell does not end with its closing quote")
+            .with_hint("close the quote, and write one inside a cell as \"\"; or pass `no_quotes` if they are all text"),
+    }
 }

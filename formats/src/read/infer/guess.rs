@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use crate::read::options::Options;
 use crate::read::spelling::{Convention, Readings, is_ambiguous, is_time, readings, usual_side};
-use crate::values::{fits_json, fits_text};
+use crate::values::{decimal_parts, fits_json, fits_text};
 
 /// A list of numbers is taken for a vector from this length on.
-const VECTOR_FROM: usize = 16;
+pub const VECTOR_FROM: usize = 16;
+pub const MAX_DIGITS: u8 = 38;
 
 /// A type that holds every value so far.
 #[derive(Clone)]
@@ -54,8 +55,10 @@ impl Candidate {
         let found = match kind {
             String => return true,
             List(_) | Vector(_) => return parse_json(bare).is_ok_and(|list| survives(&list, kind)),
-            Int64 | Float64 | Date | Timestamp => readings(text, kind, options),
-            _ => return fits_text(text, kind),
+            Json => return false,
+            Time | Uuid => return is_as_printed(text, kind),
+            Bool => return fits_text(text, kind),
+            _ => readings(text, kind, options),
         };
         let standard = match &found {
             [None, None] => Some(bare),
@@ -68,14 +71,33 @@ impl Candidate {
         let holds = |standard: &str| match kind {
             _ if is_time(kind) => fits_text(standard, kind),
             _ if is_code(bare) || !self.may_respell(bare, standard, delimiter, chosen) => false,
-            Int64 => !standard.contains('.') && fits_text(standard, kind),
+            Int64 | UInt64 => !standard.contains('.') && fits_text(standard, kind),
+            Decimal(..) => true,
             _ => fits_text(standard, kind) && keeps_digits(standard, kind),
         };
-        let holds = standard.is_some_and(holds);
+        let holds =
+            standard.is_some_and(holds) && standard.is_some_and(|digits| self.make_room(digits));
         if chosen.is_none() {
             self.note(bare, &found, delimiter);
         }
         holds
+    }
+
+    /// Lets a decimal grow to hold a number.
+    fn make_room(&mut self, number: &str) -> bool {
+        let Decimal(precision, scale) = self.kind else {
+            return true;
+        };
+        let Some((_, digits, exponent)) = decimal_parts(number) else {
+            return false;
+        };
+        let whole = (digits.len() as i64 + exponent).max((precision - scale).into());
+        let scale = (-exponent).max(scale.into());
+        let fits = whole + scale <= MAX_DIGITS.into();
+        if fits {
+            self.kind = Decimal((whole + scale) as u8, scale as u8);
+        }
+        fits
     }
 
     /// `555 123` may be a code, unless an option says otherwise. `2,4` may be a list, unless an
@@ -111,15 +133,14 @@ impl Candidate {
     }
 
     fn takes_json(&mut self, value: &Value, options: &Options) -> bool {
-        let (Value::String(text), true) = (value, is_time(&self.kind)) else {
-            return survives(value, &self.kind);
-        };
-        // A JSON file's values do not decide for each other.
-        let found = readings(text, &self.kind, options);
-        let standard = found.iter().flatten().next().unwrap_or(text);
-        !is_ambiguous(&found)
-            && fits_text(standard, &self.kind)
-            && text.contains(|c: char| !c.is_ascii_digit())
+        match (&self.kind, value) {
+            (Date | Timestamp, Value::String(text)) => {
+                text.contains(|c: char| !c.is_ascii_digit()) && self.takes_text(text, b',', options)
+            }
+            (Time | Uuid, Value::String(text)) => is_as_printed(text, &self.kind),
+            (Decimal(..), _) => digits_of(value).is_some_and(|digits| self.make_room(&digits)),
+            (kind, _) => survives(value, kind),
+        }
     }
 }
 
@@ -130,10 +151,13 @@ pub struct Guess {
     pub candidates: Option<Vec<Candidate>>,
     pub values: u64,
     has_digits: bool,
+    /// Whether its values are the cells of a text file.
+    is_text: bool,
 }
 
 impl Guess {
     pub fn add_text(&mut self, text: &str, delimiter: u8, options: &Options) {
+        self.is_text = true;
         self.has_digits |= text.contains(|c: char| c.is_ascii_digit());
         let first = || candidates(serde_json::from_str(text).ok().as_ref());
         self.narrow(first, |candidate| {
@@ -156,30 +180,81 @@ impl Guess {
         self.values += 1;
     }
 
-    /// The type that the file gives the column.
-    pub fn declare(&mut self, kinds: impl IntoIterator<Item = ColumnType>) -> &mut Vec<Candidate> {
-        self.has_digits = true;
-        let declared = kinds.into_iter().map(|kind| Candidate::new(kind, 0));
-        self.candidates.get_or_insert_with(|| declared.collect())
+    /// Adds values whose type the file states. `first` gives the types to try.
+    pub fn add_typed(
+        &mut self,
+        count: usize,
+        first: impl FnOnce() -> Vec<ColumnType>,
+        holds: impl Fn(&ColumnType) -> bool,
+    ) {
+        let first = || {
+            first()
+                .into_iter()
+                .map(|kind| Candidate::new(kind, 0))
+                .collect()
+        };
+        self.candidates
+            .get_or_insert_with(first)
+            .retain(|candidate| holds(&candidate.kind));
+        (self.has_digits, self.values) = (true, self.values + count as u64);
     }
 
-    /// The candidates that are left at the end of the file. `Nan` and `Inf` alone are words.
+    /// The candidates that are left at the end of the file. `Nan` and `Inf` alone are words, and a
+    /// long run of digits in a text file is a code.
     pub fn remaining(&self) -> impl Iterator<Item = &Candidate> {
         let all = self.candidates.iter().flatten();
-        all.filter(|candidate| self.has_digits || candidate.kind != Float64)
+        all.filter(|candidate| match candidate.kind {
+            Float64 => self.has_digits,
+            Decimal(_, 0) => !self.is_text,
+            _ => true,
+        })
     }
 }
 
 fn candidates(first: Option<&Value>) -> Vec<Candidate> {
-    let scalars = [Int64, Float64, Bool, Date, Timestamp, String];
     let Some(Value::Array(items)) = first else {
+        let scalars = [
+            Int64,
+            UInt64,
+            Float64,
+            Decimal(1, 0),
+            Bool,
+            Date,
+            Timestamp,
+            Time,
+            Uuid,
+            String,
+            Json,
+        ];
         let both = |kind: ColumnType| [0, 1].map(|side| Candidate::new(kind.clone(), side));
         return scalars.into_iter().flat_map(both).collect();
     };
-    let lists = scalars.into_iter().map(|item| List(Box::new(item)));
-    let vector = (items.len() >= VECTOR_FROM).then_some(Vector(items.len() as u32));
-    let kinds = vector.into_iter().chain(lists).chain([String]);
+    let scalars = [Int64, Float64, Bool, Date, Timestamp, String];
+    let optional = scalars.clone().map(|item| Optional(item.into()));
+    let lists = scalars
+        .into_iter()
+        .chain(optional)
+        .map(|item| List(item.into()));
+    let vector = (VECTOR_FROM..=u16::MAX.into())
+        .contains(&items.len())
+        .then_some(Vector(items.len() as u32));
+    let kinds = vector.into_iter().chain(lists).chain([String, Json]);
     kinds.map(|kind| Candidate::new(kind, 0)).collect()
+}
+
+/// `12:30` may be a score, and 32 hex digits a hash.
+fn is_as_printed(text: &str, kind: &ColumnType) -> bool {
+    let has_the_form = match kind {
+        Time => matches!(text.as_bytes(), [_, _, b':', _, _, b':', _, _, ..]),
+        _ => text.len() == 36 && !text.contains(char::is_uppercase),
+    };
+    has_the_form && fits_text(text, kind)
+}
+
+fn digits_of(value: &Value) -> Option<std::string::String> {
+    long_number(value)
+        .map(str::to_owned)
+        .or_else(|| Some(value.as_number()?.to_string()))
 }
 
 /// Postal codes and phone numbers would lose their first characters, and `12E3` its letter.
@@ -207,25 +282,17 @@ fn keeps_digits(number: &str, kind: &ColumnType) -> bool {
 
 /// Whether a column of this type would give the value back.
 pub fn survives(value: &Value, kind: &ColumnType) -> bool {
-    let digits = || {
-        long_number(value)
-            .map(str::to_owned)
-            .or_else(|| Some(value.as_number()?.to_string()))
-    };
     match (kind, value) {
+        (Optional(kind), _) => value.is_null() || survives(value, kind),
         (List(item), Value::Array(items)) => items.iter().all(|value| survives(value, item)),
         (Vector(_), Value::Array(items)) => {
             fits_json(value, kind) && items.iter().all(|value| survives(value, &Float32))
         }
-        (Int64, _) if value.is_f64() || value.is_object() => false,
+        (Int64 | UInt64, _) if value.is_f64() || value.is_object() => false,
         (Float32 | Float64, _) => {
-            fits_json(value, kind) && digits().is_none_or(|digits| keeps_digits(&digits, kind))
+            fits_json(value, kind)
+                && digits_of(value).is_none_or(|digits| keeps_digits(&digits, kind))
         }
         _ => fits_json(value, kind),
     }
-}
-
-/// The same for a decimal of an Arrow column, which comes as text.
-pub fn decimal_survives(digits: &str, kind: &ColumnType) -> bool {
-    fits_text(digits, kind) && (*kind == Int64 || keeps_digits(digits, kind))
 }

@@ -1,235 +1,280 @@
 //! A schema to start from: for each of a file's columns, the narrowest type that holds all its values.
 
 mod guess;
+mod key;
+mod typed;
 
+use std::collections::HashSet;
 use std::io::Read;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::DataType;
-use ferryline_protocol::ColumnType::{self, *};
-use ferryline_protocol::{Error, Result, Schema, Settings};
+use ferryline_protocol::{ColumnType, Error, Result, Schema, Settings, is_column_name};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use guess::{Guess, decimal_survives, survives};
+use guess::Guess;
+use key::Distinct;
 
-use super::columns::{check_width, is_of_a_name};
+use super::columns::{LEFT_OUT, check_renames, check_width, identifier, numbered, renamed};
 use super::csv::Score;
+use super::json_rows::{JsonRows, is_bare_nan};
 use super::options::Options;
 use super::unpack::{Unpacked, unpack};
-use super::{batches, csv, json};
+use super::{batches, csv};
 use crate::Format;
-use crate::values::{arrow_type, cell_to_json};
+use crate::values::cell_to_json;
 
-type Text = std::string::String;
-
+/// What some files have shown of their columns.
 #[derive(Default)]
-struct Guesses {
-    columns: IndexMap<Text, Guess>,
+pub struct Inference {
+    /// By name. One that is empty or repeats has its position too.
+    columns: IndexMap<(String, Option<usize>), Column>,
     rows: u64,
 }
 
-/// Reads the whole file, and returns a schema with one node type that it can be loaded into.
-pub fn infer_schema(file: &mut dyn Read, options: &Options) -> Result<Schema> {
-    let max_bytes = Settings::default().max_decompressed_bytes;
-    let (file, mut guesses) = (unpack(file, options, max_bytes)?, Guesses::default());
-    let reserve = |_| Ok(());
-    match file.format {
-        Format::Csv | Format::Tsv => guesses.read_csv(file, options)?,
-        Format::Jsonl | Format::Json => json::read(file, options, &reserve, |line, fields, _| {
-            fields
-                .and_then(|fields| guesses.add_object(fields, options))
-                .map_err(|error| options.at_line(line, error))
-        })?,
-        Format::Arrow | Format::Parquet => {
-            batches::read(file, options, max_bytes, &reserve, |batch| {
-                guesses.add_batch(batch)
-            })?
+#[derive(Default)]
+struct Column {
+    guess: Guess,
+    /// Where it is in a file that lists its columns.
+    position: Option<usize>,
+    /// The type that a file states, for as long as it has no value.
+    stated: Option<ColumnType>,
+    /// Present if its name is `id`.
+    distinct: Option<Distinct>,
+}
+
+impl Inference {
+    /// Reads one whole file.
+    pub fn add(&mut self, file: &mut dyn Read, options: &Options) -> Result<()> {
+        let (max_bytes, before) = (Settings::default().max_decompressed_bytes, self.rows);
+        let (file, reserve) = (unpack(file, options, max_bytes)?, |_| Ok(()));
+        let own = match file.format {
+            Format::Csv | Format::Tsv => self.read_csv(file, options)?,
+            Format::Jsonl | Format::Json => {
+                self.read_json(JsonRows::new(file, options, &reserve)?, options)?
+            }
+            Format::Arrow | Format::Parquet => {
+                let mut own = Vec::new();
+                batches::read(file, options, max_bytes, &reserve, |batch| {
+                    self.add_batch(batch, options).map(|places| own = places)
+                })?;
+                own
+            }
+        };
+        self.add_partitions(&own, self.rows - before, options);
+        check_renames(options, self.columns.keys().map(|(name, _)| name.as_str()))
+            .map_err(|error| options.in_file(error))
+    }
+
+    /// The column's place in `columns`.
+    fn place(&mut self, name: &str, repeat: Option<usize>) -> usize {
+        let entry = self.columns.entry((name.to_owned(), repeat));
+        let place = entry.index();
+        entry.or_default();
+        place
+    }
+
+    fn places<'n>(&mut self, names: impl Iterator<Item = &'n String>) -> Result<Vec<usize>> {
+        let (mut seen, mut places) = (HashSet::new(), Vec::new());
+        for (at, name) in names.enumerate() {
+            places.push(self.place(
+                name,
+                (name.trim().is_empty() || !seen.insert(name)).then_some(at),
+            ));
+            self.columns[places[at]].position = Some(at);
+        }
+        check_width(self.columns.len()).map(|()| places)
+    }
+
+    fn read_csv<'a>(&mut self, file: Unpacked<'a>, options: &'a Options) -> Result<Vec<usize>> {
+        let (mut records, names) = csv::open(file, options, as_header)?;
+        let places = self.places(names.iter())?;
+        while records.advance()? {
+            if records.record.is_blank() && names.len() > 1 {
+                continue;
+            }
+            self.rows += 1;
+            for (field, place) in records.record.fields().zip(&places) {
+                if field.quoted || field.text != options.null {
+                    self.columns[*place]
+                        .guess
+                        .add_text(field.text, records.delimiter, options);
+                    self.note_key(*place, options, || field.text.into());
+                }
+            }
+        }
+        Ok(places)
+    }
+
+    fn read_json(&mut self, mut file: JsonRows<'_>, options: &Options) -> Result<Vec<usize>> {
+        let mut places = HashSet::new();
+        while let Some((line, fields)) = file.next(|_| true)? {
+            self.rows += 1;
+            for (name, value) in fields.map_err(|error| options.at_line(line, error))?.0 {
+                let place = self.place(&name, None);
+                places.insert(place);
+                if !value.is_null() && !is_bare_nan(&value) {
+                    self.columns[place].guess.add_json(&value, options);
+                    self.note_key(place, options, || value);
+                }
+            }
+            check_width(self.columns.len()).map_err(|error| options.at_line(line, error))?;
+        }
+        Ok(places.into_iter().collect())
+    }
+
+    fn add_batch(&mut self, batch: &RecordBatch, options: &Options) -> Result<Vec<usize>> {
+        let fields = batch.schema_ref().fields();
+        let places = self.places(fields.iter().map(|field| field.name()))?;
+        self.rows += batch.num_rows() as u64;
+        for ((field, array), place) in fields.iter().zip(batch.columns()).zip(&places) {
+            let (column, kinds) = (&mut self.columns[*place], || typed::kinds_of(field, array));
+            match array.len() - array.logical_null_count() {
+                0 => column.stated = kinds().into_iter().next(),
+                count => column
+                    .guess
+                    .add_typed(count, kinds, |kind| typed::keeps_all(field, array, kind)),
+            }
+            (0..array.len()).for_each(|row| {
+                self.note_key(*place, options, || {
+                    cell_to_json(array, row).unwrap_or_default()
+                })
+            });
+        }
+        Ok(places)
+    }
+
+    /// `own` are the places of the columns that the file has itself.
+    fn add_partitions(&mut self, own: &[usize], rows: u64, options: &Options) {
+        for (name, value) in &options.partitions {
+            let place = self.place(name, None);
+            if let Some(text) = value
+                .as_deref()
+                .filter(|_| !own.contains(&place) && rows > 0)
+            {
+                let guess = &mut self.columns[place].guess;
+                guess.add_text(text, b',', options);
+                guess.values += rows - 1;
+                (0..rows.min(2)).for_each(|_| self.note_key(place, options, || text.into()));
+            }
         }
     }
-    guesses
-        .schema(&options.type_name)
-        .map_err(|error| options.in_file(error))
+
+    fn note_key(&mut self, place: usize, options: &Options, value: impl FnOnce() -> Value) {
+        if let Some(((name, None), column)) = self.columns.get_index_mut(place)
+            && is_id(renamed(options, name))
+        {
+            match value() {
+                Value::String(text) => column.distinct.get_or_insert_default().add(&text),
+                other => column
+                    .distinct
+                    .get_or_insert_default()
+                    .add(&other.to_string()),
+            }
+        }
+    }
+
+    /// A schema with one node type, which the files can be loaded into with the same options.
+    pub fn schema(mut self, options: &Options) -> Result<Schema> {
+        // Spreadsheets end their rows with empty cells.
+        self.columns.retain(|(name, _), column| {
+            renamed(options, name) != LEFT_OUT
+                && (!name.trim().is_empty() || column.guess.values > 0)
+        });
+        // Where a column could be read in both ways, it shows neither.
+        let shown = Vec::from_iter(
+            self.columns
+                .values()
+                .filter_map(|column| column.guess.remaining().next()?.convention()),
+        );
+        let (mut columns, mut key) = (serde_json::Map::new(), None);
+        for (name, column) in self.names(options)?.into_iter().zip(self.columns.values()) {
+            let best = column
+                .guess
+                .remaining()
+                .find(|candidate| candidate.is_certain(&shown));
+            let kind = match (best, &column.guess.candidates) {
+                (Some(best), _) => &best.kind,
+                (None, None) => column.stated.as_ref().unwrap_or(&ColumnType::String),
+                (None, Some(_)) => return Err(fits_no_type(&name)),
+            };
+            let is_full = column.guess.values >= self.rows;
+            if name.eq_ignore_ascii_case("id") {
+                let is_distinct = column
+                    .distinct
+                    .as_ref()
+                    .map_or(kind.suits_a_key(), |values| values.suits(kind));
+                key = Some(Vec::from_iter(
+                    (is_full && is_distinct).then(|| name.clone()),
+                ));
+            }
+            columns.insert(
+                name,
+                format!("{kind}{}", if is_full { "" } else { "?" }).into(),
+            );
+        }
+        let (name, node) = (
+            identifier(&options.type_name),
+            json!({"key": key, "columns": columns}),
+        );
+        serde_json::from_value(json!({"node": {name.trim_start_matches('_'): node}})).map_err(
+            |fault| {
+                Error::invalid(fault.to_string()).with_hint(
+                    "give a `type_name`, or name the columns with `skip_lines` 1 `columns`",
+                )
+            },
+        )
+    }
+
+    /// A name for each column, by which a load finds it. Those that can keep their own choose first.
+    fn names(&self, options: &Options) -> Result<Vec<String>> {
+        let (mut names, mut taken) = (vec![String::new(); self.columns.len()], HashSet::new());
+        let mut order = Vec::from_iter(self.columns.iter().enumerate());
+        order.sort_by_key(|(_, ((name, repeat), _))| {
+            repeat.is_some() || !is_column_name(renamed(options, name))
+        });
+        for (place, ((name, repeat), column)) in order {
+            let own = identifier(renamed(options, name));
+            let choices = repeat
+                .is_none()
+                .then(|| [format!("{own}_"), own])
+                .into_iter()
+                .flatten()
+                .rev();
+            let mut choices = choices.chain(column.position.map(numbered));
+            let chosen =
+                choices.find(|name| is_column_name(name) && taken.insert(name.to_lowercase()));
+            names[place] = chosen.ok_or_else(|| {
+                Error::invalid("a column has no name that a schema can use")
+                    .with("column", &**name)
+                    .with_hint("give it one with `rename` OLD=NEW")
+            })?;
+        }
+        Ok(names)
+    }
+}
+
+fn is_id(name: &str) -> bool {
+    name.trim_matches(|c: char| !c.is_alphanumeric())
+        .eq_ignore_ascii_case("id")
+}
+
+fn fits_no_type(column: &str) -> Error {
+    Error::invalid("no column type holds all of a column's values")
+        .with("column", column)
+        .with_hint("write it as text, or leave it out with `rename` NAME=_")
 }
 
 /// The header is the first line of several cells that is mostly filled, and as wide as the next.
-fn as_header(cells: &[Text], next: Option<&[Text]>) -> Score {
-    let width = |cells: &[Text]| {
+fn as_header(cells: &[String], next: Option<&[String]>) -> Score {
+    let width = |cells: &[String]| {
         cells
             .iter()
             .rposition(|cell| !cell.trim().is_empty())
             .map_or(0, |last| last + 1)
     };
-    let fits = |next: &[Text]| {
+    let fits = |next: &[String]| {
         (next.len() == cells.len() || width(next) == width(cells)) && 2 * width(cells) > width(next)
     };
     ((width(cells) > 1 && next.is_none_or(fits)).into(), false)
-}
-
-impl Guesses {
-    fn read_csv<'a>(&mut self, file: Unpacked<'a>, options: &'a Options) -> Result<()> {
-        let (mut records, names) = csv::open(file, options, as_header)?;
-        self.columns = names
-            .iter()
-            .map(|name| (name.clone(), Guess::default()))
-            .collect();
-        while records.advance()? {
-            if records.record.is_blank() {
-                continue;
-            }
-            self.rows += 1;
-            for (field, name) in records.record.fields().zip(&names) {
-                if field.quoted || field.text != options.null {
-                    self.columns[name].add_text(field.text, records.delimiter, options);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn add_object(&mut self, fields: json::Fields, options: &Options) -> Result<()> {
-        self.rows += 1;
-        for (name, value) in fields.0 {
-            let guess = self.columns.entry(name).or_default();
-            if !value.is_null() {
-                guess.add_json(&value, options);
-            }
-        }
-        check_width(self.columns.len())
-    }
-
-    fn add_batch(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.rows += batch.num_rows() as u64;
-        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            let guess = self.columns.entry(field.name().clone()).or_default();
-            let candidates = guess.declare(kinds_of(field.data_type()));
-            candidates.retain(|candidate| holds_all(array, &candidate.kind));
-            guess.values += (array.len() - array.logical_null_count()) as u64;
-        }
-        check_width(self.columns.len())
-    }
-
-    fn schema(self, type_name: &str) -> Result<Schema> {
-        let (mut columns, mut key) = (serde_json::Map::new(), None);
-        // Where a column could be read in both ways, it shows neither.
-        let shown = self
-            .columns
-            .values()
-            .filter_map(|guess| guess.remaining().next()?.convention());
-        let shown = Vec::from_iter(shown);
-        for (name, guess) in self
-            .columns
-            .iter()
-            .filter(|(name, _)| name.contains(is_of_a_name))
-        {
-            let best = guess
-                .remaining()
-                .find(|candidate| candidate.is_certain(&shown));
-            let kind = best.map(|candidate| &candidate.kind);
-            let kind = kind
-                .or(guess.candidates.is_none().then_some(&String))
-                .ok_or_else(|| {
-                    Error::invalid("no column type holds all of a column's values")
-                        .with("column", &**name)
-                        .with_hint("flatten it, or write it as text")
-                })?;
-            let (name, mark) = (
-                identifier(name),
-                if guess.values < self.rows { "?" } else { "" },
-            );
-            let spelling = match name.eq_ignore_ascii_case("id") {
-                true => key
-                    .insert((
-                        name.clone(),
-                        if matches!(kind, Int32 | Int64) {
-                            kind
-                        } else {
-                            &String
-                        },
-                    ))
-                    .1
-                    .to_string(),
-                false => format!("{kind}{mark}"),
-            };
-            if columns.insert(name.clone(), spelling.into()).is_some() {
-                let error =
-                    Error::invalid(format!("two of the file's columns would be named {name}"));
-                return Err(error.with_hint("rename one in the file"));
-            }
-        }
-        let node = json!({"key": key.map(|(name, _)| [name]), "columns": columns});
-        serde_json::from_value(
-            json!({"node": {identifier(type_name).trim_start_matches('_'): node}}),
-        )
-        .map_err(|fault| {
-            Error::invalid(fault.to_string())
-                .with_hint("give a `type_name`, or name the columns with `skip_lines` 1 `columns`")
-        })
-    }
-}
-
-/// A name that SQL takes without quotes, and that a load still matches with the file's.
-fn identifier(name: &str) -> Text {
-    if name.starts_with('_') && name.chars().all(|c| is_of_a_name(c) || c == '_') {
-        return name.to_owned();
-    }
-    let words: Vec<&str> = name
-        .split(|c| !is_of_a_name(c))
-        .filter(|word| !word.is_empty())
-        .collect();
-    let joined = words.join("_");
-    if joined.starts_with(char::is_alphabetic) {
-        joined
-    } else {
-        format!("_{joined}")
-    }
-}
-
-/// The types to try for an Arrow column.
-fn kinds_of(data_type: &DataType) -> Vec<ColumnType> {
-    match kind_of(data_type) {
-        Some(vector @ Vector(_)) => vec![vector, List(Box::new(Float64))],
-        Some(Float64) if data_type.is_decimal() => vec![Float64, Int64],
-        other => Vec::from_iter(other),
-    }
-}
-
-fn holds_all(array: &dyn Array, kind: &ColumnType) -> bool {
-    let from = array.data_type();
-    let is_nested = from.is_nested() && !matches!(kind, Vector(_));
-    let holds = |row| match cell_to_json(array, row) {
-        Ok(Value::Null) => true,
-        Ok(Value::String(digits)) if from.is_decimal() => decimal_survives(&digits, kind),
-        value => value.is_ok_and(|value| survives(&value, kind)),
-    };
-    let needs_no_check =
-        matches!(kind, String | Binary) || (*from == arrow_type(kind) && !is_nested);
-    needs_no_check || (0..array.len()).all(holds)
-}
-
-fn kind_of(data_type: &DataType) -> Option<ColumnType> {
-    Some(match data_type {
-        DataType::Boolean => Bool,
-        DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::UInt8 | DataType::UInt16 => {
-            Int32
-        }
-        DataType::Float16 | DataType::Float32 => Float32,
-        DataType::Date32 | DataType::Date64 => Date,
-        DataType::Timestamp(..) => Timestamp,
-        DataType::Dictionary(_, values) => kind_of(values)?,
-        DataType::FixedSizeList(item, length) if item.data_type().is_floating() => {
-            Vector(*length as u32)
-        }
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            List(Box::new(kind_of(item.data_type())?))
-        }
-        DataType::Binary
-        | DataType::LargeBinary
-        | DataType::BinaryView
-        | DataType::FixedSizeBinary(_) => Binary,
-        other if other.is_integer() => Int64,
-        other if other.is_numeric() => Float64,
-        other if other.is_string() || other.is_null() => String,
-        _ => return None,
-    })
 }

@@ -1,6 +1,7 @@
 //! Parquet.
 
 mod footer;
+mod legacy;
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -8,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use ferryline_protocol::{Error, Result};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::ParquetMetaData;
 
 use super::options::Options;
@@ -43,7 +44,7 @@ pub fn read(
 
 fn read_copy(copy: File, max_bytes: u64, reserve: Reserve<'_>, visit: Visit<'_>) -> Result<()> {
     let bytes = guarded(|| copy.try_clone())?;
-    let file = guarded(|| ParquetRecordBatchReaderBuilder::try_new(copy))?;
+    let file = guarded(|| legacy::mended(ArrowReaderMetadata::load(&copy, Default::default())?))?;
     guarded(|| refuse_joined(bytes, file.metadata()))?;
     let sizes = file
         .metadata()
@@ -54,7 +55,9 @@ fn read_copy(copy: File, max_bytes: u64, reserve: Reserve<'_>, visit: Visit<'_>)
     let pages = sizes.max().unwrap_or(0).min(PAGES_BYTES) as usize;
     let resident = file.metadata().memory_size() + pages;
     reserve(resident)?;
-    let mut batches = guarded(|| file.build())?;
+    let file = guarded(|| legacy::in_microseconds(&copy, file))??;
+    let mut batches =
+        guarded(|| ParquetRecordBatchReaderBuilder::new_with_metadata(copy, file).build())?;
     visit(&RecordBatch::new_empty(batches.schema()))?;
     while let Some(batch) = guarded(|| batches.next().transpose())? {
         reserve(resident + 2 * batch_bytes(&batch))?;

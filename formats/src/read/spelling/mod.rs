@@ -35,8 +35,9 @@ pub fn readings(text: &str, kind: &ColumnType, options: &Options) -> Readings {
     use ColumnType::*;
     let text = text.trim();
     match kind {
-        Int32 | Int64 | Float32 | Float64 => numbers::readings(text),
-        Date | Timestamp => times::readings(text, options.date_format.as_deref()),
+        _ if kind.is_number() => numbers::readings(text),
+        Time => [(); 2].map(|()| times::clock_reading(text)),
+        _ if is_time(kind) => times::readings(text, options.date_format.as_deref()),
         Bool => [(); 2].map(|()| boolean(text).map(|flag| flag.to_string())),
         _ => Readings::default(),
     }
@@ -55,11 +56,14 @@ pub fn is_ambiguous(readings: &Readings) -> bool {
 }
 
 pub fn is_time(kind: &ColumnType) -> bool {
-    matches!(kind, ColumnType::Date | ColumnType::Timestamp)
+    matches!(
+        kind,
+        ColumnType::Date | ColumnType::DateTime | ColumnType::Timestamp
+    )
 }
 
 fn is_whole(kind: &ColumnType) -> bool {
-    matches!(kind, ColumnType::Int32 | ColumnType::Int64)
+    kind.integer_range().is_some()
 }
 
 /// An integer column takes both readings of `1.000`, so a wrong guess would go unnoticed.
@@ -91,7 +95,9 @@ impl Convention {
 /// A reading that rests on other rows of the file. It holds only if one of them is loaded.
 #[derive(Clone)]
 pub struct Reliance {
+    /// The lines of those rows.
     pub lines: Vec<u64>,
+    /// The error if none is.
     pub otherwise: Error,
 }
 

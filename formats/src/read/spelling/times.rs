@@ -51,10 +51,7 @@ pub fn check_date_format(pattern: &str) -> Result<()> {
 }
 
 pub fn readings(text: &str, format: Option<&str>) -> Readings {
-    let mut fractions = text.split(['.', ',']).skip(1);
-    if fractions
-        .any(|rest| rest.bytes().take_while(u8::is_ascii_digit).count() > MAX_FRACTION_DIGITS)
-    {
+    if has_too_many_digits(text) {
         return Readings::default();
     }
     let first_of = |patterns: &[&str]| patterns.iter().find_map(|pattern| standard(text, pattern));
@@ -110,6 +107,18 @@ fn standard(text: &str, pattern: &str) -> Option<String> {
     Some(format!("{day}T{time}{offset}"))
 }
 
+/// The standard spelling of a time of day, such as `1:05 PM`.
+pub fn clock_reading(text: &str) -> Option<String> {
+    let (time, rest) =
+        time_of_day(text).filter(|_| text.contains(':') && !has_too_many_digits(text))?;
+    rest.is_empty().then(|| time.to_string())
+}
+
+fn has_too_many_digits(text: &str) -> bool {
+    let mut fractions = text.split(['.', ',']).skip(1);
+    fractions.any(|rest| rest.bytes().take_while(u8::is_ascii_digit).count() > MAX_FRACTION_DIGITS)
+}
+
 fn time_of_day(text: &str) -> Option<(NaiveTime, String)> {
     let text = text.replacen(',', ".", 1);
     let (time, rest) = TIMES
@@ -125,7 +134,7 @@ fn offset(text: &str) -> Option<String> {
         .find_map(|name| text.strip_prefix(name));
     let offset = named.unwrap_or(text);
     match offset.len() {
-        0 => Some("Z".to_owned()),
+        0 => Some(named.map_or("", |_| "Z").to_owned()),
         _ if !offset.starts_with(['+', '-']) => None,
         3 => Some(format!("{offset}:00")),
         _ => Some(offset.to_owned()),
@@ -144,7 +153,7 @@ mod tests {
             ("2024/3/4", None, "2024-03-04"),
             ("20240304", None, "2024-03-04"),
             ("4-Mar-2024", None, "2024-03-04"),
-            ("March 4, 2024 12:05 AM", None, "2024-03-04T00:05:00Z"),
+            ("March 4, 2024 12:05 AM", None, "2024-03-04T00:05:00"),
             (
                 "Mon, 04 Mar 2024 13:05:06 GMT",
                 None,
@@ -157,7 +166,7 @@ mod tests {
             ),
             ("20240304T130506Z", None, "2024-03-04T13:05:06Z"),
             ("3/3/2024", None, "2024-03-03"),
-            ("04.03.24 1:05 pm", Some("%d.%m.%y"), "2024-03-04T13:05:00Z"),
+            ("04.03.24 1:05 pm", Some("%d.%m.%y"), "2024-03-04T13:05:00"),
             (
                 "1305 04.03.2024 +0100",
                 Some("%H%M %d.%m.%Y %z"),

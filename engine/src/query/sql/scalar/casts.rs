@@ -11,6 +11,9 @@ use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::logical_expr::{Cast, ExprSchemable, TryCast};
 use datafusion::prelude::Expr;
 
+use ferryline_formats::values::{UUID, cell_to_json, holds_json, parse_texts};
+use ferryline_protocol::ColumnType;
+
 use super::{kernel, times};
 
 /// Changes the values so that Arrow's cast then gives the right ones.
@@ -23,7 +26,18 @@ pub fn replace(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         _ => return Ok(expr),
     };
     let prepare: Preparation = match (&value.get_type(schema)?, &to) {
+        // The text of JSON is no longer marked as JSON.
+        (DataType::Utf8, DataType::Utf8) if holds_json(&value.to_field(schema)?.1) => {
+            |text, _, _| Ok(text.clone())
+        }
         (from, to) if from == to => return Ok((**value).clone()),
+        (from, to) if from.is_string() && *to == UUID => {
+            |texts, _, options| parsed(texts, &ColumnType::Uuid, options)
+        }
+        (from, to) if *from == UUID && to.is_string() => uuid_texts,
+        (from, DataType::Duration(_)) if from.is_string() => {
+            |texts, _, options| parsed(texts, &ColumnType::Duration, options)
+        }
         (from, to) if from.is_decimal() && to.is_floating() => as_digits,
         (from, to) if from.is_string() && to.is_decimal() => with_digits,
         (from, to) if from.is_string() && (to.is_numeric() || to.is_temporal()) => trimmed,
@@ -51,6 +65,20 @@ pub fn replace(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 /// A cast of an expression that is already planned.
 pub fn cast(expr: Expr, to: DataType, schema: &DFSchema) -> Result<Expr> {
     replace(datafusion::prelude::cast(expr, to), schema)
+}
+
+/// Reads texts as a write would.
+fn parsed(values: &ArrayRef, kind: &ColumnType, options: &CastOptions) -> Result<ArrayRef> {
+    let texts = cast_with_options(values, &DataType::Utf8, options)?;
+    parse_texts(texts.as_string(), kind, options.safe)
+        .or_else(|error| exec_err!("{}", error.message()))
+}
+
+fn uuid_texts(values: &ArrayRef, _: &DataType, _: &CastOptions) -> Result<ArrayRef> {
+    let text = |row| cell_to_json(values, row).ok()?.as_str().map(str::to_owned);
+    Ok(Arc::new(
+        (0..values.len()).map(text).collect::<StringArray>(),
+    ))
 }
 
 /// Arrow divides by a power of ten, which rounds twice. Parsing gives the nearest float.

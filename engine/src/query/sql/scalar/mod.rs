@@ -7,6 +7,7 @@
 mod casts;
 pub mod floats;
 pub mod growth;
+pub mod json;
 mod kernel;
 mod overflow;
 mod text;

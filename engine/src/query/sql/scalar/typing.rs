@@ -16,6 +16,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::{Expr, cast, encode, lit};
 
+use ferryline_formats::values::UUID;
+
 use super::{floats, times};
 
 /// Names the target of a cast that the query does not spell out.
@@ -58,8 +60,11 @@ pub fn assign(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         Expr::WindowFunction(call) => {
             // DataFusion cannot find a row's peers by a binary key, and hex digits sort alike.
             for key in &mut call.params.order_by {
-                if key.expr.get_type(schema)? == DataType::Binary {
-                    key.expr = encode(std::mem::take(&mut key.expr), lit("hex"));
+                if [DataType::Binary, UUID].contains(&key.expr.get_type(schema)?) {
+                    key.expr = encode(
+                        cast(std::mem::take(&mut key.expr), DataType::Binary),
+                        lit("hex"),
+                    );
                 }
             }
             if let WindowFunctionDefinition::AggregateUDF(func) = &call.fun {
@@ -202,6 +207,7 @@ pub fn unify<'a>(
 ) -> Result<()> {
     let typed = |expr: &'a mut Expr| Ok((expr.get_type(schema)?, expr));
     let mut operands: Vec<_> = operands.into_iter().map(typed).collect::<Result<_>>()?;
+    adopt_type_of_others(&mut operands, usage);
     let is_number = |kind: &DataType| kind.is_numeric() || kind.is_null();
     if operands.iter().all(|(kind, _)| is_number(kind)) {
         return unify_numbers(&mut operands, usage, schema);
@@ -213,6 +219,42 @@ pub fn unify<'a>(
         }
     }
     Ok(())
+}
+
+/// Text stands for a UUID, a duration or a decimal beside one, since JSON spells those so. Nothing
+/// is calculated in half precision, though a literal is rounded as it would be when it is stored.
+fn adopt_type_of_others(operands: &mut [Operand], usage: Use) {
+    let is_spelt_as_text = |kind: &DataType| {
+        *kind == UUID || matches!(kind, DataType::Duration(_) | DataType::Decimal128(..))
+    };
+    let spelt = operands
+        .iter()
+        .map(|(kind, _)| kind.clone())
+        .find(is_spelt_as_text);
+    let has_half = operands.iter().any(|(kind, _)| *kind == DataType::Float16);
+    for (kind, expr) in operands {
+        let text = expr.as_literal().and_then(|value| value.try_as_str()?);
+        match (&spelt, expr.as_literal()) {
+            (Some(DataType::Decimal128(..)), _) if let Some(exact) = text.and_then(decimal) => {
+                (*kind, **expr) = (exact.data_type(), lit(exact))
+            }
+            (Some(spelt), _) if kind.is_string() && !spelt.is_decimal() => {
+                recast(expr, spelt);
+                *kind = spelt.clone();
+            }
+            (_, Some(ScalarValue::Float64(Some(value))))
+                if has_half && usage == Use::Compare && (1e-7..=65504.0).contains(&value.abs()) =>
+            {
+                recast(expr, &DataType::Float16);
+                *kind = DataType::Float16;
+            }
+            _ => {}
+        }
+        if *kind == DataType::Float16 {
+            *kind = DataType::Float32;
+            recast(expr, kind);
+        }
+    }
 }
 
 /// DataFusion would pick nanoseconds, which end in the year 2262, or else the coarser unit.

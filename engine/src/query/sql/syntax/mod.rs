@@ -330,6 +330,9 @@ fn literal(value: &Value) -> Result<Expr> {
             repairs::repair(&mut number);
             return Ok(Expr::Nested(Box::new(number)));
         }
+        Value::Object(_) if let Some(time) = system_time(value) => ast::Value::SingleQuotedString(
+            time.to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
+        ),
         Value::Array(_) | Value::Object(_) => {
             let message = format!("{} cannot be a parameter", excerpt(value));
             return Err(Error::invalid(message)
@@ -341,6 +344,12 @@ fn literal(value: &Value) -> Result<Expr> {
         true => Expr::Nested(Box::new(literal)),
         false => literal,
     })
+}
+
+/// A `SystemTime`, as it serializes.
+fn system_time(value: &Value) -> Option<chrono::DateTime<chrono::Utc>> {
+    let nanos = value["nanos_since_epoch"].as_u64()?.try_into().ok()?;
+    chrono::DateTime::from_timestamp(value["secs_since_epoch"].as_i64()?, nanos)
 }
 
 fn is_flat(token: &Token) -> bool {

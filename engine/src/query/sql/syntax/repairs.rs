@@ -2,8 +2,9 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, UnaryOperator, Value,
+    self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, UnaryOperator, Value,
 };
+use ferryline_formats::values::UUID;
 use ferryline_protocol::digits::significant;
 
 use super::take;
@@ -35,8 +36,48 @@ pub fn repair(expr: &mut Expr) {
                 is_some,
             },
         },
+        // DataFusion has no name for that type.
+        Expr::Cast {
+            kind,
+            expr,
+            data_type: DataType::Uuid,
+            ..
+        } => {
+            let name = if kind == CastKind::TryCast {
+                "arrow_try_cast"
+            } else {
+                "arrow_cast"
+            };
+            call(
+                name,
+                [
+                    *expr,
+                    Expr::value(Value::SingleQuotedString(UUID.to_string())),
+                ],
+            )
+        }
         other => reassociate(other),
     };
+}
+
+fn call<const N: usize>(name: &str, args: [Expr; N]) -> Expr {
+    let args = args
+        .map(|arg| ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(arg)))
+        .into();
+    Expr::Function(ast::Function {
+        name: vec![ast::Ident::new(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
 
 /// A number with more digits than a float keeps is a decimal.
