@@ -58,11 +58,11 @@
 pub mod http;
 
 pub use ferryline_actors::{
-    Answer, Applied, ApplySchema, BackedUp, Branch, Changes, Cleaned, Cleanup, Damage, Decimal,
-    DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found, Holder, HolderKind, Index,
-    IndexInfo, Load, Loaded, Log, Merge, Merged, Optimized, Pass, Progress, Reject, Restore,
-    Scanner, Search, Snapshot, Store, StoreBuilder, TableInfo, Transacted, Transaction,
-    TransactionBuilder, Usage, Verified,
+    Answer, Applied, ApplySchema, BackedUp, Branch, BranchPage, Changes, Cleaned, Cleanup, Damage,
+    Decimal, DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found, Holder,
+    HolderKind, Index, IndexInfo, ListBranches, Load, Loaded, Log, Merge, Merged, Optimized, Pass,
+    Progress, Reject, Restore, Scanner, Search, Snapshot, Store, StoreBuilder, TableInfo,
+    Transacted, Transaction, TransactionBuilder, Usage, Verified,
 };
 pub use ferryline_protocol::{
     Change, ChangePage, ChangedCommit, Column, ColumnType, Commit, CommitId, CommitKind, Conflict,

@@ -18,14 +18,14 @@ mod host;
 mod api;
 
 pub use api::{
-    Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, Log, Merge,
-    Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
+    Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, ListBranches,
+    Log, Merge, Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
     TransactionBuilder, engine_of, export_answer, export_found, on_network, simulated,
 };
 pub use ferryline_engine::{
-    Answer, BackedUp, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found, Holder,
-    HolderKind, Index, IndexInfo, Load, Loaded, Progress, Reject, Scanner, Search, TableInfo,
-    Transaction, Usage, Verified,
+    Answer, BackedUp, BranchPage, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found,
+    Holder, HolderKind, Index, IndexInfo, Load, Loaded, Progress, Reject, Scanner, Search,
+    TableInfo, Transaction, Usage, Verified,
 };
 pub use peers::{Identity, Listener, Network, Socket};
 #[cfg(feature = "simulation")]

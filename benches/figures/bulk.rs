@@ -1,12 +1,12 @@
 //! Loading and scanning many rows, beside stock Lance.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter};
+use std::io::BufReader;
 use std::time::{Duration, Instant};
 
 use ferryline::arrow::ipc::reader::StreamReader;
-use ferryline::arrow::ipc::writer::StreamWriter;
-use ferryline::{Load, MAIN, Write};
+
+use ferryline::{Load, MAIN, Schema, Write};
 
 use crate::site::Medium;
 use crate::targets::Goal::{Share, Within};
@@ -20,7 +20,7 @@ const REPEATS: usize = 3;
 
 /// The time, the peak memory in MiB, and the rows that are then stored.
 pub async fn load_once(loader: &str, file: &str) -> Outcome<(Duration, u64, u64)> {
-    let site = Medium::SlowDisk.site()?;
+    let site = Medium::Disk.site()?;
     if loader == "lance" {
         let (began, rows) = (
             Instant::now(),
@@ -34,7 +34,12 @@ pub async fn load_once(loader: &str, file: &str) -> Outcome<(Duration, u64, u64)
         ));
     }
     let began = Instant::now();
-    let store = site.create("").await?;
+    let schema = if loader == "unique" {
+        rows::WITH_A_UNIQUE_COLUMN
+    } else {
+        rows::SCHEMA
+    };
+    let store = site.builder().create(Schema::from_toml(schema)?).await?;
     store.branch(MAIN).load(Load::file("Row", file)).await?;
     let (took, peak) = (began.elapsed(), child::peak_mib()? as u64);
     let numbers = site
@@ -58,34 +63,43 @@ pub async fn load_once(loader: &str, file: &str) -> Outcome<(Duration, u64, u64)
 
 pub async fn load(targets: &mut Targets) -> Outcome {
     println!("| Rows | Loader | Time | Peak MiB |\n|---|---|---|---|");
-    let ([small, _], [large, stock]) = (loads(ROWS / 10).await?, loads(ROWS).await?);
+    let ([small, ..], [keyed, unique, stock]) = (loads(ROWS / 10).await?, loads(ROWS).await?);
+    let of_stock = |least| Share(least, "stock Lance's speed");
     targets.add(
-        "Loading 10 million rows, keys checked",
-        Share(0.5, "stock Lance's speed"),
-        stock.0.div_duration_f64(large.0),
+        "Loading 10 million rows with a key",
+        of_stock(0.5),
+        stock.0.div_duration_f64(keyed.0),
     );
     targets.add(
         "The same, time",
         Within(10.0, "times that of 1 million"),
-        large.0.div_duration_f64(small.0),
+        keyed.0.div_duration_f64(small.0),
     );
     targets.add(
-        "The same, memory",
-        Within(10.0, "times that of 1 million"),
-        large.1 as f64 / small.1 as f64,
+        "Loading them with a unique column too",
+        of_stock(0.4),
+        stock.0.div_duration_f64(unique.0),
+    );
+    targets.add(
+        "The same, peak resident",
+        Within(768.0, "MiB"),
+        unique.1 as f64,
+    );
+    targets.add(
+        "Loading pyarrow's Parquet vectors",
+        Within(1.5, "times the CPU of the same rows from Arrow"),
+        vectors().await?,
     );
     Ok(())
 }
 
-/// The median runs of Ferryline and of stock Lance on one Arrow file.
-async fn loads(size: u64) -> Outcome<[(Duration, u64); 2]> {
+/// The median runs on one Arrow file: Ferryline's with a key, and with a unique column too, and stock Lance's.
+async fn loads(size: u64) -> Outcome<[(Duration, u64); 3]> {
     let file = tempfile::NamedTempFile::with_suffix(".arrow")?;
-    let mut writer = StreamWriter::try_new(BufWriter::new(&file), &rows::batch(0..0).schema())?;
-    rows::filling(size).try_for_each(|batch| writer.write(&batch))?;
-    writer.finish()?;
+    rows::write_stream(&file, size)?;
     file.as_file().sync_all()?;
-    let mut medians = <[_; 2]>::default();
-    for (loader, middle) in ["ferryline", "lance"].into_iter().zip(&mut medians) {
+    let mut medians = <[_; 3]>::default();
+    for (loader, middle) in ["key", "unique", "lance"].into_iter().zip(&mut medians) {
         let mut runs = Vec::new();
         for _ in 0..REPEATS {
             let (took, peak, stored): (_, _, u64) =
@@ -97,6 +111,45 @@ async fn loads(size: u64) -> Outcome<[(Duration, u64); 2]> {
         println!("| {size} | {loader} | {:.2?} | {} |", middle.0, middle.1);
     }
     Ok(medians)
+}
+
+/// The CPU that Parquet takes against Arrow, for 200,000 vectors as pyarrow writes them by default.
+async fn vectors() -> Outcome<f64> {
+    const SCRIPT: &str = "import sys, numpy, pyarrow as pa, pyarrow.parquet as pq
+table = pa.table({'id': range(200_000), 'v': list(numpy.random.default_rng(1).random((200_000, 384), 'float32'))})
+pq.write_table(table, sys.argv[1] + '/v.parquet')
+table = table.cast(pa.schema({'id': pa.int64(), 'v': pa.list_(pa.float32(), 384)}))
+with pa.ipc.new_stream(sys.argv[1] + '/v.arrow', table.schema) as file: file.write_table(table, 8192)
+print(len(table))";
+    let (folder, mut seconds) = (tempfile::tempdir()?, Vec::new());
+    let mut python = tokio::process::Command::new(std::env::var("FERRYLINE_TEST_PYTHON")?);
+    let rows: u64 = child::json_of(python.args(["-c", SCRIPT]).arg(folder.path())).await?;
+    for name in ["v.parquet", "v.arrow"] {
+        let site = Medium::Disk.site()?;
+        let store = site
+            .builder()
+            .create(Schema::from_toml(
+                "node.V = { key = ['id'], columns = { id = 'int64', v = 'vector<384>' } }",
+            )?)
+            .await?;
+        let before = child::cpu_seconds()?;
+        assert_eq!(
+            store
+                .branch(MAIN)
+                .load(Load::file("V", folder.path().join(name)))
+                .await?
+                .receipt
+                .inserted,
+            rows
+        );
+        seconds.push(child::cpu_seconds()? - before);
+        store.close().await?;
+    }
+    println!(
+        "Vectors take {:.2} s of CPU from Parquet, and {:.2} s from Arrow.",
+        seconds[0], seconds[1]
+    );
+    Ok(seconds[0] / seconds[1])
 }
 
 /// Both sides run one query that needs every value, through a handle that has run it before.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferryline::sim::store::Verb;
-use ferryline::{MAIN, Settings};
+use ferryline::{MAIN, Mode, Schema, Settings, Store};
 use lance::dataset::statistics::DatasetStatisticsExt;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ use crate::{Outcome, child, peers, rows};
 
 /// The argument that makes this program the process under load.
 pub const ENDURE: &str = "endure";
+/// The one that makes it insert one row.
+pub const COLD_INSERT: &str = "cold-insert";
 const ROWS: u64 = 10_000_000;
 const KEY_BYTES: u64 = 32;
 
@@ -75,7 +77,7 @@ pub async fn keys(targets: &mut Targets) -> Outcome {
     let usual = rows::inserts(&empty, empty.create("").await?, 64, WINDOW)
         .await?
         .rate();
-    rows::fill(&site, ROWS).await?;
+    rows::fill_as(&site, rows::WITH_A_UNIQUE_COLUMN, ROWS).await?;
     let budget = Settings::from_toml(&format!("index_cache_bytes = {}", ROWS * KEY_BYTES / 10))?;
     let rate = rows::inserts(
         &site,
@@ -91,42 +93,92 @@ pub async fn keys(targets: &mut Targets) -> Outcome {
         rate / usual,
     );
     // The table now has small fragments too, as one in use does.
-    let (read, column) = (cold_insert(&site).await?, key_column_bytes(&site).await?);
-    println!(
-        "Writes/s: {rate:.0} against {usual:.0}. A cold insert reads {read} bytes, and the key column has {column}."
+    let ((read, peak), columns): ((u64, f64), _) = (
+        child::ask(&[COLD_INSERT, &site.uri]).await?,
+        indexed_bytes(&site).await?,
     );
-    let work = "A cold process's first insert into 10 million rows, bytes read";
+    println!(
+        "Writes/s: {rate:.0} against {usual:.0}. A cold insert reads {read} bytes, and the two columns have {columns}."
+    );
+    let work =
+        "A cold process's first insert into 10 million rows with a unique column, bytes read";
     targets.add(
         work,
-        Within(10.0, "% of the key column"),
-        100.0 * read as f64 / column as f64,
+        Within(5.0, "% of the two columns"),
+        100.0 * read as f64 / columns as f64,
     );
+    targets.add("The same, peak resident", Within(150.0, "MiB"), peak);
     Ok(())
 }
 
-/// Every byte that it reads, from opening the store on.
-async fn cold_insert(site: &Site) -> Outcome<u64> {
+/// The rate and the memory of one process as its table, which has a unique column, becomes large.
+pub async fn hundred_million(targets: &mut Targets) -> Outcome {
+    const FILTER_BYTES_OF_A_ROW: f64 = 2.0 * 4096.0 / 1100.0;
+    let (site, mut stages) = (Medium::SlowDisk.site()?, Vec::new());
+    let store = site
+        .builder()
+        .create(Schema::from_toml(rows::WITH_A_UNIQUE_COLUMN)?)
+        .await?;
+    for size in [ROWS, 10 * ROWS] {
+        let (main, began) = (store.branch(MAIN), std::time::Instant::now());
+        main.load(rows::load_of(size)?.mode(if size == ROWS {
+            Mode::Insert
+        } else {
+            Mode::Overwrite
+        }))
+        .await?;
+        let (took, tally) = (
+            began.elapsed(),
+            closed_loop(64, 2 * WINDOW, rows::sending(main, rows::insert)).await?,
+        );
+        let (resident, peak) = (child::resident_mib()?, child::peak_mib()?);
+        println!(
+            "{size} rows load in {took:.0?}, and then take {:.0} writes/s in {resident:.0} MiB. The peak is {peak:.0} MiB.",
+            tally.rate()
+        );
+        stages.push((
+            tally.rate(),
+            resident - size as f64 * FILTER_BYTES_OF_A_ROW / f64::from(1 << 20),
+        ));
+        tally.require_no_failure()?;
+        tally.check(rows::stored(&site, MAIN).await?)?;
+    }
+    targets.add(
+        "64 writers inserting into 100 million rows",
+        Share(0.8, "the rate at 10 million"),
+        stages[1].0 / stages[0].0,
+    );
+    targets.add(
+        "The same, resident but for the filters",
+        Within(128.0, "MiB more"),
+        stages[1].1 - stages[0].1,
+    );
+    Ok(store.close().await?)
+}
+
+/// Every byte that it reads, from opening the store on, and its peak memory in MiB.
+pub async fn cold_insert(uri: &str) -> Outcome<(u64, f64)> {
     let counter = Arc::new(Counter::default());
-    let store = counter.around(site.builder()).open().await?;
+    let store = counter.around(Store::builder(uri)).open().await?;
     store.branch(MAIN).write(rows::insert(1 << 50)).await?;
     let gets = counter
         .take()
         .requests
         .into_iter()
         .filter(|request| request.verb == Verb::Get);
-    let whole =
-        |path| std::fs::metadata(format!("{}/{path}", site.uri)).map_or(0, |file| file.len());
+    let whole = |path| std::fs::metadata(format!("{uri}/{path}")).map_or(0, |file| file.len());
     let read = gets
         .map(|get| {
             get.range
                 .map_or_else(|| whole(get.path), |range| range.end - range.start)
         })
         .sum();
+    let peak = child::peak_mib()?;
     store.close().await?;
-    Ok(read)
+    Ok((read, peak))
 }
 
-async fn key_column_bytes(site: &Site) -> Outcome<u64> {
+async fn indexed_bytes(site: &Site) -> Outcome<u64> {
     let tables = site
         .direct()
         .open()
@@ -140,5 +192,6 @@ async fn key_column_bytes(site: &Site) -> Outcome<u64> {
         .find(|table| table.name == "Row")
         .ok_or("no table")?;
     let dataset = peers::open(table, Medium::Disk).await?;
-    Ok(Arc::new(dataset).calculate_data_stats().await?.fields[0].bytes_on_disk)
+    let fields = Arc::new(dataset).calculate_data_stats().await?.fields;
+    Ok(fields[0].bytes_on_disk + fields[2].bytes_on_disk)
 }

@@ -1,6 +1,8 @@
 //! The figures of `docs/performance.md`. Name scenarios to run only those.
 
+mod branches;
 mod bulk;
+mod changes;
 mod chart;
 mod child;
 mod counter;
@@ -31,7 +33,7 @@ const LATENCY: Duration = Duration::from_millis(30);
 
 /// And about what one to S3 Express takes.
 const EXPRESS_LATENCY: Duration = Duration::from_millis(7);
-const SCENARIOS: [&str; 19] = [
+const SCENARIOS: [&str; 24] = [
     "injected",
     "minio",
     "express",
@@ -41,6 +43,11 @@ const SCENARIOS: [&str; 19] = [
     "released",
     "disk",
     "shapes",
+    "hot-rows",
+    "documents",
+    "large-tables",
+    "branches",
+    "hundred-million",
     "endurance",
     "keys",
     "load",
@@ -77,6 +84,11 @@ async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
         "released" => released::run(targets).await,
         "disk" => writers::disk(targets).await,
         "shapes" => shapes::run(targets).await,
+        "hot-rows" => changes::hot_rows(targets).await,
+        "documents" => changes::documents(targets).await,
+        "large-tables" => changes::large_tables(targets).await,
+        "branches" => branches::run(targets).await,
+        "hundred-million" => growth::hundred_million(targets).await,
         "endurance" => growth::endurance(targets).await,
         "keys" => growth::keys(targets).await,
         "load" => bulk::load(targets).await,
@@ -98,6 +110,7 @@ async fn main() -> Outcome {
     let scenarios = match &names.map(String::as_str).collect::<Vec<_>>()[..] {
         [processes::SATURATE, branch] => return processes::saturate(branch).await,
         [growth::ENDURE] => return child::answer(growth::endure()).await,
+        [growth::COLD_INSERT, uri] => return child::answer(growth::cold_insert(uri)).await,
         [bulk::LOAD_ONCE, loader, file] => {
             return child::answer(bulk::load_once(loader, file)).await;
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ferryline::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use ferryline::arrow::datatypes::Int64Type;
-use ferryline::{Branch, MAIN, Store, Write};
+use ferryline::arrow::ipc::writer::StreamWriter;
+use ferryline::{Branch, Format, Load, MAIN, Schema, Store, Write};
 use futures::future::{BoxFuture, FutureExt};
 use serde::Serialize;
 
@@ -15,6 +16,8 @@ use crate::drive::{Tally, closed_loop};
 use crate::site::Site;
 
 pub const SCHEMA: &str = "node.Row.columns = { id = 'string', n = 'int64', note = 'string' }";
+pub const WITH_A_UNIQUE_COLUMN: &str =
+    "node.Row = { columns = { id = 'string', n = 'int64', note = 'string' }, unique = [['note']] }";
 /// The numbers of the rows that a table is filled with are never those of timed writes.
 pub const FILLED_FROM: u64 = 1 << 40;
 
@@ -46,6 +49,14 @@ pub fn row_at(id: String, n: u64) -> Row {
         id,
         n,
         note: format!("reading {} of sensor {}", n / 1000, n % 1000),
+    }
+}
+
+/// A row that a table was filled with, with another number.
+pub fn renumbered(position: u64, n: u64) -> Row {
+    Row {
+        n,
+        ..row(FILLED_FROM + position)
     }
 }
 
@@ -83,13 +94,26 @@ pub fn filling(rows: u64) -> impl Iterator<Item = RecordBatch> + Send + 'static 
 
 /// Creates a store with that many rows, through a handle that is then closed.
 pub async fn fill(site: &Site, rows: u64) -> Outcome {
-    site.create("").await?.close().await?;
-    let store = site.direct().open().await?;
-    store
-        .branch(MAIN)
-        .write(Write::new().insert("Row", filling(rows).collect::<Vec<_>>()))
-        .await?;
+    fill_as(site, SCHEMA, rows).await
+}
+
+pub async fn fill_as(site: &Site, schema: &str, rows: u64) -> Outcome {
+    let store = site.direct().create(Schema::from_toml(schema)?).await?;
+    store.branch(MAIN).load(load_of(rows)?).await?;
     Ok(store.close().await?)
+}
+
+/// The rows are made as they are read.
+pub fn load_of(rows: u64) -> Outcome<Load> {
+    let (reader, writer) = std::io::pipe()?;
+    std::thread::spawn(move || write_stream(writer, rows));
+    Ok(Load::reader("Row", reader).format(Format::Arrow))
+}
+
+pub fn write_stream(to: impl std::io::Write, rows: u64) -> Outcome {
+    let mut writer = StreamWriter::try_new(std::io::BufWriter::new(to), &batch(0..0).schema())?;
+    filling(rows).try_for_each(|batch| writer.write(&batch))?;
+    Ok(writer.finish()?)
 }
 
 /// The numbers in a batch's column `n`.

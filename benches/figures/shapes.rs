@@ -87,7 +87,7 @@ async fn open(rate: f64) -> Outcome<Tally> {
     checked(&site, store, tally).await
 }
 
-async fn require(site: &Site, query: &str, expected: u64) -> Outcome {
+pub async fn require(site: &Site, query: &str, expected: u64) -> Outcome {
     let answer = site
         .direct()
         .open()
@@ -103,8 +103,12 @@ async fn require(site: &Site, query: &str, expected: u64) -> Outcome {
 }
 
 /// The step shares no factor with the size, so the keys are scattered and none repeats.
+pub fn scattered(n: u64, rows: u64) -> u64 {
+    n * 618_031 % rows
+}
+
 pub fn scattered_upsert(n: u64, rows: u64) -> Write {
-    Write::new().upsert("Row", rows::row_at(filled_id(n * 618_031 % rows), n))
+    Write::new().upsert("Row", rows::row_at(filled_id(scattered(n, rows)), n))
 }
 
 async fn upserts() -> Outcome<Tally> {

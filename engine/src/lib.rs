@@ -39,8 +39,8 @@ pub use ops::merge::{MergeOptions, MergePlan, MergeSummary};
 pub use ops::migration::SchemaPlan;
 pub use ops::open::{create_store, open_store};
 pub use ops::refs::{
-    branch_of, check_store, commits_of, create_branch, create_tag, delete_tag, find_tag,
-    finish_delete, list_branches, list_tags, open_branch, was_a_tag,
+    BranchPage, branch_of, check_store, commits_of, create_branch, create_tag, delete_tag,
+    find_tag, finish_delete, list_branches, list_tags, open_branch, was_a_tag,
 };
 pub use ops::restore::prepare_restore;
 pub use ops::settle::{Receipts, find_commit, find_forwarded, settle_commit, settle_forwarded};

@@ -36,6 +36,14 @@ pub fn long_number(value: &Value) -> Option<&str> {
     (digits.parse::<serde_json::Number>().is_ok() || NON_FINITE.contains(&digits)).then_some(digits)
 }
 
+/// A value as it was sent, with the numbers that [`parse_json`] wrapped as their digits.
+pub fn as_sent(value: &Value) -> String {
+    let (text, opening) = (value.to_string(), format!(r#"{{"{FIELD}":""#));
+    let mut pieces = text.split(&opening);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, piece| text + &piece.replacen(r#""}"#, "", 1))
+}
+
 /// A number's digits, without its sign, point, exponent and outer zeros.
 pub fn significant(number: &str) -> String {
     let digits = number.bytes().take_while(|byte| !b"eE".contains(byte));

@@ -15,6 +15,9 @@ pub enum Facet {
     /// Which rows hold this value in a group: a unique value, or the edges at a node.
     /// Written by putting a row with the value.
     Holders(GroupId),
+    /// That no row has newly taken this unique value. Written by putting a row with the value, unless
+    /// the row had it.
+    Claim(GroupId),
     /// Which rows hold this value in the column at this position. Written by putting a row with the
     /// value, or by a write that does not [list](KeySet::add_columns) its values there.
     Value(usize),
@@ -28,7 +31,8 @@ fn mark(table: TableId, facet: Facet, key: Key<'_>) -> Mark {
     let facet = match facet {
         Facet::Row => 0,
         Facet::Presence => 1,
-        Facet::Holders(group) => 2 + group.index() as u64,
+        Facet::Holders(group) => 2 + 2 * group.index() as u64,
+        Facet::Claim(group) => 3 + 2 * group.index() as u64,
         Facet::Value(column) => !(column as u64),
     };
     key.hash_code() ^ table.0 ^ facet.wrapping_mul(ODD_MIXER)

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use crate::digits::long_number;
+use crate::digits::as_sent;
 
 const EXCERPT_CHARS: usize = 80;
 const LISTED_NAMES: usize = 20;
 
 /// A value as JSON, cut short enough for a message.
 pub fn excerpt(value: &Value) -> String {
-    let text = long_number(value).map_or_else(|| value.to_string(), str::to_owned);
+    let text = as_sent(value);
     match text.char_indices().nth(EXCERPT_CHARS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text,
@@ -19,7 +19,7 @@ pub fn excerpt(value: &Value) -> String {
 /// The value itself, or its [`excerpt`] if it is long.
 pub fn shortened(value: Value) -> Value {
     Some(excerpt(&value))
-        .filter(|text| text.ends_with('…') || long_number(&value).is_some())
+        .filter(|text| text.len() != value.to_string().len() || text.ends_with('…'))
         .map_or(value, Value::from)
 }
 

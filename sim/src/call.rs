@@ -97,6 +97,7 @@ impl Call {
                     )
                 },
             ),
+            Op::PutNode { key, value } => write.upsert("Node", self.row(Some(key), Some(value))),
             Op::Pin { from, to } => write.upsert("Pin", self.edge(from, to)),
             Op::Unpin { from } => write.delete("Pin", Sql::new(format!("src = {from}"))),
             _ => return None,

@@ -84,6 +84,11 @@ pub enum Op {
         to: i64,
         amount: i64,
     },
+    /// An upsert that may keep a unique value, or take another.
+    PutNode {
+        key: i64,
+        value: i64,
+    },
     /// An edge that keeps its nodes from being deleted.
     Pin {
         from: i64,
@@ -274,7 +279,7 @@ fn rule_op(key: i64, random: &mut SmallRng) -> Op {
     } else {
         to
     };
-    match random.random_range(0..12) {
+    match random.random_range(0..13) {
         0..3 => Op::Raise {
             key,
             value: random.random_range(0..100),
@@ -286,12 +291,15 @@ fn rule_op(key: i64, random: &mut SmallRng) -> Op {
             to: payee,
             amount: random.random_range(1..120),
         },
-        8 => Op::AddNode { key, value: -key },
-        9 => Op::Pin {
+        8 | 9 => Op::PutNode {
+            key,
+            value: -1 - to % HOT_KEYS,
+        },
+        10 => Op::Pin {
             from: key,
             to: to % HOT_KEYS,
         },
-        10 => Op::Unpin { from: key },
+        11 => Op::Unpin { from: key },
         _ => Op::DropNode { key },
     }
 }

@@ -25,7 +25,9 @@ def rows_of(path):
     if "json" in path.suffix:
         return json_rows(path.read_text())
     if path.is_dir():
-        return pyarrow.dataset.dataset(path, partitioning="hive").to_table().to_pylist()
+        # Polars keeps a partition's column in its files too, which pyarrow then cannot unite.
+        partitioning = None if "polars" in path.name else "hive"
+        return pyarrow.dataset.dataset(path, partitioning=partitioning).to_table().to_pylist()
     if path.name == "duckdb.parquet":
         # pyarrow reads an interval as its bytes.
         spans = duckdb.sql(f"SELECT span FROM '{path}'").fetchall()

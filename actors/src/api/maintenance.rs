@@ -171,10 +171,14 @@ impl Cleanup {
         if !scope.dry_run {
             retries.note_own_cleanup();
         }
+        if let Some(idle) = run.rehearse(&self.meter).await? {
+            return Ok(idle);
+        }
+        let settled = Arc::new(run.settled().await?);
         let fences: Vec<_> = run
             .branches()
             .into_iter()
-            .map(|(name, life)| self.fence(name, life, &run.settled))
+            .map(|(name, life)| self.fence(name, life, &settled))
             .collect();
         stream::iter(fences)
             .buffer_unordered(PARALLEL_FENCES)

@@ -7,7 +7,7 @@ use ferryline_engine::{
 };
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
-    CommitId, ErrorCode, LifeId, MAIN, MergeOutcome, OnConflict, Result, Terms,
+    CommitId, ErrorCode, LifeId, MAIN, MergeOutcome, OnConflict, Result, Schema, Terms,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -216,7 +216,7 @@ impl Change for Merge {
         })
     }
 
-    async fn digest(&mut self) -> engine::Result<Digest> {
+    async fn digest(&mut self, _: &Schema) -> engine::Result<Digest> {
         Ok(Digest::of_merge(&json!([
             self.source,
             self.options.on_conflict

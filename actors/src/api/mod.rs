@@ -34,7 +34,7 @@ pub use log::Log;
 pub use maintenance::{Cleanup, Pass};
 pub use merge::{Merge, Merged};
 pub use optimize::Optimized;
-pub use refs::DeleteTag;
+pub use refs::{DeleteTag, ListBranches};
 pub use restore::Restore;
 pub use schema::{Applied, ApplySchema};
 pub use snapshot::Snapshot;
@@ -53,6 +53,6 @@ macro_rules! debug_by_name {
 }
 
 debug_by_name! {
-    ApplySchema, Cleanup, DeleteBranch, DeleteTag, Log, Merge, Pass<T>, Restore, StoreBuilder,
+    ApplySchema, Cleanup, DeleteBranch, DeleteTag, ListBranches, Log, Merge, Pass<T>, Restore, StoreBuilder,
     TransactionBuilder<T>
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use std::time::Duration;
 
 use ferryline_engine as engine;
-use ferryline_engine::Snapshot;
-use ferryline_protocol::{CommitId, ErrorCode, Ref, Result, check_ref_name};
+use ferryline_engine::{BranchPage, Snapshot};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Ref, Result, check_ref_name};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -43,8 +43,16 @@ impl Store {
 
     /// The branches whose names start with `prefix`, which may be empty, in order of name.
     pub async fn branches(&self, prefix: impl AsRef<str>) -> Result<Vec<Ref>> {
-        self.call(engine::list_branches(self.engine(), prefix.as_ref()))
-            .await
+        Ok(self.list_branches().prefix(prefix).await?.branches)
+    }
+
+    /// Starts on a listing of branches, which can be had a page at a time.
+    pub fn list_branches(&self) -> ListBranches {
+        ListBranches {
+            store: self.clone(),
+            filters: Vec::new(),
+            limit: usize::MAX,
+        }
     }
 
     /// Names the commit that a branch, a tag or a commit id points to now. A tag never moves.
@@ -162,6 +170,66 @@ pub(super) enum Need {
     /// To compare it with another, which no cleanup can change the result of.
     Pins,
     Files,
+}
+
+type NameFilter = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// Options for listing branches. Await it for them. Only those that are listed cost requests.
+#[must_use = "await it"]
+pub struct ListBranches {
+    store: Store,
+    filters: Vec<NameFilter>,
+    limit: usize,
+}
+
+impl ListBranches {
+    /// Only the names that start with this.
+    pub fn prefix(self, prefix: impl AsRef<str>) -> Self {
+        let prefix = prefix.as_ref().to_owned();
+        self.only(move |name| name.starts_with(&prefix))
+    }
+
+    /// Only the names after this one, which is the `next` of the page before.
+    pub fn after(self, name: impl Into<String>) -> Self {
+        let last = name.into();
+        self.only(move |name| *name > *last)
+    }
+
+    /// Only the names for which this holds.
+    pub fn only(mut self, wanted: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.filters.push(Box::new(wanted));
+        self
+    }
+
+    /// No more than this many, which must be one at least. By default all are listed.
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+}
+
+impl IntoFuture for ListBranches {
+    type Output = Result<BranchPage>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self {
+            store,
+            filters,
+            limit,
+        } = self;
+        async move {
+            if limit == 0 {
+                return Err(
+                    Error::invalid("the limit is 0").with_hint("give 1 or more, or no limit")
+                );
+            }
+            let wanted = |name: &str| filters.iter().all(|wanted| wanted(name));
+            store
+                .call(engine::list_branches(store.engine(), wanted, limit))
+                .await
+        }
+        .boxed()
+    }
 }
 
 /// Options for deleting a tag. Await it to do so.

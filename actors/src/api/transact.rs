@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use ferryline_engine::{self as engine, Change, Digest, Draft, Record, Transaction};
-use ferryline_protocol::{Error, Receipt, Result, Terms, to_value};
+use ferryline_protocol::{Error, Receipt, Result, Schema, Terms, to_value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -123,7 +123,7 @@ impl<T, E, F: AsyncFnOnce(&mut Transaction) -> Result<T, E> + Clone> Change for 
         engine::prepare_transaction(draft, self.body.clone()).await
     }
 
-    async fn digest(&mut self) -> engine::Result<Digest> {
+    async fn digest(&mut self, _: &Schema) -> engine::Result<Digest> {
         Ok(self.keyed()?.digest)
     }
 

@@ -129,7 +129,7 @@ impl<T: Types> Scheduler<T> {
             self.tell_peers(is_a_handover, out);
         }
         for (write, why) in refused {
-            self.queue.refuse(write, why, now, out);
+            self.queue.refuse_in_turn(write, why, now, out);
         }
         self.gathering = Some(Gathering::new(
             waiting,

@@ -243,6 +243,20 @@ impl<W: Write> Queue<W> {
         out.push(Effect::Answer(write, Reply::Refused { why, is_reserved }));
     }
 
+    /// The same, unless it would then have to wait for an older write, and be refused once more.
+    pub fn refuse_in_turn<T: Types<Write = W>>(
+        &mut self,
+        write: W,
+        why: Refusal,
+        now: Instant,
+        out: &mut Effects<T>,
+    ) {
+        match why == Refusal::Batch && self.holds_back(&write) {
+            true => self.push(write),
+            false => self.refuse(write, why, now, out),
+        }
+    }
+
     /// It doubles with each refusal, up to `max_reservation`. That limit is for a holder that hangs:
     /// one that is known to need longer gets what it needs, or it could never commit.
     fn reservation_for(&self, write: &W) -> Option<Duration> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferryline_engine::{
     Change, Draft, Entry, KeyUse, Prepared, Record, Result, Snapshot, find_record,
 };
-use ferryline_protocol::{Counts, Footprint, Receipt, RequestKey};
+use ferryline_protocol::{Counts, Footprint, Receipt, RequestKey, Schema};
 use futures::FutureExt;
 
 /// What a preparation comes to. An answer may be given only once its footprint is confirmed.
@@ -34,7 +34,12 @@ pub async fn prepare<C: Change>(
                 let footprint = Footprint::new(draft.state().projection().clone());
                 return Ok(Preparation::Repeat(
                     footprint,
-                    Box::pin(replay(change, &record)).await,
+                    Box::pin(replay(
+                        change,
+                        &record,
+                        draft.state().projection().tables().schema(),
+                    ))
+                    .await,
                 ));
             }
             Err(error) => return Ok(Preparation::Answer(draft.fail(&error)?, Err(error))),
@@ -59,15 +64,24 @@ async fn apply<C: Change>(
     draft.check_head()?;
     let output = change.prepare(draft).await?;
     let key_use = match has_key && draft.commits() {
-        true => Some(KeyUse::new(change.digest().await?, change.save(&output)?)?),
+        true => Some(KeyUse::new(
+            change
+                .digest(draft.state().projection().tables().schema())
+                .await?,
+            change.save(&output)?,
+        )?),
         false => None,
     };
     Ok((output, key_use))
 }
 
-async fn replay<C: Change>(change: &mut C, record: &Record) -> Result<(Receipt, C::Output)> {
+async fn replay<C: Change>(
+    change: &mut C,
+    record: &Record,
+    schema: &Schema,
+) -> Result<(Receipt, C::Output)> {
     Ok((
-        record.answer(change.digest().await?)?,
+        record.answer(change.digest(schema).await?)?,
         change.replay(record)?,
     ))
 }

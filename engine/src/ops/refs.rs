@@ -17,7 +17,18 @@ use crate::store::registry;
 use crate::write::commit;
 
 /// Branches whose heads a listing reads at the same time.
-const PARALLEL_HEADS: usize = 64;
+const PARALLEL_HEADS: usize = 128;
+
+/// Some branches, in order of name.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct BranchPage {
+    /// Each with its head.
+    pub branches: Vec<Ref>,
+    /// What to ask for the names after, unless these are the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
 
 /// Reads a branch's newest state from storage.
 #[tracing::instrument(level = "debug", skip(engine))]
@@ -77,10 +88,21 @@ pub async fn finish_delete(engine: &Arc<Engine>, name: &str) -> Result<()> {
     (engine.edit_refs(RefEdit::DropBranch(name.to_owned(), life))).await
 }
 
-/// The branches whose names start with `prefix`. It starts no actor and scans no catalog.
-pub async fn list_branches(engine: &Engine, prefix: &str) -> Result<Vec<Ref>> {
+/// The first `limit` branches whose names are `wanted`. It starts no actor and scans no catalog.
+pub async fn list_branches(
+    engine: &Engine,
+    wanted: impl Fn(&str) -> bool,
+    limit: usize,
+) -> Result<BranchPage> {
     let registry = engine.registry.current().await?;
-    let branches = registry.refs.branches(prefix);
+    let mut branches = registry.refs.branches("");
+    branches.retain(|(name, _)| wanted(name));
+    let has_more = branches.len() > limit;
+    branches.truncate(limit);
+    let next = branches
+        .last()
+        .filter(|_| has_more)
+        .map(|(name, _)| (*name).to_owned());
     let head = async |((name, life), floor): (&(&str, Life), Option<u64>)| {
         let newest = newest_of_life(engine, life.id, floor)
             .await
@@ -97,13 +119,11 @@ pub async fn list_branches(engine: &Engine, prefix: &str) -> Result<Vec<Ref>> {
     };
     let floors =
         |refs: &Refs| Vec::from_iter(branches.iter().map(|(_, life)| refs.floor_version(life.id)));
-    Ok(engine
-        .registry
-        .read_under_floors(floors, heads)
-        .await?
-        .into_iter()
-        .flatten()
-        .collect())
+    let heads = engine.registry.read_under_floors(floors, heads).await?;
+    Ok(BranchPage {
+        branches: heads.into_iter().flatten().collect(),
+        next,
+    })
 }
 
 /// `None` if the life has no floor, and so is gone.

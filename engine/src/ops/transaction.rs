@@ -1,6 +1,5 @@
 //! What a transaction's closure works with.
 
-use std::collections::VecDeque;
 use std::fmt;
 
 use ferryline_formats::values::KeyList;
@@ -16,7 +15,7 @@ use crate::error::{Error, PublicError, Result};
 use crate::query::read::{Answer, Found};
 use crate::query::sql::Query;
 use crate::write::commit::preview;
-use crate::write::prepare::Draft;
+use crate::write::prepare::{Draft, Step};
 
 /// One run of a transaction. It reads one snapshot, and sees its own writes.
 ///
@@ -24,7 +23,7 @@ use crate::write::prepare::Draft;
 /// is where an error in it shows. After such an error, the transaction cannot commit.
 pub struct Transaction {
     draft: Draft,
-    queued: VecDeque<Operation>,
+    queued: Vec<Operation>,
     applied: usize,
     /// Why the draft cannot be trusted: a write failed, or was cancelled, halfway.
     fault: Option<Error>,
@@ -113,7 +112,7 @@ impl Transaction {
     }
 
     fn queue(&mut self, operation: Result<Operation, PublicError>) -> Result<(), PublicError> {
-        self.queued.push_back(operation?);
+        self.queued.push(operation?);
         Ok(())
     }
 
@@ -124,13 +123,19 @@ impl Transaction {
 
     async fn apply_queued(&mut self) -> Result<()> {
         self.fault.clone().map_or(Ok(()), Err)?;
-        while let Some(operation) = self.queued.pop_front() {
+        self.fault = Some(cancelled());
+        let applied = self.apply_unchecked().await;
+        self.fault = applied.clone().err();
+        applied
+    }
+
+    async fn apply_unchecked(&mut self) -> Result<()> {
+        let mut steps = Vec::with_capacity(self.queued.len());
+        for operation in std::mem::take(&mut self.queued) {
             self.applied += 1;
-            self.fault = Some(cancelled());
-            self.fault = self.draft.apply(&operation, self.applied).await.err();
-            self.fault.clone().map_or(Ok(()), Err)?;
+            steps.push(Step::new(&operation, self.applied, &self.draft.snapshot).await?);
         }
-        Ok(())
+        self.draft.apply(&steps).await
     }
 
     async fn finish(&mut self) -> Result<()> {
@@ -170,7 +175,7 @@ pub async fn prepare_transaction<T, E>(
     let unused = Draft::new(draft.snapshot.clone(), Terms::default());
     let mut transaction = Transaction {
         draft: std::mem::replace(draft, unused),
-        queued: VecDeque::new(),
+        queued: Vec::new(),
         applied: 0,
         fault: None,
     };

@@ -1,6 +1,6 @@
 //! A [`Write`] as a [`Change`]: its operations are converted to steps and applied to a draft.
 
-use ferryline_protocol::{Request, SchemaId, Terms, Write};
+use ferryline_protocol::{Request, Schema, SchemaId, Terms, Write};
 use futures::future::FutureExt;
 
 use crate::error::Result;
@@ -53,9 +53,7 @@ impl WritePlan {
         }
         let has_only_steps = self.request.read.is_none();
         let steps = self.steps(snapshot).await?;
-        for step in steps {
-            step.apply(draft).await?;
-        }
+        draft.apply(steps).await?;
         if has_only_steps && steps.iter().any(|step| step.as_redoable().is_some()) {
             Box::pin(draft.allow_redos(steps)).await?;
         }
@@ -96,11 +94,11 @@ impl Change for WritePlan {
         Some((Payload::of_request(&self.request)?, ()))
     }
 
-    async fn digest(&mut self) -> Result<Digest> {
+    async fn digest(&mut self, schema: &Schema) -> Result<Digest> {
         if let Some(digest) = self.digest {
             return Ok(digest);
         }
-        let digest = Digest::of_operations(&self.request.operations)
+        let digest = Digest::of_operations(&self.request.operations, schema)
             .boxed()
             .await?;
         Ok(*self.digest.insert(digest))

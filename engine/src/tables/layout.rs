@@ -7,13 +7,13 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{Schema, SchemaRef};
 use ferryline_formats::values::{Cell, Dialect, RowSchema, arrow_schema, single_cell};
-use ferryline_protocol::{Checksum, ColumnId, ColumnIds, ColumnSet, GroupId, TableDef};
+use ferryline_protocol::{Checksum, ColumnId, ColumnIds, ColumnSet, GroupId, Role, TableDef};
 use lance_core::datatypes::Field;
 
 use crate::error::{Error, Result};
 use crate::store::folders;
 use crate::store::storage::FileId;
-use crate::tables::format::{ColumnSource, Conversion, Shape};
+use crate::tables::format::{ColumnSource, Conversion, Shape, group_name};
 
 /// A data file, and the fingerprint of the columns that were taken from it.
 pub type CacheKey = (FileId, Checksum);
@@ -26,6 +26,8 @@ pub struct Layout {
     /// so may an id.
     fields: Vec<Checksum>,
     all_fields: Checksum,
+    /// The groups in which no two rows share a value, the key first, and what files' names call them.
+    pub distinct: Vec<(GroupId, String)>,
     /// The columns that writes have looked rows up by. Those who put rows list their values there.
     watched: AtomicU64,
     patches: [OnceLock<Arc<Self>>; 2],
@@ -211,7 +213,14 @@ impl Layout {
                 .zip(def.def.stored_columns())
                 .map(identity),
         );
+        let distinct = def
+            .groups
+            .iter()
+            .filter(|group| matches!(group.role, Role::Key | Role::Unique));
         Self {
+            distinct: distinct
+                .map(|group| (group.id, group_name(&shape, &group.columns)))
+                .collect(),
             all_fields: fingerprint(fields.iter()),
             fields,
             watched: AtomicU64::new(0),
@@ -234,6 +243,10 @@ impl Layout {
             file,
             fingerprint(columns.iter().map(|at| &self.fields[*at])),
         )
+    }
+
+    pub fn distinct_names(&self) -> impl Iterator<Item = &str> {
+        self.distinct.iter().map(|(_, name)| &**name)
     }
 
     pub fn columns_of(&self, group: GroupId) -> &[usize] {

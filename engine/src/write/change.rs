@@ -1,6 +1,6 @@
 //! The one way to change a branch.
 
-use ferryline_protocol::{LifeId, Terms};
+use ferryline_protocol::{LifeId, Schema, Terms};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -47,7 +47,7 @@ pub trait Change {
 
     /// Distinguishes it from other requests under the same idempotency key. Called only if it has a
     /// key.
-    async fn digest(&mut self) -> Result<Digest> {
+    async fn digest(&mut self, _schema: &Schema) -> Result<Digest> {
         Err(takes_no_key())
     }
 

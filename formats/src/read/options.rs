@@ -161,9 +161,18 @@ impl Options {
 
     /// Refuses a file that lacks a column, if that would fail every row or erase stored values.
     pub fn require_columns(&self, def: &TypeDef, has: impl Fn(usize) -> bool) -> Result<()> {
+        let is_matched_by = |name| {
+            self.rule
+                .iter()
+                .flat_map(|rule| rule.on.iter().flatten())
+                .any(|on| on == name)
+        };
         let would_erase = self.mode == Mode::Upsert && !self.fill_missing;
         for (position, column) in def.columns().iter().enumerate() {
             let hint = match def.may_omit(position) {
+                _ if !has(position) && is_matched_by(&column.name) => {
+                    "the upsert matches rows by it, so add it to the file"
+                }
                 _ if has(position) || def.is_partial() || def.generated(position).is_some() => {
                     continue;
                 }

@@ -28,12 +28,7 @@ pub struct KeyList {
 impl KeyList {
     /// Encodes the keys that a user gave: a value for one column, an array or an object for several.
     pub fn from_json(table: &TableDef, keys: &[Value]) -> Result<Self> {
-        if table.def.is_keyless() {
-            let error = Error::invalid(format!("{} has no key", table.name()));
-            return Err(error
-                .with_hint("pick its rows with a condition")
-                .with("type", table.name()));
-        }
+        require_a_key(&table.def)?;
         Self::from_stored(table, keys)
     }
 
@@ -151,6 +146,18 @@ impl KeyList {
         rows.map(|row| self.bytes(row))
     }
 
+    /// Each row that has a value, with that value unhashed.
+    pub fn present(&self) -> impl Iterator<Item = (u32, &[u8])> + Clone {
+        (0..self.len())
+            .filter(|row| !self.nulls.contains(*row))
+            .map(|row| (row, self.bytes(row)))
+    }
+
+    /// Adds a row's value in another list.
+    pub fn push_from(&mut self, other: &Self, row: u32) -> Result<()> {
+        self.push((!other.nulls.contains(row)).then(|| other.bytes(row)))
+    }
+
     /// Every row's encoded value.
     pub fn all_encoded(&self) -> impl Iterator<Item = &[u8]> + Clone {
         self.encoded(0..self.len())
@@ -189,6 +196,15 @@ fn key_parts<'a>(def: &TypeDef, key: &'a Value) -> Result<Vec<&'a Value>> {
     parts.ok_or_else(|| not_a_key(def, excerpt(key)))
 }
 
+fn require_a_key(def: &TypeDef) -> Result<()> {
+    match def.is_keyless() {
+        true => Err(Error::invalid(format!("{} has no key", def.name()))
+            .with_hint("pick its rows with a condition")
+            .with("type", def.name())),
+        false => Ok(()),
+    }
+}
+
 fn not_a_key(def: &TypeDef, found: String) -> Error {
     let names: Vec<&str> = def.key().map(|column| column.name.as_str()).collect();
     let hint = match names[..] {
@@ -202,6 +218,7 @@ fn not_a_key(def: &TypeDef, found: String) -> Error {
 
 /// A key as JSON, from the text of each of its columns.
 pub fn key_from_text(def: &TypeDef, parts: &[impl AsRef<str>]) -> Result<Value> {
+    require_a_key(def)?;
     if parts.len() != def.key().len() {
         let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
         return Err(not_a_key(def, quoted(&parts.join(" "))));

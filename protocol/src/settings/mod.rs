@@ -135,7 +135,7 @@ pub struct Settings {
     pub memory_bytes: Option<usize>,
     /// Budget for per-fragment indexes.
     pub index_cache_bytes: usize,
-    /// Budget for the key filters of large fragments, which take 3.7 bytes a row.
+    /// Budget for the filters of large fragments, which take 3.7 bytes for each key and unique value.
     pub filter_cache_bytes: usize,
     /// Budget for the decoded rows of small fragments.
     pub row_cache_bytes: usize,
@@ -212,7 +212,7 @@ impl Default for Settings {
             feed_poll_interval: Duration::from_millis(500),
             memory_bytes: None,
             index_cache_bytes: 256 * MIB,
-            filter_cache_bytes: 128 * MIB,
+            filter_cache_bytes: 1024 * MIB,
             row_cache_bytes: 32 * MIB,
             history_cache_bytes: 32 * MIB,
             search_cache_bytes: 512 * MIB,

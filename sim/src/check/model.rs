@@ -128,6 +128,9 @@ impl State {
             )]
             .into(),
             Op::Pay { from, to, amount } => self.transfer(from, to, amount)?.1,
+            Op::PutNode { key, value } => holding(Table::Node, value)
+                .all(|(holder, _)| holder == node(key))
+                .then(|| [put(node(key), value)].into())?,
             Op::Pin { from, to } => self
                 .get(node(from))
                 .and(self.get(node(to)))

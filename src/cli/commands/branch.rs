@@ -24,7 +24,16 @@ pub enum Branch {
     },
     /// List the branches with their heads
     #[command(after_help = "Example:\n  ferryline branch list --prefix team/")]
-    List(Prefix),
+    List {
+        #[command(flatten)]
+        prefix: Prefix,
+        /// Only the names after this one, which ended the page before
+        #[arg(long, value_name = "NAME")]
+        after: Option<String>,
+        /// No more than this many [default: all]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
     /// Show what a branch has changed since its merge base with another
     #[command(after_help = "Example:\n  ferryline branch diff team/fix --into main")]
     Diff {
@@ -99,11 +108,26 @@ impl Branch {
                 let into = context.instead_of_branch("into", into.as_deref())?;
                 options.show(store.branch_diff(name, into), context).await
             }
-            Self::List(Prefix { prefix }) => {
-                let branches = store.branches(prefix).await?;
-                print(context, &json!({ "branches": branches }), |_| {
-                    Ok(list(&branches))
-                })
+            Self::List {
+                prefix,
+                after,
+                limit,
+            } => {
+                let listing = store
+                    .list_branches()
+                    .prefix(&prefix.prefix)
+                    .after(after.clone().unwrap_or_default());
+                print(
+                    context,
+                    &listing.limit(limit.unwrap_or(usize::MAX)).await?,
+                    |page| {
+                        let more = page
+                            .next
+                            .iter()
+                            .map(|next| format!("\nmore follow: pass --after {}", printable(next)));
+                        Ok(list(&page.branches) + &more.collect::<String>())
+                    },
+                )
             }
         }
     }

@@ -32,7 +32,7 @@ impl Get {
 
     fn parse_keys(&self, snapshot: &Snapshot) -> Result<Vec<Value>> {
         let def = snapshot.schema().get(&self.type_name);
-        let width = def.map_or(1, |def| def.key().len());
+        let width = def.map_or(1, |def| def.key().len().max(1));
         let texts: Vec<&str> = self.keys.iter().map(String::as_str).collect();
         if width > 1 && texts.iter().all(|text| text.starts_with('[')) {
             let malformed = |fault| Error::invalid(format!("a key is not a JSON array: {fault}"));

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::ErrorBody;
-use crate::DeleteBranch;
 use crate::http::access::not_covered;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::{BranchPage, DeleteBranch};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -99,24 +99,53 @@ pub async fn delete_branch(call: Call) -> Reply {
 #[derive(Serialize, ToSchema)]
 struct BranchList {
     branches: Vec<Ref>,
+    /// The `after` of the next page. It is absent on the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct ListOptions {
+    /// Only the names that start with this.
+    prefix: Option<String>,
+    /// Only the names after this one.
+    after: Option<String>,
+    /// No more than this many. By default all are listed.
+    limit: Option<usize>,
 }
 
 /// Lists the branches that the token covers.
 #[utoipa::path(
     get,
     path = "/v1/branches",
-    params(Prefix),
+    params(ListOptions),
     responses(
         (status = 200, description = "The branches", body = BranchList),
         (status = "default", description = "An error", body = ErrorBody),
     ),
 )]
 pub async fn list_branches(call: Call) -> Reply {
-    let (access, Prefix { prefix }) = (call.may(Action::Read)?, call.options()?);
+    let (
+        access,
+        ListOptions {
+            prefix,
+            after,
+            limit,
+        },
+    ) = (call.may(Action::Read)?, call.options()?);
+    let listing = access
+        .store
+        .list_branches()
+        .prefix(prefix.unwrap_or_default())
+        .after(after.unwrap_or_default());
+    let listing = listing
+        .limit(limit.unwrap_or(usize::MAX))
+        .only(move |name| access.covers(name));
     call.answer(async move {
-        let mut branches = access.store.branches(prefix.unwrap_or_default()).await?;
-        branches.retain(|branch| access.covers(&branch.name));
-        Encoded::json(&BranchList { branches })
+        let BranchPage { branches, next, .. } = listing.await?;
+        Encoded::json(&BranchList { branches, next })
     })
     .await
 }

@@ -1,6 +1,7 @@
 //! Branches and tags, their actors, and several processes on one.
 
 mod lives;
+mod many;
 mod names;
 mod projection;
 mod supervision;

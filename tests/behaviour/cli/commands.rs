@@ -1,7 +1,5 @@
 //! The `ferryline` command and the example, as real processes.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -303,9 +303,10 @@ fn more_clients_than_descriptors_leave_the_store_its_own() {
 fn a_process_that_had_no_descriptor_while_an_actor_started_serves_again() {
     run(async {
         let site = Site::folder();
-        site.create().await;
-        // A server starts the actor of its own branch before it listens.
-        let server = Served::start(&site, &["--branch", "absent"]);
+        // A server starts the actor of `main` before it listens.
+        let store = site.create().await.store;
+        store.create_branch("work", "main").await.unwrap();
+        let server = Served::start(&site, &[]);
         server.call("GET /readyz").await.ok();
         let allow = |files| {
             let (id, mut limit) = (server.process.0.id() as i32, (0, 0));
@@ -316,7 +317,7 @@ fn a_process_that_had_no_descriptor_while_an_actor_started_serves_again() {
         allow(0);
         assert_eq!(
             server
-                .send("POST /v1/write", inserting("ada"))
+                .send("POST /v1/write?branch=work", inserting("ada"))
                 .await
                 .outcome(),
             "503 unavailable"
@@ -326,7 +327,7 @@ fn a_process_that_had_no_descriptor_while_an_actor_started_serves_again() {
             "503 unavailable"
         );
         allow(1024);
-        server.add("main", "ada").await;
+        server.add("work", "ada").await;
         server.call("GET /readyz").await.ok();
         assert!(
             server.log().contains("cannot start another thread"),

@@ -293,7 +293,8 @@ fn a_merge_follows_a_column_through_either_sides_change() {
     ] {
         for source_changes in [false, true] {
             run(async {
-                let main = seeded(&Site::folder()).await;
+                let site = Site::folder();
+                let main = seeded(&site).await;
                 let work = main.fork("work").await;
                 let (changed, plain) = if source_changes {
                     (&work, &main)

@@ -343,3 +343,21 @@ fn a_merge_keeps_the_checks_of_either_side_and_of_a_blended_row() {
         }
     });
 }
+
+#[test]
+fn under_an_idempotency_key_a_null_is_not_the_default() {
+    run(async {
+        let handle = Site::memory()
+            .create_with(
+                "node.T = { columns = { a = 'string?', b = 'string?' }, defaults.a = 'new' }",
+            )
+            .await;
+        let insert = |row| Write::new().insert("T", row).idempotency_key("k");
+        handle.write(insert(json!({}))).await;
+        assert!(handle.write(insert(json!({"b": null}))).await.replayed);
+        assert_eq!(
+            handle.refusal(insert(json!({"a": null}))).await.code(),
+            ErrorCode::IdempotencyMismatch
+        );
+    });
+}

@@ -26,7 +26,8 @@ async fn events(handle: &Handle) -> String {
 #[test]
 fn only_stock_lance_sees_the_hidden_key() {
     run(async {
-        let handle = Site::folder().create_with(EVENTS).await;
+        let site = Site::folder();
+        let handle = site.create_with(EVENTS).await;
         handle.write(log(&["a", "a"])).await;
         let (snapshot, row) = (handle.snapshot().await, json!({"user": "a", "n": null}));
         assert_eq!(handle.sql("SELECT * FROM Event").await, [row.clone(), row]);
@@ -57,6 +58,10 @@ fn only_stock_lance_sees_the_hidden_key() {
             assert_eq!(handle.refusal(write).await.code(), ErrorCode::Invalid);
         }
         assert_eq!(
+            site.cli(&["get", "Event", "a", "--json"]).error().1["message"],
+            "Event has no key"
+        );
+        assert_eq!(
             code(&snapshot.get("Event", ["a"]).await),
             Some(ErrorCode::Invalid)
         );
@@ -72,17 +77,17 @@ fn an_insert_reads_nothing_and_is_never_refused() {
         let cold = site.open().await;
         cold.table("Event").await;
         cold.tap.take();
-        let blocker = cold
-            .block_with(Write::new().overwrite("Event", json!({"user": "z"})))
-            .await;
+        let blocker = cold.block_with(log(&["z"])).await;
         let mut late = cold.queue(log(&["b"])).await;
         blocker.release().await;
         (&mut late).await.unwrap();
-        assert_eq!((late.runs(), &*events(&cold).await), (1, "b z"));
+        let requests = cold.tap.take();
+        assert_eq!(
+            (late.runs(), &*events(&cold).await),
+            (1, &*format!("{}b z", "a ".repeat(2000)))
+        );
         assert!(
-            !cold
-                .tap
-                .take()
+            !requests
                 .iter()
                 .any(|request| gets(request) && request.path.as_ref().contains("/data/"))
         );

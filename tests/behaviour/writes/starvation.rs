@@ -240,3 +240,34 @@ fn a_transaction_that_runs_longer_than_every_limit_on_reservations_commits_among
         crowd.stop().await;
     });
 }
+
+#[test]
+fn transactions_on_one_row_go_one_after_another_with_three_runs_each_at_most() {
+    run(async {
+        let handle = Site::memory().create().await;
+        handle
+            .write(Write::new().insert("Person", serde_json::json!({"id": "ada", "age": 0})))
+            .await;
+        let (blocker, mut waiting) = (handle.block().await, Vec::new());
+        for _ in 0..100 {
+            let body: Body = |tx| {
+                Box::pin(async move {
+                    let ada: Option<serde_json::Value> = tx.get("Person", "ada").await?;
+                    tx.update(
+                        "Person",
+                        ["ada"],
+                        ferryline::Set::new()
+                            .value("age", ada.unwrap()["age"].as_i64().unwrap() + 1),
+                    )
+                })
+            };
+            waiting.push(handle.start_transaction(body).queued().await);
+        }
+        blocker.release().await;
+        for mut transaction in waiting {
+            (&mut transaction).await.unwrap();
+            assert!(transaction.runs() <= 3, "{}", transaction.runs());
+        }
+        assert_eq!(handle.age("ada").await, Some(100));
+    });
+}

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use ferryline_formats::read::{Findings, Job, Options, Reject, Rejects, Reliance, needs_option};
 use ferryline_formats::values::{declared_columns, row_to_json};
-use ferryline_protocol::{ErrorCode, Mode, Receipt, Tables, Terms};
+use ferryline_protocol::{ErrorCode, Mode, Receipt, Schema, TableDef, Tables, Terms};
 use futures::FutureExt;
 use parking_lot::Mutex;
 
@@ -27,7 +27,7 @@ use crate::tables::layout::Layout;
 use crate::write::change::Change;
 use crate::write::idempotency::{Digest, Record};
 use crate::write::prepare::{
-    Broken, Draft, Origin, Patch, Run, RunBuilder, Violation, match_columns,
+    Broken, Draft, Lines, Origin, Patch, Run, RunBuilder, Violation, match_columns,
 };
 
 /// Setting a row aside can make another break a unique group. This bounds such a chain.
@@ -167,7 +167,7 @@ impl LoadPlan {
         if let Some(unproven) = parsed.findings.reliances.iter().find(is_unproven) {
             return Err(unproven.otherwise.clone().into());
         }
-        let is_empty = parsed.run.len() as usize == self.violators.len();
+        let is_empty = parsed.run.all_rows() == self.violators.len() as u64;
         let (name, rule) = (&self.options.type_name, self.options.rule.as_ref());
         let loss = match self.options.mode {
             Mode::Overwrite => Some(format!("the overwrite has no rows, and would empty {name}")),
@@ -254,13 +254,16 @@ impl LoadPlan {
         let (mut run, mut names, mut lines) = (
             RunBuilder::new(engine, layout).spooled(),
             Vec::new(),
-            Vec::new(),
+            Lines::default(),
         );
+        if !self.needs_every_key(&layout.def) {
+            run = run.unlisted_if_large();
+        }
         while let Some(piece) = chunks.recv().await {
             match piece {
                 Piece::File(name) => names.push((run.rows(), name)),
                 Piece::Rows(chunk) => {
-                    lines.extend(chunk.lines);
+                    chunk.lines.into_iter().for_each(|line| lines.push(line));
                     run.push(chunk.rows).await?;
                 }
             }
@@ -283,6 +286,38 @@ impl LoadPlan {
         })
     }
 
+    /// Whether its rows bear on each other, or on other tables, by more than being distinct.
+    fn needs_every_key(&self, def: &TableDef) -> bool {
+        let is_counted = |(end, _)| def.group(end).role.limit().is_some();
+        self.options.rule.is_some()
+            || def.endpoints().any(is_counted)
+            || (self.options.mode == Mode::Overwrite && !def.incident.is_empty())
+    }
+
+    /// The run to put, and whether it is sure to be refused.
+    async fn screened(
+        &self,
+        parsed: &Parsed,
+        draft: &mut Draft,
+        limit: usize,
+    ) -> Result<(Arc<Run>, bool)> {
+        let (mode, run) = (self.options.mode, &parsed.run);
+        let screened =
+            Box::pin(draft.screen(run, mode, if self.options.set_aside { limit } else { 0 }))
+                .await?;
+        // An overwrite spares the stored rows of those that it sets aside, and so must know all its keys.
+        let spares = mode == Mode::Overwrite
+            && self.options.set_aside
+            && (screened.0.len() > 0 || !parsed.findings.spared.is_empty());
+        Ok(match run.unlisted.as_ref().filter(|_| spares) {
+            Some(all) => (
+                Arc::new(run.listing(draft.snapshot.files(), &all.rows, mode).await?),
+                false,
+            ),
+            None => screened,
+        })
+    }
+
     /// Puts the rows, leaving out those that break a constraint if the load sets rows aside.
     async fn put(
         &self,
@@ -291,7 +326,8 @@ impl LoadPlan {
         draft: &mut Draft,
         limit: usize,
     ) -> Result<BTreeMap<u32, Error>> {
-        let mut set_aside = BTreeMap::new();
+        let ((run, is_doomed), mut set_aside) =
+            (self.screened(parsed, draft, limit).await?, BTreeMap::new());
         for pass in 1.. {
             draft.start_over();
             if self.options.set_aside && pass < MAX_PASSES {
@@ -300,22 +336,19 @@ impl LoadPlan {
             } else if self.options.set_aside {
                 draft.collect_violations(0);
             }
-            let included = |row| !set_aside.contains_key(&row);
+            let included = |row| !set_aside.contains_key(&run.origin.given_row(row));
             match self.options.mode {
                 _ if let Some(patch) = patch => {
-                    Box::pin(draft.upsert(patch, &parsed.run, included, &parsed.findings.spared))
-                        .await?
+                    Box::pin(draft.upsert(patch, &run, included, &parsed.findings.spared)).await?
                 }
                 Mode::Overwrite => {
                     let mut spared = parsed.findings.spared.clone();
-                    for row in set_aside.keys() {
-                        spared.push(Some(parsed.run.key(*row).bytes()))?;
+                    for row in (0..run.len()).filter(|row| !included(*row)) {
+                        spared.push_from(run.keys(), row)?;
                     }
-                    draft
-                        .overwrite_sparing(&parsed.run, included, &spared)
-                        .await?;
+                    draft.overwrite_sparing(&run, included, &spared).await?;
                 }
-                mode => draft.put(mode, &parsed.run, included).await?,
+                mode => draft.put(mode, &run, included).await?,
             }
             draft.check_constraints().await?;
             let found = draft.take_violations();
@@ -330,7 +363,12 @@ impl LoadPlan {
                 break;
             }
         }
-        Ok(set_aside)
+        match is_doomed {
+            true => Err(Error::internal(
+                "a load passed its checks with rows unchecked",
+            )),
+            false => Ok(set_aside),
+        }
     }
 }
 
@@ -345,7 +383,7 @@ impl Change for LoadPlan {
         self.apply(draft).boxed().await
     }
 
-    async fn digest(&mut self) -> Result<Digest> {
+    async fn digest(&mut self, _: &Schema) -> Result<Digest> {
         self.read_digest().await
     }
 

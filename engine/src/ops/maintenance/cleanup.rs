@@ -6,7 +6,7 @@
 //! to: a fence refuses the writes that staged or adopted files before it, and the registry refuses
 //! a new branch or tag at a state that is not retained.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +30,8 @@ use crate::store::storage::{BULK_DELETE, Lent, Object};
 use crate::telemetry::{CLEANED_BYTES, CLEANED_OBJECTS};
 
 const PARALLEL_DELETES: usize = 4;
+/// From this many branches on, a cleanup looks for something to remove before it fences them all.
+const MANY_BRANCHES: usize = 32;
 
 /// What a cleanup removed, or on a dry run would remove.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -54,8 +56,7 @@ pub struct CleanupRun {
     engine: Arc<Engine>,
     refs: Refs,
     cutoff: DateTime<Utc>,
-    /// The deleted lives that each branch may drop from its ancestry when it is fenced.
-    pub settled: Arc<Settled>,
+    has_many_branches: bool,
     cleaned: Cleaned,
     /// A backup has no writers to fence, and a fence would take a slot that its store has used.
     is_backup: bool,
@@ -171,6 +172,16 @@ impl CleanupRun {
         }
         let mut refs = engine.registry.current().await?.refs.clone();
         refs.apply(&RefEdit::TrackLives)?;
+        let has_many_branches = refs.branch_count() >= MANY_BRANCHES && !is_backup;
+        let engine = &if has_many_branches {
+            Arc::new(engine.remembering()?)
+        } else {
+            engine.clone()
+        };
+        if has_many_branches {
+            // A stale listing only makes for a lower floor.
+            catalog::assume_listed(&engine.storage, &refs).await?;
+        }
         let survey = Survey::take(engine, refs).await?;
         let only = scope.branch.as_deref().map(|name| survey.life_of(name));
         let planner = Planner {
@@ -188,24 +199,51 @@ impl CleanupRun {
             true => RefEdit::BeginBackupCleanup(plan, survey.refs.backups),
             false => RefEdit::BeginCleanup(plan),
         };
-        let (mut refs, mut settled) = (survey.refs, Settled::default());
+        let mut refs = survey.refs;
         if dry_run {
             refs.apply(&edit)?;
         } else {
             engine.registry.edit(edit).await?;
             refs = engine.registry.known().refs.clone();
-            settled =
-                settle::settled_lives(engine, &Survey::take(engine, refs.clone()).await?).await?;
         }
         Ok(Self {
             engine: engine.clone(),
             refs,
             cutoff,
-            settled: Arc::new(settled),
+            has_many_branches,
             cleaned,
             is_backup,
             reserve,
         })
+    }
+
+    /// The result, if there turns out to be nothing to remove, and so no need of a fence.
+    pub async fn rehearse(&self, meter: &Meter) -> Result<Option<Cleaned>> {
+        if !self.has_many_branches || self.cleaned.dry_run {
+            return Ok(None);
+        }
+        let mut result = None;
+        if self.cleaned.commits + self.cleaned.branches == 0 {
+            let (judge, _) = self.trace(meter).await?;
+            result =
+                Some(self.sweep(&judge, meter, true).await?).filter(|cleaned| cleaned.objects == 0);
+        }
+        self.engine.storage.assume_newest(HashMap::new());
+        Ok(result)
+    }
+
+    /// The deleted lives that each branch may drop from its ancestry when it is fenced.
+    pub async fn settled(&self) -> Result<Settled> {
+        match self.cleaned.dry_run {
+            true => Ok(Settled::default()),
+            false => {
+                settle::settled_lives(
+                    &self.engine,
+                    &Survey::take(&self.engine, self.refs.clone()).await?,
+                )
+                .await
+            }
+        }
     }
 
     /// The branches that must each be fenced, or found to have ended, before [`finish`](Self::finish).
@@ -224,24 +262,11 @@ impl CleanupRun {
     #[tracing::instrument(name = "sweep", level = "debug", skip_all)]
     pub async fn finish(&self, meter: &Meter) -> Result<Cleaned> {
         let (engine, dry_run) = (&self.engine, self.cleaned.dry_run);
-        let survey = Survey::take(engine, self.refs.clone()).await?;
-        let stores_traces = !dry_run && self.reserve.is_none();
-        let tracer = Tracer::new(engine, meter, &engine.storage, stores_traces).await?;
-        let reasons = survey.reasons(engine).await?;
-        let mut marks = survey.marks(&tracer, &reasons).await?;
-        marks.extend(tracer.used.lock().iter());
-        let judge = Judge {
-            refs: &self.refs,
-            marks,
-            cutoff: self.cutoff,
-            safe: earlier(self.cutoff, engine.registry.safety_window),
-        };
-        let cleaned = self.sweep(&judge, meter).await?;
-        let needed = |reason: &Reason<'_>| match reason {
-            Reason::Named(id) | Reason::MergeBase(id) => Some(*id),
-            Reason::Versions(_) | Reason::HandedOut(_) => None,
-        };
-        let needed: BTreeSet<CommitId> = reasons.iter().filter_map(needed).collect();
+        if !dry_run {
+            engine.storage.assume_newest(HashMap::new());
+        }
+        let (judge, needed) = self.trace(meter).await?;
+        let cleaned = self.sweep(&judge, meter, dry_run).await?;
         let unneeded =
             BTreeSet::from_iter(self.refs.floors.moved().filter(|id| !needed.contains(id)));
         if !dry_run && !unneeded.is_empty() {
@@ -256,7 +281,29 @@ impl CleanupRun {
         Ok(cleaned)
     }
 
-    async fn sweep(&self, judge: &Judge<'_>, meter: &Meter) -> Result<Cleaned> {
+    /// What is kept, and the commits that are kept for a name or as merge bases.
+    async fn trace(&self, meter: &Meter) -> Result<(Judge<'_>, BTreeSet<CommitId>)> {
+        let engine = &self.engine;
+        let survey = Survey::take(engine, self.refs.clone()).await?;
+        let stores_traces = !self.cleaned.dry_run && self.reserve.is_none();
+        let tracer = Tracer::new(engine, meter, &engine.storage, stores_traces).await?;
+        let reasons = survey.reasons(engine).await?;
+        let mut marks = survey.marks(&tracer, &reasons).await?;
+        marks.extend(tracer.used.lock().iter());
+        let judge = Judge {
+            refs: &self.refs,
+            marks,
+            cutoff: self.cutoff,
+            safe: earlier(self.cutoff, engine.registry.safety_window),
+        };
+        let needed = |reason: &Reason<'_>| match reason {
+            Reason::Named(id) | Reason::MergeBase(id) => Some(*id),
+            Reason::Versions(_) | Reason::HandedOut(_) => None,
+        };
+        Ok((judge, reasons.iter().filter_map(needed).collect()))
+    }
+
+    async fn sweep(&self, judge: &Judge<'_>, meter: &Meter, only_counts: bool) -> Result<Cleaned> {
         let (storage, mut cleaned, mut emptied) =
             (&self.engine.storage, self.cleaned.clone(), BTreeSet::new());
         let garbage = sweep::list(storage).try_filter_map(|(kind, object)| {
@@ -273,7 +320,7 @@ impl CleanupRun {
                 emptied.extend(self.refs.floors.of(life).is_none().then_some(life));
             }
             std::future::ready(Ok(
-                (verdict == Verdict::Remove && !self.cleaned.dry_run).then_some(object)
+                (verdict == Verdict::Remove && !only_counts).then_some(object)
             ))
         });
         let delete = async |objects: Vec<object_store::ObjectMeta>| {
@@ -296,7 +343,7 @@ impl CleanupRun {
         bulks
             .try_for_each_concurrent(PARALLEL_DELETES, delete)
             .await?;
-        if !cleaned.dry_run {
+        if !only_counts {
             storage
                 .remove_empty_folders(emptied.into_iter().map(folders::of_life).collect())
                 .await;

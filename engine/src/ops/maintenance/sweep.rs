@@ -38,6 +38,7 @@ impl Kind {
                 ("_versions", "manifest"),
                 ("_deletions", "bin"),
                 ("_keys", "keys"),
+                ("_keys", "index"),
                 ("_origins", "origins"),
                 ("_sums", "sums"),
             ];

@@ -274,6 +274,14 @@ fn plan(text: &str, scope: &Scope, parsed: ExprWithAlias, now: DateTime<Utc>) ->
     let whole = DFSchema::new_with_metadata(fields.clone(), Default::default())?;
     let logical = FUNCTIONS.create_logical_expr_from_sql_expr(parsed, &whole)?;
     let named = logical.column_refs().into_iter();
+    if let Some(bare) = logical
+        .column_refs()
+        .into_iter()
+        .filter(|column| column.relation.is_none() && scope.names.len() > 1)
+        .min()
+    {
+        return datafusion::common::plan_err!("{bare} could be of either row");
+    }
     let named: Planned<BTreeSet<usize>> = named.map(|c| whole.index_of_column(c)).collect();
     let mut columns = Vec::from_iter(named?);
     if columns.is_empty() {

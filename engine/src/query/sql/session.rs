@@ -85,6 +85,8 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 fn config() -> SessionConfig {
     let mut config = SessionConfig::new().with_default_catalog_and_schema(CATALOG, SCHEMA);
     let options = config.options_mut();
+    // An instant that a function makes has the zone of a stored one.
+    options.execution.time_zone = Some("UTC".to_owned());
     // Names keep the schema's spelling, without quotes.
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.map_string_types_to_utf8view = false;

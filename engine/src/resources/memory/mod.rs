@@ -18,6 +18,7 @@ use crate::telemetry::{MEMORY_BYTES, MEMORY_LIMIT, Share};
 /// The rest is for the program, its stacks, background work and the allocator's slack.
 const PERCENT_OF_THE_CONTAINER: usize = 40;
 const SHARE_OF_CACHES: usize = 3;
+const SHARE_OF_FILTERS: usize = 3;
 const SHARE_OF_HEADROOM: usize = 16;
 const SHARE_OF_THE_RESERVE: usize = 16;
 /// Where the system does not say what it has.
@@ -75,6 +76,8 @@ impl Memory {
 
 /// Shrinks all the caches by the same factor, if they pass `room`. Returns what they then take.
 fn fit_caches(settings: &mut Settings, room: usize) -> usize {
+    // Few tables need all of this one, so it must not crowd out the others.
+    settings.filter_cache_bytes = settings.filter_cache_bytes.min(room / SHARE_OF_FILTERS);
     // The checksums of index files take a sixteenth more, and history has three caches.
     let caches = [
         (&mut settings.index_cache_bytes, 17.0 / 16.0),

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use ferryline_protocol::{CatalogRow, Commit, CommitId, LifeId, Projection};
 
 pub use cache::{Catalogs, KnownCommit};
-pub use spans::{Span, retained_lives, span, spans};
+pub use spans::{Span, assume_listed, retained_lives, span, spans};
 pub use stored::StoredVersion;
 pub use tails::Tails;
 pub use version::{Authorship, Deletes, Forwarded, Puts, Version};

@@ -1,6 +1,6 @@
 //! The versions that each life retains.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
 use ferryline_protocol::{Commit, CommitKind, LifeId, Refs};
@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{newest_commit, slots, stored_lives};
 use crate::error::Result;
+use crate::store::folders;
 use crate::store::storage::Storage;
 
 const PARALLEL_LIVES: usize = 64;
@@ -78,4 +79,37 @@ pub async fn spans(storage: &Storage, refs: &Refs) -> Result<Vec<Span>> {
         .try_collect()
         .await?;
     Ok(spans.into_iter().flatten().collect())
+}
+
+/// Has a view take the newest version of every named life from one listing of all the catalogs.
+pub async fn assume_listed(storage: &Storage, refs: &Refs) -> Result<()> {
+    let named = refs
+        .branches("")
+        .into_iter()
+        .map(|(_, life)| slots(storage, life.id));
+    let mut newest: HashMap<String, _> = named
+        .map(|slots| (slots.folder.to_string(), (slots, 0)))
+        .collect();
+    let mut listing = storage.list(&folders::CATALOGS.into());
+    while let Some(object) = listing.try_next().await? {
+        let folder = object
+            .location
+            .as_ref()
+            .rsplit_once('/')
+            .unwrap_or_default()
+            .0;
+        if let Some((slots, highest)) = newest.get_mut(folder) {
+            *highest = slots
+                .version_of(&object.location)
+                .unwrap_or(0)
+                .max(*highest);
+        }
+    }
+    storage.assume_newest(
+        newest
+            .into_values()
+            .map(|(slots, highest)| (slots.folder, highest))
+            .collect(),
+    );
+    Ok(())
 }

@@ -37,7 +37,7 @@ pub struct Engine {
     /// The limits in force.
     pub settings: Arc<Settings>,
     /// The budget that work takes its memory from.
-    pub memory: Memory,
+    pub memory: Arc<Memory>,
     /// The threads that work runs on.
     pub runtimes: Runtimes,
     /// The source of ids and of jitter.
@@ -87,11 +87,32 @@ impl Engine {
             jobs: Jobs::default(),
             seed: random.next(),
             settings,
-            memory,
+            memory: Arc::new(memory),
             runtimes,
             random,
             clock,
             storage,
+        })
+    }
+
+    /// The same store through a view that [remembers](Storage::remembering) catalog versions.
+    pub(crate) fn remembering(&self) -> Result<Self> {
+        let storage = Arc::new(
+            self.storage
+                .remembering(self.settings.history_cache_bytes)?,
+        );
+        Ok(Self {
+            catalogs: Catalogs::new(storage.clone(), self.settings.clone())?,
+            storage,
+            settings: self.settings.clone(),
+            memory: self.memory.clone(),
+            runtimes: self.runtimes.clone(),
+            random: self.random.clone(),
+            clock: self.clock.clone(),
+            registry: self.registry.clone(),
+            tables: self.tables.clone(),
+            jobs: Jobs::default(),
+            seed: self.seed,
         })
     }
 

@@ -28,8 +28,13 @@ impl FileId {
         self.level() > 1
     }
 
+    /// From a file's name, which may go on after a hyphen.
     pub fn parse(name: &str) -> Option<Self> {
-        let (nonce, checksum) = name.strip_suffix(".lance")?.split_at_checked(16)?;
+        let (nonce, checksum) = name
+            .strip_suffix(".lance")?
+            .split('-')
+            .next()?
+            .split_at_checked(16)?;
         Some(Self {
             nonce: u64::from_str_radix(nonce, 16).ok()?,
             checksum: checksum.parse().ok()?,

@@ -91,6 +91,7 @@ impl Location {
         );
         Ok(Storage {
             store: Arc::new(Resilient::new(store, hedges, patience, random.clone())),
+            memo: None,
             health,
             random,
             patience,

@@ -9,6 +9,7 @@ mod file_id;
 mod health;
 mod hedge;
 mod location;
+mod memo;
 mod metered;
 mod reader;
 mod reserve;
@@ -71,6 +72,7 @@ pub struct Storage {
     random: Random,
     /// How long a request waits for throttling to end.
     patience: Duration,
+    memo: Option<Arc<memo::Memo>>,
 }
 
 impl Storage {

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use ferryline_protocol::Checksum;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
+use lance_core::cache::LanceCache;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, GetOptions, GetRange, GetResult, GetResultPayload, ListResult, MultipartUpload,
@@ -34,6 +35,7 @@ pub struct Reader {
     sums: Arc<ByteCache<Path, BlockSums>>,
     store: Arc<dyn ObjectStore>,
     preloaded: Arc<[Object]>,
+    metadata: Option<LanceCache>,
     failure: Arc<Mutex<Option<Error>>>,
     recent_failures: Arc<Mutex<VecDeque<Error>>>,
 }
@@ -41,13 +43,31 @@ pub struct Reader {
 impl Reader {
     /// A view for one operation, in which the objects `preloaded` cost no request.
     pub fn new(storage: &Storage, preloaded: Arc<[Object]>) -> Arc<Self> {
+        Self::caching(storage, preloaded, None)
+    }
+
+    /// The same, with a cache for what Lance learns of a file's layout.
+    pub fn caching(
+        storage: &Storage,
+        preloaded: Arc<[Object]>,
+        metadata: Option<LanceCache>,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            metadata,
             sums: storage.sums.clone(),
             store: storage.store.clone(),
             preloaded,
             recent_failures: storage.recent_failures.clone(),
             failure: Arc::default(),
         })
+    }
+
+    pub fn metadata_of(&self, file: &Path) -> LanceCache {
+        self.metadata
+            .as_ref()
+            .map_or_else(LanceCache::no_cache, |cache| {
+                cache.with_key_prefix(file.as_ref())
+            })
     }
 
     /// Reads and checks a whole object that a commit names.
@@ -89,6 +109,7 @@ impl Reader {
             return self.clone();
         }
         Arc::new(Self {
+            metadata: self.metadata.clone(),
             sums: self.sums.clone(),
             store: self.store.clone(),
             preloaded: objects.iter().chain(&*self.preloaded).cloned().collect(),

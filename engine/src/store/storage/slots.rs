@@ -51,7 +51,18 @@ impl Slots<'_> {
     }
 
     pub async fn get(&self, version: u64) -> Result<Option<Bytes>> {
-        self.storage.get(&self.path(version)).await
+        let (path, memo) = (
+            self.path(version),
+            self.storage.memo.as_ref().map(|memo| &memo.versions),
+        );
+        if let Some(bytes) = memo.and_then(|memo| memo.get(&path)) {
+            return Ok(Some(bytes));
+        }
+        let bytes = self.storage.get(&path).await?;
+        if let Some((memo, bytes)) = memo.zip(bytes.as_ref()) {
+            memo.insert(path, Bytes::copy_from_slice(bytes));
+        }
+        Ok(bytes)
     }
 
     /// A version that is known to exist.
@@ -66,7 +77,15 @@ impl Slots<'_> {
 
     /// The newest version, given the floor.
     pub async fn newest_since(&self, floor: u64) -> Result<(u64, Bytes)> {
-        self.climb(self.newest_listed().await?.max(floor)).await
+        let assumed = self
+            .storage
+            .memo
+            .as_ref()
+            .and_then(|memo| memo.newest.lock().get(&self.folder).copied());
+        match assumed.filter(|version| *version >= floor) {
+            Some(version) => Ok((version, self.read(version).await?)),
+            None => self.climb(self.newest_listed().await?.max(floor)).await,
+        }
     }
 
     /// The newest version if it is not the `known` one, found with no need of a floor.

@@ -9,21 +9,19 @@ use arrow::error::ArrowError;
 use ferryline_formats::values::BATCH_ROWS;
 use ferryline_protocol::Checksum;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use lance_core::cache::LanceCache;
+use lance_core::cache::{CacheKey, LanceCache};
 use lance_core::datatypes::Field;
 use lance_encoding::decoder::{EncodedBatchLayout, FilterExpression, decode_batch};
 use lance_encoding::encoder::EncodedBatch;
-use lance_file::reader::{EncodedBatchReaderExt, FileReader};
+use lance_file::LanceEncodingsIo;
+use lance_file::reader::{CachedFileMetadata, EncodedBatchReaderExt, FileReader};
 use lance_file::versions::reader_projection_from_field_ids;
 use lance_io::ReadBatchParams;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_table::format::Fragment;
 use object_store::path::Path;
 
-use super::{
-    Conversion, FILE_VERSION, FilterPages, Inline, Shape, batch_as, filter_path, origins_path,
-    with_json_as,
-};
+use super::{Conversion, FILE_VERSION, Inline, Shape, batch_as, origins_path, with_json_as};
 use crate::error::{Error, Result};
 use crate::store::storage::{BlockSums, FileId, Object, Reader, for_lance, sums_path};
 
@@ -31,8 +29,6 @@ use crate::store::storage::{BlockSums, FileId, Object, Reader, for_lance, sums_p
 pub const WHOLE_FILE_BYTES: usize = 256 << 10;
 /// For a few rows of a larger file: the tail that is fetched, and the gap that a request bridges.
 const SPARSE_BLOCK_BYTES: usize = 4 << 10;
-/// The keys of a file with fewer rows are as cheap to read as a filter of them.
-const FILTER_FROM_ROWS: u32 = 1024;
 const BATCH_READAHEAD: u32 = 2;
 const READ_BUFFER_BYTES: u64 = 64 << 20;
 
@@ -144,7 +140,7 @@ impl DataFile {
     }
 
     pub fn path(&self, shape: &Shape) -> Path {
-        shape.folder.clone().join("data").join(self.id.to_string())
+        shape.folder.clone().join("data").join(&*self.lance.path)
     }
 
     /// Where it and the objects that go with it are.
@@ -155,34 +151,18 @@ impl DataFile {
             .id
             .has_origins()
             .then(|| origins_path(&shape.folder, self.id));
-        let filter = self.filter().map(|_| filter_path(&shape.folder, self.id));
-        [Some(path), sums, origins, filter].into_iter().flatten()
+        [Some(path), sums, origins]
+            .into_iter()
+            .chain(self.lookup_paths(shape))
+            .flatten()
     }
 
-    /// The pages of its key filter, if it is large enough to have one.
-    pub fn filter(&self) -> Option<FilterPages> {
-        (!self.is_inline() && !self.is_small() && self.rows >= FILTER_FROM_ROWS)
-            .then(|| FilterPages::new(self.id, self.rows))
-    }
-
-    /// What to store for a table's file with these bytes and keys: the file first, its filter last.
-    pub async fn objects(
-        &self,
-        shape: &Shape,
-        bytes: bytes::Bytes,
-        keys: impl Iterator<Item = &[u8]>,
-    ) -> Vec<Object> {
+    /// What to store for it, apart from its [`lookups`](Self::lookups): itself first.
+    pub fn objects(&self, shape: &Shape, bytes: bytes::Bytes) -> Vec<Object> {
         let path = self.path(shape);
         let mut objects = vec![Object { path, bytes }];
         if self.size > WHOLE_FILE_BYTES as u64 {
             objects.extend(BlockSums::encode(&objects[0]));
-        }
-        if let Some(pages) = self.filter() {
-            let (path, bytes) = (
-                filter_path(&shape.folder, self.id),
-                pages.encode(keys).await,
-            );
-            objects.push(Object { path, bytes });
         }
         objects
     }
@@ -191,8 +171,7 @@ impl DataFile {
     pub fn renamed(&self, random: u64) -> Self {
         let mut renamed = self.clone();
         renamed.id.nonce = random << u8::BITS;
-        renamed.lance.path = renamed.id.to_string();
-        renamed
+        renamed.indexed_by(self.group_names())
     }
 
     /// Whether it has a column that was dropped.
@@ -248,8 +227,14 @@ impl DataFile {
                 } else {
                     WHOLE_FILE_BYTES
                 };
+                // Finding a few rows takes several round trips of metadata, and reading them only one.
+                let cache = if is_sparse {
+                    reader.metadata_of(&path)
+                } else {
+                    LanceCache::no_cache()
+                };
                 let opening = self.open(
-                    for_lance(reader.clone(), block)?,
+                    (for_lance(reader.clone(), block)?, cache),
                     &path,
                     shape,
                     &stored,
@@ -318,16 +303,29 @@ impl DataFile {
 
     async fn open(
         &self,
-        store: Arc<lance_io::object_store::ObjectStore>,
+        (store, cache): (Arc<lance_io::object_store::ObjectStore>, LanceCache),
         path: &Path,
         shape: &Shape,
         columns: &[usize],
         selection: Selection,
     ) -> lance_core::Result<LanceBatches> {
         let scheduler = ScanScheduler::new(store, SchedulerConfig::new(READ_BUFFER_BYTES));
-        let file = scheduler.open_file(path, &self.lance.file_size_bytes);
-        let (plugins, cache) = (Arc::default(), LanceCache::no_cache());
-        let file = FileReader::try_open(file.await?, None, plugins, &cache, Default::default());
+        let file = scheduler
+            .open_file(path, &self.lance.file_size_bytes)
+            .await?;
+        let metadata = cache
+            .get_or_insert_with_key(Footer, || FileReader::read_all_metadata(&file))
+            .await?;
+        let io = Arc::new(LanceEncodingsIo::new(file));
+        let file = FileReader::try_open_with_file_metadata(
+            io,
+            path.clone(),
+            None,
+            Arc::default(),
+            metadata,
+            &cache,
+            Default::default(),
+        );
         let file = file.await?;
         if file.num_rows() != u64::from(self.rows) {
             let fault = "its row count is not the manifest's";
@@ -348,6 +346,21 @@ impl DataFile {
         let (size, filter) = (BATCH_ROWS as u32, FilterExpression::no_filter());
         let batches = file.read_stream_projected(rows, size, BATCH_READAHEAD, projection, filter);
         Ok(batches.await?.boxed())
+    }
+}
+
+/// The key of a file's footer, in the part of a cache that is that file's.
+struct Footer;
+
+impl CacheKey for Footer {
+    type ValueType = CachedFileMetadata;
+
+    fn key(&self) -> std::borrow::Cow<'_, str> {
+        Self::type_name().into()
+    }
+
+    fn type_name() -> &'static str {
+        "Footer"
     }
 }
 

@@ -1,28 +1,22 @@
-//! The filter of a large data file's keys. It shows that a key is new without the key column being
-//! read, and one page of it is enough for one key.
+//! The filter of a large data file's keys, or of its unique values. It shows that a value is new
+//! without the column being read, and one page of it is enough for one value.
 //!
 //! A page is a hash table of 3-byte prints with linear probing, two spare bytes and a checksum.
 
 use std::ops::Range;
 
-use bytes::Bytes;
-use object_store::path::Path;
-use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
-use crate::error::{Error, Result};
+use super::pages::Pages;
 use crate::resources::pacing::pace;
-use crate::store::storage::FileId;
 
-const PAGE_BYTES: usize = 4096;
 const SLOTS: usize = 1362;
-const CHECKSUM_AT: usize = PAGE_BYTES - size_of::<u64>();
 /// At this load, about one absent key in a million meets its print.
 const KEYS_PER_PAGE: u32 = 1100;
 const EMPTY: [u8; 3] = [0; 3];
 
-pub fn filter_path(folder: &Path, file: FileId) -> Path {
-    let name = format!("{:016x}{}.keys", file.nonce, file.checksum);
-    folder.clone().join("_keys").join(name)
+pub fn filter_pages(rows: u32) -> usize {
+    rows.div_ceil(KEYS_PER_PAGE) as usize
 }
 
 /// Where a key is in any filter.
@@ -48,6 +42,10 @@ impl Probe {
         }
     }
 
+    pub fn page(self, pages: Pages) -> Range<usize> {
+        pages.page_of(self.page_hash)
+    }
+
     /// The slot that has its print, or where that would go. A full page may have neither.
     fn slot(self, page: &[u8]) -> Option<usize> {
         let (slots, _) = page.as_chunks::<3>();
@@ -62,80 +60,27 @@ impl Probe {
     }
 }
 
-/// The pages of one file's filter.
-#[derive(Clone, Copy)]
-pub struct FilterPages {
-    count: usize,
-    /// Ties each page to the data file's content.
-    seed: u64,
-}
-
-impl FilterPages {
-    pub fn new(file: FileId, rows: u32) -> Self {
-        Self {
-            count: rows.div_ceil(KEYS_PER_PAGE) as usize,
-            seed: file.checksum.0,
+/// Fills `bytes`, which are zero and as many as `pages` take.
+pub async fn encode_filter(pages: Pages, values: impl Iterator<Item = &[u8]>, bytes: &mut [u8]) {
+    for (position, probe) in values.map(Probe::of).enumerate() {
+        let page = &mut bytes[probe.page(pages)];
+        if let Some(slot) = probe.slot(page) {
+            page[3 * slot..][..3].copy_from_slice(&probe.print);
         }
+        pace(position).await;
     }
-
-    pub fn bytes(self) -> usize {
-        self.count * PAGE_BYTES
-    }
-
-    pub fn range_of(self, probe: Probe) -> Range<usize> {
-        let page = (u128::from(probe.page_hash) * self.count as u128) >> u64::BITS;
-        page as usize * PAGE_BYTES..(page as usize + 1) * PAGE_BYTES
-    }
-
-    pub async fn encode(self, keys: impl Iterator<Item = &[u8]>) -> Bytes {
-        let mut bytes = vec![0; self.bytes()];
-        for (position, probe) in keys.map(Probe::of).enumerate() {
-            let page = &mut bytes[self.range_of(probe)];
-            if let Some(slot) = probe.slot(page) {
-                page[3 * slot..][..3].copy_from_slice(&probe.print);
-            }
-            pace(position).await;
-        }
-        for (number, page) in bytes.chunks_mut(PAGE_BYTES).enumerate() {
-            let checksum = self.checksum(number, page);
-            page[CHECKSUM_AT..].copy_from_slice(&checksum);
-        }
-        bytes.into()
-    }
-
-    /// Checks that `bytes` are this range of whole pages.
-    pub fn check(self, path: &Path, range: Range<usize>, bytes: &[u8]) -> Result<()> {
-        let mut pages = (range.start / PAGE_BYTES..).zip(bytes.chunks(PAGE_BYTES));
-        let is_sound =
-            |(number, page): (_, &[u8])| page[CHECKSUM_AT..] == self.checksum(number, page);
-        match bytes.len() == range.len() && pages.all(is_sound) {
-            true => Ok(()),
-            false => Err(Error::corrupt(path, "its checksum does not match")),
-        }
-    }
-
-    fn checksum(self, number: usize, page: &[u8]) -> [u8; 8] {
-        let place = (self.count as u64) << u32::BITS | number as u64;
-        xxh3_64_with_seed(&page[..CHECKSUM_AT], self.seed ^ place).to_le_bytes()
-    }
-}
-
-/// Checks a whole filter by its name alone.
-pub fn check_filter(path: &Path, bytes: &[u8]) -> Result<()> {
-    let stem = path.filename().and_then(|name| name.strip_suffix(".keys"));
-    let file = stem.and_then(|stem| FileId::parse(&format!("{stem}.lance")));
-    let pages = FilterPages {
-        count: bytes.len().div_ceil(PAGE_BYTES).max(1),
-        seed: file.map_or(0, |file| file.checksum.0),
-    };
-    pages.check(path, 0..pages.bytes(), bytes)
+    pages.seal(bytes);
 }
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
     use ferryline_protocol::Checksum;
+    use object_store::path::Path;
 
+    use super::super::pages::{PAGE_BYTES, check_pages, pages_path};
     use super::*;
+    use crate::store::storage::FileId;
 
     const FILE: FileId = FileId {
         nonce: 1,
@@ -145,13 +90,14 @@ mod tests {
     /// A filter that is sized for `rows`, of the keys below `keys`.
     async fn filter(rows: u32, keys: u32) -> (Bytes, impl Fn(u32) -> bool) {
         let (pages, keys) = (
-            FilterPages::new(FILE, rows),
+            Pages::whole(FILE, filter_pages(rows)),
             Vec::from_iter((0..keys).map(u32::to_le_bytes)),
         );
-        let bytes = pages.encode(keys.iter().map(|key| &key[..])).await;
-        (bytes.clone(), move |key: u32| {
+        let mut bytes = vec![0; pages.bytes()];
+        encode_filter(pages, keys.iter().map(|key| &key[..]), &mut bytes).await;
+        (bytes.clone().into(), move |key: u32| {
             let probe = Probe::of(&key.to_le_bytes());
-            probe.may_be_in(&bytes[pages.range_of(probe)])
+            probe.may_be_in(&bytes[probe.page(pages)])
         })
     }
 
@@ -172,12 +118,12 @@ mod tests {
     async fn a_lost_or_misplaced_page_is_damage() {
         let ((bytes, _), path) = (
             filter(2200, 2200).await,
-            filter_path(&Path::default(), FILE),
+            pages_path(&Path::default(), FILE, "keys"),
         );
-        check_filter(&path, &bytes).unwrap();
+        check_pages(&path, &bytes).unwrap();
         let (first, second) = bytes.split_at(PAGE_BYTES);
         for damaged in [&[][..], first, &bytes[1..], &[second, first].concat()] {
-            assert!(check_filter(&path, damaged).is_err());
+            assert!(check_pages(&path, damaged).is_err());
         }
     }
 }

@@ -8,9 +8,12 @@ mod encoder;
 mod inline;
 mod jsonb;
 mod key_filter;
+mod lookups;
 mod manifest;
 mod origins;
+mod pages;
 mod sink;
+mod stored_index;
 
 use std::collections::BTreeSet;
 
@@ -26,9 +29,12 @@ pub use delta::{Delta, DeltaMessage, Tail, extends};
 pub use encoder::{FileEncoder, Packing};
 pub use inline::Inline;
 pub use jsonb::{batch_as, with_json_as};
-pub use key_filter::{FilterPages, Probe, filter_path};
+pub use key_filter::Probe;
+pub use lookups::{Indexed, LookupObjects, group_name};
 pub use manifest::{decode_manifest, decode_segments, encode_manifest, new_manifest};
 pub use origins::{ORIGINS_FROM_BYTES, Origin, encode_origins, origins_path, read_origins};
+pub use pages::Pages;
+pub use stored_index::{ValueDigest, block_count, block_range};
 
 use crate::error::{Error, Result};
 use crate::store::folders;
@@ -70,7 +76,7 @@ impl Shape {
 pub fn check_sealed(path: &Path, bytes: &bytes::Bytes) -> Result<()> {
     match path.extension() {
         Some("sums") => BlockSums::decode(path, bytes).map(drop),
-        Some("keys") => key_filter::check_filter(path, bytes),
+        Some("keys" | "index") => pages::check_pages(path, bytes),
         Some("origins") => origins::decode_origins(path, bytes).map(drop),
         Some("manifest") if path.as_ref().starts_with(folders::CATALOGS) => {
             (envelope::open(bytes).map(drop)).map_err(|fault| Error::corrupt(path, fault))

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use bytes::Bytes;
 use ferryline_protocol::{Settings, TableId};
 use lance::session::Session;
 use parking_lot::Mutex;
@@ -12,12 +13,44 @@ use super::{Contents, KeyFilter, KeyIndex};
 use crate::error::Result;
 use crate::resources::cache::{ByteCache, gauge};
 use crate::store::storage::FileId;
+use crate::tables::format::Indexed;
 use crate::tables::layout::CacheKey;
 use crate::telemetry::Share;
 
+/// The two kinds share a budget.
+#[derive(Clone)]
+pub enum CachedIndex {
+    Built(Arc<KeyIndex>),
+    Block(Bytes),
+}
+
+impl CachedIndex {
+    pub fn built(self) -> Option<Arc<KeyIndex>> {
+        match self {
+            Self::Built(index) => Some(index),
+            Self::Block(_) => None,
+        }
+    }
+
+    pub fn block(self) -> Option<Bytes> {
+        match self {
+            Self::Built(_) => None,
+            Self::Block(bytes) => Some(bytes),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Built(index) => index.bytes(),
+            Self::Block(bytes) => bytes.len(),
+        }
+    }
+}
+
 pub struct Caches {
-    pub indexes: ByteCache<CacheKey, Arc<KeyIndex>>,
-    pub filters: ByteCache<FileId, Arc<KeyFilter>>,
+    /// By file and columns, and for a part of a stored index by its block too.
+    pub indexes: ByteCache<(CacheKey, Option<u32>), CachedIndex>,
+    pub filters: ByteCache<(FileId, Indexed), Arc<KeyFilter>>,
     /// Lets compaction and `get` use small files without reading them back.
     pub rows: ByteCache<CacheKey, RecordBatch>,
     /// By table and Lance version.
@@ -31,11 +64,7 @@ impl Caches {
     pub fn new(settings: &Settings) -> Result<Self> {
         let history = settings.history_cache_bytes;
         Ok(Self {
-            indexes: ByteCache::new(
-                "index",
-                settings.index_cache_bytes,
-                |index: &Arc<KeyIndex>| index.bytes(),
-            )?,
+            indexes: ByteCache::new("index", settings.index_cache_bytes, CachedIndex::bytes)?,
             filters: ByteCache::new(
                 "filters",
                 settings.filter_cache_bytes,

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
-use ferryline_formats::values::batch_bytes;
-use ferryline_protocol::{Random, Settings};
+use ferryline_formats::values::{KeyList, batch_bytes};
+use ferryline_protocol::{GroupId, Random, Settings};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
+use super::caches::CachedIndex;
 use super::{Caches, KeyFilter, KeyIndex};
 use crate::error::{Error, Result};
 use crate::resources::memory::Pool;
 use crate::resources::runtimes::Runtimes;
 use crate::store::storage::{Object, Reader, Storage};
-use crate::tables::format::{DataFile, Selection, filter_path};
+use crate::tables::format::{DataFile, Indexed, Selection};
 use crate::tables::layout::Layout;
 use crate::telemetry::INDEX_LOADS;
 
@@ -47,7 +48,8 @@ impl Files {
     }
 
     pub fn reader(&self) -> Arc<Reader> {
-        Reader::new(&self.store.storage, self.carried.clone())
+        let metadata = self.store.caches.lance.file_metadata_cache().clone();
+        Reader::caching(&self.store.storage, self.carried.clone(), Some(metadata))
     }
 
     /// Every row of a file, dead ones too. Its checksum is checked first, so that damage
@@ -86,6 +88,35 @@ impl Files {
         }
         file.read(self.reader(), &layout.shape, columns, Selection::All)
             .await
+    }
+
+    /// The values of some groups in every row of a file.
+    pub async fn values(
+        &self,
+        layout: &Layout,
+        file: &DataFile,
+        groups: &[GroupId],
+    ) -> Result<Vec<KeyList>> {
+        let columns = groups
+            .iter()
+            .flat_map(|group| layout.columns_of(*group))
+            .copied();
+        let columns = Vec::from_iter(std::collections::BTreeSet::from_iter(columns));
+        let (mut batches, mut lists) = (
+            self.columns(layout, file, &columns).await?,
+            vec![KeyList::default(); groups.len()],
+        );
+        while let Some(batch) = batches.try_next().await? {
+            for (list, group) in lists.iter_mut().zip(groups) {
+                let places = layout
+                    .columns_of(*group)
+                    .iter()
+                    .filter_map(|at| columns.binary_search(at).ok());
+                list.extend(places.map(|at| batch.column(at)))?;
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(lists)
     }
 
     /// The rows at `offsets`, which ascend and do not repeat.
@@ -149,16 +180,16 @@ impl Files {
     }
 
     /// A large file's filter, of which nothing may have been read yet.
-    pub fn filter(&self, layout: &Layout, file: &DataFile) -> Option<Arc<KeyFilter>> {
-        let (pages, cache) = (file.filter()?, &self.store.caches.filters);
-        cache.get(&file.id).or_else(|| {
+    pub fn filter(&self, layout: &Layout, file: &DataFile, group: Indexed) -> Arc<KeyFilter> {
+        let cache = &self.store.caches.filters;
+        cache.get(&(file.id, group)).unwrap_or_else(|| {
             let filter = Arc::new(KeyFilter::new(
-                filter_path(&layout.shape.folder, file.id),
-                pages,
+                file.filter_path(&layout.shape, group),
+                file.filter(group),
                 None,
             ));
-            cache.insert(file.id, filter.clone());
-            Some(filter)
+            cache.insert((file.id, group), filter.clone());
+            filter
         })
     }
 
@@ -170,7 +201,9 @@ impl Files {
     ) -> Option<Arc<KeyIndex>> {
         match inline_index(layout, file, columns) {
             Some(index) => index.ok(),
-            None => (self.store.caches.indexes).get(&layout.index_key(file.id, columns)),
+            None => (self.store.caches.indexes)
+                .get(&(layout.index_key(file.id, columns), None))?
+                .built(),
         }
     }
 
@@ -192,10 +225,13 @@ impl Files {
                 index.extend(batch.columns().iter())?;
                 tokio::task::yield_now().await;
             }
-            Ok(index.freeze())
+            Ok(CachedIndex::Built(index.freeze()))
         };
-        let key = layout.index_key(file.id, columns);
-        self.store.caches.indexes.get_or_load(&key, build).await
+        let key = (layout.index_key(file.id, columns), None);
+        let index = self.store.caches.indexes.get_or_load(&key, build).await?;
+        index
+            .built()
+            .ok_or_else(|| Error::internal("a block is cached as a whole index"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A data file's key filter, as far as it has been read.
+//! A data file's filter of its keys or unique values, as far as it has been read.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,21 +11,21 @@ use tokio::sync::OnceCell;
 
 use crate::error::Result;
 use crate::store::storage::Reader;
-use crate::tables::format::{FilterPages, Probe};
+use crate::tables::format::{Pages, Probe};
 
 /// A process that writes a few keys reads their pages. One that goes on reads the whole filter.
 pub const SINGLE_PAGES: usize = 8;
 
 pub struct KeyFilter {
     path: Path,
-    pages: FilterPages,
+    pages: Pages,
     whole: OnceCell<Bytes>,
     single_pages: Mutex<Vec<(Range<usize>, Bytes)>>,
     pages_asked_for: AtomicUsize,
 }
 
 impl KeyFilter {
-    pub fn new(path: Path, pages: FilterPages, bytes: Option<Bytes>) -> Self {
+    pub fn new(path: Path, pages: Pages, bytes: Option<Bytes>) -> Self {
         Self {
             path,
             pages,
@@ -46,7 +46,7 @@ impl KeyFilter {
 
     /// `None` if the key's page has not been read.
     pub fn may_hold(&self, probe: Probe) -> Option<bool> {
-        let range = self.pages.range_of(probe);
+        let range = probe.page(self.pages);
         if let Some(whole) = self.whole.get() {
             return Some(probe.may_be_in(&whole[range]));
         }
@@ -60,7 +60,7 @@ impl KeyFilter {
         let unread = probes
             .iter()
             .filter(|probe| self.may_hold(**probe).is_none());
-        let ranges: Vec<_> = unread.map(|probe| self.pages.range_of(*probe)).collect();
+        let ranges: Vec<_> = unread.map(|probe| probe.page(self.pages)).collect();
         let asked = self
             .pages_asked_for
             .fetch_add(ranges.len(), Ordering::Relaxed)
@@ -78,8 +78,6 @@ impl KeyFilter {
     }
 
     async fn read_range(&self, reader: &Reader, range: Range<usize>) -> Result<Bytes> {
-        let bytes = reader.part(&self.path, range.clone()).await?;
-        self.pages.check(&self.path, range, &bytes)?;
-        Ok(bytes)
+        self.pages.read(reader, &self.path, range).await
     }
 }

@@ -12,6 +12,9 @@ use crate::error::Result;
 /// Each may hold a column in memory.
 const PARALLEL_FRAGMENTS: usize = 32;
 
+/// About what a row takes in the indexes of its key and of one other column.
+const INDEXED_ROW_BYTES: usize = 128;
+
 /// A live row, and the first position of its value among those that were looked for.
 pub type Holder = (Address, u32);
 
@@ -97,18 +100,43 @@ impl Table {
 
     /// The keys of the rows at these addresses, which ascend.
     pub async fn keys_at(&self, files: &Files, addresses: &[Address]) -> Result<KeyList> {
+        let by_fragment = addresses.chunk_by(|one, next| one.fragment == next.fragment);
+        let reads = Vec::from_iter(by_fragment.map(|rows| self.keys_in_one(files, rows)));
+        let (mut keys, mut reads) = (
+            KeyList::default(),
+            stream::iter(reads).buffered(PARALLEL_FRAGMENTS),
+        );
+        while let Some(more) = reads.try_next().await? {
+            more.all_encoded()
+                .try_for_each(|key| keys.push(Some(key)))?;
+        }
+        Ok(keys)
+    }
+
+    /// A file's whole index saves later writes a round trip, as long as all the table's can stay cached.
+    async fn keys_in_one(&self, files: &Files, rows: &[Address]) -> Result<KeyList> {
         let (mut keys, columns) = (KeyList::default(), self.layout.columns_of(GroupId::KEY));
-        let by_fragment =
-            Vec::from_iter(addresses.chunk_by(|one, next| one.fragment == next.fragment));
-        for some in by_fragment.chunks(PARALLEL_FRAGMENTS) {
-            let positions = Vec::from_iter(some.iter().map(|rows| rows[0].fragment));
-            for (rows, index) in some
-                .iter()
-                .zip(self.indexes(files, columns, &positions).await?)
-            {
-                rows.iter()
-                    .try_for_each(|row| keys.push(Some(index.list().bytes(row.offset))))?;
-            }
+        let (position, fit) = (
+            rows[0].fragment,
+            files.store.settings.index_cache_bytes / INDEXED_ROW_BYTES,
+        );
+        let fragment = &self.fragments[position];
+        if self.pin.rows <= fit as u64
+            || !fragment.file.is_filtered()
+            || self.index_at_hand(files, fragment, columns).is_some()
+        {
+            let index = self.indexes(files, columns, &[position]).await?.remove(0);
+            rows.iter()
+                .try_for_each(|row| keys.push_from(index.list(), row.offset))?;
+        } else {
+            let offsets = rows.iter().map(|row| row.offset).collect();
+            keys.extend(
+                files
+                    .take_columns(&self.layout, &fragment.file, offsets, columns)
+                    .await?
+                    .columns()
+                    .iter(),
+            )?;
         }
         Ok(keys)
     }

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 const PARALLEL_LOADS: usize = 32;
 
 /// Where a row is in one table version.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     /// The fragment's position in the version.
     pub fragment: usize,

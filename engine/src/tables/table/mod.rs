@@ -1,6 +1,7 @@
 //! One version of one table: a stored Lance version, and the deltas since. Those who read it see
 //! only fragments.
 
+mod blocks;
 mod caches;
 mod contents;
 mod edit;
@@ -34,6 +35,7 @@ pub use filter::KeyFilter;
 use finder::SharedKeyLookups;
 pub use finder::{Finder, KeyLookups};
 pub use fragment::Fragment;
+pub use holders::Holder;
 pub use lookup::{Address, Lookup};
 pub use materialize::{Materialized, PARALLEL_TABLES, Search, family_of, family_of_object};
 pub use segments::{Segment, covers};

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use bytes::Bytes;
 use ferryline_formats::values::{KeyList, batch_bytes};
 use ferryline_protocol::GroupId;
 
-use super::{KeyFilter, KeyIndex, TableStore};
+use super::caches::CachedIndex;
+use super::{Caches, KeyFilter, KeyIndex, TableStore};
 use crate::error::{Error, Result};
 use crate::store::storage::Object;
 use crate::tables::format::{
-    DataFile, FileEncoder, ORIGINS_FROM_BYTES, Origin, Packing, encode_origins,
+    DataFile, FileEncoder, LookupObjects, ORIGINS_FROM_BYTES, Origin, Packing, block_count,
+    block_range, encode_origins,
 };
 use crate::tables::layout::Layout;
 
@@ -19,6 +22,9 @@ use crate::tables::layout::Layout;
 pub const ROW_WEIGHT: usize = 32;
 /// The rows of a fragment are cached only up to this size.
 const CACHED_ROWS_BYTES: usize = 1 << 20;
+
+/// A larger file is looked up through its stored index, which takes a quarter of the memory.
+const BUILT_INDEX_ROWS: u32 = 1 << 16;
 
 pub struct FragmentWriter {
     layout: Arc<Layout>,
@@ -74,6 +80,16 @@ impl FragmentWriter {
         self.encoder.encoded_bytes().max(self.rows * ROW_WEIGHT)
     }
 
+    /// Each group's values so far.
+    pub fn values(&self) -> &[KeyList] {
+        &self.values
+    }
+
+    /// Those of the key and of each unique group.
+    pub fn distinct_values(&self) -> Vec<&KeyList> {
+        distinct_values(&self.layout, &self.values)
+    }
+
     /// Leaves a file that has a filter without indexes, until a lookup needs them.
     pub fn indexed_on_demand(self) -> Self {
         Self {
@@ -113,21 +129,30 @@ impl FragmentWriter {
 
     async fn finish_as(self, store: &TableStore, nonce: u64) -> Result<(DataFile, Vec<Object>)> {
         let (layout, caches) = (&self.layout, &store.caches);
-        let encoded = self.encoder.finish(&layout.shape, nonce);
-        let (file, object) = encoded.await?;
-        let keys = self.values[GroupId::KEY.index()].all_encoded();
-        let objects = file.objects(&layout.shape, object.bytes, keys).await;
-        if let Some((pages, Object { path, bytes })) = file.filter().zip(objects.last().cloned()) {
-            caches
-                .filters
-                .insert(file.id, Arc::new(KeyFilter::new(path, pages, Some(bytes))));
+        let (file, object) = self.encoder.finish(&layout.shape, nonce).await?;
+        let file = file.indexed_by(layout.distinct_names());
+        let mut objects = file.objects(&layout.shape, object.bytes);
+        let distinct = distinct_values(layout, &self.values);
+        // Edges are found by their ends, and then go by their keys.
+        let is_built = !file.is_filtered()
+            || file.rows <= BUILT_INDEX_ROWS
+            || layout.def.endpoints().next().is_some();
+        if let Some(lookups) = file.lookups(&layout.shape, &distinct).await {
+            cache_lookups(
+                caches,
+                layout,
+                &file,
+                &lookups,
+                self.is_indexed && !is_built,
+            );
+            objects.extend(lookups.into_objects());
         }
-        if self.is_indexed || file.filter().is_none() {
+        if is_built && (self.is_indexed || !file.is_filtered()) {
             for (group, values) in layout.def.groups.iter().zip(self.values) {
-                let index = KeyIndex::of(values).await.freeze();
+                let index = CachedIndex::Built(KeyIndex::of(values).await.freeze());
                 caches
                     .indexes
-                    .insert(layout.index_key(file.id, &group.columns), index);
+                    .insert((layout.index_key(file.id, &group.columns), None), index);
             }
         }
         if !self.for_cache.is_empty() {
@@ -136,5 +161,54 @@ impl FragmentWriter {
             caches.rows.insert(layout.rows_key(file.id), rows);
         }
         Ok((file, objects))
+    }
+}
+
+fn distinct_values<'a>(layout: &Layout, values: &'a [KeyList]) -> Vec<&'a KeyList> {
+    layout
+        .distinct
+        .iter()
+        .map(|(group, _)| &values[group.index()])
+        .collect()
+}
+
+/// They are copies, or each would keep the whole object in memory.
+fn cache_lookups(
+    caches: &Caches,
+    layout: &Layout,
+    file: &DataFile,
+    lookups: &LookupObjects,
+    with_blocks: bool,
+) {
+    let Some(index) = &lookups.index else { return };
+    for (group, indexed) in layout
+        .distinct
+        .iter()
+        .filter_map(|(group, name)| Some((*group, file.indexed(name)?)))
+    {
+        let (object, pages) = (
+            if group == GroupId::KEY {
+                &lookups.keys
+            } else {
+                index
+            },
+            file.filter(indexed),
+        );
+        let bytes = Bytes::copy_from_slice(&object.bytes[pages.place()]);
+        caches.filters.insert(
+            (file.id, indexed),
+            Arc::new(KeyFilter::new(object.path.clone(), pages, Some(bytes))),
+        );
+        let (key, pages) = (
+            layout.index_key(file.id, layout.columns_of(group)),
+            file.index(indexed),
+        );
+        for block in (0..block_count(pages)).filter(|_| with_blocks) {
+            let bytes =
+                Bytes::copy_from_slice(&index.bytes[pages.place()][block_range(pages, block)]);
+            caches
+                .indexes
+                .insert((key, Some(block)), CachedIndex::Block(bytes));
+        }
     }
 }

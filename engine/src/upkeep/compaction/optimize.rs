@@ -13,7 +13,8 @@ use crate::tables::table::{Fragment, Table};
 /// How much rewriting is worth it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
-    /// Leave no dead row, no dropped column and no two fragments that would fit in one.
+    /// Leave no dead row, no dropped column, no unindexed key or unique value, and no two
+    /// fragments that would fit in one.
     Full,
     /// Only where much of the space is wasted: small files, and those with many dead rows.
     Tidy,
@@ -72,5 +73,7 @@ fn is_wasteful(table: &Table, fragment: &Fragment, effort: Effort) -> bool {
         u64::from(fragment.file.rows - fragment.live_rows),
     );
     let tolerated = if effort == Effort::Tidy { rows / 5 } else { 0 };
-    dead > tolerated || fragment.file.stores_more_than(&table.layout.shape)
+    let lacks_an_index =
+        effort == Effort::Full && fragment.file.lacks_an_index(table.layout.distinct_names());
+    dead > tolerated || lacks_an_index || fragment.file.stores_more_than(&table.layout.shape)
 }

@@ -4,6 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use ferryline_formats::values::{LooseRow, batch_of};
 use ferryline_protocol::Counts;
+use roaring::RoaringBitmap;
 
 use super::supersede::{Resolution, supersede};
 use crate::error::{Error, Result};
@@ -211,14 +212,20 @@ fn add_staged(
 ) {
     let runs = (0..).zip(&change.runs);
     for (position, run) in runs.filter(|(_, run)| !run.staged.is_empty()) {
-        let mut survives = vec![false; run.len() as usize];
-        for (_, row) in surviving_rows(change, resolution).filter(|(_, row)| row.run == position) {
-            survives[row.row as usize] = true;
-        }
-        let mut survives = survives.into_iter();
-        for file in &run.staged {
-            let offsets = (0..file.rows).zip(&mut survives);
-            let dead = offsets.filter_map(|(offset, survives)| (!survives).then_some(offset));
+        let (unlisted, listed) = (
+            run.unlisted.as_ref(),
+            surviving_rows(change, resolution).filter(|(_, row)| row.run == position),
+        );
+        let mut survivors = unlisted
+            .map(|unlisted| unlisted.rows.clone())
+            .unwrap_or_default();
+        survivors.extend(listed.map(|(_, row)| {
+            unlisted.map_or(row.row, |unlisted| unlisted.listed[row.row as usize])
+        }));
+        for (start, file) in run.files() {
+            let mut dead = RoaringBitmap::new();
+            dead.insert_range(start..start + file.rows);
+            let dead = (dead - &survivors).into_iter().map(|row| row - start);
             let (fragment, rows) = (edit.next_fragment(), file.rows);
             if edit.add(file.clone(), dead.collect()) {
                 puts.push(Puts { by, fragment, rows });

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
-use ferryline_protocol::{Counts, Key};
+use ferryline_protocol::{Counts, GroupId, Key};
 use roaring::RoaringBitmap;
 
 use super::apply::Part;
@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::resources::pacing::pace;
 use crate::state::snapshot::Snapshot;
 use crate::tables::table::{Address, TableEdit};
-use crate::write::prepare::{FirstTouch, Redone};
+use crate::write::prepare::{FirstTouch, Redone, Run, Unlisted, addresses_of};
 
 /// What becomes of one part's rows, by the positions of its touches.
 #[derive(Clone, Default)]
@@ -63,6 +63,22 @@ pub async fn supersede(
     counts: &mut [Counts],
 ) -> Result<Vec<Resolution>> {
     let mut resolutions = vec![Resolution::default(); parts.len()];
+    for part in parts {
+        if let Some((run, unlisted)) = part
+            .change
+            .unlisted()
+            .filter(|(_, unlisted)| unlisted.may_replace)
+        {
+            Box::pin(supersede_unlisted(
+                head,
+                run,
+                unlisted,
+                edit,
+                &mut counts[part.entry],
+            ))
+            .await?;
+        }
+    }
     let is_blind = |part: &Part<'_>| {
         let mut touches = part.change.touches().iter();
         touches.any(|touch| touch.first != FirstTouch::Insert)
@@ -122,6 +138,35 @@ pub async fn supersede(
         }
     }
     Ok(resolutions)
+}
+
+/// The same for the rows of a large load, which has its commit to itself, a file at a time.
+async fn supersede_unlisted(
+    head: &Snapshot,
+    run: &Run,
+    unlisted: &Unlisted,
+    edit: &mut TableEdit,
+    counts: &mut Counts,
+) -> Result<()> {
+    let (base, mut replaced) = (edit.base().clone(), 0);
+    for (start, file) in run.files().filter(|_| base.pin.rows > 0) {
+        let keys = head
+            .files()
+            .values(&run.layout, file, &[GroupId::KEY])
+            .await?;
+        let stored = addresses_of(&base, head.files(), &keys[0]).await?;
+        for address in unlisted
+            .rows
+            .range(start..start + file.rows)
+            .filter_map(|row| stored[(row - start) as usize])
+        {
+            edit.delete(address);
+            replaced += 1;
+        }
+    }
+    counts.updated += replaced;
+    counts.inserted += unlisted.rows.len() - replaced;
+    Ok(())
 }
 
 /// Works one touch out again, if it does not meet the row that it was prepared from.

@@ -1,12 +1,12 @@
 //! The digest of a request's logical content. It is stored, so it never changes between releases.
 //!
-//! It needs no schema, since a key is looked up before any check. The order of a row's columns,
-//! whether its nulls are written out, `1` or `1.0`, and JSON or Arrow make no difference.
+//! It checks nothing, since a key is looked up before any check. The order of a row's columns, `1` or
+//! `1.0`, and JSON or Arrow make no difference. Nor does writing out a null that would be stored anyway.
 
 use std::fmt;
 
 use ferryline_formats::values::rows_to_json;
-use ferryline_protocol::{Action, Assignment, Operation, Rows, Sql, Target};
+use ferryline_protocol::{Action, Assignment, Operation, Rows, Schema, Sql, Target};
 use serde_json::{Number, Value};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -32,11 +32,20 @@ impl Digest {
         digester.finish()
     }
 
-    pub(crate) async fn of_operations(operations: &[Operation]) -> Result<Self> {
+    pub(crate) async fn of_operations(operations: &[Operation], schema: &Schema) -> Result<Self> {
         let mut digester = Digester::new("write");
         for operation in operations {
             digester.text(&operation.type_name);
-            digester.keeps_nulls = operation.rule.as_ref().is_some_and(|rule| rule.partial);
+            let (is_partial, def) = (
+                operation.rule.as_ref().is_some_and(|rule| rule.partial),
+                schema.get(&operation.type_name),
+            );
+            let columns = def.iter().flat_map(|def| {
+                def.columns()
+                    .iter()
+                    .filter(|column| is_partial || def.default_of(&column.name).is_some())
+            });
+            digester.telling_nulls = columns.map(|column| column.name.clone()).collect();
             digester.action(&operation.action).await?;
             if operation.rule.is_some() || operation.expect.is_some() {
                 digester.value(
@@ -58,15 +67,15 @@ impl fmt::Display for Digest {
 /// Every part is tagged and has its length ahead of it, so no two requests give the same bytes.
 pub struct Digester {
     hasher: Box<Xxh3Default>,
-    /// In a partial upsert, a null differs from a column that is left out.
-    keeps_nulls: bool,
+    /// The columns in which a null differs from leaving them out.
+    telling_nulls: Vec<String>,
 }
 
 impl Digester {
     pub fn new(kind: &str) -> Self {
         let mut digester = Self {
             hasher: Box::default(),
-            keeps_nulls: false,
+            telling_nulls: Vec::new(),
         };
         digester.text(kind);
         digester
@@ -132,7 +141,7 @@ impl Digester {
             Value::Object(cells) => self.fields(
                 cells
                     .iter()
-                    .filter(|c| self.keeps_nulls || !c.1.is_null())
+                    .filter(|c| !c.1.is_null() || self.telling_nulls.contains(c.0))
                     .collect(),
             ),
             malformed => self.value(malformed),
@@ -223,7 +232,9 @@ mod tests {
                 {"op": "delete", "type": "B", "keys": [["a", 1]]}]}"#,
         );
         let operations = Request::try_from(write.unwrap()).unwrap().operations;
-        let digest = Digest::of_operations(&operations).await.unwrap();
+        let digest = Digest::of_operations(&operations, &Schema::from_toml("node.T = {}").unwrap())
+            .await
+            .unwrap();
         assert_eq!(digest.to_string(), "b0c41d3d19feb486202a6349814df1ef");
     }
 }

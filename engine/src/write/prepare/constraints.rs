@@ -1,7 +1,7 @@
 //! The one constraint checker. It looks at a draft's final rows, whatever operations made them.
 
 use ferryline_formats::values::KeyList;
-use ferryline_protocol::{Facet, GroupId, Key, KeySet, TableDef, TableId};
+use ferryline_protocol::{Facet, GroupId, Key, KeySet, Role, TableDef, TableId};
 
 use super::draft::TableDraft;
 use super::violations::{Offender, restricted};
@@ -9,7 +9,7 @@ use super::{Draft, RowRef, Violation};
 use crate::error::Result;
 use crate::query::read::distinct;
 use crate::resources::pacing::pace;
-use crate::tables::table::{Address, KeyIndex, Lookup};
+use crate::tables::table::{Address, Holder, KeyIndex, Lookup};
 
 impl Draft {
     /// Checks each type's `checks`, edges' endpoints and `on_delete`, unique groups and `max_out`.
@@ -176,40 +176,60 @@ impl Draft {
 
     /// No more than `limit` rows may hold one value: 1 for a unique group, or an edge's `max_out`.
     async fn check_limit(&mut self, table: usize, group: GroupId, limit: usize) -> Result<()> {
-        let table = &self.tables[table];
-        let stored = table.lookup(self.snapshot.files(), group).await?;
+        let (table, files) = (&mut self.tables[table], self.snapshot.files());
         let rows: Vec<RowRef> = table.change.rows().collect();
-        let (mut values, mut by_key) = (KeyIndex::with_capacity(rows.len()), None);
+        let mut values = KeyIndex::with_capacity(rows.len());
         for (position, row) in rows.iter().enumerate() {
             values.push(table.change.run(*row).value(group, row.row))?;
             pace(position).await;
         }
-        for position in 0..values.list().len() {
-            pace(position as usize).await;
-            let value = values.list().value(position);
-            let Some(value) = value.filter(|value| values.first(*value) == Some(position)) else {
-                continue;
-            };
-            table.read(&mut self.reads, Facet::Holders(group), value);
-            if stored.holders(value).count() + values.holders(value).count() <= limit {
-                continue;
+        let mut stored = table
+            .holders(files, table.stored.layout.columns_of(group), &values, true)
+            .await?;
+        stored.sort_unstable_by_key(|(address, first)| (*first, *address));
+        let (mut later, mut crowded) = (&stored[..], Vec::new());
+        for (first, value) in values.distinct() {
+            let holders;
+            (holders, later) =
+                later.split_at(later.iter().take_while(|(_, of)| *of == first).count());
+            let (claims, row) = (values.holders(value).count(), rows[first as usize]);
+            if claims == 1 && table.keeps_its_value(row, group, holders).await? {
+                table.keeps.insert((group, row));
+                table.read(&mut self.reads, Facet::Claim(group), value);
+            } else {
+                table.read(&mut self.reads, Facet::Holders(group), value);
+                crowded.extend((holders.len() + claims > limit).then_some((value, holders)));
             }
-            let by_key = match &by_key {
-                Some(by_key) => by_key,
-                None => by_key.insert(table.lookup(self.snapshot.files(), GroupId::KEY).await?),
-            };
-            let room = limit.saturating_sub(staying(table, &stored, by_key, value).count());
-            if values.holders(value).count() <= room {
-                continue;
-            }
-            // The refusal also rests on those rows keeping the value.
-            staying(table, &stored, by_key, value)
-                .for_each(|key| table.read(&mut self.reads, Facet::Row, key));
-            let claimants = values.holders(value).map(|at| rows[at as usize]);
-            let holders = stored.holders(value).map(|at| by_key.key(at));
-            for row in by_priority(table, holders.collect(), claimants).skip(room) {
-                let violation = Violation::over_limit(table, row, group, value);
-                self.violations.add(violation)?;
+            pace(first as usize).await;
+        }
+        let mut addresses = Vec::from_iter(
+            crowded
+                .iter()
+                .flat_map(|(_, holders)| *holders)
+                .map(|(address, _)| *address),
+        );
+        addresses.sort_unstable();
+        let keys = table.stored.keys_at(files, &addresses).await?;
+        for (value, holders) in crowded {
+            let holders = holders.iter().filter_map(|(address, _)| {
+                Some(keys.key(addresses.binary_search(address).ok()? as u32))
+            });
+            let staying = Vec::from_iter(
+                holders
+                    .clone()
+                    .filter(|key| table.change.touch(*key).is_none()),
+            );
+            let room = limit.saturating_sub(staying.len());
+            if values.holders(value).count() > room {
+                // The refusal also rests on those rows keeping the value.
+                staying
+                    .into_iter()
+                    .for_each(|key| table.read(&mut self.reads, Facet::Row, key));
+                let claimants = values.holders(value).map(|at| rows[at as usize]);
+                for row in by_priority(table, holders.collect(), claimants).skip(room) {
+                    self.violations
+                        .add(Violation::over_limit(table, row, group, value))?;
+                }
             }
         }
         Ok(())
@@ -217,7 +237,22 @@ impl Draft {
 }
 
 impl TableDraft {
-    async fn has_node(&self, reads: &mut KeySet, key: Key<'_>) -> Result<bool> {
+    /// Whether the one stored row with a unique value is the one that `row` replaces.
+    async fn keeps_its_value(
+        &self,
+        row: RowRef,
+        group: GroupId,
+        holders: &[Holder],
+    ) -> Result<bool> {
+        Ok(match (holders, self.def().group(group).role) {
+            ([(holder, _)], Role::Unique) => {
+                self.by_key.find(self.change.run(row).key(row.row)).await? == Some(*holder)
+            }
+            _ => false,
+        })
+    }
+
+    pub(super) async fn has_node(&self, reads: &mut KeySet, key: Key<'_>) -> Result<bool> {
         if let Some(touch) = self.change.touch(key) {
             return Ok(touch.row.is_some());
         }

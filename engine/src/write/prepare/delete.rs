@@ -6,7 +6,7 @@ use ferryline_protocol::{Facet, GroupId, Key, TableId};
 use super::{Draft, FirstTouch};
 use crate::error::Result;
 use crate::resources::pacing::pace;
-use crate::tables::table::KeyIndex;
+use crate::tables::table::{Finder, KeyIndex};
 
 impl Draft {
     /// Deletes rows by key, and the edges at a deleted node, but for those that restrict that.
@@ -75,7 +75,11 @@ impl Draft {
     pub(super) async fn delete_all_but(&mut self, table: usize, run: u32) -> Result<()> {
         let nodes = &mut self.tables[table];
         self.counts.deleted += nodes.change.clear_all_but(run);
-        nodes.by_key.clear();
+        nodes
+            .by_unique
+            .iter_mut()
+            .chain([&mut nodes.by_key])
+            .for_each(Finder::clear);
         for (edges, end) in &nodes.def().clone().incident {
             let Some(edges) = self.cascading(table, *edges).await? else {
                 continue;

@@ -1,20 +1,24 @@
 //! A snapshot plus one write's uncommitted changes. It records every read, for the write's footprint.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{
-    CommitKind, Counts, ErrorCode, Facet, Footprint, GroupId, Key, KeySet, Operation, TableDef,
-    TableId, Terms, column_bit,
+    CommitKind, Counts, ErrorCode, Facet, Footprint, GroupId, Key, KeySet, Role, TableDef, TableId,
+    Terms, column_bit,
 };
 
+use futures::future::{try_join, try_join_all};
+
+use super::read_ahead::ReadAhead;
 use super::redo::PatchedKey;
 use super::violations::Violations;
-use super::{Entry, FirstTouch, Intent, Overlay, Prepared, Step, TableChange, Violation};
+use super::{Entry, FirstTouch, Intent, Overlay, Prepared, RowRef, Run, TableChange, Violation};
 use crate::error::{Error, Result};
 use crate::resources::pacing::pace;
 use crate::state::snapshot::Snapshot;
-use crate::tables::table::{Files, Finder, Lookup, Table};
+use crate::tables::table::{Files, Finder, Holder, KeyIndex, Lookup, Table};
 use crate::write::idempotency::KeyUse;
 
 /// The most that one write may hold in memory. It keeps a batch within Arrow's 32-bit offsets.
@@ -38,6 +42,8 @@ pub struct Draft {
 pub struct TableDraft {
     pub stored: Arc<Table>,
     pub by_key: Finder,
+    /// One for each unique group.
+    pub by_unique: Vec<Finder>,
     pub change: TableChange,
     /// Whether it deletes, by key, a row that the snapshot has.
     pub deletes_stored: bool,
@@ -45,6 +51,10 @@ pub struct TableDraft {
     pub leaves_edges: bool,
     /// What it takes to redo its upserts.
     pub patched: Vec<PatchedKey>,
+    /// Its rows that keep the unique value of the stored row that they replace.
+    pub keeps: HashSet<(GroupId, RowRef)>,
+    /// Stored rows that later operations will want.
+    pub read_ahead: Option<ReadAhead>,
 }
 
 impl TableDraft {
@@ -58,6 +68,53 @@ impl TableDraft {
             true => Ok(self.stored.empty_lookup()),
             false => self.stored.lookup(files, group).await,
         }
+    }
+
+    /// The stored rows that have one of `values` in `columns`, ascending, as [`Table::holders`] gives them.
+    pub async fn holders(
+        &self,
+        files: &Files,
+        columns: &[usize],
+        values: &KeyIndex,
+        builds_indexes: bool,
+    ) -> Result<Vec<Holder>> {
+        let (mut found, mut finders) = (Vec::new(), self.by_unique.iter().chain([&self.by_key]));
+        match finders.find(|finder| finder.columns() == columns) {
+            _ if self.change.clears => {}
+            None => {
+                found = self
+                    .stored
+                    .holders(files, columns, values, builds_indexes)
+                    .await?
+            }
+            Some(finder) => {
+                found = finder
+                    .holders(
+                        values
+                            .distinct()
+                            .map(|(first, value)| (first, value.bytes())),
+                    )
+                    .await?;
+                found.sort_unstable();
+            }
+        }
+        Ok(found)
+    }
+
+    /// Reads all at once what putting and checking a run's rows will look up.
+    pub async fn expect(&self, run: &Run, with_keys: bool) -> Result<()> {
+        let keys = self
+            .by_key
+            .expect(run.keys().all_encoded().filter(|_| with_keys));
+        if self.by_unique.is_empty() {
+            return keys.await;
+        }
+        let unique = self.by_unique.iter().map(|finder| {
+            finder.expect(run.values(finder.group()).present().map(|(_, value)| value))
+        });
+        Box::pin(try_join(keys, try_join_all(Vec::from_iter(unique))))
+            .await
+            .map(drop)
     }
 
     /// The same, and the lookup that gives their keys.
@@ -84,7 +141,12 @@ impl TableDraft {
     }
 
     fn into_change(mut self) -> TableChange {
-        self.change.lookups = self.by_key.into_lookups();
+        self.change.lookups = self
+            .by_unique
+            .into_iter()
+            .chain([self.by_key])
+            .filter_map(Finder::into_lookups)
+            .collect();
         self.change
     }
 
@@ -93,13 +155,14 @@ impl TableDraft {
         let mut touches = self.change.touches().iter();
         (self.change.clears && self.stored.pin.rows > 0)
             || self.deletes_stored
+            || self.change.unlisted().is_some()
             || touches.any(|touch| touch.row.is_some() || touch.first != FirstTouch::Delete)
     }
 
     /// Adds to `marks` each row that it touches, with its values in every group if `with_values`.
     fn mark(&self, marks: &mut KeySet, with_values: bool) {
         let change = &self.change;
-        if change.clears {
+        if change.clears || change.unlisted().is_some() {
             marks.add_table(change.table);
         }
         for (position, touch) in change.touches().iter().enumerate() {
@@ -115,6 +178,10 @@ impl TableDraft {
                     for group in self.def().groups.iter().filter(|g| g.id != GroupId::KEY) {
                         if let Some(value) = change.run(row).value(group.id, row.row) {
                             marks.add(change.table, Facet::Holders(group.id), value);
+                            if group.role == Role::Unique && !self.keeps.contains(&(group.id, row))
+                            {
+                                marks.add(change.table, Facet::Claim(group.id), value);
+                            }
                         }
                     }
                 }
@@ -206,6 +273,12 @@ impl Draft {
         let stored = self.snapshot.table(id).await?.clone();
         self.tables.push(TableDraft {
             by_key: stored.finder(self.snapshot.files()),
+            by_unique: stored.layout.distinct[1..]
+                .iter()
+                .map(|(group, _)| stored.finder_by(self.snapshot.files(), *group))
+                .collect(),
+            keeps: HashSet::new(),
+            read_ahead: None,
             deletes_stored: false,
             leaves_edges: false,
             patched: Vec::new(),
@@ -288,14 +361,6 @@ impl Draft {
     /// A cleanup removes files only after its fence, so without one a missing file is damage.
     pub(crate) fn note_failure(&mut self, error: &Error) {
         self.footprint.needs_same_fence |= error.is_missing();
-    }
-
-    /// Applies one operation of a write. `number` is its position there, from 1.
-    pub async fn apply(&mut self, operation: &Operation, number: usize) -> Result<()> {
-        Step::new(operation, number, &self.snapshot)
-            .await?
-            .apply(self)
-            .await
     }
 
     /// Whether it puts or deletes this key.

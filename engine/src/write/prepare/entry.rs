@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{Counts, Footprint, GroupId, Key, RequestKey, Settled, TableId, Terms};
 
-use super::{Overlay, Redo, Run};
+use super::{Overlay, Redo, Run, Unlisted};
 use crate::error::{Error, Result};
 use crate::tables::table::{Files, KeyIndex, KeyLookups};
 use crate::upkeep::job::Upkeep;
@@ -98,7 +98,7 @@ impl Entry {
 }
 
 /// One row of one of a change's runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowRef {
     pub run: u32,
     pub row: u32,
@@ -129,7 +129,7 @@ pub struct TableChange {
     /// One for each touch if they can all be redone, and otherwise none.
     pub redos: Vec<Redo>,
     /// Held only for the writes that are prepared after this one.
-    pub(super) lookups: Option<Arc<KeyLookups>>,
+    pub(super) lookups: Vec<Arc<KeyLookups>>,
     keys: KeyIndex,
     touches: Vec<Touch>,
 }
@@ -141,7 +141,7 @@ impl TableChange {
             runs: Vec::new(),
             clears: false,
             redos: Vec::new(),
-            lookups: None,
+            lookups: Vec::new(),
             keys: KeyIndex::default(),
             touches: Vec::new(),
         }
@@ -179,7 +179,19 @@ impl TableChange {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.touches.is_empty() && !self.clears
+        self.touches.is_empty() && !self.clears && self.unlisted().is_none()
+    }
+
+    /// A large load's run, if it puts rows that have no touch.
+    pub fn unlisted(&self) -> Option<(&Run, &Unlisted)> {
+        self.runs.iter().find_map(|run| {
+            Some((
+                &**run,
+                run.unlisted
+                    .as_ref()
+                    .filter(|unlisted| !unlisted.rows.is_empty())?,
+            ))
+        })
     }
 
     pub fn touches(&self) -> &[Touch] {

@@ -164,11 +164,7 @@ impl Draft {
         builds_indexes: bool,
     ) -> Result<Vec<(u32, RowLocation)>> {
         let (table, files, mut found) = (&self.tables[table], self.snapshot.files(), Vec::new());
-        if table.change.clears {
-            return Ok(found);
-        }
         let holders = table
-            .stored
             .holders(files, columns, values, builds_indexes)
             .await?;
         let addresses = Vec::from_iter(holders.iter().map(|(address, _)| *address));

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{Facet, Key, Mode};
 
-use super::draft::TableDraft;
 use super::{Draft, FirstTouch, RowRef, Run, Violation};
 use crate::error::Result;
 use crate::resources::pacing::pace;
@@ -55,13 +54,21 @@ impl Draft {
         run: &Arc<Run>,
         include: impl Fn(u32) -> bool,
     ) -> Result<u32> {
-        let TableDraft { change, by_key, .. } = &mut self.tables[table];
         // Even for an upsert, which reads nothing: it keeps that work, and its failures, out of
         // the shared batch.
-        if mode != Mode::Overwrite && !is_surely_new(mode, run) {
-            by_key.expect(run.keys().all_encoded()).await?;
+        if mode != Mode::Overwrite {
+            self.tables[table]
+                .expect(run, !is_surely_new(mode, run))
+                .await?;
         }
-        let position = change.add_run(run.clone());
+        let position = self.tables[table].change.add_run(run.clone());
+        if let Some(unlisted) = run
+            .unlisted
+            .as_ref()
+            .filter(|unlisted| !unlisted.may_replace)
+        {
+            self.counts.inserted += unlisted.rows.len();
+        }
         for row in (0..run.len()).filter(|row| include(*row)) {
             let key = run.key(row);
             self.put_row(table, mode, key, RowRef { run: position, row })

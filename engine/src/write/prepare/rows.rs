@@ -133,9 +133,27 @@ impl TableDraft {
         let offsets: Vec<u32> = locations.iter().map(|location| location.offset()).collect();
         let rows = match locations[0] {
             RowLocation::Drafted(row) => self.change.run(row).take(files, &offsets).await?,
-            RowLocation::Stored(address) => {
-                let file = &self.stored.fragments[address.fragment].file;
-                files.take(&self.stored.layout, file, offsets).await?
+            RowLocation::Stored(Address { fragment, .. }) => {
+                let addresses = offsets.iter().map(|offset| Address {
+                    fragment,
+                    offset: *offset,
+                });
+                match self
+                    .read_ahead
+                    .as_ref()
+                    .and_then(|ahead| ahead.take(addresses))
+                {
+                    Some(rows) => rows?,
+                    None => {
+                        files
+                            .take(
+                                &self.stored.layout,
+                                &self.stored.fragments[fragment].file,
+                                offsets,
+                            )
+                            .await?
+                    }
+                }
             }
         };
         Ok((locations, rows))

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use ferryline_formats::values::{Dialect, KeyList, LooseRows, batch_bytes, batch_of};
-use ferryline_protocol::{GroupId, Key, Rows};
+use ferryline_protocol::{ErrorCode, GroupId, Key, Rows};
 
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 
 use super::spool::Spool;
-use super::{Checks, RunBuilder};
+use super::{Checks, RunBuilder, Unlisted};
 use crate::error::{Error, Result};
 use crate::resources::memory;
 use crate::state::engine::Engine;
-use crate::tables::format::DataFile;
+use crate::tables::format::{DataFile, LookupObjects};
 use crate::tables::layout::Layout;
 use crate::tables::table::Files;
 
@@ -31,10 +31,9 @@ pub enum Origin {
     Files {
         /// Each file's first row and its name.
         names: Arc<[(u32, Option<String>)]>,
-        /// The line on which each row starts.
-        lines: Arc<[u64]>,
+        lines: Arc<Lines>,
     },
-    /// Rows that an upsert made, each with the last given row that went into it.
+    /// Rows that an upsert made or a large load listed, each with the last given row that went into it.
     Patched(Box<Self>, Arc<[u32]>),
 }
 
@@ -50,7 +49,7 @@ impl Origin {
                     .last()
                     .and_then(|(_, name)| name.as_deref());
                 name.into_iter()
-                    .fold(error.with("line", lines[row as usize]), |error, name| {
+                    .fold(error.with("line", lines.of(row)), |error, name| {
                         error.with("file", name)
                     })
             }
@@ -64,6 +63,34 @@ impl Origin {
             Self::Patched(_, rows) => rows[row as usize],
             _ => row,
         }
+    }
+}
+
+/// The line on which each row starts.
+#[derive(Default)]
+pub struct Lines {
+    /// The rows that are not on the line after the row before, with their lines.
+    jumps: Vec<(u32, u64)>,
+    rows: u32,
+}
+
+impl Lines {
+    pub fn push(&mut self, line: u64) {
+        if self
+            .jumps
+            .last()
+            .is_none_or(|(row, first)| first + u64::from(self.rows - row) != line)
+        {
+            self.jumps.push((self.rows, line));
+        }
+        self.rows += 1;
+    }
+
+    fn of(&self, row: u32) -> u64 {
+        let before = &self.jumps[..self.jumps.partition_point(|(first, _)| *first <= row)];
+        before
+            .last()
+            .map_or(0, |(first, line)| line + u64::from(row - first))
     }
 }
 
@@ -86,6 +113,10 @@ pub struct Run {
     pub(super) values: Arc<[KeyList]>,
     /// For each of the type's checks, the rows that fail it.
     pub(super) failures: Vec<RoaringBitmap>,
+    /// Present if `values` are of some of its rows only.
+    pub unlisted: Option<Unlisted>,
+    /// A copy of the staged files. A cleanup may remove them before a load commits, and its source can
+    /// be read only once.
     pub(super) spool: Option<Spool>,
     /// Its part of the memory budget. Loose rows count only once they are queued.
     pub(super) _memory: Option<Arc<memory::Held>>,
@@ -118,6 +149,7 @@ impl Run {
                 values: values.collect::<Result<_, _>>()?,
                 held: Some(Held::Loose(loose)),
                 staged: Vec::new(),
+                unlisted: None,
                 spool: None,
                 _memory: None,
             });
@@ -127,20 +159,40 @@ impl Run {
 
     /// The same rows in new files, from the spool.
     pub async fn restaged(&self, engine: &Engine) -> Result<Self> {
-        let (mut run, mut start, mut first_row) = (self.clone(), 0, 0);
+        let (mut run, mut start, layout) = (self.clone(), 0, &self.layout);
+        let groups = Vec::from_iter(layout.distinct.iter().map(|(group, _)| *group));
         for file in &mut run.staged {
             let spool = self
                 .spool
                 .as_ref()
                 .ok_or_else(|| Error::internal("staged rows have no copy"))?;
-            let bytes = spool.read(start, file.size).await?;
+            let bytes = spool.read(start, file.size).await.map_err(copy_lost)?;
             (*file, start) = (file.renamed(engine.random.next()), start + file.size);
-            let keys = self.keys().encoded(first_row..first_row + file.rows);
-            let objects = file.objects(&self.layout.shape, bytes, keys).await;
+            let mut objects = file.objects(&layout.shape, bytes);
+            let values = Files::new(engine.tables.clone(), objects.clone().into())
+                .values(layout, file, &groups)
+                .await?;
+            let lookups = file.lookups(&layout.shape, &Vec::from_iter(&values)).await;
+            objects.extend(lookups.into_iter().flat_map(LookupObjects::into_objects));
             engine.storage.put_all(&objects).await?;
-            first_row += file.rows;
         }
         Ok(run)
+    }
+
+    /// Each staged file, after the number of its first row.
+    pub fn files(&self) -> impl Iterator<Item = (u32, &DataFile)> {
+        self.staged.iter().scan(0, |next, file| {
+            Some((std::mem::replace(next, *next + file.rows), file))
+        })
+    }
+
+    /// How many rows it has, listed or not.
+    pub fn all_rows(&self) -> u64 {
+        u64::from(self.len())
+            + self
+                .unlisted
+                .as_ref()
+                .map_or(0, |unlisted| unlisted.rows.len())
     }
 
     pub fn keys(&self) -> &KeyList {
@@ -222,4 +274,10 @@ impl Run {
         }
         concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
     }
+}
+
+fn copy_lost(fault: std::io::Error) -> Error {
+    let message = format!("a cleanup ran during the load, whose temporary copy is lost: {fault}");
+    Error::new(ErrorCode::Conflict, message)
+        .with_hint("nothing was committed; give TMPDIR room for the rows, and load again")
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use ferryline_formats::values::{Dialect, KeyList, RowBuilder, batch_bytes, conform};
-use ferryline_protocol::{JsonRows, Rows};
+use ferryline_protocol::{ErrorCode, JsonRows, Rows};
 use futures::future::{FutureExt, OptionFuture};
 use roaring::RoaringBitmap;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::repeats::Repeats;
 use super::spool::Spool;
-use super::{Checks, Held, Origin, Run};
+use super::{Checks, Held, Origin, Run, Unlisted};
 use crate::error::{Error, Result};
 use crate::resources::memory;
 use crate::resources::pacing::pace;
@@ -21,7 +22,7 @@ use crate::tables::layout::Layout;
 use crate::tables::table::FragmentWriter;
 
 /// Preparing a write holds its keys several times: in lists, in tables and in footprints.
-const COPIES_OF_KEYS: usize = 4;
+pub(super) const COPIES_OF_KEYS: usize = 4;
 /// A batch on its way in has others behind it, and a file that is being encoded has its source.
 const COPIES_IN_FLIGHT: usize = 2;
 
@@ -29,7 +30,11 @@ const COPIES_IN_FLIGHT: usize = 2;
 pub struct RunBuilder<'a> {
     engine: &'a Arc<Engine>,
     layout: &'a Arc<Layout>,
+    /// Each group's. Empty once the rows are too many to list.
     values: Vec<KeyList>,
+    rows: u32,
+    /// Present if the rows may go unlisted.
+    repeats: Option<Repeats>,
     /// Planned with the first rows.
     checks: Option<Checks>,
     failures: Vec<RoaringBitmap>,
@@ -51,6 +56,8 @@ impl<'a> RunBuilder<'a> {
             engine,
             layout,
             values: (layout.def.groups.iter().map(|_| KeyList::default())).collect(),
+            rows: 0,
+            repeats: None,
             checks: None,
             failures: Vec::new(),
             held: Vec::new(),
@@ -73,9 +80,19 @@ impl<'a> RunBuilder<'a> {
         }
     }
 
+    /// Lets go of the rows' values once they are many. Such a run must be [screened].
+    ///
+    /// [screened]: super::Draft::screen
+    pub fn unlisted_if_large(self) -> Self {
+        Self {
+            repeats: Some(Repeats::new(self.engine.settings.fragment_bytes)),
+            ..self
+        }
+    }
+
     /// How many rows it has.
     pub fn rows(&self) -> u32 {
-        self.values[0].len()
+        self.rows
     }
 
     /// For a run that is only checked, and never committed.
@@ -127,7 +144,14 @@ impl<'a> RunBuilder<'a> {
             Some(checks) => checks,
             None => self.checks.insert(Checks::of(self.engine, self.layout)?),
         };
-        checks.note_failures(&batch, self.values[0].len(), &mut self.failures)?;
+        checks.note_failures(&batch, self.rows, &mut self.failures)?;
+        let rows = u32::try_from(batch.num_rows())
+            .ok()
+            .and_then(|more| self.rows.checked_add(more));
+        self.rows = rows.ok_or_else(|| {
+            Error::new(ErrorCode::TooLarge, "one write has over 4 billion rows")
+                .with_hint("split it into several")
+        })?;
         for (values, group) in self.values.iter_mut().zip(&self.layout.def.groups) {
             values.extend(group.columns.iter().map(|at| batch.column(*at)))?;
         }
@@ -144,14 +168,33 @@ impl<'a> RunBuilder<'a> {
         self.held.extend(Some(batch).filter(|b| b.num_rows() > 0));
         if self.bytes > self.engine.settings.stage_bytes {
             Box::pin(self.stage_held()).await?;
+            if self.repeats.is_some() && self.is_too_large_to_list() {
+                self.values.clear();
+            }
         }
         Ok(())
+    }
+
+    /// Such a write has its tables to itself anyway, whatever its keys are.
+    fn is_too_large_to_list(&self) -> bool {
+        let settings = &self.engine.settings;
+        self.rows as usize > settings.max_footprint_keys
+            && self.values.iter().map(KeyList::memory).sum::<usize>() > settings.fragment_bytes / 2
     }
 
     /// What stays in memory for as long as the run does.
     fn resident_bytes(&self) -> usize {
         let keys: usize = self.values.iter().map(KeyList::memory).sum();
-        COPIES_OF_KEYS * keys + self.held.iter().map(batch_bytes).sum::<usize>()
+        let of_the_file: usize = self
+            .writer
+            .iter()
+            .flat_map(|writer| writer.values())
+            .map(KeyList::memory)
+            .sum();
+        COPIES_OF_KEYS * keys
+            + COPIES_IN_FLIGHT * of_the_file
+            + self.repeats.as_ref().map_or(0, Repeats::bytes)
+            + self.held.iter().map(batch_bytes).sum::<usize>()
     }
 
     async fn stage_held(&mut self) -> Result<()> {
@@ -173,7 +216,13 @@ impl<'a> RunBuilder<'a> {
     async fn store(&mut self, writer: FragmentWriter) -> Result<()> {
         self.finish_storing().await?;
         self.storing_bytes = writer.weight();
-        let storing = stage(self.engine.clone(), writer, self.spool.clone());
+        let first_row = self.staged.iter().map(|file| file.rows).sum();
+        let storing = stage(
+            self.engine.clone(),
+            writer,
+            self.spool.clone(),
+            self.repeats.clone().map(|repeats| (repeats, first_row)),
+        );
         self.storing = Some(self.engine.runtimes.start(storing.boxed()));
         Ok(())
     }
@@ -190,6 +239,17 @@ impl<'a> RunBuilder<'a> {
             Box::pin(self.store(*writer)).await?;
         }
         self.finish_storing().await?;
+        let unlisted = match self.repeats.take().filter(|_| self.values.is_empty()) {
+            Some(repeats) => Some(Unlisted {
+                rows: RoaringBitmap::from_iter(0..self.rows),
+                repeats: Box::pin(repeats.find(self.engine)).await?,
+                listed: Arc::default(),
+                may_replace: true,
+            }),
+            None => None,
+        };
+        self.values
+            .resize(self.layout.def.groups.len(), KeyList::default());
         self.memory.resize(self.resident_bytes()).await?;
         let held = match self.held.len() {
             0 | 1 => self.held.pop(),
@@ -204,6 +264,7 @@ impl<'a> RunBuilder<'a> {
             staged: self.staged,
             values: self.values.into(),
             failures: self.failures,
+            unlisted,
             spool: self.spool,
             _memory: Some(Arc::new(self.memory)),
         })
@@ -215,8 +276,12 @@ async fn stage(
     engine: Arc<Engine>,
     writer: FragmentWriter,
     spool: Option<Spool>,
+    repeats: Option<(Repeats, u32)>,
 ) -> Result<DataFile> {
     engine.require_writable().await?;
+    if let Some((repeats, first_row)) = repeats {
+        repeats.add(first_row, &writer.distinct_values()).await;
+    }
     let (file, objects) = writer.finish(&engine.tables).await?;
     let copy = OptionFuture::from(
         spool

@@ -81,7 +81,34 @@ impl Step {
         }
     }
 
-    pub async fn apply(&self, draft: &mut Draft) -> Result<()> {
+    pub(super) fn table(&self) -> TableId {
+        self.table
+    }
+
+    /// The keys that it will look up, and whether it reads their rows.
+    pub(super) fn keys(&self) -> Option<(&KeyList, bool)> {
+        match &self.work {
+            Work::Put(mode, run)
+                if *mode != Mode::Overwrite && !run.layout.def.def.is_keyless() =>
+            {
+                Some((run.keys(), false))
+            }
+            Work::Patch(patch, given) if patch.on.is_none() => Some((given.keys(), true)),
+            Work::Update(Rows::Keys(keys), _) => Some((keys, true)),
+            Work::Delete(Rows::Keys(keys)) => Some((keys, false)),
+            _ => None,
+        }
+    }
+
+    /// The rows that it puts as they are.
+    pub(super) fn put_rows(&self) -> Option<&Run> {
+        match &self.work {
+            Work::Put(_, run) => Some(run),
+            _ => None,
+        }
+    }
+
+    pub(super) async fn apply(&self, draft: &mut Draft) -> Result<()> {
         match &self.work {
             Work::Put(mode, run) => draft.put(*mode, run, |_| true).await,
             Work::Patch(patch, given) => {

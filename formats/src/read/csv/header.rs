@@ -94,7 +94,11 @@ impl Sample<'_, '_> {
     fn grow(&mut self) -> io::Result<bool> {
         let (mut bytes, mut lines) = (Vec::new(), 1);
         let mut has_more = push_line(&mut self.input, &mut bytes)?;
-        while has_more && lines < MAX_WRAPS && !self.options.no_quotes && ends_in_quotes(&bytes) {
+        while has_more
+            && lines < MAX_WRAPS
+            && !self.options.no_quotes
+            && ends_in_quotes(&bytes, self.options)
+        {
             (has_more, lines) = (push_line(&mut self.input, &mut bytes)?, lines + 1);
         }
         for (delimiter, table) in &mut self.tables {
@@ -166,8 +170,18 @@ fn has_padding(line: &[u8], delimiter: u8) -> bool {
 }
 
 /// Whether a cell has opened a quote and not closed it.
-fn ends_in_quotes(bytes: &[u8]) -> bool {
-    let quotes = || (0..bytes.len()).filter(|at| bytes[*at] == b'"');
+fn ends_in_quotes(bytes: &[u8], options: &Options) -> bool {
+    let is_escaped = |at: usize| {
+        options.backslash_quotes
+            && bytes[..at]
+                .iter()
+                .rev()
+                .take_while(|byte| **byte == b'\\')
+                .count()
+                % 2
+                == 1
+    };
+    let quotes = || (0..bytes.len()).filter(|at| bytes[*at] == b'"' && !is_escaped(*at));
     quotes().count() % 2 == 1 && quotes().any(|at| at == 0 || DELIMITERS.contains(&bytes[at - 1]))
 }
 
@@ -175,6 +189,7 @@ fn split(line: &[u8], delimiter: u8, options: &Options) -> Cells {
     let mut reader = ::csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .quoting(!options.no_quotes)
+        .escape(options.backslash_quotes.then_some(b'\\'))
         .has_headers(false)
         .from_reader(line);
     let record = reader

@@ -243,7 +243,7 @@ fn adopt_type_of_others(operands: &mut [Operand], usage: Use) {
                 *kind = spelt.clone();
             }
             (_, Some(ScalarValue::Float64(Some(value))))
-                if has_half && usage == Use::Compare && (1e-7..=65504.0).contains(&value.abs()) =>
+                if has_half && usage == Use::Compare && (3e-8..=65504.0).contains(&value.abs()) =>
             {
                 recast(expr, &DataType::Float16);
                 *kind = DataType::Float16;
