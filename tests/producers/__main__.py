@@ -22,22 +22,37 @@ def folded(name):
 def faults_of(command, path):
     def ferryline(*arguments, text=None):
         store = ["--store", f"{path}.store", "--json"]
-        ran = subprocess.run([command, *arguments, *store], input=text, capture_output=True, text=True, check=False)
+        ran = subprocess.run(
+            [command, *arguments, *store],
+            input=text,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
         if ran.returncode:
             raise RuntimeError(f"{arguments[0]}: {ran.stdout}{ran.stderr}")
         return json.loads(ran.stdout, parse_float=Decimal)
 
-    printed = subprocess.run([command, "schema", "infer", path, "--type", "T"], capture_output=True, text=True, check=False)
+    printed = subprocess.run(
+        [command, "schema", "infer", path, "--type", "T"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     if printed.returncode:
         raise RuntimeError(printed.stderr)
     ferryline("init", "--schema", "-", text=printed.stdout)
     ferryline("load", "T", path)
     kinds = ferryline("schema", "show")["schema"]["node"]["T"]["columns"]
     kinds = {folded(name): kind for name, kind in kinds.items()}
-    if path.suffix == ".parquet" and not kinds.get("embedding", "vector<4>").startswith("vector<4>"):
+    if path.suffix == ".parquet" and not kinds.get("embedding", "vector<4>").startswith(
+        "vector<4>"
+    ):
         yield f"embedding is {kinds['embedding']}"
     loaded = ferryline("sql", "SELECT * FROM T ORDER BY id")["rows"]
-    for given, row in zip(sorted(rows_of(path), key=lambda row: int(row["id"])), loaded, strict=True):
+    for given, row in zip(
+        sorted(rows_of(path), key=lambda row: int(row["id"])), loaded, strict=True
+    ):
         row = {folded(name): value for name, value in row.items()}
         for name, value in given.items():
             if not is_intact(value, row[folded(name)], kinds[folded(name)]):

@@ -12,6 +12,7 @@ from decimal import Decimal, InvalidOperation
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.dataset
 import pyarrow.parquet as pq
 
@@ -20,18 +21,34 @@ def rows_of(path):
     """Each row by column name. Text files give text, or JSON's own types."""
     if path.suffix == ".csv":
         with path.open(newline="") as file:
-            names, *rows = csv.reader(file)
-        return [dict(zip(names, (cell or None for cell in row), strict=True)) for row in rows]
+            as_text = dict.fromkeys(next(csv.reader(file)), pa.string())
+        nulls = {
+            "null_values": [""],
+            "strings_can_be_null": True,
+            "quoted_strings_can_be_null": False,
+        }
+        converting = pyarrow.csv.ConvertOptions(column_types=as_text, **nulls)
+        parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
+        return pyarrow.csv.read_csv(
+            path, parse_options=parsing, convert_options=converting
+        ).to_pylist()
     if "json" in path.suffix:
         return json_rows(path.read_text())
     if path.is_dir():
         # Polars keeps a partition's column in its files too, which pyarrow then cannot unite.
         partitioning = None if "polars" in path.name else "hive"
-        return pyarrow.dataset.dataset(path, partitioning=partitioning).to_table().to_pylist()
+        return (
+            pyarrow.dataset.dataset(path, partitioning=partitioning)
+            .to_table()
+            .to_pylist()
+        )
     if path.name == "duckdb.parquet":
         # pyarrow reads an interval as its bytes.
         spans = duckdb.sql(f"SELECT span FROM '{path}'").fetchall()
-        return [row | {"span": span} for row, (span,) in zip(pq.read_table(path).to_pylist(), spans, strict=True)]
+        return [
+            row | {"span": span}
+            for row, (span,) in zip(pq.read_table(path).to_pylist(), spans, strict=True)
+        ]
     if path.suffix == ".parquet":
         return pq.read_table(path, coerce_int96_timestamp_unit="us").to_pylist()
     opened = pa.ipc.open_stream if path.suffix == ".arrows" else pa.ipc.open_file
@@ -44,19 +61,32 @@ def json_rows(text):
         case [list(rows)]:
             return rows
         case [dict(columns)]:
-            return [{name: column[label] for name, column in columns.items()} for label in columns["id"]]
+            return [
+                {name: column[label] for name, column in columns.items()}
+                for label in columns["id"]
+            ]
     return values
 
 
 def instant(value):
-    time = pd.Timestamp(value) if "9999" not in str(value) and "0001" not in str(value)[:4] else None
+    time = (
+        pd.Timestamp(value)
+        if "9999" not in str(value) and "0001" not in str(value)[:4]
+        else None
+    )
     if time is None:
-        time = value if isinstance(value, dt.datetime) else dt.datetime.fromisoformat(str(value))
+        time = (
+            value
+            if isinstance(value, dt.datetime)
+            else dt.datetime.fromisoformat(str(value))
+        )
     return time if time.tzinfo else time.replace(tzinfo=dt.UTC)
 
 
 def is_same_number(given, loaded, kind):
-    if code := {"float16": "e", "float32": "f", "vector": "f"}.get(kind.removeprefix("list<").split("<")[0].strip("?>")):
+    if code := {"float16": "e", "float32": "f", "vector": "f"}.get(
+        kind.removeprefix("list<").split("<")[0].strip("?>")
+    ):
         return struct.pack(code, float(given)) == struct.pack(code, float(loaded))
     if isinstance(given, float):
         return given == float(loaded)
@@ -79,15 +109,21 @@ def is_intact(given, loaded, kind):
         case tuple(), dict():
             return is_intact(list(given), list(loaded.values()), kind)
         case dict(), dict():
-            return given.keys() == loaded.keys() and all(is_intact(given[key], loaded[key], kind) for key in given)
+            return given.keys() == loaded.keys() and all(
+                is_intact(given[key], loaded[key], kind) for key in given
+            )
         case list(), list():
-            return len(given) == len(loaded) and all(is_intact(*pair, kind) for pair in zip(given, loaded, strict=True))
+            return len(given) == len(loaded) and all(
+                is_intact(*pair, kind) for pair in zip(given, loaded, strict=True)
+            )
         case _, bool():
             return str(given).lower() == str(loaded).lower()
         case bytes(), _:
             return given == base64.b64decode(loaded)
         case dt.timedelta(), _:
-            return given == dt.timedelta(microseconds=int(Decimal(loaded.replace("PT", "").rstrip("S")) * 10**6))
+            return given == dt.timedelta(
+                microseconds=int(Decimal(loaded.replace("PT", "").rstrip("S")) * 10**6)
+            )
         case uuid.UUID(), _:
             return str(given) == loaded
         case dt.datetime(), _:
@@ -96,7 +132,10 @@ def is_intact(given, loaded, kind):
             return instant(str(given)) == instant(loaded)
         case _, _ if kind.startswith("time"):
             return dt.time.fromisoformat(str(given)) == dt.time.fromisoformat(loaded)
-        case str(), str() if kind.startswith(("string", "uuid", "json", "struct", "list", "map")) or not kind:
+        case str(), str() if (
+            kind.startswith(("string", "uuid", "json", "struct", "list", "map"))
+            or not kind
+        ):
             return given == loaded
     try:
         return is_same_number(given, loaded, kind)

@@ -43,7 +43,7 @@ fn one_that_finds_a_staged_file_fences_them_all_and_goes_by_their_true_heads() {
         let site = Site::memory().with(|s| s.stage_bytes = 1);
         let (handle, writer) = (crowded(&site).await, site.open().await.fork("late").await);
         let mut commit = writer.tap.hold(When::Before, first(commits));
-        let staged = writer.start(numbered(0..100, 1));
+        let staged = tokio::spawn(writer.start(numbered(0..100, 1)));
         commit.reached(1).await;
         // The branch moves on, to a file that looked like garbage, after the cleanup has listed it.
         let mut fence = handle.tap.hold(When::Before, commits);
@@ -51,7 +51,7 @@ fn one_that_finds_a_staged_file_fences_them_all_and_goes_by_their_true_heads() {
         let cleaning = tokio::spawn(store.cleanup().into_future());
         fence.reached(1).await;
         commit.open();
-        staged.await.unwrap();
+        staged.await.unwrap().unwrap();
         fence.open();
         cleaning.await.unwrap().unwrap();
         assert!(

@@ -188,7 +188,7 @@ fn a_lookup_that_is_still_open_keeps_no_index_for_others_beyond_the_budget() {
 }
 
 const USERS: &str =
-    "node.User = { columns = { mail = 'string?', n = 'int64' }, unique = [['mail']] }";
+    "node.User = { columns = { mail = 'string?', n = 'int64' }, unique = [['mail']] }\nnode.Note.columns.text = 'string?'";
 
 fn user(number: u64, mail: u64) -> serde_json::Value {
     json!({"id": id(number), "mail": id(ROWS * 2 + mail), "n": 0})
@@ -343,10 +343,8 @@ fn the_operations_of_one_write_make_their_reads_together() {
         let mut gate = handle.tap.hold(When::Before, |request: &Request| {
             gets(request) && request.path.extension() == Some("lance")
         });
-        let writing = handle.start(updates(1));
-        gate.reached(3).await;
-        gate.open();
-        assert_eq!(writing.await.unwrap().updated, 100);
+        let opening = async { gate.reached(3).await; gate.open() };
+assert_eq!(tokio::join!(handle.write(updates(1)), opening).0.updated, 100);
         assert_eq!(handle.column("SELECT sum(n) FROM User").await, ["200"]);
     });
 }
@@ -362,5 +360,20 @@ fn a_row_of_a_file_that_was_read_before_takes_no_request_for_metadata() {
             first > 1 && reads_of(&handle.tap.take(), "lance").len() == 1,
             "{first}"
         );
+    });
+}
+
+#[test]
+fn a_unique_group_may_repeat_the_key() {
+    run(async {
+        let schema = USERS.replace("[['mail']]", "[['mail'], ['id']]");
+        let writer = Site::memory()
+            .with(|s| s.stage_bytes = 1024)
+            .create_with(&schema)
+            .await;
+        writer
+            .write(Write::new().insert("User", Vec::from_iter((0..ROWS).map(|n| user(n, n)))))
+            .await;
+        assert_mail_is_unique(&writer).await;
     });
 }

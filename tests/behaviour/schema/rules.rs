@@ -361,3 +361,26 @@ fn under_an_idempotency_key_a_null_is_not_the_default() {
         );
     });
 }
+
+#[test]
+fn a_check_does_not_fail_on_a_row_that_another_process_has_changed() {
+    run(async {
+        let site = Site::memory();
+        let stale = site.create_with("node.T = { columns = { lo = 'int64', hi = 'int64' }, checks.ordered = 'lo <= hi' }").await;
+        stale
+            .write(Write::new().insert("T", json!({"id": "a", "lo": 0, "hi": 1})))
+            .await;
+        site.open()
+            .await
+            .write(Write::new().update("T", ["a"], Set::new().value("hi", 100)))
+            .await;
+        let partial = ferryline::Upsert::new().partial(true);
+        assert_eq!(
+            stale
+                .write(Write::new().upsert_with("T", json!({"id": "a", "lo": 50}), partial))
+                .await
+                .updated,
+            1
+        );
+    });
+}

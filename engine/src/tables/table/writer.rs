@@ -5,15 +5,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use ferryline_formats::values::{KeyList, batch_bytes};
-use ferryline_protocol::GroupId;
 
 use super::caches::CachedIndex;
 use super::{Caches, KeyFilter, KeyIndex, TableStore};
 use crate::error::{Error, Result};
 use crate::store::storage::Object;
 use crate::tables::format::{
-    DataFile, FileEncoder, LookupObjects, ORIGINS_FROM_BYTES, Origin, Packing, block_count,
-    block_range, encode_origins,
+    DataFile, FileEncoder, Indexed, LookupObjects, ORIGINS_FROM_BYTES, Origin, Packing,
+    block_count, block_range, encode_origins,
 };
 use crate::tables::layout::Layout;
 
@@ -187,7 +186,7 @@ fn cache_lookups(
         .filter_map(|(group, name)| Some((*group, file.indexed(name)?)))
     {
         let (object, pages) = (
-            if group == GroupId::KEY {
+            if indexed == Indexed::KEY {
                 &lookups.keys
             } else {
                 index

@@ -48,6 +48,8 @@ impl Draft {
                         .touch(run.key(row.row))
                         .is_some_and(|touch| touch.row == Some(row))
                     {
+                        // A write that can be redone has let go of its reads, and this refusal rests on one.
+                        table.read(&mut self.reads, Facet::Row, run.key(row.row));
                         self.violations
                             .add(Violation::failed_check(table, row, check))?;
                     }
