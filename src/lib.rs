@@ -67,10 +67,10 @@ pub use ferryline_actors::{
 pub use ferryline_protocol::{
     Change, ChangePage, ChangedCommit, Column, ColumnType, Commit, CommitId, CommitKind, Conflict,
     ConflictReason, Credit, DiffCursor, Edge, Error, ErrorCode, Expect, FeedCursor, HttpSettings,
-    IndexKind, IntoRows, IntoTarget, MAIN, MergeOutcome, Metric, Mode, OnConflict, OnDelete,
-    PeerSettings, ReadSet, Receipt, Ref, Result, Retention, RowChange, RowDiff, RowOp, Schema,
-    SchemaChange, SchemaStep, Set, Settings, Sql, TableId, TypeChange, TypeDef, TypeDiff, TypeKind,
-    Upsert, View, Write,
+    IndexKind, IntoRows, IntoTarget, Language, MAIN, Match, MergeOutcome, Metric, Mode, OnConflict,
+    OnDelete, PeerSettings, ReadSet, Receipt, Ref, Result, Retention, RowChange, RowDiff, RowOp,
+    Schema, SchemaChange, SchemaStep, Set, Settings, Sql, TableId, TypeChange, TypeDef, TypeDiff,
+    TypeKind, Upsert, View, Write,
 };
 #[cfg(feature = "sim")]
 #[doc(inline)]

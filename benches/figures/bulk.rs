@@ -87,7 +87,7 @@ pub async fn load(targets: &mut Targets) -> Outcome {
     );
     targets.add(
         "Loading pyarrow's Parquet vectors",
-        Within(1.5, "times the CPU of the same rows from Arrow"),
+        Within(1.0, "times the CPU of the same rows from Arrow"),
         vectors().await?,
     );
     Ok(())

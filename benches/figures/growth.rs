@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferryline::sim::store::Verb;
-use ferryline::{MAIN, Mode, Schema, Settings, Store};
+use ferryline::{MAIN, Schema, Settings, Store};
 use lance::dataset::statistics::DatasetStatisticsExt;
 use serde::{Deserialize, Serialize};
 
@@ -119,14 +119,12 @@ pub async fn hundred_million(targets: &mut Targets) -> Outcome {
         .builder()
         .create(Schema::from_toml(rows::WITH_A_UNIQUE_COLUMN)?)
         .await?;
-    for size in [ROWS, 10 * ROWS] {
-        let (main, began) = (store.branch(MAIN), std::time::Instant::now());
-        main.load(rows::load_of(size)?.mode(if size == ROWS {
-            Mode::Insert
-        } else {
-            Mode::Overwrite
-        }))
-        .await?;
+    store.create_branch("small", MAIN).await?;
+    let mut filters = 0.0;
+    for (branch, size) in [("small", ROWS), (MAIN, 10 * ROWS)] {
+        let (main, began) = (store.branch(branch), std::time::Instant::now());
+        main.load(rows::load_of(size)?).await?;
+        filters += size as f64 * FILTER_BYTES_OF_A_ROW / f64::from(1 << 20);
         let (took, tally) = (
             began.elapsed(),
             closed_loop(64, 2 * WINDOW, rows::sending(main, rows::insert)).await?,
@@ -136,12 +134,9 @@ pub async fn hundred_million(targets: &mut Targets) -> Outcome {
             "{size} rows load in {took:.0?}, and then take {:.0} writes/s in {resident:.0} MiB. The peak is {peak:.0} MiB.",
             tally.rate()
         );
-        stages.push((
-            tally.rate(),
-            resident - size as f64 * FILTER_BYTES_OF_A_ROW / f64::from(1 << 20),
-        ));
+        stages.push((tally.rate(), resident - filters));
         tally.require_no_failure()?;
-        tally.check(rows::stored(&site, MAIN).await?)?;
+        tally.check(rows::stored(&site, branch).await?)?;
     }
     targets.add(
         "64 writers inserting into 100 million rows",

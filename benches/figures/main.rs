@@ -10,6 +10,7 @@ mod drive;
 mod fleet;
 mod growth;
 mod history;
+mod nearest;
 mod peers;
 mod processes;
 mod proxy;
@@ -33,7 +34,7 @@ const LATENCY: Duration = Duration::from_millis(30);
 
 /// And about what one to S3 Express takes.
 const EXPRESS_LATENCY: Duration = Duration::from_millis(7);
-const SCENARIOS: [&str; 24] = [
+const SCENARIOS: [&str; 25] = [
     "injected",
     "minio",
     "express",
@@ -54,6 +55,7 @@ const SCENARIOS: [&str; 24] = [
     "scan",
     "refresh",
     "search",
+    "index-lag",
     "cost",
     "history",
     "replicas",
@@ -94,7 +96,8 @@ async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
         "load" => bulk::load(targets).await,
         "scan" => bulk::scan(targets).await,
         "refresh" => refresh::run(targets).await,
-        "search" => search::run(targets).await,
+        "search" => nearest::run(targets).await,
+        "index-lag" => search::lag(targets).await,
         "cost" => shapes::cost().await,
         "history" => history::run().await,
         "replicas" => replicas::run(targets).await,

@@ -76,6 +76,7 @@ metrics! {
     describe_counter REFRESHES "projection_refreshes_total" "Catalog states read from storage, by path.";
     describe_counter EVICTIONS "evictions_total" "Branch actors stopped, by reason.";
     describe_counter TABLE_OPENS "table_opens_total" "Table manifests decoded.";
+    describe_counter INDEX_WAITS "index_waits_total" "Commits that waited for a search index to catch up.";
     describe_counter INDEX_BLOCKS "index_blocks_total" "Blocks read of the stored indexes of keys and unique values.";
     describe_counter INDEX_LOADS "index_loads_total" "Per-fragment indexes built from stored files.";
     describe_counter CHECKPOINTS "checkpoints_total" "Checkpoints that were cut, by outcome.";

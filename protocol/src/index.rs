@@ -35,6 +35,56 @@ pub enum Metric {
     Dot,
 }
 
+/// A language whose words a text index reduces to their stems.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is its name")]
+pub enum Language {
+    Arabic,
+    Danish,
+    Dutch,
+    English,
+    Finnish,
+    French,
+    German,
+    Greek,
+    Hungarian,
+    Italian,
+    Norwegian,
+    Portuguese,
+    Romanian,
+    Russian,
+    Spanish,
+    Swedish,
+    Tamil,
+    Turkish,
+}
+
+/// Which texts a text search finds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Match {
+    /// Those with any of its words.
+    #[default]
+    Any,
+    /// Those with all of them.
+    All,
+    /// Those with all of them, one after another.
+    Phrase,
+    /// Those in which each of them begins some word.
+    Prefix,
+}
+
+impl fmt::Display for Language {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl fmt::Display for IndexKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -83,6 +133,9 @@ pub struct IndexDef {
     pub kind: IndexKind,
     /// Of a vector index alone.
     pub metric: Option<Metric>,
+    /// Of a text index alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub language: Option<Language>,
 }
 
 impl IndexDef {
@@ -91,15 +144,18 @@ impl IndexDef {
         (self.table, &self.column, self.kind) == (other.table, &other.column, other.kind)
     }
 
-    /// What Lance calls each of its segments.
+    /// What Lance calls each of its segments. Those of format 1 are `_vector_` and `_fts`, and can
+    /// hide rows, so they count for nothing.
     pub fn name(&self) -> String {
-        let metric = self.metric.map(|metric| format!("_{metric}"));
-        format!(
-            "{}_{}{}",
-            self.column,
-            self.kind,
-            metric.unwrap_or_default()
-        )
+        let column = &self.column;
+        match (self.kind, self.language) {
+            (IndexKind::Vector, _) => {
+                format!("{column}_nearest_{}", self.metric.unwrap_or_default())
+            }
+            (IndexKind::Btree, _) => format!("{column}_btree"),
+            (IndexKind::Fts, None) => format!("{column}_words"),
+            (IndexKind::Fts, Some(language)) => format!("{column}_stems_{language}"),
+        }
     }
 
     /// Whether the schema has a column for it.

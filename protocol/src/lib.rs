@@ -44,7 +44,7 @@ pub use error::{Error, ErrorCode, Result};
 pub use floors::{CleanupPlan, Floor, Floors, StateRef, Stretch};
 pub use history::*;
 pub use ids::{AdoptionId, Checksum, ColumnId, CommitId, ContentId, LifeId, SchemaId, TableId};
-pub use index::{IndexDef, IndexKind, Metric};
+pub use index::{IndexDef, IndexKind, Language, Match, Metric};
 pub use key::Key;
 pub use key_set::{ColumnSet, Facet, KeySet, Listing, column_bit};
 pub use peer::{Fingerprint, Hint, Peer, Publisher, TICKET_VERSIONS, Ticket};

@@ -7,9 +7,8 @@ use super::Eviction;
 /// How long a finished job waits for a write to share a commit with. A commit of its own would
 /// make the next write wait.
 const WAIT_FOR_A_WRITE: Duration = Duration::from_millis(100);
-/// After an index build it rests for this many times as long, which leaves most of the time to the writers.
-const REST_FACTOR: u32 = 2;
-const SHORTEST_REST: Duration = Duration::from_millis(250);
+/// Between two looks for an index that lags.
+const REST: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone)]
 pub struct Upkeep<J> {
@@ -18,8 +17,7 @@ pub struct Upkeep<J> {
     in_flight: Vec<Finished<J>>,
     /// Whether there has been a commit since the indexes were last looked at.
     indexes_may_lag: bool,
-    /// When the index build that is running began.
-    building_since: Option<Instant>,
+    is_building: bool,
     rests_until: Instant,
     is_abandoned: bool,
 }
@@ -45,15 +43,14 @@ impl<J: Clone> Upkeep<J> {
             ready: Vec::new(),
             in_flight: Vec::new(),
             indexes_may_lag: false,
-            building_since: None,
+            is_building: false,
             rests_until: now,
             is_abandoned: false,
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.is_abandoned
-            || (!self.is_compacting && self.building_since.is_none() && self.ready.is_empty())
+        self.is_abandoned || (!self.is_compacting && !self.is_building && self.ready.is_empty())
     }
 
     /// From now on nothing is started or waited for.
@@ -84,11 +81,7 @@ impl<J: Clone> Upkeep<J> {
     }
 
     pub fn index_updated(&mut self, segment: Option<J>, at: Instant) {
-        let took = self
-            .building_since
-            .take()
-            .map_or(Duration::ZERO, |since| at - since);
-        self.rests_until = at + SHORTEST_REST.max(REST_FACTOR * took);
+        (self.is_building, self.rests_until) = (false, at + REST);
         (self.ready).extend(segment.map(|job| Finished {
             job,
             at,
@@ -134,7 +127,7 @@ impl<J: Clone> Upkeep<J> {
             .ready
             .iter()
             .any(|finished| finished.kind == Kind::Segment);
-        let is_due = self.indexes_may_lag && self.building_since.is_none() && !holds_a_segment;
+        let is_due = self.indexes_may_lag && !self.is_building && !holds_a_segment;
         match closing {
             _ if !is_due || self.is_abandoned => None,
             None => Some(self.rests_until),
@@ -147,7 +140,7 @@ impl<J: Clone> Upkeep<J> {
     pub fn start_index_update(&mut self, closing: Option<Eviction>, now: Instant) -> bool {
         let starts = (self.next_index_update(closing, now)).is_some_and(|at| at <= now);
         if starts {
-            (self.indexes_may_lag, self.building_since) = (false, Some(now));
+            (self.indexes_may_lag, self.is_building) = (false, true);
         }
         starts
     }

@@ -5,3 +5,4 @@ pub mod key_index;
 pub mod layout;
 pub mod segment_build;
 pub mod table;
+pub mod words;

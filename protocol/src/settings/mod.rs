@@ -139,6 +139,8 @@ pub struct Settings {
     pub filter_cache_bytes: usize,
     /// Budget for the decoded rows of small fragments.
     pub row_cache_bytes: usize,
+    /// Budget for the data files that rows are often read from, one by one.
+    pub data_cache_bytes: usize,
     /// Budget for the states of recent commits, and again for their catalog versions and for their
     /// tables' manifests.
     pub history_cache_bytes: usize,
@@ -214,6 +216,7 @@ impl Default for Settings {
             index_cache_bytes: 256 * MIB,
             filter_cache_bytes: 1024 * MIB,
             row_cache_bytes: 32 * MIB,
+            data_cache_bytes: 256 * MIB,
             history_cache_bytes: 32 * MIB,
             search_cache_bytes: 512 * MIB,
             lance_cache_bytes: 64 * MIB,

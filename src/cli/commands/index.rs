@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use ferryline::{IndexInfo, IndexKind, Metric, Result};
+use ferryline::{IndexInfo, IndexKind, Language, Metric, Result};
 use serde_json::json;
 
 use crate::cli::context::{At, Context, closing, named};
@@ -19,6 +19,9 @@ pub enum Index {
         /// The distance that a vector index serves [default: l2]
         #[arg(long, value_name = "l2|cosine|dot", value_parser = named::<Metric>)]
         metric: Option<Metric>,
+        /// Reduce the words of a text index to their stems in this language, such as english
+        #[arg(long, value_name = "NAME", value_parser = named::<Language>)]
+        language: Option<Language>,
     },
     /// Drop an index
     #[command(after_help = "Example:\n  ferryline index drop Doc embedding")]
@@ -52,10 +55,17 @@ pub struct Which {
 impl Index {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         match self {
-            Self::Create { index, metric } => {
+            Self::Create {
+                index,
+                metric,
+                language,
+            } => {
                 let (store, index) = (
                     context.open().await?,
-                    ferryline::Index::new(&index.type_name, &index.column, index.kind),
+                    language.iter().copied().fold(
+                        ferryline::Index::new(&index.type_name, &index.column, index.kind),
+                        ferryline::Index::language,
+                    ),
                 );
                 let (branch, bar) = (
                     store.branch(context.branch()),
@@ -112,6 +122,7 @@ fn list(indexes: &[IndexInfo]) -> String {
         "column",
         "kind",
         "metric",
+        "language",
         "indexed rows",
         "unindexed rows",
         "segments",

@@ -1,13 +1,13 @@
 use std::process::ExitCode;
 
-use ferryline::{Error, Metric, Result, Search as Query};
+use ferryline::{Error, Match, Metric, Result, Search as Query};
 
 use crate::cli::context::{At, Context, named};
 use crate::cli::output::print_answer;
 
-/// Find the rows nearest to a vector, or those that best match a text
+/// Find the rows nearest to a vector, those that best match a text, or both at once
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("wanted").required(true))]
+#[command(group = clap::ArgGroup::new("wanted").required(true).multiple(true))]
 #[command(
     after_help = "Example:\n  ferryline search Doc body --text 'night ferry' --where 'year > 2020' --columns id,title"
 )]
@@ -20,9 +20,15 @@ pub struct Search {
     /// A JSON array of numbers
     #[arg(long, value_name = "JSON", group = "wanted")]
     vector: Option<String>,
-    /// Words, any of which may match
+    /// Words to look for
     #[arg(long, group = "wanted", allow_hyphen_values = true)]
     text: Option<String>,
+    /// The column for --text, in a search with --vector too
+    #[arg(long, value_name = "COLUMN", requires_all = ["vector", "text"])]
+    text_column: Option<String>,
+    /// Which of the words a row must hold [default: any]
+    #[arg(long = "match", value_name = "any|all|phrase|prefix", value_parser = named::<Match>)]
+    matching: Option<Match>,
     /// The most rows to show [default: 10]
     #[arg(long, value_name = "N")]
     k: Option<usize>,
@@ -35,7 +41,7 @@ pub struct Search {
     /// The distance [default: that of the column's index, or else l2]
     #[arg(long, value_name = "l2|cosine|dot", value_parser = named::<Metric>)]
     metric: Option<Metric>,
-    /// The partitions of a vector index to look in [default: 16]
+    /// Look in at least this many partitions of a vector index
     #[arg(long, value_name = "N")]
     probes: Option<usize>,
     /// Scan every row, whatever indexes there are
@@ -47,14 +53,23 @@ pub struct Search {
 
 impl Search {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let mut query = match &self.vector {
-            Some(json) => Query::vector(&self.type_name, &self.column, numbers(json)?),
-            None => Query::text(
-                &self.type_name,
-                &self.column,
-                self.text.as_deref().unwrap_or_default(),
-            ),
+        let (type_name, column) = (&self.type_name, &self.column);
+        let mut query = match (
+            self.vector.as_deref().map(numbers).transpose()?,
+            &self.text,
+            &self.text_column,
+        ) {
+            (Some(vector), None, _) => Query::vector(type_name, column, vector),
+            (Some(vector), Some(text), Some(of_text)) => {
+                Query::vector(type_name, column, vector).and_text(of_text, text)
+            }
+            (Some(_), Some(_), None) => {
+                return Err(Error::invalid("the text has no column")
+                    .with_hint("name it with --text-column"));
+            }
+            (None, text, _) => Query::text(type_name, column, text.as_deref().unwrap_or_default()),
         };
+        query = self.matching.into_iter().fold(query, Query::matching);
         query = self
             .k
             .into_iter()

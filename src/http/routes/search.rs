@@ -1,7 +1,7 @@
 //! Searches, and the indexes that serve them.
 
 use actix_web::web;
-use ferryline_protocol::{CommitId, Error, IndexKind, Metric, Result, Sql};
+use ferryline_protocol::{CommitId, Error, IndexKind, Language, Match, Metric, Result, Sql};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -21,9 +21,14 @@ struct SearchRequest {
     #[serde(rename = "type")]
     type_name: String,
     column: String,
-    /// Give this or `text`.
+    /// Give this, `text`, or both.
     vector: Option<Vec<f32>>,
     text: Option<String>,
+    /// The column for `text`, in a search with `vector` too.
+    text_column: Option<String>,
+    /// Which of the words a row must hold. The default is `any`.
+    #[serde(rename = "match")]
+    matching: Option<Match>,
     /// The most rows to return. The default is 10.
     k: Option<usize>,
     /// A SQL condition that a row must meet to be ranked.
@@ -36,7 +41,7 @@ struct SearchRequest {
     #[serde(default)]
     columns: Vec<String>,
     metric: Option<Metric>,
-    /// The partitions of a vector index to look in. The default is 16.
+    /// Looks in at least this many partitions of a vector index.
     probes: Option<usize>,
     /// Scans every row, whatever indexes there are.
     #[serde(default)]
@@ -45,14 +50,20 @@ struct SearchRequest {
 
 impl SearchRequest {
     fn into_search(self) -> Result<Search> {
-        let mut search = match (self.vector, self.text) {
-            (Some(vector), None) => Search::vector(self.type_name, self.column, vector),
-            (None, Some(text)) => Search::text(self.type_name, self.column, text),
+        let mut search = match (self.vector, self.text, self.text_column) {
+            (Some(vector), None, None) => Search::vector(self.type_name, self.column, vector),
+            (None, Some(text), None) => Search::text(self.type_name, self.column, text),
+            (Some(vector), Some(text), Some(of_text)) => {
+                Search::vector(self.type_name, self.column, vector).and_text(of_text, text)
+            }
             _ => {
-                return Err(Error::invalid("a search has either a vector or a text")
-                    .with_hint("give one of them"));
+                return Err(Error::invalid(
+                    "a search has a vector, a text, or both and a text_column",
+                )
+                .with_hint("give one of those"));
             }
         };
+        search = self.matching.into_iter().fold(search, Search::matching);
         if self.filter.is_none() && !self.params.is_empty() {
             return Err(
                 Error::invalid("nothing uses params").with_hint("give the where that they serve")
@@ -71,7 +82,8 @@ impl SearchRequest {
     }
 }
 
-/// Finds the rows nearest to a vector, with `_distance`, or the best for a text, with `_score`.
+/// Finds the rows nearest to a vector, with `_distance`, the best for a text, with `_score`, or for both, with
+/// `_relevance_score`.
 #[utoipa::path(
     post,
     path = "/v1/search",
@@ -139,6 +151,8 @@ struct NewIndex {
     kind: IndexKind,
     /// For a vector index. The default is `l2`.
     metric: Option<Metric>,
+    /// For a text index that is to reduce words to their stems.
+    language: Option<Language>,
 }
 
 /// Builds an index, which from then on keeps up by itself.
@@ -164,11 +178,16 @@ pub async fn create_index(call: Call, payload: web::Payload) -> Reply {
             column,
             kind,
             metric,
+            language,
         } = body.json()?;
         let index = metric
             .into_iter()
             .fold(Index::new(type_name, column, kind), Index::metric);
-        Encoded::json(&branch.create_index(index).await?)
+        Encoded::json(
+            &branch
+                .create_index(language.into_iter().fold(index, Index::language))
+                .await?,
+        )
     })
     .await
 }

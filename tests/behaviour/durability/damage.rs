@@ -78,7 +78,12 @@ fn a_large_file_that_is_read_in_ranges_is_found_truncated() {
         let file = site.file("big.csv", format!("id,email\n{rows}"));
         handle.main.load(Load::file("Person", file)).await.unwrap();
         let size = |file: &std::path::PathBuf| file.metadata().unwrap().len();
-        let data = site.files().into_iter().filter(|file| file.extension().is_some_and(|e| e == "lance")).max_by_key(size).unwrap();
+        let data = site
+            .files()
+            .into_iter()
+            .filter(|file| file.extension().is_some_and(|e| e == "lance"))
+            .max_by_key(size)
+            .unwrap();
         let whole = std::fs::read(&data).unwrap();
         assert!(whole.len() > 256 << 10);
         for length in [whole.len() - 1, 100] {

@@ -131,7 +131,8 @@ fn it_fits_in_less_memory_than_its_keys_take() {
     run(async {
         const ROWS: u64 = 200_000;
         let site = Site::memory().with(|s| {
-            (s.memory_bytes, s.fragment_bytes, s.max_footprint_keys) = (Some(48 << 20), 512 << 10, 1024)
+            (s.memory_bytes, s.fragment_bytes, s.max_footprint_keys) =
+                (Some(48 << 20), 512 << 10, 1024)
         });
         let handle = site
             .create_with("node.T = { columns = { u = 'string' }, unique = [['u']] }")

@@ -171,9 +171,16 @@ fn its_history_and_its_indexes_answer() {
         let snapshot = main.snapshot().await;
         let indexes = snapshot.indexes().await.unwrap();
         assert_eq!(
-            Vec::from_iter(indexes.iter().map(|index| index.indexed_rows)),
+            Vec::from_iter(
+                indexes
+                    .iter()
+                    .map(|index| index.indexed_rows + index.unindexed_rows)
+            ),
             [DOCS as u64; 3]
         );
+        assert!(indexes.iter().all(
+            |index| (index.kind == ferryline::IndexKind::Btree) == (index.unindexed_rows == 0)
+        ));
         for search in [
             Search::text("Doc", "body", "number42"),
             Search::vector("Doc", "point", vec![0.0, 9.0, 3.0, 1.0]),
@@ -261,5 +268,32 @@ fn it_takes_writes_and_keeps_its_keys_and_constraints() {
         );
         assert_eq!(fresh.table("Tick").await.rows, TICKS as u64);
         assert_eq!(fresh.store.verify().await.unwrap().damaged, []);
+    });
+}
+
+#[test]
+fn its_search_indexes_are_scanned_past_until_they_are_built_again() {
+    run(async {
+        let site = copy_of_the_fixture().with(|s| s.index_lag_rows = 1);
+        let lags = async || {
+            let snapshot = site.open().await.snapshot().await;
+            let found = snapshot
+                .search(Search::text("Doc", "body", "NÚMBER7"))
+                .await
+                .unwrap();
+            assert_eq!(found.rows::<Value>().unwrap()[0]["id"], 7);
+            let searched = snapshot
+                .indexes()
+                .await
+                .unwrap()
+                .into_iter()
+                .filter(|index| index.kind != ferryline::IndexKind::Btree);
+            Vec::from_iter(searched.map(|index| index.indexed_rows))
+        };
+        assert_eq!(lags().await, [0, 0]);
+        let writer = site.open().await;
+        writer.write(insert("new")).await;
+        writer.store.close().await.unwrap();
+        assert!(lags().await.iter().all(|indexed| *indexed >= DOCS as u64));
     });
 }

@@ -217,6 +217,7 @@ fn caches_shrink_to_a_third_of_the_budget_which_is_half_of_what_the_process_may_
         let caches = s.index_cache_bytes
             + s.filter_cache_bytes
             + s.row_cache_bytes
+            + s.data_cache_bytes
             + 2 * s.history_cache_bytes
             + s.search_cache_bytes
             + s.lance_cache_bytes;

@@ -71,7 +71,11 @@ fn a_changed_byte_in_a_large_file_is_corrupt_and_never_a_wrong_answer() {
         let (object, size) = site
             .objects("tables")
             .await
-            .into_iter().filter(|(path, _)| path.ends_with(".lance")).max_by_key(|(_, size)| *size).unwrap(); let file = site.scratch("store").join(&object);
+            .into_iter()
+            .filter(|(path, _)| path.ends_with(".lance"))
+            .max_by_key(|(_, size)| *size)
+            .unwrap();
+        let file = site.scratch("store").join(&object);
         let whole = std::fs::read(&file).unwrap();
         assert!(size > 256 << 10);
         for position in (0..whole.len()).step_by(whole.len() / 8) {

@@ -187,8 +187,7 @@ fn a_lookup_that_is_still_open_keeps_no_index_for_others_beyond_the_budget() {
     });
 }
 
-const USERS: &str =
-    "node.User = { columns = { mail = 'string?', n = 'int64' }, unique = [['mail']] }\nnode.Note.columns.text = 'string?'";
+const USERS: &str = "node.User = { columns = { mail = 'string?', n = 'int64' }, unique = [['mail']] }\nnode.Note.columns.text = 'string?'";
 
 fn user(number: u64, mail: u64) -> serde_json::Value {
     json!({"id": id(number), "mail": id(ROWS * 2 + mail), "n": 0})
@@ -343,8 +342,14 @@ fn the_operations_of_one_write_make_their_reads_together() {
         let mut gate = handle.tap.hold(When::Before, |request: &Request| {
             gets(request) && request.path.extension() == Some("lance")
         });
-        let opening = async { gate.reached(3).await; gate.open() };
-assert_eq!(tokio::join!(handle.write(updates(1)), opening).0.updated, 100);
+        let opening = async {
+            gate.reached(3).await;
+            gate.open()
+        };
+        assert_eq!(
+            tokio::join!(handle.write(updates(1)), opening).0.updated,
+            100
+        );
         assert_eq!(handle.column("SELECT sum(n) FROM User").await, ["200"]);
     });
 }
@@ -376,4 +381,30 @@ fn a_unique_group_may_repeat_the_key() {
             .await;
         assert_mail_is_unique(&writer).await;
     });
+}
+
+#[test]
+fn a_file_that_rows_are_often_read_from_is_kept_whole_if_its_table_fits() {
+    for (budget, is_kept) in [(16 << 20, true), (700 << 10, false)] {
+        run(async {
+            let handle = filled(Site::memory())
+                .await
+                .with(|s| s.data_cache_bytes = budget)
+                .open()
+                .await;
+            let is_whole = |get: &Request| get.range.is_none();
+            for number in 0..16 {
+                assert!(!reads_of(&handle.tap.take(), "lance").iter().any(is_whole));
+                handle.get("Note", id(number)).await.unwrap();
+            }
+            // It is fetched in the background.
+            let reads_of_a_get = async || {
+                handle.tap.take();
+                assert_eq!(handle.get("Note", id(99)).await.unwrap()["id"], id(99));
+                reads_of(&handle.tap.take(), "lance").len()
+            };
+            while is_kept && reads_of_a_get().await > 0 {}
+            assert_eq!(reads_of_a_get().await == 0, is_kept);
+        });
+    }
 }

@@ -4,6 +4,8 @@ mod answers;
 mod fronts;
 mod model;
 mod races;
+mod recall;
+mod text;
 mod upkeep;
 
 use std::ops::Range;

@@ -1,12 +1,16 @@
-//! Lance's vector, BTree and full-text indexes, and searches through them.
+//! Searches, and the indexes that serve them. Lance builds and stores those, and the ranking is done here.
 //!
 //! The catalog says which indexes a branch keeps. A table version lists the *segments* that have
 //! been built, each over some of its fragments. A search scans the fragments that none covers.
 
 mod query;
 mod request;
+mod rows;
+mod scope;
+mod text;
+mod vector;
 
-use ferryline_protocol::{IndexDef, IndexKind, Metric};
+use ferryline_protocol::{IndexDef, IndexKind, Language, Metric};
 use serde::Serialize;
 
 pub use query::run_search;
@@ -14,6 +18,9 @@ pub use request::{Index, Search};
 
 use crate::error::Result;
 use crate::state::snapshot::Snapshot;
+
+/// A row with its distance or its score.
+type Hit = (f32, crate::tables::table::Address);
 
 /// One index at one commit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -29,6 +36,8 @@ pub struct IndexInfo {
     pub kind: IndexKind,
     /// Of a vector index alone.
     pub metric: Option<Metric>,
+    /// Of a text index that stems.
+    pub language: Option<Language>,
     /// The live rows that it covers.
     pub indexed_rows: u64,
     /// The live rows that a search has to scan.
@@ -52,6 +61,7 @@ pub async fn describe_index(snapshot: &Snapshot, index: &IndexDef) -> Result<Ind
         column: index.column.clone(),
         kind: index.kind,
         metric: index.metric,
+        language: index.language,
         indexed_rows: table.pin.rows.saturating_sub(unindexed_rows),
         unindexed_rows,
         segments: table.segments_of(index).count(),

@@ -1,6 +1,6 @@
 //! What callers ask for: an index, and a search.
 
-use ferryline_protocol::{IndexDef, IndexKind, Metric, Projection, Sql};
+use ferryline_protocol::{IndexDef, IndexKind, Language, Match, Metric, Projection, Sql};
 
 use crate::error::{Error, Result};
 
@@ -12,6 +12,7 @@ pub struct Index {
     column: String,
     kind: IndexKind,
     metric: Option<Metric>,
+    language: Option<Language>,
 }
 
 impl Index {
@@ -22,6 +23,7 @@ impl Index {
             column: column.into(),
             kind,
             metric: None,
+            language: None,
         }
     }
 
@@ -33,6 +35,14 @@ impl Index {
         }
     }
 
+    /// Makes a text index reduce the words of this language to their stems, so that `ferry` finds `ferries`.
+    pub fn language(self, language: Language) -> Self {
+        Self {
+            language: Some(language),
+            ..self
+        }
+    }
+
     pub(crate) fn define(&self, state: &Projection) -> Result<IndexDef> {
         let (table, kind) = (state.tables().named(&self.type_name)?, self.kind);
         kind.column_of(table, &self.column)?;
@@ -40,29 +50,30 @@ impl Index {
             return Err(Error::invalid(format!("a {kind} index has no metric"))
                 .with_hint("leave the metric out"));
         }
+        if self.language.is_some() && kind != IndexKind::Fts {
+            return Err(Error::invalid(format!("a {kind} index has no language"))
+                .with_hint("leave the language out"));
+        }
         let metric = (kind == IndexKind::Vector).then(|| self.metric.unwrap_or_default());
         Ok(IndexDef {
             table: table.id,
             column: self.column.clone(),
             kind,
             metric,
+            language: self.language,
         })
     }
 }
 
-#[derive(Debug, Clone)]
-pub(super) enum Wanted {
-    Vector(Vec<f32>),
-    Text(String),
-}
-
-/// A search of one column. It needs no index, and uses one if there is one.
+/// A search of one column, or of two at once. It needs no index, and uses one if there is one.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Search {
     pub(super) type_name: String,
-    pub(super) column: String,
-    pub(super) wanted: Wanted,
+    /// Each with its column.
+    pub(super) vector: Option<(String, Vec<f32>)>,
+    pub(super) text: Option<(String, String)>,
+    pub(super) matching: Option<Match>,
     pub(super) k: usize,
     pub(super) filter: Option<Sql>,
     pub(super) columns: Vec<String>,
@@ -78,11 +89,10 @@ impl Search {
         column: impl Into<String>,
         vector: impl Into<Vec<f32>>,
     ) -> Self {
-        Self::new(
-            type_name.into(),
-            column.into(),
-            Wanted::Vector(vector.into()),
-        )
+        Self {
+            vector: Some((column.into(), vector.into())),
+            ..Self::new(type_name.into())
+        }
     }
 
     /// The rows that hold any word of a text, best first, each with its BM25 `_score`.
@@ -91,14 +101,31 @@ impl Search {
         column: impl Into<String>,
         text: impl Into<String>,
     ) -> Self {
-        Self::new(type_name.into(), column.into(), Wanted::Text(text.into()))
+        Self::new(type_name.into()).and_text(column, text)
     }
 
-    fn new(type_name: String, column: String, wanted: Wanted) -> Self {
+    /// Makes a vector search a hybrid one: both rankings are fused, and each row has a `_relevance_score`.
+    pub fn and_text(self, column: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            text: Some((column.into(), text.into())),
+            ..self
+        }
+    }
+
+    /// Which of the text's words a row must hold. By default any will do.
+    pub fn matching(self, matching: Match) -> Self {
+        Self {
+            matching: Some(matching),
+            ..self
+        }
+    }
+
+    fn new(type_name: String) -> Self {
         Self {
             type_name,
-            column,
-            wanted,
+            vector: None,
+            text: None,
+            matching: None,
             k: 10,
             filter: None,
             columns: Vec::new(),
@@ -137,8 +164,8 @@ impl Search {
         }
     }
 
-    /// How many partitions of each segment to look in. More find more of the nearest rows. The
-    /// default is 16.
+    /// Looks in at least this many partitions of each segment. A search goes on by itself for as long as
+    /// that finds nearer rows.
     pub fn probes(self, probes: usize) -> Self {
         Self {
             probes: Some(probes),

@@ -28,7 +28,7 @@ pub use expression::Expression;
 pub use pushdown::{limit_read_ahead, read_ahead_bytes};
 pub use query::Query;
 pub use query::{export_sql, run_sql};
-pub use running::Watch;
+pub use running::{Watch, require_running};
 
 use crate::error::Error;
 

@@ -238,6 +238,11 @@ pub fn checkpoint() -> Step<()> {
     })
 }
 
+/// The same, for work that is not DataFusion's.
+pub fn require_running() -> Result<()> {
+    checkpoint().map_err(|fault| Error::new(ErrorCode::Overloaded, fault.to_string()))
+}
+
 /// Takes memory for the piece of work at hand, which DataFusion itself does not count.
 pub fn take_scratch(bytes: usize) -> Step<()> {
     with_current(|operator| operator.take(bytes, &operator.scratch))

@@ -83,6 +83,7 @@ fn fit_caches(settings: &mut Settings, room: usize) -> usize {
         (&mut settings.index_cache_bytes, 17.0 / 16.0),
         (&mut settings.filter_cache_bytes, 1.0),
         (&mut settings.row_cache_bytes, 1.0),
+        (&mut settings.data_cache_bytes, 1.0),
         (&mut settings.history_cache_bytes, 3.0),
         (&mut settings.search_cache_bytes, 1.0),
         (&mut settings.lance_cache_bytes, 1.0),

@@ -1,6 +1,7 @@
 //! What the compactions and index builds of all of a handle's branches share.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Weak};
 
 use ferryline_protocol::ErrorCode;
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use crate::store::storage::FileId;
 pub const MAX_INDEX_REQUESTS: usize = 64;
 const PARALLEL_SMALL_JOBS: usize = 8;
 const MAX_DAMAGED: usize = 4096;
+const MAX_FRUITLESS: usize = 64;
 
 /// Limits the jobs that run at once. Small compactions have a limit of their own, because they are
 /// what keeps the fragment count down while a large one takes its time.
@@ -23,6 +25,15 @@ pub struct Jobs {
     pub index_requests: Semaphore,
     /// Files that failed a compaction. Picking one again would stop its tier for good.
     damaged: Mutex<HashSet<FileId>>,
+    claims: Mutex<Vec<Weak<Claim>>>,
+    /// Those whose build came to nothing. No commit waits for their files again.
+    fruitless: Mutex<VecDeque<Arc<Claim>>>,
+}
+
+/// The files that a segment of an index is being built for, from the start until it lands.
+pub struct Claim {
+    pub index: String,
+    pub files: Vec<FileId>,
 }
 
 impl Default for Jobs {
@@ -33,11 +44,38 @@ impl Default for Jobs {
             index_builds: Semaphore::new(1),
             index_requests: Semaphore::new(MAX_INDEX_REQUESTS),
             damaged: Mutex::default(),
+            claims: Mutex::default(),
+            fruitless: Mutex::default(),
         }
     }
 }
 
 impl Jobs {
+    /// It holds for as long as the result is kept.
+    pub fn claim(&self, claim: Claim) -> Arc<Claim> {
+        let (claim, mut claims) = (Arc::new(claim), self.claims.lock());
+        claims.retain(|other| other.strong_count() > 0);
+        claims.push(Arc::downgrade(&claim));
+        claim
+    }
+
+    pub fn claimed(&self, index: &str) -> HashSet<FileId> {
+        files_of(self.claims.lock().iter().filter_map(Weak::upgrade), index)
+    }
+
+    pub fn note_fruitless(&self, Claim { index, files }: &Claim) {
+        let mut fruitless = self.fruitless.lock();
+        fruitless.truncate(MAX_FRUITLESS - 1);
+        fruitless.push_front(Arc::new(Claim {
+            index: index.clone(),
+            files: files.clone(),
+        }));
+    }
+
+    pub fn fruitless(&self, index: &str) -> HashSet<FileId> {
+        files_of(self.fruitless.lock().iter().cloned(), index)
+    }
+
     pub fn damaged(&self) -> HashSet<FileId> {
         self.damaged.lock().clone()
     }
@@ -48,4 +86,11 @@ impl Jobs {
             damaged.insert(file);
         }
     }
+}
+
+fn files_of(claims: impl Iterator<Item = Arc<Claim>>, index: &str) -> HashSet<FileId> {
+    claims
+        .filter(|claim| claim.index == index)
+        .flat_map(|claim| claim.files.clone())
+        .collect()
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ferryline_protocol::{KeySet, LifeId, Random, Settings};
 
 use jobs::Jobs;
-pub use jobs::MAX_INDEX_REQUESTS;
+pub use jobs::{Claim, MAX_INDEX_REQUESTS};
 
 use crate::error::Result;
 use crate::resources::clock::{Clock, Moment};

@@ -1,135 +1,196 @@
 //! Building one segment with Lance's own builders.
 
 mod scratch;
+mod text;
+mod vectors;
 
 use std::sync::Arc;
 
-use ferryline_protocol::{IndexDef, IndexKind, Metric};
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use ferryline_protocol::{IndexDef, IndexKind};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use lance::index::CreateIndexBuilder;
-use lance::index::vector::VectorIndexParams;
-use lance_index::scalar::{InvertedIndexParams, ScalarIndexParams};
-use lance_index::vector::ivf::IvfBuildParams;
+use lance_index::scalar::ScalarIndexParams;
 use lance_index::{IndexParams, IndexType};
-use lance_linalg::distance::DistanceType;
 use lance_table::format::IndexFile;
 use tokio::sync::oneshot;
 
 use scratch::Scratch;
+pub use vectors::{EXTREME, EXTREME_ROWS, floats};
 
 use crate::error::{Error, Result};
-use crate::store::storage::{BlockSums, INDEX_FOLDER, Object};
+use crate::store::storage::{BlockSums, Object};
 use crate::tables::format::cause_of;
-use crate::tables::table::{Files, Fragment, Segment, Table};
+use crate::tables::table::{Files, Fragment, Segment, Table, View, live_rows, segment_folder};
 
-/// Vectors to a partition of an index.
-const PARTITION_ROWS: u64 = 2048;
-/// Vectors that train each partition's centre, and the rounds that they get.
-const TRAINING_SAMPLE: usize = 64;
-const TRAINING_ROUNDS: usize = 20;
-
-pub fn distance_type(metric: Metric) -> DistanceType {
-    match metric {
-        Metric::Cosine => DistanceType::Cosine,
-        Metric::Dot => DistanceType::Dot,
-        _ => DistanceType::L2,
-    }
+/// What Lance's indexes call a row.
+pub fn row_id(fragment: u32, offset: u32) -> u64 {
+    u64::from(fragment) << u32::BITS | u64::from(offset)
 }
 
-fn params(index: &IndexDef, rows: u64) -> (IndexType, Box<dyn IndexParams>) {
-    match index.kind {
-        IndexKind::Vector => {
-            let ivf = IvfBuildParams {
-                sample_rate: TRAINING_SAMPLE,
-                max_iters: TRAINING_ROUNDS,
-                ..IvfBuildParams::new((rows / PARTITION_ROWS).max(1) as usize)
-            };
-            let distance = distance_type(index.metric.unwrap_or_default());
-            (
-                IndexType::Vector,
-                Box::new(VectorIndexParams::with_ivf_sq_params(
-                    distance,
-                    ivf,
-                    Default::default(),
-                )),
-            )
-        }
-        // Stemming and stop words would suit English alone.
-        IndexKind::Fts => (
-            IndexType::Inverted,
-            Box::new(
-                InvertedIndexParams::default()
-                    .stem(false)
-                    .remove_stop_words(false)
-                    .num_workers(1),
-            ),
-        ),
-        _ => (IndexType::BTree, Box::new(ScalarIndexParams::default())),
-    }
+/// A row's fragment id and offset.
+pub fn place_of(row_id: u64) -> (u32, u32) {
+    ((row_id >> u32::BITS) as u32, row_id as u32)
+}
+
+struct Build<'a> {
+    files: &'a Files,
+    table: &'a Table,
+    column: usize,
+    inputs: &'a [Arc<Fragment>],
+
+    scratch: Arc<Scratch>,
 }
 
 /// A segment over the live rows of `inputs`, and its files, which are not stored yet. `None` if
-/// they have too few usable vectors to train on.
+/// they have no usable vector.
 pub async fn build(
     files: &Files,
     table: &Arc<Table>,
     index: &IndexDef,
     inputs: &[Arc<Fragment>],
 ) -> Result<Option<(Segment, Vec<Object>)>> {
-    let (store, id) = (&files.store, table.pin.table);
-    let is_input = |listed| inputs.iter().any(|input| u64::from(input.id) == listed);
-    let view = table
-        .view(files)
-        .await?
-        .narrowed(store, id, is_input)
-        .await?;
-    let scratch = Scratch::new(files.reader().with(&view.objects));
-    let mut dataset = view.open(store, id, scratch.clone()).await?;
-    let (kind, params) = params(
-        index,
-        inputs
-            .iter()
-            .map(|fragment| u64::from(fragment.live_rows))
-            .sum(),
+    let (scratch, column) = (
+        Scratch::new(files.reader()),
+        table.layout.def.def.position(&index.column)?,
     );
-    let mut builder = CreateIndexBuilder::new(&mut dataset, &[&index.column], kind, &*params)
-        .name(index.name())
-        .train(!inputs.is_empty());
-    let mut segment: Segment = match builder.execute_uncommitted().await {
-        Ok(segment) => segment,
-        Err(lance_core::Error::Unprocessable { .. }) if index.kind == IndexKind::Vector => {
-            return Ok(None);
-        }
-        Err(fault) => {
-            return Err(scratch
-                .reader
-                .failure_behind(&fault)
-                .unwrap_or_else(|| unbuildable(index, &fault)));
-        }
+    let build = Build {
+        files,
+        table,
+        column,
+        inputs,
+        scratch,
     };
-    // Lance orders segments by this number, and the version that it was built from is random.
-    segment.dataset_version = table.next_fragment.saturating_sub(1).into();
-    let folder = format!(
-        "{}/{INDEX_FOLDER}/{}/",
-        table.layout.shape.folder, segment.uuid
-    );
-    let mut objects = scratch.objects().await.map_err(Error::internal)?;
-    objects.retain(|object| object.path.as_ref().starts_with(&folder));
-    let listed = |object: &Object| IndexFile {
-        path: object.path.as_ref()[folder.len()..].to_owned(),
-        size_bytes: object.bytes.len() as u64,
+    let (segment, extreme) = match index.kind {
+        IndexKind::Fts => (build.text(index).await?, Vec::new()),
+        IndexKind::Vector => {
+            let survey = build.survey(index.metric.unwrap_or_default()).await?;
+            let DataType::FixedSizeList(item, _) =
+                table.layout.shape.arrow.field(column).data_type()
+            else {
+                return Ok(None);
+            };
+            let Some(params) = survey.params(item.data_type())? else {
+                return Ok(None);
+            };
+            (
+                build
+                    .by_lance(index, IndexType::Vector, &params, &survey.extreme)
+                    .await?,
+                survey.extreme,
+            )
+        }
+        _ => (
+            build
+                .by_lance(index, IndexType::BTree, &ScalarIndexParams::default(), &[])
+                .await?,
+            Vec::new(),
+        ),
     };
-    segment.files = Some(objects.iter().map(listed).collect());
-    let sums: Vec<_> = objects.iter().filter_map(BlockSums::encode).collect();
-    Ok(Some((segment, [objects, sums].concat())))
+    build.with_files(segment, &extreme).await.map(Some)
 }
 
-fn unbuildable(index: &IndexDef, fault: &lance_core::Error) -> Error {
-    Error::invalid(format!(
-        "Lance cannot index column {}: {}",
-        index.column,
-        cause_of(fault)
-    ))
-    .with_hint("look for extreme values, whose distances overflow; a search needs no index")
+impl Build<'_> {
+    /// The column's live values in batches, each with its fragment's id and its rows' offsets.
+    fn values(&self) -> BoxStream<'_, Result<(u32, Vec<u32>, ArrayRef)>> {
+        let of_input = async |input: &Arc<Fragment>| {
+            let (id, columns, mut start) = (input.id, [self.column], 0);
+            let (batches, dead) = futures::try_join!(
+                self.files
+                    .columns(&self.table.layout, &input.file, &columns),
+                input.deletions(self.files)
+            )?;
+            let dead = dead.clone();
+            Ok::<_, Error>(batches.map(move |batch| {
+                let (batch, first) = (batch?, start);
+                start += batch.num_rows() as u32;
+                Ok((
+                    id,
+                    (first..start)
+                        .filter(|offset| !dead.contains(*offset))
+                        .collect(),
+                    live_rows(&batch, first, &dead)?.column(0).clone(),
+                ))
+            }))
+        };
+        stream::iter(Vec::from_iter(self.inputs.iter().map(of_input)))
+            .buffered(4)
+            .try_flatten()
+            .boxed()
+    }
+
+    /// The rows that are `left_out` look deleted to Lance.
+    async fn by_lance(
+        &self,
+        index: &IndexDef,
+        kind: IndexType,
+        params: &dyn IndexParams,
+        left_out: &[u64],
+    ) -> Result<Segment> {
+        let shown = |input: &Arc<Fragment>| {
+            let own = left_out
+                .iter()
+                .map(|id| place_of(*id))
+                .filter(|(fragment, _)| *fragment == input.id);
+            input
+                .without(&own.map(|(_, offset)| offset).collect())
+                .map_or_else(|| input.clone(), Arc::new)
+        };
+        let view = View::of_fragments(
+            self.table,
+            self.files,
+            self.inputs.iter().map(shown).collect(),
+        )
+        .await?;
+        self.scratch.hold(&view.objects);
+        let mut dataset = view
+            .open(&self.files.store, index.table, self.scratch.clone())
+            .await?;
+        let mut builder = CreateIndexBuilder::new(&mut dataset, &[&index.column], kind, params)
+            .name(index.name());
+        builder
+            .execute_uncommitted()
+            .await
+            .map_err(|fault| self.failed(index, &fault))
+    }
+
+    async fn with_files(
+        &self,
+        mut segment: Segment,
+        extreme: &[u64],
+    ) -> Result<(Segment, Vec<Object>)> {
+        // Lance orders segments by this number, and the version that it was built from is random.
+        segment.dataset_version = self.table.next_fragment.saturating_sub(1).into();
+        let folder = segment_folder(&self.table.layout.shape, segment.uuid);
+        let mut objects = self.scratch.objects().await.map_err(Error::internal)?;
+        objects.retain(|object| object.path.prefix_matches(&folder));
+        objects.extend((!extreme.is_empty()).then(|| Object {
+            path: folder.clone().join(EXTREME_ROWS),
+            bytes: extreme.iter().flat_map(|id| id.to_le_bytes()).collect(),
+        }));
+        let listed = |object: &Object| IndexFile {
+            path: object.path.as_ref()[folder.as_ref().len() + 1..].to_owned(),
+            size_bytes: object.bytes.len() as u64,
+        };
+        segment.files = Some(objects.iter().map(listed).collect());
+        let sums: Vec<_> = objects.iter().filter_map(BlockSums::encode).collect();
+        Ok((segment, [objects, sums].concat()))
+    }
+
+    fn failed(&self, index: &IndexDef, fault: &lance_core::Error) -> Error {
+        self.scratch
+            .reader()
+            .failure_behind(fault)
+            .unwrap_or_else(|| {
+                Error::invalid(format!(
+                    "Lance cannot index column {}: {}",
+                    index.column,
+                    cause_of(fault)
+                ))
+                .with_hint("a search needs no index")
+            })
+    }
 }
 
 /// Runs work on threads of its own. Lance computes for long stretches inside its futures, which

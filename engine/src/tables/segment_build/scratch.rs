@@ -13,20 +13,32 @@ use object_store::{
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
+use parking_lot::Mutex;
+
 use crate::store::storage::{Object, Reader, is_index_file};
 
 #[derive(Debug)]
 pub struct Scratch {
-    pub reader: Arc<Reader>,
+    reader: Mutex<Arc<Reader>>,
     written: InMemory,
 }
 
 impl Scratch {
     pub fn new(reader: Arc<Reader>) -> Arc<Self> {
         Arc::new(Self {
-            reader,
+            reader: Mutex::new(reader),
             written: InMemory::new(),
         })
+    }
+
+    pub fn reader(&self) -> Arc<Reader> {
+        self.reader.lock().clone()
+    }
+
+    /// Has it read these from memory.
+    pub fn hold(&self, objects: &[Object]) {
+        let with = self.reader().with(objects);
+        *self.reader.lock() = with;
     }
 
     pub async fn objects(&self) -> Result<Vec<Object>> {
@@ -43,7 +55,7 @@ impl Scratch {
 
 impl fmt::Display for Scratch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.reader, f)
+        fmt::Display::fmt(&self.reader(), f)
     }
 }
 
@@ -52,7 +64,7 @@ impl ObjectStore for Scratch {
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         match is_index_file(path) {
             true => self.written.get_opts(path, options).await,
-            false => self.reader.get_opts(path, options).await,
+            false => self.reader().get_opts(path, options).await,
         }
     }
 

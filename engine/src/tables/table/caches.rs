@@ -9,13 +9,16 @@ use ferryline_protocol::{Settings, TableId};
 use lance::session::Session;
 use parking_lot::Mutex;
 
-use super::{Contents, KeyFilter, KeyIndex};
+use super::hot_files::HotFile;
+use super::{Contents, KeyFilter, KeyIndex, SearchCache};
 use crate::error::Result;
 use crate::resources::cache::{ByteCache, gauge};
 use crate::store::storage::FileId;
 use crate::tables::format::Indexed;
 use crate::tables::layout::CacheKey;
 use crate::telemetry::Share;
+
+const SHARE_OF_BTREES: usize = 4;
 
 /// The two kinds share a budget.
 #[derive(Clone)]
@@ -55,14 +58,19 @@ pub struct Caches {
     pub rows: ByteCache<CacheKey, RecordBatch>,
     /// By table and Lance version.
     pub bases: ByteCache<(TableId, u64), Contents>,
-    /// Lance's own caches, of search indexes and of metadata.
+    pub(super) data: ByteCache<FileId, HotFile>,
+    pub search: SearchCache,
+    /// Lance's own caches, of the indexes that it opens and of metadata.
     pub lance: Arc<Session>,
     lance_gauges: Mutex<[Share; 2]>,
 }
 
 impl Caches {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let history = settings.history_cache_bytes;
+        let (history, for_lance) = (
+            settings.history_cache_bytes,
+            settings.search_cache_bytes / SHARE_OF_BTREES,
+        );
         Ok(Self {
             indexes: ByteCache::new("index", settings.index_cache_bytes, CachedIndex::bytes)?,
             filters: ByteCache::new(
@@ -76,8 +84,10 @@ impl Caches {
                 RecordBatch::get_array_memory_size,
             )?,
             bases: ByteCache::new("tables", history, Contents::bytes)?,
+            data: ByteCache::new("data", settings.data_cache_bytes, HotFile::bytes)?,
+            search: SearchCache::new(settings.search_cache_bytes - for_lance)?,
             lance: Arc::new(Session::new(
-                settings.search_cache_bytes,
+                for_lance,
                 settings.lance_cache_bytes,
                 Arc::default(),
             )),

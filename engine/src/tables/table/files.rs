@@ -167,9 +167,10 @@ impl Files {
         rows: Selection,
         columns: &[usize],
     ) -> Result<RecordBatch> {
-        let batches = file
-            .read(self.reader(), &layout.shape, columns, rows)
-            .await?;
+        let reader = self
+            .reader()
+            .with(self.hot_file(&layout.shape, file).as_slice());
+        let batches = file.read(reader, &layout.shape, columns, rows).await?;
         let batches: Vec<_> = batches.try_collect().await?;
         let schema = layout
             .shape

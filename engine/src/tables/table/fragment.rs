@@ -76,7 +76,7 @@ impl Fragment {
     }
 
     /// `None` if these cannot all be live rows of it.
-    pub(super) fn without(&self, rows: &RoaringBitmap) -> Option<Self> {
+    pub fn without(&self, rows: &RoaringBitmap) -> Option<Self> {
         let are_live = rows.max() < Some(self.file.rows) && rows.is_disjoint(&self.pending);
         Some(Self {
             id: self.id,

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use ferryline_protocol::IndexDef;
 use lance_table::format::IndexMetadata;
 use object_store::path::Path;
+use uuid::Uuid;
 
 use super::{Fragment, Table};
 use crate::store::storage::{INDEX_FOLDER, sums_path};
+use crate::tables::format::Shape;
 
 pub type Segment = IndexMetadata;
 
@@ -16,6 +18,14 @@ pub fn covers(segment: &Segment, fragment: u32) -> bool {
         .fragment_bitmap
         .as_ref()
         .is_some_and(|ids| ids.contains(fragment))
+}
+
+pub fn segment_folder(shape: &Shape, segment: Uuid) -> Path {
+    shape
+        .folder
+        .clone()
+        .join(INDEX_FOLDER)
+        .join(segment.to_string())
 }
 
 impl Table {

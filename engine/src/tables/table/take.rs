@@ -54,6 +54,7 @@ impl Table {
                 &self.fragments[rows[0].fragment].file,
                 rows.iter().map(|row| row.offset),
             );
+            self.note_read(files, file);
             files.take_columns(&self.layout, file, offsets.collect(), columns)
         };
         let by_fragment = addresses.chunk_by(|a, b| a.fragment == b.fragment);

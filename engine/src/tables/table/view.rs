@@ -4,13 +4,14 @@
 use std::sync::Arc;
 
 use ferryline_protocol::TableId;
+use futures::future::try_join_all;
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
 use lance_table::format::{DETACHED_VERSION_MASK, Manifest};
 use lance_table::io::commit::ConditionalPutCommitHandler;
 use object_store::ObjectStore;
 
-use super::{Files, Segment, Table, TableStore, manifest_path};
+use super::{Contents, Files, Fragment, Segment, Table, TableStore, manifest_path};
 use crate::error::{Error, Result};
 use crate::store::folders;
 use crate::store::storage::{Object, Reader, for_lance};
@@ -62,7 +63,7 @@ impl Table {
 
 impl View {
     /// The same fragments with these segments, as a version of its own.
-    pub async fn with_segments(
+    async fn with_segments(
         mut self,
         store: &TableStore,
         table: TableId,
@@ -77,24 +78,29 @@ impl View {
         Ok(self)
     }
 
-    /// Only the fragments that are wanted, and no segment.
-    pub async fn narrowed(
-        &self,
-        store: &TableStore,
-        table: TableId,
-        is_wanted: impl Fn(u64) -> bool,
+    /// Only these fragments, which must be stored, and no segment.
+    pub async fn of_fragments(
+        table: &Table,
+        files: &Files,
+        fragments: Vec<Arc<Fragment>>,
     ) -> Result<Self> {
-        let Self { manifest, objects } = self;
-        let wanted = manifest
-            .fragments
-            .iter()
-            .filter(|listed| is_wanted(listed.id));
-        let wanted = Arc::new(wanted.cloned().collect());
-        let narrowed = Self {
-            manifest: Manifest::new_from_previous(manifest, manifest.schema.clone(), wanted),
-            objects: objects.clone(),
-        };
-        narrowed.with_segments(store, table, &[]).await
+        let (folder, version) = (&table.layout.shape.folder, unstored_version(&files.store));
+        let settled = try_join_all(
+            fragments
+                .iter()
+                .map(|fragment| fragment.settled(files, folder, version)),
+        )
+        .await?;
+        let (fragments, objects): (Vec<_>, Vec<_>) = settled.into_iter().unzip();
+        let manifest = Contents {
+            fragments,
+            ..table.contents.clone()
+        }
+        .manifest(version, Default::default())?;
+        Ok(Self {
+            manifest,
+            objects: objects.into_iter().flatten().collect(),
+        })
     }
 
     /// `files` must serve its objects.

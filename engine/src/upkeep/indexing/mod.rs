@@ -2,21 +2,23 @@
 
 mod plan;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ferryline_protocol::{ErrorCode, IndexDef, IndexKind, TableId};
-use futures::FutureExt;
+use futures::future::{FutureExt, OptionFuture};
 
-use plan::{Input, plan};
+use plan::{Input, Planner};
 
 use crate::error::{Error, Result};
 use crate::query::search::{Index, IndexInfo, describe_index};
-use crate::state::engine::MAX_INDEX_REQUESTS;
+use crate::state::engine::{Claim, MAX_INDEX_REQUESTS};
 use crate::state::snapshot::Snapshot;
+use crate::store::storage::FileId;
 use crate::tables::layout::Layout;
 use crate::tables::segment_build::{build, on_own_thread};
-use crate::tables::table::{Files, Segment, TableEdit, covers};
-use crate::telemetry::{INDEX_BUILDS, Share};
+use crate::tables::table::{Files, Segment, Table, TableEdit, covers};
+use crate::telemetry::{INDEX_BUILDS, INDEX_WAITS, Share};
 
 /// Stored segments that no table version lists yet, and what becomes of their index.
 pub struct Indexed {
@@ -26,11 +28,14 @@ pub struct Indexed {
     /// The branch's fence when it was built. After a newer one, a cleanup may remove its files.
     fence: u64,
     segments: Vec<(Segment, Vec<Input>)>,
+    _claim: Arc<Claim>,
 }
 
 enum Purpose {
     Create,
     Update,
+    /// An update that a commit waits for, and that so waits for no other build.
+    Overdue,
     Drop,
 }
 
@@ -43,7 +48,13 @@ pub async fn build_index(snapshot: &Snapshot, wanted: &Index) -> Result<Indexed>
         return Err(Error::new(ErrorCode::Overloaded, message)
             .with_hint("nothing was committed; ask again once they are done"));
     };
-    let groups = plan(snapshot.table(index.table).await?, &index, 0);
+    let groups = planner(
+        snapshot,
+        snapshot.table(index.table).await?,
+        &index,
+        HashSet::new(),
+    )
+    .all();
     build_segments(snapshot, index, Purpose::Create, groups).await
 }
 
@@ -58,17 +69,18 @@ pub async fn landed_index(snapshot: &Snapshot, index: &IndexDef) -> Result<Index
     Err(Error::new(ErrorCode::Conflict, message))
 }
 
-/// Builds one segment for the index that lags most, if any lags by `index_lag_rows`.
+/// Builds one segment for the index that lags most, if any lags by `index_lag_rows` or has
+/// segments to merge.
 pub async fn update_an_index(snapshot: &Snapshot) -> Result<Option<Indexed>> {
     let mut lags = Vec::new();
     for index in snapshot.projection().indexes().iter() {
         let table = snapshot.table(index.table).await?;
-        let group = plan(
+        let group = planner(
+            snapshot,
             table,
             index,
-            snapshot.engine().settings.index_lag_rows as u64,
+            snapshot.engine().jobs.claimed(&index.name()),
         )
-        .into_iter()
         .next();
         lags.extend(group.map(|group| (table.unindexed_rows(index), index.clone(), group)));
     }
@@ -83,6 +95,62 @@ pub async fn update_an_index(snapshot: &Snapshot) -> Result<Option<Indexed>> {
         }
     }
     outcome
+}
+
+/// Segments for the search indexes of a table that its writers have outrun. This bounds the rows that a
+/// search has to scan. A failure leaves them unindexed, and the commit goes on.
+pub async fn overdue_segments(head: &Snapshot, table: TableId) -> Vec<Indexed> {
+    let (jobs, mut built) = (&head.engine().jobs, Vec::new());
+    let is_searched = |index: &&IndexDef| index.table == table && index.kind != IndexKind::Btree;
+    for index in head.projection().indexes().iter().filter(is_searched) {
+        let taken = &jobs.claimed(&index.name()) | &jobs.fruitless(&index.name());
+        let Some(inputs) = head
+            .opened(table)
+            .and_then(|table| planner(head, table, index, taken).overdue())
+        else {
+            continue;
+        };
+        metrics::counter!(INDEX_WAITS).increment(1);
+        let claim = claim_of(index, &inputs);
+        match Box::pin(build_segments(
+            head,
+            index.clone(),
+            Purpose::Overdue,
+            vec![inputs],
+        ))
+        .await
+        {
+            Ok(done) if !done.segments.is_empty() => built.push(done),
+            failed => {
+                failed
+                    .inspect_err(|error| tracing::warn!(%error, "an overdue index build failed"))
+                    .ok();
+                jobs.note_fruitless(&claim);
+            }
+        }
+    }
+    built
+}
+
+fn planner<'a>(
+    at: &'a Snapshot,
+    table: &'a Table,
+    index: &'a IndexDef,
+    taken: HashSet<FileId>,
+) -> Planner<'a> {
+    Planner {
+        table,
+        index,
+        settings: &at.engine().settings,
+        taken,
+    }
+}
+
+fn claim_of(index: &IndexDef, inputs: &[Input]) -> Claim {
+    Claim {
+        index: index.name(),
+        files: inputs.iter().map(|input| input.file.id).collect(),
+    }
 }
 
 /// An index as it is, and the change that drops it.
@@ -132,15 +200,13 @@ async fn build_segments(
         snapshot.table(index.table).await?,
         Vec::new(),
     );
+    let claim = engine.jobs.claim(claim_of(&index, &groups.concat()));
     for inputs in groups {
         engine.require_writable().await?;
         let _counted = Share::of(metrics::gauge!(INDEX_BUILDS), 1);
-        let _permit = engine
-            .jobs
-            .index_builds
-            .acquire()
-            .await
-            .map_err(Error::internal)?;
+        let turn =
+            (!matches!(purpose, Purpose::Overdue)).then(|| engine.jobs.index_builds.acquire());
+        let _permit = OptionFuture::from(turn).await;
         let job = (
             snapshot.files().clone(),
             table.clone(),
@@ -166,6 +232,7 @@ async fn build_segments(
         layout: table.layout.clone(),
         fence: snapshot.projection().fence(),
         segments,
+        _claim: claim,
     })
 }
 
@@ -187,7 +254,7 @@ impl Indexed {
             Purpose::Create => require_no_rival(&self.index, kept)
                 .ok()
                 .map(|()| others.chain([&self.index]).cloned().collect()),
-            Purpose::Update => None,
+            Purpose::Update | Purpose::Overdue => None,
             Purpose::Drop => Some(others.cloned().collect()),
         }
     }

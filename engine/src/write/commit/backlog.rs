@@ -1,4 +1,8 @@
-//! The limit on the tails. Past it a commit waits for a checkpoint, whoever was to make that.
+//! The limits on the tails and on unindexed rows. Past them a commit waits for a checkpoint or for an
+//! index build, whoever was to make that.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ferryline_protocol::{Backlog, TableId};
 
@@ -8,6 +12,8 @@ use crate::state::catalog::Tails;
 use crate::state::snapshot::Snapshot;
 use crate::telemetry::CHECKPOINT_WAITS;
 use crate::upkeep::checkpoint::{Checkpoint, cut_checkpoint};
+use crate::upkeep::indexing::overdue_segments;
+use crate::upkeep::job::Upkeep;
 use crate::write::prepare::Intent;
 
 /// How many times what makes a checkpoint due.
@@ -36,6 +42,32 @@ pub async fn overdue_checkpoint(head: &Snapshot, batch: &Batch) -> Result<Option
     }
     metrics::counter!(CHECKPOINT_WAITS).increment(1);
     Box::pin(cut_checkpoint(head)).await.map(Some)
+}
+
+/// The batch with more upkeep, if it writes a table whose indexes have fallen too far behind.
+pub async fn with_overdue_segments(head: &Snapshot, batch: &Batch) -> Option<Batch> {
+    let (indexes, mut segments) = (head.projection().indexes().iter(), Vec::new());
+    let is_written = |table: &TableId| {
+        batch
+            .entries
+            .iter()
+            .any(|entry| entry.writes_rows() && entry.needs(*table))
+    };
+    for table in BTreeSet::from_iter(indexes.map(|index| index.table).filter(is_written)) {
+        segments.extend(
+            overdue_segments(head, table)
+                .await
+                .into_iter()
+                .map(Upkeep::Indexed)
+                .map(Arc::new),
+        );
+    }
+    (!segments.is_empty()).then(|| Batch {
+        id: batch.id,
+        entries: batch.entries.clone(),
+        upkeep: [batch.upkeep.clone(), segments].concat(),
+        publisher: batch.publisher.clone(),
+    })
 }
 
 /// A table that the batch writes, though its tail is full and no checkpoint can empty it.

@@ -139,6 +139,8 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
     {
         return Ok(Published::TableFailed(table, error));
     }
+    let with_segments = backlog::with_overdue_segments(head, batch).await;
+    let batch = with_segments.as_ref().unwrap_or(batch);
     let checkpoint = overdue.as_ref().or(batch.checkpoint());
     match compose::compose(head, batch, checkpoint).await {
         Ok(Some(composed)) => send(head, batch.id, composed).await,

@@ -145,13 +145,9 @@ impl TableDraft {
                 {
                     Some(rows) => rows?,
                     None => {
-                        files
-                            .take(
-                                &self.stored.layout,
-                                &self.stored.fragments[fragment].file,
-                                offsets,
-                            )
-                            .await?
+                        let file = &self.stored.fragments[fragment].file;
+                        self.stored.note_read(files, file);
+                        files.take(&self.stored.layout, file, offsets).await?
                     }
                 }
             }
