@@ -68,7 +68,11 @@ impl Branch {
     /// assert_eq!((again.commit, again.replayed), (first.commit, true));
     #[doc = example!(end)]
     pub async fn write(&self, write: Write) -> Result<Receipt> {
-        let writing = async { Ok(submit(self.client(), &mut WritePlan::new(write)?).await?.0) };
+        let mut plan = WritePlan::new(write);
+        let writing = async {
+            let plan = plan.as_mut().map_err(|error| error.clone())?;
+            Ok(submit(self.client(), plan).await?.0)
+        };
         // Passed by value, or under the attribute, the future would take its size twice over.
         let span = tracing::debug_span!("write", branch = ?self.name());
         self.counted(pin!(writing.instrument(span)), |_| "ok").await

@@ -54,7 +54,7 @@ pub struct TableDraft {
     /// Its rows that keep the unique value of the stored row that they replace.
     pub keeps: HashSet<(GroupId, RowRef)>,
     /// Stored rows that later operations will want.
-    pub read_ahead: Option<ReadAhead>,
+    pub read_ahead: Option<Box<ReadAhead>>,
 }
 
 impl TableDraft {
@@ -325,7 +325,7 @@ impl Draft {
     pub(crate) async fn apply_overlay(&mut self, overlay: Overlay) -> Result<()> {
         let stamp = self.snapshot.next_stamp();
         self.snapshot = overlay.apply_to(&self.snapshot, stamp).await?.state;
-        self.intent = Some(Intent::Overlay(overlay));
+        self.intent = Some(Intent::Overlay(Box::new(overlay)));
         Ok(())
     }
 

@@ -41,7 +41,7 @@ pub enum Intent {
     /// Changes rows, and nothing else.
     Rows,
     /// Applies this overlay to the head, and then changes rows.
-    Overlay(Overlay),
+    Overlay(Box<Overlay>),
     /// Lands one checkpoint, one compaction, or one change to an index.
     Land(Arc<Upkeep>),
     /// Fences the life for a cleanup.

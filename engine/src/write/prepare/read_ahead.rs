@@ -116,7 +116,7 @@ impl TableDraft {
             match self.stored.take(files, &addresses).await {
                 Err(error)
                     if matches!(error.code(), ErrorCode::TooLarge | ErrorCode::Overloaded) => {}
-                rows => self.read_ahead = Some(ReadAhead(addresses, rows?)),
+                rows => self.read_ahead = Some(Box::new(ReadAhead(addresses, rows?))),
             }
         }
         Ok(())
