@@ -21,8 +21,17 @@ await_service() {
 # install_pylance VENV
 install_pylance() {
   [ -x "$1/bin/python" ] || python3 -m venv "$1"
-  "$1/bin/python" -m pip install --quiet pylance==15.0.0 'azure-storage-blob==12.*' duckdb==2.0.1 pandas==3.1.2 polars==2.2.0 ruff==0.17.8 mypy==2.5.0
+  "$1/bin/python" -m pip install --quiet pylance==15.0.0 'azure-storage-blob==12.*' duckdb==2.0.1 pandas==3.1.2 polars==2.2.0 lancedb==0.42.1 'pytest==9.*' ruff==0.17.8 mypy==2.5.0
   export FERRYLINE_TEST_PYTHON="$1/bin/python"
+}
+
+# install_node_client PREFIX: LanceDB's, without the model runtimes that it can do without.
+install_node_client() {
+  local version=0.37.1 machine
+  machine=$(node --print process.arch)
+  [ -d "$1/node_modules/@lancedb/lancedb" ] || npm install --silent --prefix "$1" --omit=optional --ignore-scripts \
+    "@lancedb/lancedb@$version" "@lancedb/lancedb-linux-$machine-gnu@$version" apache-arrow@18.1.0
+  export FERRYLINE_TEST_NODE="$1/node_modules"
 }
 
 # start_minio PREFIX: serves an empty bucket on a free loopback port until the shell exits.

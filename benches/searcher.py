@@ -1,6 +1,6 @@
 """LanceDB, embedded, with its default index: searcher.py URI VECTORS LENGTH ROWS.
 
-VECTORS has the rows and then the queries, as little-endian floats. It follows figures/search.rs, and
+VECTORS has the rows and then the queries, as little-endian floats. It follows figures/nearest.rs, and
 prints the ids that each query finds and its time, at rest and beside 64 writers.
 """
 
@@ -13,11 +13,13 @@ import time
 from datetime import timedelta
 from typing import Any
 
-import lancedb
 import numpy as np
 import pyarrow as pa
 
+import lancedb
+
 WRITERS, K, FRESH = 64, 10, 1 << 40
+WARM_UP_SECONDS, WRITING_SECONDS = 2, 10
 
 
 def rows_of(first: int, vectors: Any) -> Any:
@@ -71,9 +73,12 @@ def main(uri: str, path: str, length: str, count: str) -> None:
             args=(table, vectors, numbers, acknowledged, stop),
             daemon=True,
         ).start()
-    time.sleep(2)
-    report["busy"] = searches(table, busy)
-    stop.set()
+    threading.Timer(WRITING_SECONDS, stop.set).start()
+    time.sleep(WARM_UP_SECONDS)
+    report["busy"] = searches(
+        table, itertools.takewhile(lambda _: not stop.is_set(), busy)
+    )
+    stop.wait()
     print(
         json.dumps(report | {"rate": len(acknowledged) / (time.monotonic() - began)}),
         flush=True,

@@ -42,7 +42,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `server` | The module `http`: the HTTP front and the Prometheus endpoint |
+//! | `server` | The module `http`: the HTTP fronts and the Prometheus endpoint. And the module `lancedb` |
 //! | `sim` | The module `sim`: the simulator, and store layers that add delay or faults |
 //! | `cli` | The `ferryline` command, with both of those |
 //! | `vendored-protoc` | Lance's own build of `protoc`, which takes CMake and a C++ compiler |
@@ -56,6 +56,8 @@
 
 #[cfg(feature = "server")]
 pub mod http;
+#[cfg(feature = "server")]
+pub mod lancedb;
 
 pub use ferryline_actors::{
     Answer, Applied, ApplySchema, BackedUp, Branch, BranchPage, Changes, Cleaned, Cleanup, Damage,
@@ -64,13 +66,14 @@ pub use ferryline_actors::{
     Progress, Reject, Restore, Scanner, Search, Snapshot, Store, StoreBuilder, TableInfo,
     Transacted, Transaction, TransactionBuilder, Usage, Verified,
 };
+pub use ferryline_engine::{column_of, field_of};
 pub use ferryline_protocol::{
     Change, ChangePage, ChangedCommit, Column, ColumnType, Commit, CommitId, CommitKind, Conflict,
-    ConflictReason, Credit, DiffCursor, Edge, Error, ErrorCode, Expect, FeedCursor, HttpSettings,
-    IndexKind, IntoRows, IntoTarget, Language, MAIN, Match, MergeOutcome, Metric, Mode, OnConflict,
-    OnDelete, PeerSettings, ReadSet, Receipt, Ref, Result, Retention, RowChange, RowDiff, RowOp,
-    Schema, SchemaChange, SchemaStep, Set, Settings, Sql, TableId, TypeChange, TypeDef, TypeDiff,
-    TypeKind, Upsert, View, Write,
+    ConflictReason, Credit, DiffCursor, Edge, Error, ErrorCode, Expect, FeedCursor, HIDDEN_KEY,
+    HttpSettings, IndexKind, IntoRows, IntoTarget, Language, MAIN, Match, MergeOutcome, Metric,
+    Mode, OnConflict, OnDelete, PeerSettings, ReadSet, Receipt, Ref, Result, Retention, RowChange,
+    RowDiff, RowOp, Schema, SchemaChange, SchemaStep, Set, Settings, Sql, TableId, TypeChange,
+    TypeDef, TypeDiff, TypeKind, Upsert, View, Write,
 };
 #[cfg(feature = "sim")]
 #[doc(inline)]

@@ -18,6 +18,7 @@ const DEREGISTRATION: Duration = Duration::from_millis(50);
 pub struct Replica {
     process: Child,
     pub url: Arc<str>,
+    pub lancedb_url: Arc<str>,
 }
 
 #[derive(Clone)]
@@ -49,16 +50,28 @@ pub fn request(number: u64) -> String {
 
 impl Replica {
     pub async fn start(site: &Site) -> Outcome<Self> {
-        let mut process = command(site, &["serve", "--listen", "127.0.0.1:0"]).spawn()?;
+        let mut process = command(
+            site,
+            &[
+                "serve",
+                "--listen",
+                "127.0.0.1:0",
+                "--lancedb-listen",
+                "127.0.0.1:0",
+            ],
+        )
+        .spawn()?;
         let mut line = String::new();
         BufReader::new(process.stdout.as_mut().ok_or("no output")?)
             .read_line(&mut line)
             .await?;
-        let url = serde_json::from_str::<Value>(&line)?["url"]
-            .as_str()
-            .ok_or("no URL")?
-            .into();
-        Ok(Self { process, url })
+        let urls: Value = serde_json::from_str(&line)?;
+        let url = |name: &str| urls[name].as_str().map(Arc::from).ok_or("no URL");
+        Ok(Self {
+            process,
+            url: url("url")?,
+            lancedb_url: url("lancedb_url")?,
+        })
     }
 
     pub async fn signal(&self, name: &str) -> Outcome {

@@ -5,6 +5,7 @@ mod bulk;
 mod changes;
 mod chart;
 mod child;
+mod clients;
 mod counter;
 mod drive;
 mod fleet;
@@ -34,7 +35,7 @@ const LATENCY: Duration = Duration::from_millis(30);
 
 /// And about what one to S3 Express takes.
 const EXPRESS_LATENCY: Duration = Duration::from_millis(7);
-const SCENARIOS: [&str; 25] = [
+const SCENARIOS: [&str; 26] = [
     "injected",
     "minio",
     "express",
@@ -60,6 +61,7 @@ const SCENARIOS: [&str; 25] = [
     "history",
     "replicas",
     "processes",
+    "lancedb",
 ];
 
 /// That of the `ferryline` command. The peers that run in this process get it too.
@@ -101,6 +103,7 @@ async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
         "cost" => shapes::cost().await,
         "history" => history::run().await,
         "replicas" => replicas::run(targets).await,
+        "lancedb" => clients::run(targets).await,
         "processes" => processes::run().await,
         _ => Err(format!("{scenario} is none of {SCENARIOS:?}").into()),
     }

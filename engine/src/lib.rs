@@ -26,17 +26,17 @@ mod write;
 mod ops;
 
 pub use error::{Error, Result};
-pub use ferryline_formats::read::{Decimal, Reject};
-pub use ferryline_formats::values::key_from_text;
+pub use ferryline_formats::read::{Decimal, Reject, column_of, ipc_batches, ipc_schema};
+pub use ferryline_formats::values::{field_of, key_from_text};
 pub use ferryline_formats::{ExportOptions, Format};
 pub use lance::dataset::scanner::Scanner;
-pub use ops::load::{Load, LoadPlan, Loaded};
+pub use ops::load::{Load, LoadPlan, Loaded, SourceIndex, SourceTable, describe_database};
 pub use ops::maintenance::{
     BackedUp, Cleaned, CleanupRun, CleanupScope, Damage, Holder, HolderKind, Meter, Progress,
     Usage, Verified, back_up, keeps_only_the_head, last_cleanup, measure_usage, verify_store,
 };
 pub use ops::merge::{MergeOptions, MergePlan, MergeSummary};
-pub use ops::migration::SchemaPlan;
+pub use ops::migration::{SchemaEdit, SchemaPlan};
 pub use ops::open::{create_store, open_store};
 pub use ops::refs::{
     BranchPage, branch_of, check_store, commits_of, create_branch, create_tag, delete_tag,
@@ -47,13 +47,15 @@ pub use ops::settle::{Receipts, find_commit, find_forwarded, settle_commit, sett
 pub use ops::transaction::{Transaction, prepare_transaction};
 pub use ops::warm_up::warm_up;
 pub use ops::write::WritePlan;
-pub use query::history::{Feed, FeedStart, diff_rows, diff_types, merge_bases, read_log};
+pub use query::history::{
+    Feed, FeedStart, at_version, diff_rows, diff_types, merge_bases, read_log, version_of,
+};
 pub use query::read::{
     Answer, Export, Found, TableInfo, describe_tables, export_answer, export_found, export_holding,
     export_table, get_rows, open_scanner,
 };
 pub use query::search::{Index, IndexInfo, Search, describe_indexes, run_search, unindexed_rows};
-pub use query::sql::{export_sql, run_sql};
+pub use query::sql::{GivenTables, export_sql, run_sql};
 pub use resources::clock::{Clock, Moment};
 pub use resources::memory::{Held, Memory, Pool};
 pub use resources::runtimes::{MAX_QUERY_THREADS, Runtimes, wait_for_encoding_on_this_thread};

@@ -7,6 +7,7 @@
 mod format;
 mod formulas;
 mod json_text;
+mod present;
 pub mod read;
 pub mod values;
 pub mod write;

@@ -14,6 +14,7 @@ use parquet::file::properties::WriterProperties;
 use serde_json::Value;
 
 use crate::json_text::write_rows;
+use crate::present::{presented, presented_schema};
 use crate::values::{EXTENSION, UUID, cell_to_json, holds_json};
 use crate::{Format, formulas};
 
@@ -27,6 +28,7 @@ pub struct ExportOptions {
     format: Format,
     gzip: bool,
     spreadsheet_safe: Option<bool>,
+    schema: Option<SchemaRef>,
 }
 
 impl From<Format> for ExportOptions {
@@ -35,11 +37,20 @@ impl From<Format> for ExportOptions {
             format,
             gzip: false,
             spreadsheet_safe: None,
+            schema: None,
         }
     }
 }
 
 impl ExportOptions {
+    /// Writes the columns that this schema names in its types, and gives the file its metadata.
+    pub fn schema(self, schema: SchemaRef) -> Self {
+        Self {
+            schema: Some(schema),
+            ..self
+        }
+    }
+
     /// Compresses the file.
     pub fn gzip(self, gzip: bool) -> Self {
         Self { gzip, ..self }
@@ -58,6 +69,8 @@ impl ExportOptions {
 /// Writes one file, a piece at a time.
 pub struct Encoder {
     writer: Writer,
+    /// What the rows are converted to, if anything.
+    presented: Option<SchemaRef>,
     /// The bytes that are not sent yet.
     bytes: Vec<u8>,
     gzip: Option<GzEncoder<Vec<u8>>>,
@@ -79,6 +92,11 @@ enum Writer {
 impl Encoder {
     /// A file of rows with these columns.
     pub fn new(options: &ExportOptions, schema: &SchemaRef) -> Result<Self> {
+        let presented = options
+            .schema
+            .as_ref()
+            .map(|wanted| presented_schema(schema, wanted));
+        let schema = presented.as_ref().unwrap_or(schema);
         let (writer, spreadsheet_safe) = (Writer::new(options, schema)?, options.spreadsheet_safe);
         let start = match writer {
             Writer::Csv {
@@ -104,6 +122,7 @@ impl Encoder {
             .then(|| GzEncoder::new(Vec::new(), flate2::Compression::default()));
         Ok(Self {
             writer,
+            presented,
             bytes: start.into_bytes(),
             gzip,
         })
@@ -120,6 +139,9 @@ impl Encoder {
     /// The next piece of the file. Without a batch, that is its end.
     pub fn encode(&mut self, batch: Option<&RecordBatch>) -> Result<Bytes> {
         match batch {
+            Some(batch) if let Some(schema) = &self.presented => self
+                .writer
+                .write(&presented(batch, schema)?, &mut self.bytes)?,
             Some(batch) => self.writer.write(batch, &mut self.bytes)?,
             None => self.writer.finish(&mut self.bytes)?,
         }

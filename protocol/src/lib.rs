@@ -58,8 +58,8 @@ pub use request::{
     Write, WriteRequest, parsed_bytes,
 };
 pub use schema::{
-    Column, ColumnType, Edge, Generated, Migration, OnDelete, Schema, SchemaChange, SchemaFile,
-    SchemaStep, TypeDef, TypeKind, is_column_name,
+    Column, ColumnType, Edge, Generated, HIDDEN_KEY, Migration, OnDelete, Schema, SchemaChange,
+    SchemaFile, SchemaStep, TypeDef, TypeKind, is_plain_column_name,
 };
 pub use serialized::{to_value, to_values};
 pub use settings::{HttpSettings, PeerSettings, Retention, Settings};

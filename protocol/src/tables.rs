@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::text::{excerpt, quoted, suggest};
-use crate::{ColumnId, Error, ErrorCode, OnDelete, Result, Schema, SchemaId, TableId, TypeDef};
+use crate::text::excerpt;
+use crate::{ColumnId, Error, OnDelete, Result, Schema, SchemaId, TableId, TypeDef};
 
 /// The position of a [`Group`] in its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -218,13 +218,52 @@ impl Tables {
 
     /// The table of the type that a user named.
     pub fn named(&self, name: &str) -> Result<&Arc<TableDef>> {
-        let table = self.ids.get(name).and_then(|id| self.get(*id));
-        table.ok_or_else(|| {
-            let message = format!("there is no type {}", quoted(name));
-            Error::new(ErrorCode::NotFound, message)
-                .with_hint(suggest(name, self.iter().map(|table| table.name())))
-                .with("type", name)
-        })
+        match self.ids.get(name).and_then(|id| self.get(*id)) {
+            Some(table) => Ok(table),
+            None => self.schema.require(name).and(Err(unbound())),
+        }
+    }
+
+    /// The same schema, but that one type is as another commit has it. It must have no edges.
+    pub fn with_table(&self, table: &TableDef, revision: SchemaId) -> Result<Self> {
+        let (name, own) = (
+            table.name(),
+            self.ids.get(table.name()).and_then(|id| self.get(*id)),
+        );
+        let is_linked = |table: &TableDef| table.def.edge().is_some() || !table.incident.is_empty();
+        if is_linked(table) || own.is_some_and(|own| is_linked(own)) {
+            return Err(
+                Error::invalid(format!("{name} is an edge type, or has edges"))
+                    .with_hint("restore the whole branch, so that every edge keeps its nodes"),
+            );
+        }
+        if let Some(renamed) = self.get(table.id).filter(|own| own.name() != name) {
+            return Err(
+                Error::invalid(format!("{name} has been renamed to {}", renamed.name()))
+                    .with_hint("give it its old name first"),
+            );
+        }
+        let schema = self.schema.clone().with_type(table.def.clone())?;
+        let source = |of: &str| {
+            if of == name {
+                Ok(table)
+            } else {
+                self.named(of).map(Arc::as_ref)
+            }
+        };
+        let sources = schema
+            .types()
+            .map(|def| source(def.name()))
+            .collect::<Result<Vec<_>>>()?;
+        let mut tables = Self::new(
+            schema,
+            &Vec::from_iter(sources.iter().map(|table| table.id)),
+            revision,
+        )?;
+        for (bound, source) in tables.tables.values_mut().zip(sources) {
+            *bound = Arc::new(source.clone());
+        }
+        Ok(tables)
     }
 }
 

@@ -5,13 +5,14 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 
-const TAKE_BRANCH: [&str; 21] = [
+const TAKE_BRANCH: [&str; 22] = [
     "branch create",
     "branch diff",
     "changes",
     "cleanup",
     "export",
     "get",
+    "import",
     "index create",
     "index drop",
     "index list",
@@ -30,8 +31,9 @@ const TAKE_BRANCH: [&str; 21] = [
 ];
 
 /// Their commits name an author.
-const RECORD_AUTHOR: [&str; 7] = [
+const RECORD_AUTHOR: [&str; 8] = [
     "branch delete",
+    "import",
     "init",
     "load",
     "merge",

@@ -18,23 +18,24 @@ use ferryline_engine::telemetry::{HTTP_REQUEST_DURATION, HTTP_REQUESTS};
 use ferryline_protocol::{Error, ErrorCode, Result};
 use futures::{FutureExt, StreamExt, stream};
 
-use super::Tokens;
 use super::connection::Connection;
 use super::reply::Failure;
-use super::server::Service;
+use super::server::{Front, Service};
 use super::tokens::Grant;
+use super::{Tokens, lancedb};
 
 const REFUSAL_LEAVES_WITHIN: Duration = Duration::from_secs(5);
 const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
 
 pub async fn screen(
     service: web::Data<Service>,
+    front: web::Data<Front>,
     mut request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
     let started = Instant::now();
     let chunked = hold_if_chunked(&mut request);
-    let admitted = admit(&service, &request);
+    let admitted = admit(&service, **front, &request);
     let mut response = match admitted.and_then(|grant| refuse_stray_body(&request).map(|()| grant))
     {
         Ok(grant) => {
@@ -53,13 +54,21 @@ pub async fn screen(
         let hold = tokio::time::sleep(REFUSAL_LEAVES_WITHIN);
         actix_web::rt::spawn(hold.map(|()| drop(body)));
     }
+    let error = response
+        .response()
+        .error()
+        .and_then(|error| error.as_error())
+        .map(|Failure(error)| error.clone());
+    if *front.get_ref() == Front::LanceDb {
+        lancedb::finish(&mut response, error.as_ref());
+    }
     let headers = response.headers_mut();
     headers.insert(
         header::X_CONTENT_TYPE_OPTIONS,
         HeaderValue::from_static("nosniff"),
     );
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    report(&response, started);
+    report(&response, error.as_ref(), started);
     Ok(response)
 }
 
@@ -76,14 +85,14 @@ fn hold_if_chunked(request: &mut ServiceRequest) -> Option<Rc<RefCell<Payload>>>
     Some(body)
 }
 
-fn admit(service: &Service, request: &ServiceRequest) -> Result<Option<Arc<Grant>>> {
+fn admit(service: &Service, front: Front, request: &ServiceRequest) -> Result<Option<Arc<Grant>>> {
     if let Some(Connection(Err(error))) = request.conn_data() {
         return Err(error.clone());
     }
     match &service.tokens {
         None => require_local(request.headers()).map(|()| None),
-        Some(_) if OPEN_ROUTES.contains(&request.path()) => Ok(None),
-        Some(tokens) => authenticate(tokens, request.headers()).map(Some),
+        Some(_) if front == Front::Native && OPEN_ROUTES.contains(&request.path()) => Ok(None),
+        Some(tokens) => authenticate(tokens, front, request.headers()).map(Some),
     }
 }
 
@@ -100,14 +109,19 @@ fn refuse_stray_body(request: &ServiceRequest) -> Result<()> {
     }
 }
 
-fn authenticate(tokens: &Tokens, headers: &HeaderMap) -> Result<Arc<Grant>> {
+fn authenticate(tokens: &Tokens, front: Front, headers: &HeaderMap) -> Result<Arc<Grant>> {
     let header = headers
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok());
     let bearer = (header.and_then(|header| header.split_once(' ')))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let refuse = |fault| Error::new(ErrorCode::Unauthorized, fault);
-    let (_, token) = bearer.ok_or_else(|| refuse("the request has no bearer token"))?;
+    let key = headers
+        .get("x-api-key")
+        .filter(|_| front == Front::LanceDb)
+        .and_then(|key| key.to_str().ok());
+    let token = key.or(bearer.map(|(_, token)| token));
+    let token = token.ok_or_else(|| refuse("the request has no bearer token"))?;
     tokens
         .grant(token.trim())
         .ok_or_else(|| refuse("the token is unknown"))
@@ -142,7 +156,7 @@ fn is_loopback(host: &str) -> bool {
 }
 
 /// The log gets the route, never the client's own path, query or headers: a token may be there.
-fn report(response: &ServiceResponse, started: Instant) {
+fn report(response: &ServiceResponse, error: Option<&Error>, started: Instant) {
     let (request, status) = (response.request(), response.status().as_u16());
     let route = request
         .match_pattern()
@@ -157,13 +171,9 @@ fn report(response: &ServiceResponse, started: Instant) {
         .cloned()
         .flatten();
     let author = grant.as_ref().map(|grant| &grant.author);
-    let failure = response
-        .response()
-        .error()
-        .and_then(|error| error.as_error::<Failure>());
-    match failure.map(|Failure(error)| error) {
+    match error {
         None => tracing::debug!(route, status, author, took = ?started.elapsed(), "answered"),
-        Some(error) if status < 500 => {
+        Some(error) if error.code().http_status() < 500 => {
             tracing::info!(
                 route,
                 status,

@@ -23,6 +23,7 @@ mod body;
 mod call;
 mod connection;
 mod guard;
+mod lancedb;
 mod prometheus;
 mod reply;
 mod routes;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::num::NonZero;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::connection::{self, Budget, Connection};
 use super::routes::{self, Readiness};
-use super::{Prometheus, Tokens, guard};
+use super::{Prometheus, Tokens, guard, lancedb};
 use crate::Store;
 
 /// Longer than load balancers keep an idle connection, so that they are the ones to close it.
@@ -26,6 +27,13 @@ const KEEP_ALIVE: Duration = Duration::from_secs(75);
 /// How long a read may go on once the server is stopping.
 const LAST_READS: Duration = Duration::from_millis(500);
 const BACKLOG: i32 = 4096;
+
+/// The protocol of a port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Front {
+    Native,
+    LanceDb,
+}
 
 /// What every request shares.
 pub struct Service {
@@ -84,6 +92,7 @@ impl Service {
 #[must_use = "call `bind`"]
 pub struct ServerBuilder {
     store: Store,
+    lancedb: Option<String>,
     tokens: Option<Tokens>,
     metrics: Option<Prometheus>,
 }
@@ -101,8 +110,31 @@ impl ServerBuilder {
         self
     }
 
-    /// Opens the socket. Connections wait there until the server runs.
+    /// Also serves LanceDB's clients and Lance's namespace, at this address. The tokens, the limits and
+    /// the metrics are the same.
+    pub fn lancedb(mut self, address: impl Into<String>) -> Self {
+        self.lancedb = Some(address.into());
+        self
+    }
+
+    /// Opens the sockets. Connections wait there until the server runs.
     pub fn bind(self, address: impl ToSocketAddrs) -> Result<Server> {
+        let ((listener, address), lancedb) = (
+            self.listen(address)?,
+            self.lancedb
+                .as_ref()
+                .map(|at| self.listen(at))
+                .transpose()?,
+        );
+        Ok(Server {
+            options: self,
+            listener,
+            address,
+            lancedb,
+        })
+    }
+
+    fn listen(&self, address: impl ToSocketAddrs) -> Result<(TcpListener, SocketAddr)> {
         let addresses: Vec<_> = address.to_socket_addrs().map_err(unusable)?.collect();
         let exposed = addresses.iter().find(|address| !address.ip().is_loopback());
         if let Some(exposed) = exposed.filter(|_| self.tokens.is_none()) {
@@ -111,12 +143,7 @@ impl ServerBuilder {
                     .with_hint("pass --tokens FILE, or listen on 127.0.0.1"),
             );
         }
-        let (listener, address) = listen(&addresses[..])?;
-        Ok(Server {
-            options: self,
-            listener,
-            address,
-        })
+        listen(&addresses[..])
     }
 }
 
@@ -125,6 +152,7 @@ pub struct Server {
     options: ServerBuilder,
     listener: TcpListener,
     address: SocketAddr,
+    lancedb: Option<(TcpListener, SocketAddr)>,
 }
 
 impl Server {
@@ -132,6 +160,7 @@ impl Server {
     pub fn builder(store: Store) -> ServerBuilder {
         ServerBuilder {
             store,
+            lancedb: None,
             tokens: None,
             metrics: None,
         }
@@ -142,6 +171,11 @@ impl Server {
         self.address
     }
 
+    /// Where it listens for [LanceDB's clients](ServerBuilder::lancedb), if it does.
+    pub fn lancedb_address(&self) -> Option<SocketAddr> {
+        self.lancedb.as_ref().map(|(_, address)| *address)
+    }
+
     /// Serves until `stop` resolves. Then it stops accepting, ends the queries, gives other open
     /// requests `drain_timeout`, and waits for the outcome of every change that it accepted. The
     /// store stays open.
@@ -149,43 +183,66 @@ impl Server {
     /// It does the same, and fails, if the store's handle has [failed](Store::failed).
     pub async fn run_until(self, stop: impl Future<Output = ()> + Send + 'static) -> Result<()> {
         let store = self.options.store.clone();
-        let limits = &store.settings().http;
-        let (served, refused) = connection::capacity(limits.max_connections);
+        let (served, refused) = connection::capacity(store.settings().http.max_connections);
         let service = Arc::new(Service::new(self.options, served));
-        let workers = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let (shared, counted) = (web::Data::from(service.clone()), service.clone());
-        let app = move || {
-            let app = App::new()
-                .app_data(shared.clone())
-                .wrap(from_fn(guard::screen));
-            app.configure(routes::register)
+        let ports = [(Front::Native, self.listener)]
+            .into_iter()
+            .chain(self.lancedb.map(|(listener, _)| (Front::LanceDb, listener)));
+        let servers =
+            ports.map(|(front, listener)| serve(&service, front, listener, served + refused));
+        let mut serving = pin!(futures::future::try_join_all(
+            servers.collect::<Result<Vec<_>>>()?
+        ));
+        let ended = tokio::select! {
+            () = stop => None,
+            _ = store.failed() => None,
+            ended = &mut serving => Some(ended),
         };
-        let (stopping, watched) = (service.stopping.clone(), store.clone());
-        let stop = async move {
-            tokio::select! {
-                () = stop => {}
-                _ = watched.failed() => {}
-            }
-            stopping.cancel();
+        service.stopping.cancel();
+        let served = match ended {
+            Some(ended) => ended,
+            None => serving.await,
         };
-        let server = HttpServer::new(app)
-            .on_connect(move |socket, data| drop(data.insert(Connection::open(socket, &counted))))
-            .workers(workers)
-            .max_connections((served + refused).div_ceil(workers))
-            // Otherwise a client that hangs up looks like one that has finished sending.
-            .h1_allow_half_closed(false)
-            .client_request_timeout(limits.client_timeout)
-            .keep_alive(KEEP_ALIVE)
-            .tcp_nodelay(true)
-            .shutdown_signal(stop)
-            .shutdown_timeout(limits.drain_timeout.as_secs_f64().ceil() as u64)
-            .listen(self.listener);
-        let serving = server.map_err(unusable)?.run();
-        let served = serving.await.map_err(Error::internal);
+        let served = served.map(drop).map_err(Error::internal);
         service.changes.close();
         service.changes.wait().await;
         store.failed().now_or_never().map_or(served, Err)
     }
+}
+
+fn serve(
+    service: &Arc<Service>,
+    front: Front,
+    listener: TcpListener,
+    connections: usize,
+) -> Result<actix_web::dev::Server> {
+    let (limits, workers) = (
+        service.limits(),
+        std::thread::available_parallelism().map_or(1, NonZero::get),
+    );
+    let (shared, counted) = (web::Data::from(service.clone()), service.clone());
+    let app = move || {
+        let app = App::new()
+            .app_data(shared.clone())
+            .app_data(web::Data::new(front));
+        app.wrap(from_fn(guard::screen)).configure(match front {
+            Front::Native => routes::register,
+            Front::LanceDb => lancedb::register,
+        })
+    };
+    let server = HttpServer::new(app)
+        .on_connect(move |socket, data| drop(data.insert(Connection::open(socket, &counted))))
+        .workers(workers)
+        .max_connections(connections.div_ceil(workers))
+        // Otherwise a client that hangs up looks like one that has finished sending.
+        .h1_allow_half_closed(false)
+        .client_request_timeout(limits.client_timeout)
+        .keep_alive(KEEP_ALIVE)
+        .tcp_nodelay(true)
+        .shutdown_signal(service.stopping.clone().cancelled_owned())
+        .shutdown_timeout(limits.drain_timeout.as_secs_f64().ceil() as u64)
+        .listen(listener);
+    Ok(server.map_err(unusable)?.run())
 }
 
 impl fmt::Debug for Server {

@@ -67,15 +67,18 @@ impl Branch {
     /// let again = main.write(write()).await?;
     /// assert_eq!((again.commit, again.replayed), (first.commit, true));
     #[doc = example!(end)]
-    pub async fn write(&self, write: Write) -> Result<Receipt> {
+    pub fn write(&self, write: Write) -> impl Future<Output = Result<Receipt>> + Send {
+        // As an `async fn`, it would keep room for the write beside its plan.
         let mut plan = WritePlan::new(write);
-        let writing = async {
-            let plan = plan.as_mut().map_err(|error| error.clone())?;
-            Ok(submit(self.client(), plan).await?.0)
-        };
-        // Passed by value, or under the attribute, the future would take its size twice over.
-        let span = tracing::debug_span!("write", branch = ?self.name());
-        self.counted(pin!(writing.instrument(span)), |_| "ok").await
+        async move {
+            let writing = async {
+                let plan = plan.as_mut().map_err(|error| error.clone())?;
+                Ok(submit(self.client(), plan).await?.0)
+            };
+            // Passed by value, or under the attribute, the future would take its size twice over.
+            let span = tracing::debug_span!("write", branch = ?self.name());
+            self.counted(pin!(writing.instrument(span)), |_| "ok").await
+        }
     }
 
     /// Commits the rows of a file, all or none, as [`write`](Self::write) does.
@@ -132,7 +135,22 @@ impl Branch {
     /// main.apply_schema(narrower).allow_drop(true).await?;
     #[doc = example!(end)]
     pub fn apply_schema(&self, schema: Schema) -> ApplySchema {
-        ApplySchema::new(self.clone(), schema)
+        self.alter_schema(move |_| Ok(schema.clone()))
+    }
+
+    /// The same for the schema that `edit` makes of the branch's own. If another change comes first, it
+    /// is called again, so neither undoes the other.
+    #[doc = example!()]
+    /// use ferryline::{Column, ColumnType};
+    /// let adult = || Column::new("adult", ColumnType::Bool, true);
+    /// let fill = Write::new().update("Person", Sql::new("true"), Set::new().expr("adult", "age >= 18"));
+    /// main.alter_schema(move |schema| schema.add_column("Person", adult())).write(fill).await?;
+    #[doc = example!(end)]
+    pub fn alter_schema(
+        &self,
+        edit: impl Fn(Schema) -> Result<Schema> + Send + Sync + 'static,
+    ) -> ApplySchema {
+        ApplySchema::new(self.clone(), Box::new(edit))
     }
 
     /// Deletes the branch. Its commits stay readable until a cleanup removes them.

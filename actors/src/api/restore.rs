@@ -18,6 +18,7 @@ use crate::submit::submit;
 pub struct Restore {
     branch: Branch,
     to: String,
+    only: Option<String>,
     terms: Terms,
     /// The state that `to` resolves to. `begin` sets it.
     state: Option<Snapshot>,
@@ -36,6 +37,7 @@ impl Branch {
         Restore {
             branch: self.clone(),
             to: to.to_string(),
+            only: None,
             terms: Terms::default(),
             state: None,
         }
@@ -43,6 +45,14 @@ impl Branch {
 }
 
 impl Restore {
+    /// Restores this one type, and leaves the others as they are. It must have no edges.
+    pub fn only(self, type_name: impl Into<String>) -> Self {
+        Self {
+            only: Some(type_name.into()),
+            ..self
+        }
+    }
+
     terms_options!();
 }
 
@@ -61,7 +71,9 @@ impl Change for Restore {
     async fn prepare(&mut self, draft: &mut Draft) -> engine::Result<()> {
         let to = (self.state.as_ref())
             .ok_or_else(|| engine::Error::internal("a restore has not begun"))?;
-        engine::prepare_restore(draft, to).boxed().await
+        engine::prepare_restore(draft, to, self.only.as_deref())
+            .boxed()
+            .await
     }
 }
 

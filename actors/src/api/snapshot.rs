@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use arrow::array::RecordBatch;
 use ferryline_engine::{
-    self as engine, Answer, Export, ExportOptions, Found, IndexInfo, Scanner, Search, TableInfo,
-    key_from_text,
+    self as engine, Answer, Export, ExportOptions, Found, GivenTables, IndexInfo, Scanner, Search,
+    TableInfo, key_from_text,
 };
 use ferryline_protocol::{CommitId, Result, Schema, Sql, to_values};
 use futures::future::BoxFuture;
@@ -20,20 +21,47 @@ use super::{Log, Store};
 pub struct Snapshot {
     pub(super) state: engine::Snapshot,
     /// Keeps alive the threads that the connections to storage run on.
-    _store: Store,
+    store: Store,
+    given: GivenTables,
 }
 
 impl Snapshot {
     pub(super) fn new(store: Store, state: engine::Snapshot) -> Self {
         Self {
             state,
-            _store: store,
+            store,
+            given: GivenTables::new(),
         }
     }
 
     /// The commit.
     pub fn commit(&self) -> CommitId {
         self.state.projection().head()
+    }
+
+    /// The commit as a small number, which rises along its branch, with gaps.
+    pub fn version(&self) -> u64 {
+        self.version_of(self.commit())
+    }
+
+    /// That of another commit of its branch. All that the branch was made from is version 1.
+    pub fn version_of(&self, commit: CommitId) -> u64 {
+        engine::version_of(&self.state, commit)
+    }
+
+    /// The branch as it was at an earlier [`version`](Self::version).
+    pub async fn at_version(&self, version: u64) -> Result<Self> {
+        let state = self
+            .store
+            .call(engine::at_version(&self.state, version))
+            .await?;
+        Ok(Self::new(self.store.clone(), state))
+    }
+
+    /// Lets its queries read these rows as a table, such as the answer of a search.
+    pub fn with_table(mut self, name: impl Into<String>, rows: RecordBatch) -> Self {
+        self.given.insert(name.into(), rows);
+        self
     }
 
     /// The schema at that commit.
@@ -70,7 +98,8 @@ impl Snapshot {
     #[doc = example!(end)]
     pub async fn sql(&self, query: impl Into<Sql>) -> Result<Answer> {
         let query = query.into();
-        self.read(engine::run_sql(&self.state, &query)).await
+        self.read(engine::run_sql(&self.state, &self.given, &query))
+            .await
     }
 
     /// Runs one query, and streams its result as a file, of any size. Dropping the stream ends the
@@ -88,7 +117,12 @@ impl Snapshot {
     ) -> Result<Export> {
         let query = query.into();
         let export = self
-            .read(engine::export_sql(&self.state, &query, options.into()))
+            .read(engine::export_sql(
+                &self.state,
+                &self.given,
+                &query,
+                options.into(),
+            ))
             .await?;
         Ok(engine::export_holding(export, self.clone()))
     }

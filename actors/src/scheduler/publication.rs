@@ -155,7 +155,7 @@ impl<T: Types> Scheduler<T> {
         self.routing.note_state(after.projection());
         // The new head is exposed first, so that a caller's next write is prepared on it.
         self.expose_head(out);
-                out.push(Effect::Committed(after.clone()));
+        out.push(Effect::Committed(after.clone()));
         // With room for the few effects that follow, which would otherwise double a large list.
         out.reserve(receipts.size_hint().0 + 16);
 

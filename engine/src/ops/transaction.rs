@@ -157,7 +157,7 @@ impl Transaction {
         for table in self.draft.tables.iter().filter(|t| !t.change.is_empty()) {
             drafts.extend(preview(snapshot, &table.change).await?);
         }
-        let query = Query::begin(snapshot, drafts).await?;
+        let query = Query::begin(snapshot, drafts, Default::default()).await?;
         let (types_read, answer) = (query.types_read(), query.run(&sql).await);
         // A query that fails, say by dividing by zero, has read its tables too.
         for name in types_read() {

@@ -1,7 +1,7 @@
 //! Which of a type's columns each of a file's goes into.
 
 use ferryline_protocol::text::{quoted, suggest};
-use ferryline_protocol::{Error, ErrorCode, Result, TypeDef, is_column_name};
+use ferryline_protocol::{Error, ErrorCode, Result, TypeDef, is_plain_column_name};
 
 use super::options::{Options, Partition};
 use crate::values::Cell;
@@ -26,7 +26,7 @@ fn folded(name: &str) -> impl Iterator<Item = char> {
 
 /// A name that SQL takes without quotes, for a file's column. It may still be too long.
 pub fn identifier(name: &str) -> String {
-    if is_column_name(name) {
+    if is_plain_column_name(name) {
         return name.to_owned();
     }
     let words = Vec::from_iter(
@@ -35,7 +35,7 @@ pub fn identifier(name: &str) -> String {
     );
     match words.join("_") {
         joined if !joined.starts_with(char::is_alphabetic) => format!("_{joined}"),
-        joined if is_column_name(&joined) => joined,
+        joined if is_plain_column_name(&joined) => joined,
         reserved => format!("{reserved}_"),
     }
 }

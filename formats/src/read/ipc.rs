@@ -73,6 +73,36 @@ pub fn read(
     frames.finish()
 }
 
+/// All the batches of a stream that is in memory. `reserve` is told what each takes, before it does.
+pub fn ipc_batches(stream: &[u8], reserve: Reserve<'_>) -> Result<Vec<RecordBatch>> {
+    let mut batches = Vec::new();
+    read(
+        Box::new(stream),
+        &Options::default(),
+        reserve,
+        &mut |batch| {
+            batches.push(batch.clone());
+            Ok(())
+        },
+    )?;
+    Ok(batches)
+}
+
+/// The schema of the stream that starts with these bytes.
+pub fn ipc_schema(mut start: &[u8]) -> Result<arrow::datatypes::Schema> {
+    let mut frames = Frames {
+        input: &mut start,
+        options: &Options::default(),
+        reserve: &|_| Ok(()),
+    };
+    let frame = frames.frame()?.unwrap_or_default();
+    let message = root_as_message(frame.get(8..).unwrap_or_default()).map_err(malformed)?;
+    let schema = message
+        .header_as_schema()
+        .ok_or_else(|| malformed("it has no schema"))?;
+    guarded(|| Ok(fb_to_schema(schema)))
+}
+
 /// The one batch of a stream that is in memory, and is not compressed.
 pub fn ipc_batch(stream: bytes::Bytes) -> Result<RecordBatch> {
     let batch = guarded(|| StreamDecoder::new().decode(&mut Buffer::from(stream)))?;

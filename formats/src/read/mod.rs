@@ -19,8 +19,8 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use ferryline_protocol::Result;
 
-pub use infer::Inference;
-pub use ipc::ipc_batch;
+pub use infer::{Inference, column_of};
+pub use ipc::{ipc_batch, ipc_batches, ipc_schema};
 pub use options::{Options, Partition, needs_option};
 pub use parse::{Chunk, Findings, Job};
 pub use rejects::{Reject, Rejects};

@@ -29,7 +29,7 @@ pub use loose::{LooseRow, LooseRows};
 pub(crate) use numbers::decimal_parts;
 pub use row::{Cell, MAX_ROW_BYTES, is_given};
 pub(crate) use types::EXTENSION;
-pub use types::{UUID, arrow_field, arrow_schema, arrow_type, holds_json};
+pub use types::{UUID, arrow_field, arrow_schema, arrow_type, field_of, holds_json};
 
 /// The most rows that are converted, decoded or indexed in one go.
 pub const BATCH_ROWS: usize = 8192;

@@ -152,7 +152,8 @@ pub(super) fn generate(
     let bits = || u128::from(random.next()) << u64::BITS | u128::from(random.next());
     match what {
         Generated::Id => Datum::Text(format!("{:032x}", bits()).into()),
-        Generated::HiddenKey => Datum::Wide(bits().to_le_bytes()),
+        // In the order of these keys, rows come as they were inserted.
+        Generated::HiddenKey => Datum::Wide(random.ascending().to_be_bytes()),
         Generated::GivenColumns => Datum::Bytes(BooleanBuffer::from_iter(given).values().to_vec()),
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit::Microsecond};
-use ferryline_protocol::{ColumnType, TypeDef};
+use ferryline_protocol::{Column, ColumnType, TypeDef};
 
 use super::datum::Datum;
 use super::{numbers, times};
@@ -181,6 +181,11 @@ pub fn arrow_field(name: &str, kind: &ColumnType, nullable: bool) -> Field {
         }
         _ => field,
     }
+}
+
+/// The Arrow field in which a column's values come out.
+pub fn field_of(column: &Column) -> Field {
+    arrow_field(&column.name, &column.kind, column.nullable)
 }
 
 /// Whether a field's strings are JSON.

@@ -47,7 +47,7 @@ enum Verb {
 }
 
 /// An insert, an upsert or an overwrite has `rows`. An update or a delete has `keys` or `where`, and
-/// may have `expect`. An upsert may have `partial`, `if`, `on` and `delete_missing`.
+/// may have `expect`. An upsert may have `partial`, `if`, `on`, `only_existing` and `delete_missing`.
 // Not an enum: serde would first parse all of one into values, to find its tag.
 #[derive(Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -70,6 +70,7 @@ struct Op {
     partial: Option<bool>,
     r#if: Option<String>,
     on: Option<Vec<String>>,
+    only_existing: Option<bool>,
     delete_missing: Option<String>,
 }
 
@@ -101,7 +102,9 @@ impl Op {
     }
 
     fn rule(&self) -> Result<Option<UpsertRule>> {
-        let mut options = Upsert::new().partial(self.partial == Some(true));
+        let mut options = Upsert::new()
+            .partial(self.partial == Some(true))
+            .only_existing(self.only_existing == Some(true));
         options = self.on.iter().fold(options, Upsert::on);
         options = (self.r#if.iter().map(|text| self.sql(text))).fold(options, Upsert::only_if);
         options = (self.delete_missing.iter().map(|text| self.sql(text)))
@@ -109,7 +112,7 @@ impl Op {
         match (UpsertRule::of(options), self.op) {
             (rule, Verb::Upsert) | (rule @ None, _) => Ok(rule),
             _ => Err(Error::invalid(
-                "only an upsert has `partial`, `if`, `on` and `delete_missing`",
+                "only an upsert has `partial`, `if`, `on`, `only_existing` and `delete_missing`",
             )
             .with_hint(r#"remove them, or use "upsert""#)),
         }

@@ -34,6 +34,12 @@ impl Upsert {
         self
     }
 
+    /// Inserts nothing. The receipt counts the rows that match no stored one as `skipped`.
+    pub fn only_existing(mut self, only_existing: bool) -> Self {
+        self.0.only_existing = only_existing;
+        self
+    }
+
     /// Deletes the stored rows that meet this condition, and that no given row matched.
     pub fn delete_missing(mut self, condition: impl Into<Sql>) -> Self {
         self.0.delete_missing = Some(Clause(condition.into()));
@@ -56,12 +62,15 @@ pub struct UpsertRule {
     pub on: Option<Vec<String>>,
     /// See [`Upsert::delete_missing`].
     pub delete_missing: Option<Clause>,
+    /// See [`Upsert::only_existing`].
+    #[serde(default)]
+    pub only_existing: bool,
 }
 
 impl UpsertRule {
     /// `None` for a plain upsert.
     pub fn of(Upsert(rule): Upsert) -> Option<Self> {
-        (rule.partial || rule.on.is_some() || rule.evaluates_stored_rows()).then_some(rule)
+        (rule.partial || rule.only_existing || rule.evaluates_stored_rows()).then_some(rule)
     }
 
     /// Whether it has a condition, whose outcome tells what is stored.

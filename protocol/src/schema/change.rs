@@ -106,6 +106,8 @@ pub enum SchemaStep {
         /// The column.
         column: String,
     },
+    /// Its metadata changes.
+    SetMetadata,
     /// The columns that it keeps come in another order.
     ReorderColumns,
     /// No two rows may share a value. The stored rows are checked.
@@ -178,6 +180,7 @@ impl fmt::Display for SchemaChange {
             DropColumn { column } => write!(f, "drop column {name}.{column}"),
             RequireColumn { column } => write!(f, "require a value in {name}.{column}"),
             AllowNull { column } => write!(f, "allow null in {name}.{column}"),
+            SetMetadata => write!(f, "set the metadata of {name}"),
             ReorderColumns => write!(f, "reorder the columns of {name}"),
             AddUnique { columns } => write!(f, "add unique {name}({})", columns.join(", ")),
             DropUnique { columns } => write!(f, "remove unique {name}({})", columns.join(", ")),

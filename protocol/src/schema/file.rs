@@ -13,6 +13,8 @@ use crate::text::{quoted, suggest};
 use crate::{Error, Result};
 
 const GENERATED_KEY: &str = "id";
+/// Every checkpoint repeats the schema.
+const MAX_METADATA_BYTES: usize = 256 << 10;
 const ENDPOINTS: [&str; 2] = ["src", "dst"];
 
 /// A schema as TOML or JSON holds it.
@@ -52,9 +54,20 @@ struct TypeFile {
     defaults: BTreeMap<String, Value>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     checks: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: BTreeMap<String, String>,
 }
 
 impl SchemaFile {
+    /// A file with none is more likely a mistake than a wish.
+    pub(super) fn require_a_type(&self) -> Result<()> {
+        match self.node.is_empty() && self.edge.is_empty() {
+            true => Err(Error::invalid("the schema defines no type")
+                .with_hint("add a table such as [node.Person]")),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn edge_names(&self) -> Vec<String> {
         self.edge.keys().cloned().collect()
     }
@@ -69,10 +82,6 @@ impl TryFrom<SchemaFile> for Schema {
     type Error = Error;
 
     fn try_from(file: SchemaFile) -> Result<Self> {
-        if file.node.is_empty() && file.edge.is_empty() {
-            return Err(Error::invalid("the schema defines no type")
-                .with_hint("add a table such as [node.Person]"));
-        }
         check_type_names(file.node.keys().chain(file.edge.keys()).map(String::as_str))?;
         let mut types = IndexMap::new();
         for (name, node) in &file.node {
@@ -94,6 +103,7 @@ impl TryFrom<SchemaFile> for Schema {
             types,
             renames,
             column_renames,
+            ..Self::default()
         })
     }
 }
@@ -198,11 +208,25 @@ impl TypeFile {
         }
         let mut def = TypeDef::new(name, columns, key);
         (def.unique, def.checks) = (unique, self.checks.clone());
+        def.metadata = self.checked_metadata().map_err(in_field("metadata"))?;
         def.defaults = self.defaults_of(&def).map_err(in_field("defaults"))?;
         for new in self.renamed_columns.keys() {
             def.position(new).map_err(in_field("renamed_columns"))?;
         }
         Ok(def)
+    }
+
+    fn checked_metadata(&self) -> Result<BTreeMap<String, String>> {
+        let bytes: usize = self
+            .metadata
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum();
+        match bytes <= MAX_METADATA_BYTES {
+            true => Ok(self.metadata.clone()),
+            false => Err(Error::invalid("its metadata has over 256 KiB")
+                .with_hint("keep that much in a row")),
+        }
     }
 
     /// Whether each fits its column is checked where values are, as the schema is applied.
@@ -360,6 +384,7 @@ impl From<&TypeDef> for TypeFile {
             renamed_columns: IndexMap::new(),
             defaults: def.defaults.clone(),
             checks: def.checks.clone(),
+            metadata: def.metadata.clone(),
             columns: declared.map(|c| (c.name.clone(), c.spelling())).collect(),
         }
     }

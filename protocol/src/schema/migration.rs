@@ -102,7 +102,10 @@ fn kept_tables<'a>(from: &Tables, to: &'a Schema) -> Result<HashMap<&'a str, Tab
             kept.insert(name.as_str(), from.named(old)?.id);
         }
     }
-    for old in from.iter().filter(|old| !renamed.contains(old.name())) {
+    for old in from
+        .iter()
+        .filter(|old| !renamed.contains(old.name()) && !to.replaced.contains(old.name()))
+    {
         kept.extend(to.get(old.name()).map(|new| (new.name(), old.id)));
     }
     Ok(kept)

@@ -3,6 +3,7 @@
 mod change;
 mod column;
 mod column_type;
+mod edit;
 mod file;
 mod migration;
 mod names;
@@ -11,7 +12,7 @@ mod steps;
 mod tests;
 mod type_def;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 pub use change::{SchemaChange, SchemaStep};
@@ -19,14 +20,14 @@ pub use column::Column;
 pub use column_type::ColumnType;
 pub use file::SchemaFile;
 pub use migration::Migration;
-pub use names::is_column_name;
-pub use type_def::{Edge, Generated, OnDelete, TypeDef, TypeKind};
+pub use names::is_plain_column_name;
+pub use type_def::{Edge, Generated, HIDDEN_KEY, OnDelete, TypeDef, TypeKind};
 
 use crate::text::{at_toml_key, parse_toml};
 use crate::{Error, Result};
 
-/// A valid schema. It serializes in the shape of its TOML file.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// A valid schema. It serializes in the shape of its TOML file. The default has no type.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "SchemaFile", into = "SchemaFile")]
 pub struct Schema {
     types: IndexMap<String, TypeDef>,
@@ -34,12 +35,15 @@ pub struct Schema {
     renames: IndexMap<String, String>,
     /// The same for each type's `renamed_columns`.
     column_renames: IndexMap<String, IndexMap<String, String>>,
+    /// The types that get a new table, although one of their name may exist.
+    replaced: IndexSet<String>,
 }
 
 impl Schema {
     /// Parses and checks a schema file.
     pub fn from_toml(text: &str) -> Result<Self> {
         let file = parse_toml::<SchemaFile>("schema", text)?;
+        file.require_a_type()?;
         let edges = file.edge_names();
         file.try_into().map_err(|error: Error| {
             let detail = |name| error.detail(name).and_then(|value| value.as_str());
@@ -69,11 +73,9 @@ impl Schema {
             .into_iter()
             .map(|def| (def.name.clone(), def))
             .collect();
-        let (renames, column_renames) = Default::default();
         SchemaFile::from(Self {
             types,
-            renames,
-            column_renames,
+            ..Self::default()
         })
         .try_into()
     }
@@ -81,6 +83,7 @@ impl Schema {
     pub(crate) fn without_renames(mut self) -> Self {
         self.renames.clear();
         self.column_renames.clear();
+        self.replaced.clear();
         self
     }
 

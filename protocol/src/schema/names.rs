@@ -29,21 +29,36 @@ const SQL_VALUES: [&str; 6] = [
 ];
 
 pub fn check_type_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
-    check_names("type", names, |name| name.starts_with('_'))
+    let allows = |c: char| is_of_a_word(c) || "-.".contains(c);
+    check_names(
+        "type",
+        names,
+        (allows, "letters, digits, _, - and ."),
+        |name| name.starts_with('_'),
+    )
 }
 
+/// To Lance, a dot leads to a part of a column, and a backtick quotes a name.
 pub fn check_column_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<()> {
-    check_names("column", names, |name| RESERVED_COLUMNS.contains(&name))
+    let allows =
+        |c: char| is_of_a_word(c) || c == ' ' || (c.is_ascii_punctuation() && !".`".contains(c));
+    let allowed = "letters, digits, inner spaces and any punctuation but . and `";
+    check_names("column", names, (allows, allowed), |name| {
+        RESERVED_COLUMNS.contains(&name)
+    })
 }
 
-/// Whether a column, or a field of a struct, may have this name.
-pub fn is_column_name(name: &str) -> bool {
-    check_column_names([name].into_iter()).is_ok()
+/// Whether a column may have this name, and SQL takes it without quotes.
+pub fn is_plain_column_name(name: &str) -> bool {
+    !name.starts_with(|c: char| c.is_ascii_digit())
+        && name.chars().all(is_of_a_word)
+        && check_column_names([name].into_iter()).is_ok()
 }
 
 fn check_names<'a>(
     what: &str,
     names: impl Iterator<Item = &'a str>,
+    (allows, allowed): (impl Fn(char) -> bool, &str),
     is_reserved: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let mut seen = HashMap::new();
@@ -53,11 +68,13 @@ fn check_names<'a>(
             Err(Error::invalid(message).with_hint(hint).with(what, name))
         };
         let folded = name.to_lowercase();
-        if !is_identifier(name) {
+        let is_shaped =
+            name.starts_with(is_of_a_word) && !name.ends_with(' ') && name.chars().all(&allows);
+        if !is_shaped || name.len() > MAX_NAME_BYTES {
             let rule = format!(
-                "use letters, digits and _, with no digit first, up to {MAX_NAME_BYTES} bytes"
+                "use up to {MAX_NAME_BYTES} bytes of {allowed}, and start with a letter or a digit"
             );
-            return refuse("would need quotes in SQL", &rule);
+            return refuse("is not allowed", &rule);
         }
         if SQL_VALUES.contains(&&*folded) {
             return refuse("is a value in SQL", "choose another name");
@@ -73,8 +90,6 @@ fn check_names<'a>(
     Ok(())
 }
 
-fn is_identifier(name: &str) -> bool {
-    name.len() <= MAX_NAME_BYTES
-        && name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && (name.chars()).all(|c| c.is_alphabetic() || c.is_ascii_digit() || c == '_')
+fn is_of_a_word(c: char) -> bool {
+    c.is_alphabetic() || c.is_ascii_digit() || c == '_'
 }

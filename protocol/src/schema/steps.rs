@@ -228,6 +228,7 @@ fn rule_steps(old: &TypeDef, new: &TypeDef, steps: &mut Vec<SchemaStep>) {
         steps.extend((was.max_out != max_out).then_some(SchemaStep::SetMaxOut { max_out }));
         steps.extend((was.on_delete != on_delete).then_some(SchemaStep::SetOnDelete { on_delete }));
     }
+    steps.extend((old.metadata != new.metadata).then_some(SchemaStep::SetMetadata));
     let generates = new.generates_key;
     steps.extend((old.generates_key != generates).then_some(SchemaStep::GenerateKey { generates }));
 }

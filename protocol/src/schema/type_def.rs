@@ -10,7 +10,7 @@ use crate::text::{quoted, suggest};
 use crate::{Checksum, Error, Result};
 
 /// The column that holds the random key of a keyless type's rows.
-pub(super) const HIDDEN_KEY: &str = "_ferryline_key";
+pub const HIDDEN_KEY: &str = "_ferryline_key";
 
 /// Whether a type is a node or an edge.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +87,7 @@ pub struct TypeDef {
     pub(super) defaults: BTreeMap<String, Value>,
     /// SQL conditions, by their names.
     pub(super) checks: BTreeMap<String, String>,
+    pub(super) metadata: BTreeMap<String, String>,
     /// Present in a patch, and true if its rows may leave out any column.
     patch: Option<bool>,
 }
@@ -109,6 +110,7 @@ impl TypeDef {
             edge: None,
             defaults: BTreeMap::new(),
             checks: BTreeMap::new(),
+            metadata: BTreeMap::new(),
             patch: None,
         }
     }
@@ -193,6 +195,11 @@ impl TypeDef {
         self.checks.iter().map(|(name, sql)| (&**name, &**sql))
     }
 
+    /// What a program has noted about the type under this name. It means nothing to Ferryline.
+    pub fn metadata(&self, name: &str) -> Option<&str> {
+        self.metadata.get(name).map(String::as_str)
+    }
+
     /// The names of the columns in each unique group.
     pub fn unique(&self) -> impl Iterator<Item = Vec<String>> {
         self.unique.iter().map(|group| self.names(group))
@@ -261,6 +268,9 @@ impl TypeDef {
             .is_some_and(|edge| edge.on_delete == OnDelete::Restrict);
         if restricts || !self.defaults.is_empty() || !self.checks.is_empty() {
             shape = json!([shape, restricts, self.defaults, self.checks]);
+        }
+        if !self.metadata.is_empty() {
+            shape = json!([shape, self.metadata]);
         }
         Checksum::of(shape.to_string().as_bytes())
     }

@@ -11,14 +11,19 @@ use crate::cli::output::{print, printable};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline init --store graph --schema schema.toml")]
 pub struct Init {
-    /// The TOML schema
+    /// The TOML schema [default: no types yet]
     #[arg(long, value_name = "FILE")]
-    schema: PathBuf,
+    schema: Option<PathBuf>,
 }
 
 impl Init {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let schema = parse_file(&self.schema, Schema::from_toml)?;
+        let schema = self
+            .schema
+            .as_ref()
+            .map(|file| parse_file(file, Schema::from_toml))
+            .transpose()?
+            .unwrap_or_default();
         let types: Vec<String> = schema.types().map(|def| def.name().to_owned()).collect();
         let mut builder = context.builder()?;
         if let Some(author) = &context.author {
@@ -29,7 +34,12 @@ impl Init {
         let created = json!({"store": store.uri(), "commit": commit, "types": types});
         print(context, &created, |_| {
             let store = printable(store.uri());
-            Ok(format!("created {store} with {}", types.join(", ")))
+            let types = if types.is_empty() {
+                "no types".to_owned()
+            } else {
+                types.join(", ")
+            };
+            Ok(format!("created {store} with {types}"))
         })
     }
 }

@@ -9,6 +9,7 @@ mod completions;
 mod diff;
 mod export;
 mod get;
+mod import;
 mod index;
 mod init;
 mod load;
@@ -38,6 +39,7 @@ pub enum Command {
     Init(init::Init),
     Write(write::Write),
     Load(load::Load),
+    Import(import::Import),
     Get(get::Get),
     Sql(sql::Sql),
     Search(search::Search),
@@ -81,6 +83,7 @@ impl Command {
             Self::Init(command) => command.run(context).await,
             Self::Write(command) => command.run(context).await,
             Self::Load(command) => command.run(context).await,
+            Self::Import(command) => command.run(context).await,
             Self::Get(command) => command.run(context).await,
             Self::Sql(command) => command.run(context).await,
             Self::Search(command) => command.run(context).await,

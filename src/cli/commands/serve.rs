@@ -20,6 +20,9 @@ pub struct Serve {
     /// Where to listen; anything but loopback needs --tokens
     #[arg(long, default_value = "127.0.0.1:7420", value_name = "ADDR")]
     listen: String,
+    /// Where to listen for LanceDB's clients and Lance's namespace, such as 127.0.0.1:7421
+    #[arg(long, value_name = "ADDR")]
+    lancedb_listen: Option<String>,
     /// A TOML file of bearer tokens, one of which every request must then have
     #[arg(long, value_name = "FILE")]
     tokens: Option<PathBuf>,
@@ -62,6 +65,10 @@ impl Serve {
         // So that a new replica's first clients do not wait for the branch to be read.
         drop(tokio::time::timeout(WARM_UP, store.branch(context.branch()).snapshot()).await);
         let builder = Server::builder(store.clone()).metrics(metrics);
+        let builder = self
+            .lancedb_listen
+            .iter()
+            .fold(builder, ServerBuilder::lancedb);
         let reloadable = self.tokens.clone().zip(tokens.clone());
         reload_on_hangup(reloadable).map_err(Error::internal)?;
         let server = tokens
@@ -72,14 +79,25 @@ impl Serve {
             stop_signal().map_err(Error::internal)?,
             format!("http://{}", server.address()),
         );
+        let lancedb_url = server
+            .lancedb_address()
+            .map(|address| format!("http://{address}"));
         tracing::info!(
             url,
+            lancedb_url,
             store = store.uri(),
             peer_address = store.peer_address(),
             "serving"
         );
-        print(context, &json!({ "url": url }), |_| {
-            Ok(format!("listening on {url}"))
+        let mut urls = json!({ "url": url });
+        lancedb_url
+            .iter()
+            .for_each(|url| urls["lancedb_url"] = json!(url));
+        print(context, &urls, |_| {
+            let also = lancedb_url
+                .iter()
+                .map(|url| format!(", and for LanceDB on {url}"));
+            Ok(format!("listening on {url}{}", String::from_iter(also)))
         })?;
         let stop = async {
             stop.await;

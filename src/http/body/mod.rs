@@ -92,30 +92,95 @@ pub fn pipe(
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<(Piped, impl Future<Output = ()> + use<>)> {
+    Ok(pipe_after(
+        Bytes::new(),
+        Some(Chunks::new(service, request, payload, Kind::Load)?),
+    ))
+}
+
+/// The same, once all of it or over `bytes` of it have come. Those count for as long as the last value lives.
+pub async fn pipe_with_start(
+    service: &Service,
+    request: &HttpRequest,
+    payload: web::Payload,
+    bytes: usize,
+) -> Result<(Piped, impl Future<Output = ()> + use<>, Held)> {
+    let (mut rest, mut start, received) = (
+        Some(Chunks::new(service, request, payload, Kind::Load)?),
+        Vec::new(),
+        service.bodies.hold(),
+    );
+    while let Some(chunks) = rest.as_mut().filter(|_| start.len() <= bytes) {
+        match chunks.next().await? {
+            Some(chunk) => {
+                received.grow(chunk.len()).await?;
+                start.extend_from_slice(&chunk);
+            }
+            None => rest = None,
+        }
+    }
+    let (piped, feed) = pipe_after(start.into(), rest);
+    Ok((piped, feed, received))
+}
+
+/// Reads a body to its end, and keeps none of it.
+pub async fn discard(
+    service: &Service,
+    request: &HttpRequest,
+    payload: web::Payload,
+) -> Result<()> {
     let mut chunks = Chunks::new(service, request, payload, Kind::Load)?;
+    while chunks.next().await?.is_some() {}
+    Ok(())
+}
+
+/// Runs a load while its body is fed to it. One that has failed does not wait for the rest.
+pub async fn fed<T>(load: impl Future<Output = T>, feed: impl Future<Output = ()>) -> T {
+    let feed = async {
+        feed.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        done = load => done,
+        never = feed => never,
+    }
+}
+
+fn pipe_after(start: Bytes, mut rest: Option<Chunks>) -> (Piped, impl Future<Output = ()> + use<>) {
     let (sender, receiver) = mpsc::channel(PIPED_CHUNKS);
     let feed = async move {
         loop {
-            let chunk = chunks.next().await;
+            let chunk = match &mut rest {
+                Some(chunks) => chunks.next().await,
+                None => Ok(None),
+            };
             let has_more = matches!(chunk, Ok(Some(_)));
             if sender.send(chunk).await.is_err() || !has_more {
                 return;
             }
         }
     };
-    Ok((
+    (
         Piped {
             receiver,
-            current: Some(Bytes::new()),
+            current: Some(start),
         },
         feed,
-    ))
+    )
 }
 
 pub struct Piped {
     receiver: mpsc::Receiver<Result<Option<Bytes>>>,
     /// `None` once the body has ended.
     current: Option<Bytes>,
+}
+
+impl Piped {
+    /// What can be read without waiting.
+    pub fn ahead(&self) -> &[u8] {
+        self.current.as_deref().unwrap_or_default()
+    }
 }
 
 impl Read for Piped {

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::ErrorBody;
 use super::write::one_key;
-use crate::http::body::pipe;
+use crate::http::body::{fed, pipe};
 use crate::http::call::Call;
 use crate::http::reply::{ARROW, Encoded, Reply};
 use crate::http::tokens::Action;
@@ -148,16 +148,7 @@ pub async fn load(call: Call, payload: web::Payload) -> Reply {
             rejects: lists_rejects.then_some(loaded.rejects),
         })
     });
-    // A load that has failed does not wait for the rest of its body.
-    let feed = async {
-        feed.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        biased;
-        reply = loading => reply,
-        never = feed => never,
-    }
+    fed(loading, feed).await
 }
 
 impl Options {

@@ -6,6 +6,7 @@ mod encodings;
 mod errors;
 mod files;
 mod heavy_reads;
+mod lancedb;
 mod leaks;
 mod lifecycle;
 mod limits;

@@ -73,6 +73,21 @@ fn writing() -> Result<()> {
             .await?;
         println!("{} at {}", done.value, done.receipt.commit);
         assert_eq!(done.value, 37);
+        let line = Column::new("line", ColumnType::String, false);
+        let adding =
+            main.alter_schema(move |schema| schema.add_type("Log", vec![line.clone()], &[]));
+        adding
+            .write(Write::new().insert("Log", json!({"line": "started"})))
+            .await?;
+        assert_eq!(
+            main.snapshot()
+                .await?
+                .sql("SELECT line FROM Log")
+                .await?
+                .rows::<serde_json::Value>()?
+                .len(),
+            1
+        );
         let load = Load::file("Person", path).mode(Mode::Upsert).rejects(true);
         let loaded = main.load(load).await?; // loaded.receipt, loaded.rejects
         assert_eq!((loaded.receipt.inserted, loaded.rejects.len()), (1, 1));

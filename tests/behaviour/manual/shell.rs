@@ -7,9 +7,10 @@ use serde_json::json;
 use super::*;
 use crate::support::*;
 
-/// Lines that build, install or test the project, or listen beyond this machine, and so cannot run
+/// Lines that build, install or test the project, listen beyond this machine or need a LanceDB, and so cannot run
 /// inside its tests.
-const NOT_RUN: [&str; 8] = [
+const NOT_RUN: [&str; 9] = [
+    "ferryline import",
     "ferryline serve --listen 0.0.0.0",
     "cargo test",
     "cargo install",
@@ -21,7 +22,8 @@ const NOT_RUN: [&str; 8] = [
 ];
 
 /// What a test cannot afford, and what it runs in its place.
-const STAND_INS: [(&str, &str); 5] = [
+const STAND_INS: [(&str, &str); 6] = [
+    (":7421", ":0"),
     ("cargo run --", "ferryline"),
     ("--duration 3s", ""),
     ("ferryline sim", "ferryline sim --duration 500ms"),
@@ -44,6 +46,7 @@ cp examples/people/people.csv .
 fn setting_of(page: &str) -> String {
     let more = match page {
         "README.md" => return "unset FERRYLINE_STORE\n".to_owned(),
+        "docs/lancedb.md" => return String::new(),
         "docs/search.md" => {
             return "ferryline init --schema docs.toml\nferryline load Doc docs.jsonl\n".to_owned();
         }

@@ -2,5 +2,6 @@
 
 pub mod changes;
 mod columns;
+mod edits;
 mod races;
 mod rules;

@@ -69,6 +69,7 @@ fn numbers_and_times_keep_their_digits() {
         ("SELECT min(x), max(x) FROM (VALUES (1, '-inf'::DOUBLE), (1, -('NaN'::DOUBLE))) v(k, x) GROUP BY k", json!([["-Infinity", "NaN"]])),
         ("SELECT count(DISTINCT x) FROM (VALUES (0.0), (-0.0)) v(x)", json!([[1]])),
         ("SELECT sum(x) OVER (ORDER BY k ROWS CURRENT ROW) FROM (VALUES (1, 'NaN'::DOUBLE), (2, 1.0)) v(k, x)", json!([["NaN"], [1.0]])),
+        ("SELECT to_timestamp(0) a, '1970-01-01'::timestamptz b, from_unixtime(0) c", json!([["1970-01-01T00:00:00Z", "1970-01-01T00:00:00Z", "1970-01-01T00:00:00"]])),
         ("SELECT date_trunc('month', TIMESTAMP '9999-12-31 10:00:00')", json!([["9999-12-01T00:00:00"]])),
         ("SELECT DATE '2024-01-01' + INTERVAL '1 hour'", json!([["2024-01-01T01:00:00"]])),
     ]);

@@ -9,6 +9,8 @@ use ferryline_protocol::text::quoted;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
+use lance::dataset::scanner::DatasetRecordBatchStream;
+use lance_core::datatypes::BlobHandling;
 use lance_io::stream::RecordBatchStream;
 use lance_table::io::commit::ConditionalPutCommitHandler;
 use tokio::runtime::Handle;
@@ -49,10 +51,7 @@ impl DatasetReader {
         let (batches, writer) = match &mut self.scan {
             Some(scan) => scan,
             None => {
-                let dataset = open(&self.uri).await?;
-                let mut scanner = dataset.scan();
-                limit_read_ahead(scanner.batch_size(BATCH_ROWS));
-                let batches = scanner.try_into_stream().await?;
+                let batches = scan(&open(&self.uri).await?).await?;
                 let writer = StreamWriter::try_new(Vec::new(), &batches.schema())?;
                 self.scan.insert((batches.fuse().boxed(), writer))
             }
@@ -64,26 +63,32 @@ impl DatasetReader {
         }
         Ok(std::mem::take(writer.get_mut()))
     }
+}
 
-    fn failed(&self, fault: &lance_core::Error) -> io::Error {
-        if let Some(error) = failure_behind(&quoted(&self.uri), fault) {
-            return io::Error::other(error.into_public());
-        }
-        let cause = cause_of(fault);
-        let error = Error::invalid(format!(
-            "cannot read {} as a Lance dataset: {cause}",
-            quoted(&self.uri)
-        ));
-        io::Error::other(
-            error
-                .with_hint("give a file, or the folder that holds a dataset's _versions")
-                .into_public(),
-        )
-    }
+pub async fn scan(dataset: &Dataset) -> lance_core::Result<DatasetRecordBatchStream> {
+    let mut scanner = dataset.scan();
+    // By default, a blob comes as its place in a file.
+    limit_read_ahead(
+        scanner
+            .batch_size(BATCH_ROWS)
+            .blob_handling(BlobHandling::AllBinary),
+    );
+    scanner.try_into_stream().await
+}
+
+pub fn unreadable(uri: &str, fault: &lance_core::Error) -> Error {
+    failure_behind(&quoted(uri), fault).unwrap_or_else(|| {
+        Error::invalid(format!(
+            "cannot read {} as a Lance dataset: {}",
+            quoted(uri),
+            cause_of(fault)
+        ))
+        .with_hint("give a file, or the folder that holds a dataset's _versions")
+    })
 }
 
 /// In a cloud, Lance reads through the same client as a store, and so with the same credentials.
-async fn open(uri: &str) -> lance_core::Result<Dataset> {
+pub async fn open(uri: &str) -> lance_core::Result<Dataset> {
     if !is_cloud_uri(uri) {
         return Dataset::open(uri).await;
     }
@@ -108,7 +113,10 @@ impl Read for DatasetReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.ahead.position() == self.ahead.get_ref().len() as u64 {
             let bytes = Handle::current().block_on(Box::pin(self.next_bytes()));
-            self.ahead = Cursor::new(bytes.map_err(|fault| self.failed(&fault))?);
+            self.ahead =
+                Cursor::new(bytes.map_err(|fault| {
+                    io::Error::other(unreadable(&self.uri, &fault).into_public())
+                })?);
         }
         self.ahead.read(buffer)
     }

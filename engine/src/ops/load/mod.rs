@@ -1,6 +1,7 @@
 //! Loading a file as one write. Parsing runs on a blocking thread, and rows stream to storage.
 
 mod builder;
+mod database;
 mod dataset;
 mod host;
 mod inputs;
@@ -17,6 +18,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 
 pub use builder::Load;
+pub use database::{SourceIndex, SourceTable, describe_database};
 use host::{LoadHost, Piece};
 use source::Source;
 
@@ -80,6 +82,18 @@ impl LoadPlan {
             violators: Vec::new(),
             _violators_memory: None,
         })
+    }
+
+    /// The same for one that shares its draft with other work, and so cannot start over.
+    pub fn beside_others(load: Load) -> Result<Self> {
+        let plan = Self::new(load)?;
+        match plan.options.set_aside {
+            true => Err(Error::invalid(
+                "a load that comes with a schema change sets no rows aside",
+            )
+            .with_hint("load afterwards, or leave `rejects` out")),
+            false => Ok(plan),
+        }
     }
 
     /// The result, once the latest preparation has its receipt.
@@ -329,7 +343,10 @@ impl LoadPlan {
         let ((run, is_doomed), mut set_aside) =
             (self.screened(parsed, draft, limit).await?, BTreeMap::new());
         for pass in 1.. {
-            draft.start_over();
+            match pass {
+                1 => draft.close_unchanged(),
+                _ => draft.start_over(),
+            }
             if self.options.set_aside && pass < MAX_PASSES {
                 // An edge can miss both its ends.
                 draft.collect_violations(limit.saturating_mul(2));

@@ -9,16 +9,25 @@ use futures::FutureExt;
 
 pub use check::{check_all_constraints, check_new_constraints};
 
-use crate::error::Result;
+use crate::error::{PublicError, Result};
+use crate::ops::load::LoadPlan;
+use crate::ops::write::WritePlan;
 use crate::state::snapshot::Snapshot;
 use crate::upkeep::compaction::Rewrites;
 use crate::write::change::Change;
 use crate::write::prepare::{Draft, Overlay, check_definition};
 
+/// See [`SchemaPlan::edit`].
+pub type SchemaEdit = Box<dyn Fn(Schema) -> Result<Schema, PublicError> + Send + Sync>;
+
 /// A schema that can be compared with one snapshot after another.
 pub struct SchemaPlan {
-    /// The new schema.
-    pub schema: Schema,
+    /// Makes the new schema of the one that the branch has.
+    pub edit: SchemaEdit,
+    /// What is loaded under the new schema, in the same commit.
+    pub loads: Vec<LoadPlan>,
+    /// And what is written after that.
+    pub writes: Vec<WritePlan>,
     /// Whether types and columns may be dropped.
     pub allow_drop: bool,
     /// Whether to stop short of the commit.
@@ -38,7 +47,13 @@ impl Change for SchemaPlan {
 
     async fn prepare(&mut self, draft: &mut Draft) -> Result<Vec<SchemaChange>> {
         let changes = self.apply(draft).boxed().await?;
-        if self.dry_run || changes.is_empty() {
+        for load in &mut self.loads {
+            load.prepare(draft).await?;
+        }
+        for write in &mut self.writes {
+            write.prepare(draft).await?;
+        }
+        if self.dry_run {
             draft.skip_commit();
         }
         draft.stage_rewrites().boxed().await?;
@@ -49,9 +64,9 @@ impl Change for SchemaPlan {
 impl SchemaPlan {
     /// The branch's schema, with ids spelled out for the columns that may be renamed. A derived id
     /// follows from the name.
-    async fn identified(&self, snapshot: &Snapshot) -> Result<Tables> {
+    async fn identified(snapshot: &Snapshot, new: &Schema) -> Result<Tables> {
         let (current, mut layouts) = (snapshot.projection().tables(), HashMap::new());
-        let is_renamed = |column: &Column| self.schema.may_rename(&column.name);
+        let is_renamed = |column: &Column| new.may_rename(&column.name);
         for def in current
             .iter()
             .filter(|def| def.def.columns().iter().any(is_renamed))
@@ -77,14 +92,21 @@ impl SchemaPlan {
 
     async fn apply(&self, draft: &mut Draft) -> Result<Vec<SchemaChange>> {
         let snapshot = &draft.snapshot.clone();
-        let (current, engine) = (self.identified(snapshot).await?, snapshot.engine());
-        let migration = Migration::plan(&current, &self.schema, || engine.random.next())?;
+        let schema = (self.edit)(snapshot.projection().tables().schema().clone())?;
+        let (current, engine) = (
+            Self::identified(snapshot, &schema).await?,
+            snapshot.engine(),
+        );
+        let migration = Migration::plan(&current, &schema, || engine.random.next())?;
         migration
             .tables
             .iter()
             .try_for_each(|def| check_definition(engine, def))?;
         if !self.allow_drop && !self.dry_run {
             migration.require_no_drop()?;
+        }
+        if migration.changes.is_empty() {
+            return Ok(Vec::new());
         }
         let overlay = Overlay {
             kind: CommitKind::Schema,

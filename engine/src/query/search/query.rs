@@ -101,7 +101,13 @@ impl<'a> Query<'a> {
             .columns
             .iter()
             .filter(|name| *name != rank)
-            .map(|name| layout.def.def.position(name));
+            .map(|name| {
+                layout
+                    .shape
+                    .arrow
+                    .index_of(name)
+                    .or_else(|_| layout.def.def.position(name))
+            });
         let columns: IndexSet<usize> = match search.columns.is_empty() {
             true => (0..layout.def.def.columns().len()).collect(),
             false => named.collect::<Result<_, _>>()?,
@@ -134,10 +140,16 @@ impl<'a> Query<'a> {
             {
                 (format!("probes is {probes}"), format!("give 1 to {MAX_K}"))
             }
-            (None, _) if search.metric.is_some() || search.probes.is_some() => (
-                "a text search has no metric and no probes".to_owned(),
-                "leave them out".to_owned(),
-            ),
+            (None, _)
+                if search.metric.is_some()
+                    || search.probes.is_some()
+                    || search.min_distance.is_some() =>
+            {
+                (
+                    "a text search has no metric, no probes and no distance".to_owned(),
+                    "leave them out".to_owned(),
+                )
+            }
             (_, None) if search.matching.is_some() => (
                 "a vector search matches no words".to_owned(),
                 "give a text too".to_owned(),

@@ -80,6 +80,7 @@ pub struct Search {
     pub(super) metric: Option<Metric>,
     pub(super) probes: Option<usize>,
     pub(super) exact: bool,
+    pub(super) min_distance: Option<f32>,
 }
 
 impl Search {
@@ -132,6 +133,7 @@ impl Search {
             metric: None,
             probes: None,
             exact: false,
+            min_distance: None,
         }
     }
 
@@ -169,6 +171,14 @@ impl Search {
     pub fn probes(self, probes: usize) -> Self {
         Self {
             probes: Some(probes),
+            ..self
+        }
+    }
+
+    /// Leaves out the rows that are nearer than this. No index helps with that, so it scans every row.
+    pub fn min_distance(self, distance: f32) -> Self {
+        Self {
+            min_distance: Some(distance),
             ..self
         }
     }

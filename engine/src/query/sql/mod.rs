@@ -26,8 +26,7 @@ use ferryline_protocol::ErrorCode;
 pub use equalities::Equalities;
 pub use expression::Expression;
 pub use pushdown::{limit_read_ahead, read_ahead_bytes};
-pub use query::Query;
-pub use query::{export_sql, run_sql};
+pub use query::{GivenTables, Query, export_sql, run_sql};
 pub use running::{Watch, require_running};
 
 use crate::error::Error;

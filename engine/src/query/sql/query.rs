@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
 use datafusion::common::{DFSchema, DataFusionError};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
@@ -35,16 +35,30 @@ use crate::state::snapshot::Snapshot;
 use crate::store::storage::{Object, Reader};
 use crate::tables::table::Table;
 
+/// After a type's name, this names its table with the hidden key, if it has one.
+const WITH_KEYS: &str = "$keys";
+
+/// A caller's own rows, by the names that a query knows them by.
+pub type GivenTables = HashMap<String, RecordBatch>;
+
 /// Runs one query. Types and columns are spelled as in the schema.
-pub async fn run_sql(snapshot: &Snapshot, sql: &Sql) -> Result<Answer> {
-    let answer = Query::begin(snapshot, Vec::new()).await?.run(sql).await;
+pub async fn run_sql(snapshot: &Snapshot, given: &GivenTables, sql: &Sql) -> Result<Answer> {
+    let answer = Query::begin(snapshot, Vec::new(), given.clone())
+        .await?
+        .run(sql)
+        .await;
     snapshot.engine().tables.caches.report_lance().await;
     answer
 }
 
 /// Runs one query, and streams its result as a file.
-pub async fn export_sql(snapshot: &Snapshot, sql: &Sql, options: ExportOptions) -> Result<Export> {
-    let query = Query::begin(snapshot, Vec::new()).await?;
+pub async fn export_sql(
+    snapshot: &Snapshot,
+    given: &GivenTables,
+    sql: &Sql,
+    options: ExportOptions,
+) -> Result<Export> {
+    let query = Query::begin(snapshot, Vec::new(), given.clone()).await?;
     let running = query.watch.running.clone();
     let (schema, batches) = query.stream(sql).await?;
     running
@@ -72,6 +86,7 @@ struct Tables {
     snapshot: Snapshot,
     running: Arc<Running>,
     drafted: HashMap<TableId, Arc<Table>>,
+    given: GivenTables,
     reader: Arc<Reader>,
     read: Mutex<BTreeSet<String>>,
     /// Of the opened table with the widest rows.
@@ -82,7 +97,11 @@ struct Tables {
 impl Query {
     /// `drafts` are table versions that exist only in memory, with their objects. The query sees
     /// them in place of the snapshot's.
-    pub async fn begin(snapshot: &Snapshot, drafts: Vec<(Table, Vec<Object>)>) -> Result<Self> {
+    pub async fn begin(
+        snapshot: &Snapshot,
+        drafts: Vec<(Table, Vec<Object>)>,
+        given: GivenTables,
+    ) -> Result<Self> {
         let watch = Watch::begin(snapshot.engine()).await?;
         let (tables, objects): (Vec<_>, Vec<_>) = drafts.into_iter().unzip();
         let tables = Arc::new(Tables {
@@ -93,6 +112,7 @@ impl Query {
                 .map(|table| (table.pin.table, Arc::new(table))))
             .collect(),
             reader: snapshot.files().reader().with(&objects.concat()),
+            given,
             read: Mutex::default(),
             row_bytes: AtomicUsize::new(1),
             unknown: Mutex::default(),
@@ -195,21 +215,19 @@ impl Tables {
         }
     }
 
-    async fn open(&self, id: TableId) -> Result<Arc<dyn TableProvider>> {
-        match self.drafted.get(&id) {
-            Some(drafted) => self.provider(drafted).await,
-            None => self.provider(self.snapshot.table(id).await?).await,
-        }
-    }
-
-    async fn provider(&self, table: &Arc<Table>) -> Result<Arc<dyn TableProvider>> {
+    async fn open(&self, id: TableId, with_keys: bool) -> Result<Arc<dyn TableProvider>> {
+        let table = match self.drafted.get(&id) {
+            Some(drafted) => drafted,
+            None => self.snapshot.table(id).await?,
+        };
         self.running.memory.admit(read_ahead_bytes(table)).await?;
         self.row_bytes.fetch_max(stored_row_bytes(table), Relaxed);
         let dataset = table.dataset(self.snapshot.files(), &self.reader);
-        Ok(Arc::new(Source::new(
-            dataset.await?,
-            table.layout.declared_schema(),
-        )))
+        let schema = match with_keys {
+            true => table.layout.shape.arrow.clone(),
+            false => table.layout.declared_schema(),
+        };
+        Ok(Arc::new(Source::new(dataset.await?, schema)))
     }
 
     /// Sorts a failure into the store's fault, the data's and the query's.
@@ -260,6 +278,15 @@ impl SchemaProvider for Tables {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>, DataFusionError> {
+        if let Some(rows) = self.given.get(name) {
+            return Ok(Some(Arc::new(MemTable::try_new(
+                rows.schema(),
+                vec![vec![rows.clone()]],
+            )?)));
+        }
+        let (name, with_keys) = name
+            .strip_suffix(WITH_KEYS)
+            .map_or((name, false), |name| (name, true));
         let def = match self.snapshot.projection().tables().named(name) {
             Ok(def) => def,
             // Not yet an error: the name may be a table function's.
@@ -270,7 +297,10 @@ impl SchemaProvider for Tables {
         };
         self.read.lock().insert(name.to_owned());
         let external = |error: Error| DataFusionError::External(error.into());
-        self.open(def.id).await.map(Some).map_err(external)
+        self.open(def.id, with_keys)
+            .await
+            .map(Some)
+            .map_err(external)
     }
 }
 

@@ -31,7 +31,7 @@ use datafusion::prelude::SessionConfig;
 
 use super::dependencies::{PlainRelations, PruneColumns};
 use super::rules::{NameJoinKeys, PushDownToTotals};
-use super::scalar::{growth, json};
+use super::scalar::{growth, json, row_id};
 use super::series;
 use super::syntax::{UsingJoins, named_cast};
 
@@ -42,7 +42,7 @@ const SCHEMA: &str = "public";
 pub static FUNCTIONS: LazyLock<SessionState> = LazyLock::new(|| {
     let mut functions = SessionStateDefaults::default_scalar_functions();
     functions.retain(|function| growth::is_known(function.name()));
-    functions.push(Arc::new(named_cast()));
+    functions.extend([named_cast(), row_id()].map(Arc::new));
     functions.extend(json::functions());
     SessionStateBuilder::new_with_default_features()
         .with_scalar_functions(functions)

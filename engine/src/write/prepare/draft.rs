@@ -261,6 +261,11 @@ impl Draft {
         self.counts = Counts::default();
     }
 
+    /// Lets go of the tables that it has only looked rows up in.
+    pub(crate) fn close_unchanged(&mut self) {
+        self.tables.retain(|table| !table.change.is_empty());
+    }
+
     pub(crate) fn count_rejected(&mut self, rows: usize) {
         self.counts.rejected = rows as u64;
     }
@@ -394,7 +399,7 @@ impl Draft {
         let Some(intent) = self.intent.take() else {
             return Prepared::Answer(self.into_footprint(), Ok(Counts::default()));
         };
-        self.tables.retain(|table| !table.change.is_empty());
+        self.close_unchanged();
         let (keyed, counts) = (self.terms.request_key().zip(key_use), self.counts);
         let is_of_rows = matches!(intent, Intent::Rows);
         if is_of_rows && keyed.is_none() && !self.tables.iter().any(TableDraft::has_work) {

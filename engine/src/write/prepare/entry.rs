@@ -188,7 +188,7 @@ impl TableChange {
             Some((
                 &**run,
                 run.unlisted
-                    .as_ref()
+                    .as_deref()
                     .filter(|unlisted| !unlisted.rows.is_empty())?,
             ))
         })

@@ -18,6 +18,7 @@ use crate::tables::layout::Layout;
 pub struct Patch {
     pub layout: Arc<Layout>,
     pub is_partial: bool,
+    only_existing: bool,
     condition: Option<Expression>,
     /// The columns that rows are matched by, unless they are the key.
     pub on: Option<Vec<usize>>,
@@ -63,7 +64,8 @@ impl Patch {
             .as_ref()
             .map(|Clause(sql)| Expression::condition(engine, layout, sql, now));
         Ok(Self {
-            may_be_redone: (on.is_none() && missing.is_none()).into(),
+            may_be_redone: (on.is_none() && missing.is_none() && !rule.only_existing).into(),
+            only_existing: rule.only_existing,
             layout: layout.clone(),
             is_partial: rule.partial,
             condition: condition.transpose()?,
@@ -112,6 +114,7 @@ impl Patch {
                     Some(old) => {
                         contested.push((slot, row, [self.replaced(&old, given, row), old]))
                     }
+                    None if self.only_existing => {}
                     None if let Some(column) = self.lacking(given, row) => {
                         incomplete.push((row, column))
                     }

@@ -114,7 +114,7 @@ pub struct Run {
     /// For each of the type's checks, the rows that fail it.
     pub(super) failures: Vec<RoaringBitmap>,
     /// Present if `values` are of some of its rows only.
-    pub unlisted: Option<Unlisted>,
+    pub unlisted: Option<Box<Unlisted>>,
     /// A copy of the staged files. A cleanup may remove them before a load commits, and its source can
     /// be read only once.
     pub(super) spool: Option<Spool>,

@@ -218,11 +218,13 @@ impl Run {
             origin: Origin::Patched(Box::new(self.origin.clone()), listed.clone()),
             values: values.into(),
             failures: self.failures.iter().map(renumbered).collect(),
-            unlisted: self.unlisted.as_ref().map(|all| Unlisted {
-                rows: &all.rows - rows,
-                repeats: RoaringBitmap::new(),
-                listed,
-                may_replace: mode != Mode::Insert,
+            unlisted: self.unlisted.as_ref().map(|all| {
+                Box::new(Unlisted {
+                    rows: &all.rows - rows,
+                    repeats: RoaringBitmap::new(),
+                    listed,
+                    may_replace: mode != Mode::Insert,
+                })
             }),
             _memory: Some(Arc::new(memory)),
             ..self.clone()

@@ -264,7 +264,7 @@ impl<'a> RunBuilder<'a> {
             staged: self.staged,
             values: self.values.into(),
             failures: self.failures,
-            unlisted,
+            unlisted: unlisted.map(Box::new),
             spool: self.spool,
             _memory: Some(Arc::new(self.memory)),
         })

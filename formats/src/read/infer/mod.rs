@@ -4,11 +4,13 @@ mod guess;
 mod key;
 mod typed;
 
+pub use typed::column_of;
+
 use std::collections::HashSet;
 use std::io::Read;
 
 use arrow::array::{Array, RecordBatch};
-use ferryline_protocol::{ColumnType, Error, Result, Schema, Settings, is_column_name};
+use ferryline_protocol::{ColumnType, Error, Result, Schema, Settings, is_plain_column_name};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -231,7 +233,7 @@ impl Inference {
         let (mut names, mut taken) = (vec![String::new(); self.columns.len()], HashSet::new());
         let mut order = Vec::from_iter(self.columns.iter().enumerate());
         order.sort_by_key(|(_, ((name, repeat), _))| {
-            repeat.is_some() || !is_column_name(renamed(options, name))
+            repeat.is_some() || !is_plain_column_name(renamed(options, name))
         });
         for (place, ((name, repeat), column)) in order {
             let own = identifier(renamed(options, name));
@@ -242,8 +244,8 @@ impl Inference {
                 .flatten()
                 .rev();
             let mut choices = choices.chain(column.position.map(numbered));
-            let chosen =
-                choices.find(|name| is_column_name(name) && taken.insert(name.to_lowercase()));
+            let chosen = choices
+                .find(|name| is_plain_column_name(name) && taken.insert(name.to_lowercase()));
             names[place] = chosen.ok_or_else(|| {
                 Error::invalid("a column has no name that a schema can use")
                     .with("column", &**name)

@@ -2,11 +2,38 @@
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, Field};
-use ferryline_protocol::Column;
 use ferryline_protocol::ColumnType::{self, *};
+use ferryline_protocol::text::quoted;
+use ferryline_protocol::{Column, Error, Result};
 
 use super::guess::{MAX_DIGITS, VECTOR_FROM, survives};
 use crate::values::{UUID, cell_to_json, holds_all, holds_json};
+
+/// The column that holds the values of an Arrow field. Lists of `float32` or `float16` that have a fixed
+/// length are vectors.
+pub fn column_of(field: &Field) -> Result<Column> {
+    let kind = match field.data_type() {
+        DataType::FixedSizeList(item, length) if *item.data_type() == DataType::Float32 => {
+            Some(Vector(*length as u32))
+        }
+        DataType::FixedSizeList(item, length) if *item.data_type() == DataType::Float16 => {
+            Some(HalfVector(*length as u32))
+        }
+        _ => kind_of(field, true),
+    };
+    let kind = kind
+        .filter(|kind| kind.to_string().parse().as_ref() == Ok(kind))
+        .ok_or_else(|| {
+            Error::invalid(format!(
+                "no column type holds {}, which is {}",
+                quoted(field.name()),
+                field.data_type()
+            ))
+            .with_hint("cast it, and give the fields of a struct plain names")
+            .with("column", &**field.name())
+        })?;
+    Ok(Column::new(field.name(), kind, field.is_nullable()))
+}
 
 /// The types to try, best first. The later ones are for values that the first cannot hold, and for
 /// other files of the same rows.

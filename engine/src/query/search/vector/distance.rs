@@ -13,6 +13,7 @@ pub struct Probe<'a> {
     pub vector: &'a [f32],
     /// As an index sees it: under the cosine, it has length 1.
     pub indexed: Vec<f32>,
+    min_distance: f32,
 }
 
 #[derive(Clone, Copy)]
@@ -22,7 +23,7 @@ pub struct Bounds {
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(metric: Metric, vector: &'a [f32]) -> Self {
+    pub fn new(metric: Metric, vector: &'a [f32], min_distance: Option<f32>) -> Self {
         let scale = if metric == Metric::Cosine {
             wide_dot(vector, vector).sqrt()
         } else {
@@ -31,6 +32,7 @@ impl<'a> Probe<'a> {
         Self {
             metric,
             vector,
+            min_distance: min_distance.unwrap_or(f32::NEG_INFINITY),
             indexed: vector
                 .iter()
                 .map(|number| (f64::from(*number) / scale) as f32)
@@ -38,8 +40,14 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// NaN if there is none.
+    /// NaN if there is none, or if it is too near.
     pub fn distance(&self, other: &[f32]) -> f32 {
+        Some(self.measure(other))
+            .filter(|distance| *distance >= self.min_distance)
+            .unwrap_or(f32::NAN)
+    }
+
+    fn measure(&self, other: &[f32]) -> f32 {
         match self.metric {
             Metric::Cosine => match dot_f32(other, other).is_normal() {
                 true => cosine_distance(&self.indexed, other),

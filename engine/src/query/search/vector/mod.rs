@@ -54,7 +54,11 @@ pub async fn nearest_rows(
 ) -> Result<Vec<Hit>> {
     let (table, probe) = (
         scope.rows.table,
-        Probe::new(index.metric.unwrap_or_default(), vector),
+        Probe::new(
+            index.metric.unwrap_or_default(),
+            vector,
+            search.min_distance,
+        ),
     );
     let mut finder = Finder {
         scope,
@@ -68,6 +72,7 @@ pub async fn nearest_rows(
             .await;
     }
     let is_exact = search.exact
+        || search.min_distance.is_some()
         || finder
             .probe
             .indexed

@@ -2,14 +2,17 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt64Array};
 use arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::prelude::Expr;
+use ferryline_formats::values::KeyEncoder;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Calls with the same `name`, result type and arguments must compute the same.
 pub fn kernel(
@@ -25,6 +28,30 @@ pub fn kernel(
         signature: Signature::any(args.len(), Volatility::Immutable),
     };
     ScalarUDF::from(kernel).call(args)
+}
+
+/// `row_id(key, …)`: a 63-bit hash of some values, which is the same in every release.
+pub fn row_id() -> ScalarUDF {
+    let run = |columns: &[ArrayRef]| {
+        let (encoder, mut bytes) = (KeyEncoder::new(columns.iter()), Vec::new());
+        let ids = (0..encoder.rows()).map(|row| {
+            Ok(encoder
+                .encode(row, &mut bytes)?
+                .map(|key| xxh3_64(key) >> 1))
+        });
+        let ids: Result<UInt64Array, ferryline_protocol::Error> = ids.collect();
+        Ok(Arc::new(
+            ids.map_err(|_| exec_datafusion_err!("row_id takes values that a key may have"))?,
+        ) as _)
+    };
+    let signature = Signature::variadic_any(Volatility::Immutable);
+    Kernel {
+        name: "row_id",
+        returns: DataType::UInt64,
+        run: Box::new(run),
+        signature,
+    }
+    .into()
 }
 
 type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;

@@ -31,7 +31,7 @@ use datafusion::prelude::{Expr, lit};
 
 use super::running::checkpoint;
 pub use casts::cast;
-pub use kernel::kernel;
+pub use kernel::{kernel, row_id};
 
 /// Functions that DataFusion cannot run, only rewrite.
 const REWRITTEN: [&str; 11] = [
