@@ -18,10 +18,21 @@ await_service() {
   return 1
 }
 
+PYTHON_READERS=(pylance==15.0.0 pandas==3.1.2 polars==2.2.0 lancedb==0.42.1)
+PYTHON_CHECKERS=('pytest==9.*' ruff==0.17.8 mypy==2.5.0)
+
+# Makes an environment in the folder $1, with the wheel of cargo's profile $2.
+install_wheel() {
+  python3 -m venv --clear "$1"
+  "$1/bin/python" -m pip install --quiet 'maturin==1.*'
+  "$1/bin/maturin" build --quiet --profile "$2" --out "$1/wheels"
+  "$1/bin/python" -m pip install --quiet "$1"/wheels/*.whl
+}
+
 # install_pylance VENV
 install_pylance() {
   [ -x "$1/bin/python" ] || python3 -m venv "$1"
-  "$1/bin/python" -m pip install --quiet pylance==15.0.0 'azure-storage-blob==12.*' duckdb==2.0.1 pandas==3.1.2 polars==2.2.0 lancedb==0.42.1 'pytest==9.*' ruff==0.17.8 mypy==2.5.0
+  "$1/bin/python" -m pip install --quiet "${PYTHON_READERS[@]}" "${PYTHON_CHECKERS[@]}" 'azure-storage-blob==12.*' duckdb==2.0.1
   export FERRYLINE_TEST_PYTHON="$1/bin/python"
 }
 

@@ -13,9 +13,8 @@ import sys
 import time
 from typing import Any
 
-import pyarrow as pa
-
 import lancedb
+import pyarrow as pa
 
 WRITERS, WARM_UP, WINDOW, GRACE = 64, 2, 20, 3
 SCHEMA = pa.schema([("id", pa.string()), ("n", pa.int64()), ("note", pa.string())])

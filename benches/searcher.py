@@ -13,10 +13,9 @@ import time
 from datetime import timedelta
 from typing import Any
 
+import lancedb
 import numpy as np
 import pyarrow as pa
-
-import lancedb
 
 WRITERS, K, FRESH = 64, 10, 1 << 40
 WARM_UP_SECONDS, WRITING_SECONDS = 2, 10

@@ -44,7 +44,7 @@
 //! |---|---|
 //! | `server` | The module `http`: the HTTP fronts and the Prometheus endpoint. And the module `lancedb` |
 //! | `sim` | The module `sim`: the simulator, and store layers that add delay or faults |
-//! | `cli` | The `ferryline` command, with both of those |
+//! | `cli` | The `ferryline` command, with both of those. `run_command` is all of it |
 //! | `vendored-protoc` | Lance's own build of `protoc`, which takes CMake and a C++ compiler |
 //!
 //! # Stability
@@ -54,11 +54,19 @@
 //! of `arrow`, `object_store`, `bytes`, `chrono` and `serde_json`, traits of `serde`, `futures`,
 //! `async-trait` and `utoipa`, and Lance's [`Scanner`]. Those follow their own crates.
 
+// The command uses the library by its name, as any program does.
+#[cfg(feature = "cli")]
+extern crate self as ferryline;
+
+#[cfg(feature = "cli")]
+mod cli;
 #[cfg(feature = "server")]
 pub mod http;
 #[cfg(feature = "server")]
 pub mod lancedb;
 
+#[cfg(feature = "cli")]
+pub use cli::run_command;
 pub use ferryline_actors::{
     Answer, Applied, ApplySchema, BackedUp, Branch, BranchPage, Changes, Cleaned, Cleanup, Damage,
     Decimal, DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found, Holder,

@@ -12,6 +12,7 @@ mod fleet;
 mod growth;
 mod history;
 mod nearest;
+mod package;
 mod peers;
 mod processes;
 mod proxy;
@@ -35,7 +36,7 @@ const LATENCY: Duration = Duration::from_millis(30);
 
 /// And about what one to S3 Express takes.
 const EXPRESS_LATENCY: Duration = Duration::from_millis(7);
-const SCENARIOS: [&str; 26] = [
+const SCENARIOS: [&str; 27] = [
     "injected",
     "minio",
     "express",
@@ -62,6 +63,7 @@ const SCENARIOS: [&str; 26] = [
     "replicas",
     "processes",
     "lancedb",
+    "python",
 ];
 
 /// That of the `ferryline` command. The peers that run in this process get it too.
@@ -79,6 +81,7 @@ fn median<T: Ord + Copy>(samples: &mut [T]) -> T {
 async fn run(scenario: &str, targets: &mut Targets) -> Outcome {
     match scenario {
         "injected" => writers::injected(targets).await,
+        "python" => package::run(targets).await,
         "crowds" => writers::crowds().await,
         "minio" => writers::minio(targets).await,
         "express" => writers::express().await,

@@ -36,6 +36,15 @@ pub fn long_number(value: &Value) -> Option<&str> {
     (digits.parse::<serde_json::Number>().is_ok() || NON_FINITE.contains(&digits)).then_some(digits)
 }
 
+/// The base64 in `{"$bytes": …}`, which says that it is no text, and so suits a `binary` column alone.
+pub fn marked_bytes(value: &Value) -> Option<&str> {
+    value
+        .as_object()
+        .filter(|fields| fields.len() == 1)?
+        .get("$bytes")?
+        .as_str()
+}
+
 /// A value as it was sent, with the numbers that [`parse_json`] wrapped as their digits.
 pub fn as_sent(value: &Value) -> String {
     let (text, opening) = (value.to_string(), format!(r#"{{"{FIELD}":""#));

@@ -13,6 +13,7 @@ mod patch;
 mod spelling;
 mod style;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -33,18 +34,30 @@ struct Cli {
     command: Command,
 }
 
-pub fn main() -> ExitCode {
-    let cli = match parse() {
+/// Runs the `ferryline` command, as the whole of a process. The first argument is the program's name.
+pub fn run_command(arguments: Vec<OsString>) -> ExitCode {
+    return_freed_memory_soon();
+    let cli = match parse(&arguments) {
         Ok(cli) => cli,
-        Err(fault) => return refuse_arguments(&fault),
+        Err(fault) => return refuse_arguments(&fault, &arguments),
     };
     logging::start(cli.context.log_format, cli.command.default_log());
     run(&cli).unwrap_or_else(|error| output::fail(&spelling::spell(error), cli.context.json))
 }
 
-fn parse() -> Result<Cli, clap::Error> {
+/// By default mimalloc keeps freed memory for a second, which under load is hundreds of MiB.
+#[allow(unsafe_code)]
+fn return_freed_memory_soon() {
+    /// `mi_option_purge_delay`, which the pinned binding does not name.
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    const MILLISECONDS: std::ffi::c_long = 10;
+    // SAFETY: the option exists, and no other thread is running yet.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, MILLISECONDS) }
+}
+
+fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
     let mut command = common_options::hide_unused(Cli::command());
-    let matches = command.try_get_matches_from_mut(std::env::args_os())?;
+    let matches = command.try_get_matches_from_mut(arguments)?;
     common_options::refuse_unused(&mut command, &matches)?;
     let mut cli = Cli::from_arg_matches(&matches)?;
     // A load test goes to real storage only when the command itself says so.
@@ -72,8 +85,8 @@ fn run(cli: &Cli) -> Result<ExitCode> {
     outcome
 }
 
-fn refuse_arguments(fault: &clap::Error) -> ExitCode {
-    let wants_json = std::env::args_os().any(|argument| argument == "--json");
+fn refuse_arguments(fault: &clap::Error, arguments: &[OsString]) -> ExitCode {
+    let wants_json = arguments.iter().any(|argument| argument == "--json");
     if !wants_json
         || matches!(
             fault.kind(),

@@ -12,9 +12,8 @@ import socket
 import struct
 import subprocess
 
-import pytest
-
 import lancedb
+import pytest
 
 SET_FLAGS, UP = 0x8914, 1
 

@@ -4,7 +4,8 @@ use std::fmt;
 
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{
-    IntoRows, IntoTarget, Mode, Operation, Set, Sql, Terms, Upsert, to_value, to_values,
+    IntoRows, IntoTarget, Mode, Operation, Request, Set, Sql, Terms, Upsert, Write, to_value,
+    to_values,
 };
 use futures::FutureExt;
 use serde::Serialize;
@@ -109,6 +110,12 @@ impl Transaction {
     /// deleted nodes.
     pub fn delete(&mut self, type_name: &str, rows: impl IntoTarget) -> Result<(), PublicError> {
         self.queue(Operation::delete(type_name.into(), rows))
+    }
+
+    /// Makes the operations of a write, and uses nothing else of it.
+    pub fn write(&mut self, write: Write) -> Result<(), PublicError> {
+        self.queued.extend(Request::try_from(write)?.operations);
+        Ok(())
     }
 
     fn queue(&mut self, operation: Result<Operation, PublicError>) -> Result<(), PublicError> {

@@ -55,16 +55,7 @@ impl Job<'_> {
     pub fn run(&self, file: &mut dyn Read, findings: Findings) -> Result<Findings> {
         let max_bytes = self.settings.max_decompressed_bytes;
         let file = unpack(file, self.options, max_bytes)?;
-        let mut rows = Rows {
-            job: self,
-            builder: RowBuilder::new(self.row_schema, self.random, 0),
-            lines: Vec::new(),
-            partitions: self
-                .columns()
-                .partitions()
-                .map_err(|error| self.options.in_file(error))?,
-            findings,
-        };
+        let mut rows = self.rows(findings)?;
         let reserve = |bytes| self.host.reserve(bytes);
         match file.format {
             Format::Csv | Format::Tsv => csv::parse(file, &mut rows)?,
@@ -78,6 +69,34 @@ impl Job<'_> {
         }
         rows.send()?;
         Ok(rows.findings)
+    }
+
+    /// The same for rows that are Arrow already. There must be one batch at least.
+    pub fn run_batches(
+        &self,
+        mut batches: impl Iterator<Item = Result<RecordBatch>>,
+        findings: Findings,
+    ) -> Result<Findings> {
+        let mut rows = self.rows(findings)?;
+        self.options.check_suits(Format::Arrow)?;
+        let mut adding = Batches::new(&mut rows);
+        let added = batches.try_for_each(|batch| adding.add(&batch?));
+        added
+            .map_err(|error| self.options.in_file(error))
+            .map(|()| rows.findings)
+    }
+
+    fn rows(&self, findings: Findings) -> Result<Rows<'_>> {
+        Ok(Rows {
+            job: self,
+            builder: RowBuilder::new(self.row_schema, self.random, 0),
+            lines: Vec::new(),
+            partitions: self
+                .columns()
+                .partitions()
+                .map_err(|error| self.options.in_file(error))?,
+            findings,
+        })
     }
 
     pub(super) fn columns(&self) -> Columns<'_> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ferryline_protocol::digits::{long_number, parse_json};
+use ferryline_protocol::digits::{long_number, marked_bytes, parse_json};
 use ferryline_protocol::{Column, ColumnType};
 use serde_json::{Map, Number, Value};
 
@@ -71,6 +71,9 @@ impl<'a> Datum<'a> {
             (_, Value::String(text)) => Self::from_string(text, kind, dialect),
             _ if let Some(digits) = long_number(value) => {
                 Self::from_text(digits, kind).filter(|_| kind.is_number())
+            }
+            _ if let Some(base64) = marked_bytes(value) => {
+                Self::from_text(base64, kind).filter(|_| *kind == Binary)
             }
             (_, Value::Array(items)) => Self::from_array(items, kind, dialect),
             (Struct(fields), Value::Object(given)) => Self::from_fields(given, fields, dialect),
@@ -222,6 +225,7 @@ fn canonical(value: &Value) -> Option<Value> {
                 .filter(|_| digits.contains(['.', 'e', 'E']))?;
             Number::from_f64(float).map(Value::Number)
         }
+        _ if marked_bytes(value).is_some() => None,
         Value::Array(items) => items.iter().map(canonical).collect(),
         Value::Object(fields) => {
             let fields = fields

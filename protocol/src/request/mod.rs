@@ -171,6 +171,13 @@ impl Write {
         self.push(Operation::delete(type_name.into(), rows))
     }
 
+    /// Adds the operations of another write, and nothing else of it.
+    pub fn then(mut self, other: Self) -> Self {
+        self.request.operations.extend(other.request.operations);
+        self.fault = self.fault.or(other.fault);
+        self
+    }
+
     /// Names the person or service behind the write.
     pub fn author(mut self, author: impl Into<String>) -> Self {
         self.request.terms.author = Some(author.into());

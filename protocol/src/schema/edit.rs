@@ -31,6 +31,15 @@ impl Schema {
         self.checked()
     }
 
+    /// Adds all the types of another schema.
+    pub fn add_types(mut self, other: &Self) -> Result<Self> {
+        for def in other.types() {
+            self.require_free(def.name())?;
+            self.types.insert(def.name.clone(), def.clone());
+        }
+        self.checked()
+    }
+
     /// Takes a type away.
     pub fn drop_type(mut self, name: &str) -> Result<Self> {
         self.require(name)?;

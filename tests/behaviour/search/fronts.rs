@@ -81,7 +81,7 @@ fn the_python_page_runs_as_it_is_written() {
             .write(docs(600..650).delete("Doc", [0]))
             .await
     });
-    let blocks = include_str!("../../../docs/python.md")
+    let blocks = include_str!("../../../docs/readers.md")
         .split("```python\n")
         .skip(1);
     let script = String::from_iter(blocks.filter_map(|block| block.split("```").next()));

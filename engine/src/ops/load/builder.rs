@@ -2,12 +2,15 @@
 
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use arrow::array::RecordBatchReader;
 use ferryline_formats::Format;
 use ferryline_formats::read::{Decimal, Inference, Options};
 use ferryline_protocol::{CommitId, Error, Mode, Result, Schema, Terms, Upsert, UpsertRule};
 
-use super::inputs::Input;
+use super::batches::of_reader;
+use super::inputs::{Content, Input};
 use super::source::Source;
 
 /// The rows of some files, which go into one type in one commit.
@@ -16,7 +19,10 @@ pub struct Load {
     inputs: Vec<Input>,
     terms: Terms,
     options: Options,
+    pub(super) listener: Option<Listener>,
 }
+
+pub(super) type Listener = Arc<dyn Fn(u64) + Send + Sync>;
 
 impl std::fmt::Debug for Load {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -55,7 +61,21 @@ impl Load {
     /// Loads what a reader yields, on a blocking thread, like a [`file`](Self::file) of that
     /// [`name`](Self::name).
     pub fn reader(type_name: impl Into<String>, reader: impl Read + Send + 'static) -> Self {
-        Self::new(type_name.into(), vec![Input::Reader(Box::new(reader))])
+        Self::new(
+            type_name.into(),
+            vec![Input::Given(Content::Bytes(Box::new(reader)))],
+        )
+    }
+
+    /// Loads Arrow batches as they come, on a blocking thread.
+    pub fn batches(
+        type_name: impl Into<String>,
+        batches: impl RecordBatchReader + Send + 'static,
+    ) -> Self {
+        Self::new(
+            type_name.into(),
+            vec![Input::Given(Content::Batches(of_reader(batches)))],
+        )
     }
 
     fn new(type_name: String, inputs: Vec<Input>) -> Self {
@@ -67,7 +87,14 @@ impl Load {
             inputs,
             terms: Terms::default(),
             options,
+            listener: None,
         }
+    }
+
+    /// Calls `listener` with the number of rows that have been read so far.
+    pub fn on_progress(mut self, listener: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        self.listener = Some(Arc::new(listener));
+        self
     }
 
     /// What errors call the file.

@@ -9,8 +9,8 @@ use lance::index::DatasetIndexExt;
 use lance_io::stream::RecordBatchStream;
 use serde_json::Value;
 
+use super::cloud::connect;
 use super::dataset::{open, scan, unreadable};
-use super::inputs::connect;
 use crate::error::{Error, Result};
 use crate::store::storage::{is_cloud_uri, store_error};
 

@@ -1,12 +1,11 @@
-//! A Lance dataset as a load's source: its rows, as the bytes of an Arrow stream.
+//! A Lance dataset as a load's source: its rows as Arrow batches.
 
-use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
-use arrow::ipc::writer::StreamWriter;
+use arrow::array::RecordBatch;
 
 use ferryline_protocol::text::quoted;
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures::StreamExt;
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::scanner::DatasetRecordBatchStream;
@@ -15,54 +14,27 @@ use lance_io::stream::RecordBatchStream;
 use lance_table::io::commit::ConditionalPutCommitHandler;
 use tokio::runtime::Handle;
 
-use super::inputs::connect;
-use crate::error::Error;
+use super::batches::Batches;
+use super::cloud::connect;
+use crate::error::{Error, PublicError};
 use crate::query::sql::limit_read_ahead;
 use crate::store::storage::{failure_behind, for_lance, is_cloud_uri};
 use crate::tables::format::{WHOLE_FILE_BYTES, cause_of};
 
 const BATCH_ROWS: usize = 1024;
 
-type Scan = (
-    BoxStream<'static, lance_core::Result<arrow::array::RecordBatch>>,
-    StreamWriter<Vec<u8>>,
-);
-
-/// It blocks, and must be read on a runtime's blocking thread.
-pub struct DatasetReader {
-    uri: String,
-    scan: Option<Scan>,
-    ahead: Cursor<Vec<u8>>,
-    has_ended: bool,
-}
-
-impl DatasetReader {
-    pub fn new(uri: String) -> Self {
-        Self {
-            uri,
-            scan: None,
-            ahead: Cursor::default(),
-            has_ended: false,
-        }
-    }
-
-    /// No bytes mean the end.
-    async fn next_bytes(&mut self) -> lance_core::Result<Vec<u8>> {
-        let (batches, writer) = match &mut self.scan {
-            Some(scan) => scan,
-            None => {
-                let batches = scan(&open(&self.uri).await?).await?;
-                let writer = StreamWriter::try_new(Vec::new(), &batches.schema())?;
-                self.scan.insert((batches.fuse().boxed(), writer))
-            }
-        };
-        match batches.try_next().await? {
-            Some(batch) => writer.write(&batch)?,
-            None if !std::mem::replace(&mut self.has_ended, true) => writer.finish()?,
-            None => {}
-        }
-        Ok(std::mem::take(writer.get_mut()))
-    }
+/// It blocks, and must be made and read on a runtime's blocking thread.
+pub fn batches_of(uri: String) -> Result<Batches, PublicError> {
+    let stream = Handle::current().block_on(Box::pin(async { scan(&open(&uri).await?).await }));
+    let failed = move |fault| unreadable(&uri, &fault).into_public();
+    let mut stream = Box::pin(stream.map_err(&failed)?);
+    let empty = RecordBatch::new_empty(stream.schema());
+    let rest = std::iter::from_fn(move || Handle::current().block_on(stream.next()));
+    Ok(Box::new(
+        [Ok(empty)]
+            .into_iter()
+            .chain(rest.map(move |batch| batch.map_err(&failed))),
+    ))
 }
 
 pub async fn scan(dataset: &Dataset) -> lance_core::Result<DatasetRecordBatchStream> {
@@ -107,17 +79,4 @@ pub async fn open(uri: &str) -> lance_core::Result<Dataset> {
         None,
     );
     opening.await
-}
-
-impl Read for DatasetReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.ahead.position() == self.ahead.get_ref().len() as u64 {
-            let bytes = Handle::current().block_on(Box::pin(self.next_bytes()));
-            self.ahead =
-                Cursor::new(bytes.map_err(|fault| {
-                    io::Error::other(unreadable(&self.uri, &fault).into_public())
-                })?);
-        }
-        self.ahead.read(buffer)
-    }
 }

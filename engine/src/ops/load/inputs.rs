@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ferryline_formats::Format;
 use ferryline_formats::read::{Options, Partition};
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{Error, Result, Settings};
+use ferryline_protocol::{Error, Result};
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
@@ -16,9 +16,11 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::runtime::Handle;
 use tokio_util::io::StreamReader;
 
-use super::dataset::DatasetReader;
+use super::batches::Batches;
+use super::cloud::connect;
+use super::dataset::batches_of;
 use crate::error;
-use crate::store::storage::{Location, is_cloud_uri, store_error};
+use crate::store::storage::{is_cloud_uri, store_error};
 
 /// What Hive, Spark, DuckDB and pyarrow call the folder of the rows that have null.
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -28,7 +30,12 @@ pub enum Input {
     /// A file, a folder or a dataset, by its path or its URI.
     Location(PathBuf),
     Dataset(String),
-    Reader(Box<dyn Read + Send>),
+    Given(Content),
+}
+
+pub enum Content {
+    Bytes(Box<dyn Read + Send>),
+    Batches(Batches),
 }
 
 /// One file's worth of rows.
@@ -42,7 +49,7 @@ enum Bytes {
     File(PathBuf),
     Object(Arc<dyn ObjectStore>, object_store::path::Path),
     Dataset(String),
-    Reader(Box<dyn Read + Send>),
+    Given(Content),
 }
 
 impl Input {
@@ -56,7 +63,7 @@ impl Input {
             }])
         };
         let path = match self {
-            Self::Reader(reader) => return whole(None, Bytes::Reader(reader)),
+            Self::Given(content) => return whole(None, Bytes::Given(content)),
             Self::Dataset(uri) => return whole(Some(uri.clone()), Bytes::Dataset(uri)),
             Self::Location(path) => path,
         };
@@ -81,8 +88,8 @@ impl Input {
 }
 
 impl Part {
-    /// Its bytes, and the load's options as they apply to it.
-    pub fn open(self, options: &Options) -> Result<(Box<dyn Read + Send>, Options)> {
+    /// Its content, and the load's options as they apply to it.
+    pub fn open(self, options: &Options) -> Result<(Content, Options)> {
         let name = options.name.clone().or(self.name);
         let format = options.format.or_else(|| Format::of_file(name.as_ref()?));
         let mut options = Options {
@@ -91,11 +98,11 @@ impl Part {
             partitions: self.partitions,
             ..options.clone()
         };
-        let bytes: Box<dyn Read + Send> = match self.bytes {
-            Bytes::Reader(reader) => reader,
-            Bytes::File(path) => {
-                Box::new(std::fs::File::open(path).map_err(|fault| options.unreadable(&fault))?)
-            }
+        let content = match self.bytes {
+            Bytes::Given(content) => content,
+            Bytes::File(path) => Content::Bytes(Box::new(
+                std::fs::File::open(path).map_err(|fault| options.unreadable(&fault))?,
+            )),
             Bytes::Object(store, path) => {
                 let name = quoted(path.as_ref());
                 let failed = move |fault| store_error(&name, &fault).into_public();
@@ -105,14 +112,16 @@ impl Part {
                 let pieces = object
                     .into_stream()
                     .map_err(move |fault| io::Error::other(failed(fault)));
-                Box::new(Blocking(StreamReader::new(pieces)))
+                Content::Bytes(Box::new(Blocking(StreamReader::new(pieces))))
             }
             Bytes::Dataset(uri) => {
-                options.format = Some(Format::Arrow);
-                Box::new(DatasetReader::new(uri))
+                Content::Batches(batches_of(uri).map_err(|error| options.in_file(error))?)
             }
         };
-        Ok((bytes, options))
+        if let Content::Batches(_) = content {
+            options.format = Some(Format::Arrow);
+        }
+        Ok((content, options))
     }
 }
 
@@ -143,13 +152,6 @@ fn files_in(folder: &Path, below: &str, depth: usize) -> io::Result<Listed> {
         }
     }
     Ok(files)
-}
-
-/// A store for the objects under a URI, which reads with the same credentials as a Ferryline store.
-pub async fn connect(uri: &str) -> error::Result<Arc<dyn ObjectStore>> {
-    let (settings, io) = (Settings::default(), Handle::current());
-    let storage = Location::new(uri.to_owned()).connect(&settings, &io, rand::random(), false);
-    Ok(storage.await?.into_object_store())
 }
 
 async fn objects_at(uri: &str) -> error::Result<Listed> {

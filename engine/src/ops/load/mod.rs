@@ -1,6 +1,8 @@
 //! Loading a file as one write. Parsing runs on a blocking thread, and rows stream to storage.
 
+mod batches;
 mod builder;
+mod cloud;
 mod database;
 mod dataset;
 mod host;
@@ -53,6 +55,7 @@ pub struct LoadPlan {
     /// In a mutex only so that the plan is `Sync` whatever the reader is.
     source: Mutex<Option<Source>>,
     terms: Terms,
+    listener: Option<builder::Listener>,
     digest: Option<Digest>,
     parsed: Option<(Arc<Tables>, Result<Parsed>)>,
     /// The rows that broke a constraint in the latest preparation.
@@ -72,8 +75,9 @@ struct Parsed {
 impl LoadPlan {
     /// Refuses a load that no snapshot could accept.
     pub fn new(load: Load) -> Result<Self> {
-        let (options, terms, source) = load.open()?;
+        let (listener, (options, terms, source)) = (load.listener.clone(), load.open()?);
         Ok(Self {
+            listener,
             terms,
             digest: None,
             options: Arc::new(options),
@@ -279,6 +283,9 @@ impl LoadPlan {
                 Piece::Rows(chunk) => {
                     chunk.lines.into_iter().for_each(|line| lines.push(line));
                     run.push(chunk.rows).await?;
+                    self.listener
+                        .iter()
+                        .for_each(|listener| listener(run.rows().into()));
                 }
             }
         }
@@ -425,7 +432,10 @@ fn read_parts(
             random: &host.engine.random,
             host,
         };
-        findings = job.run(source, findings)?;
+        findings = match source.take_batches() {
+            Some(batches) => job.run_batches(batches, findings)?,
+            None => job.run(source, findings)?,
+        };
     }
     Ok(findings)
 }

@@ -6,7 +6,8 @@ use std::io::Read;
 use ferryline_formats::read::Options;
 use ferryline_protocol::{Error, Result, Terms};
 
-use super::inputs::{Input, Part};
+use super::batches::{Batches, Encoded};
+use super::inputs::{Content, Input, Part};
 use crate::write::idempotency::{Digest, Digester};
 
 /// Reading it blocks.
@@ -15,6 +16,7 @@ pub struct Source {
     parts: VecDeque<Part>,
     /// The part that is being read.
     bytes: Option<Box<dyn Read + Send>>,
+    batches: Option<Batches>,
     digester: Option<Digester>,
 }
 
@@ -31,6 +33,7 @@ impl Source {
             inputs: inputs.into(),
             parts: VecDeque::new(),
             bytes: None,
+            batches: None,
             digester,
         })
     }
@@ -44,7 +47,7 @@ impl Source {
         for input in self.inputs.drain(..) {
             self.parts.extend(input.parts()?);
         }
-        let Some((bytes, own)) = self
+        let Some((content, own)) = self
             .parts
             .pop_front()
             .map(|part| part.open(options))
@@ -60,8 +63,19 @@ impl Source {
         {
             digester.value(&serde_json::json!(own.partitions));
         }
-        self.bytes = Some(bytes);
+        (self.bytes, self.batches) = match content {
+            Content::Bytes(bytes) => (Some(bytes), None),
+            Content::Batches(batches) if self.digester.is_some() => {
+                (Some(Box::new(Encoded::new(batches)) as _), None)
+            }
+            Content::Batches(batches) => (None, Some(batches)),
+        };
         Ok(Some(own))
+    }
+
+    /// The file's rows, if they need not be read as bytes.
+    pub fn take_batches(&mut self) -> Option<Batches> {
+        self.batches.take()
     }
 
     /// Reads whatever is left.
@@ -73,6 +87,9 @@ impl Source {
 
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if let Some(batches) = self.take_batches() {
+            self.bytes = Some(Box::new(Encoded::new(batches)));
+        }
         let read = self
             .bytes
             .as_mut()

@@ -13,6 +13,7 @@ mod using;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::common::DataFusionError;
 use datafusion::config::Dialect;
 use datafusion::execution::SessionState;
@@ -24,7 +25,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use ferryline_protocol::digits::long_number;
+use ferryline_protocol::digits::{long_number, marked_bytes};
 use ferryline_protocol::text::{excerpt, quoted};
 use ferryline_protocol::{ErrorCode, Sql};
 use serde_json::Value;
@@ -329,6 +330,9 @@ fn literal(value: &Value) -> Result<Expr> {
             let mut number = Expr::value(ast::Value::Number(digits.to_owned(), false));
             repairs::repair(&mut number);
             return Ok(Expr::Nested(Box::new(number)));
+        }
+        _ if let Some(Ok(bytes)) = marked_bytes(value).map(|text| BASE64_STANDARD.decode(text)) => {
+            ast::Value::HexStringLiteral(hex::encode(bytes))
         }
         Value::Object(_) if let Some(time) = system_time(value) => ast::Value::SingleQuotedString(
             time.to_rfc3339_opts(chrono::SecondsFormat::Micros, true),

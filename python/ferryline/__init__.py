@@ -1,0 +1,128 @@
+"""An embeddable write coordinator for Lance tables on object storage.
+
+>>> with ferryline.create("docs", schema="node.Doc.columns = { title = 'string' }") as store:
+...     store.branch("main").insert("Doc", {"title": "Night ferry"})
+"""
+
+from . import _native
+from .branch import Branch
+from .calls import Awaited, Blocking
+from .errors import (
+    AlreadyExists,
+    BranchReplaced,
+    Conflict,
+    Constraint,
+    Corrupt,
+    Error,
+    Expired,
+    Forbidden,
+    HeadMoved,
+    IdempotencyMismatch,
+    InDoubt,
+    Internal,
+    Invalid,
+    MergeConflict,
+    Misconfigured,
+    NotFound,
+    Overloaded,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    Unsupported,
+)
+from .feed import Feed
+from .reports import (
+    Applied,
+    BackedUp,
+    ChangedCommit,
+    Cleaned,
+    Commit,
+    Credit,
+    Damage,
+    Holder,
+    Imported,
+    IndexInfo,
+    Loaded,
+    Merged,
+    Optimized,
+    Receipt,
+    Ref,
+    Reject,
+    RowChange,
+    RowDiff,
+    TableInfo,
+    TypeChange,
+    TypeDiff,
+    Usage,
+    Verified,
+)
+from .rows import Rows
+from .schema import Schema
+from .snapshot import Snapshot
+from .store import Store, create, create_async, metrics, open, open_async
+from .transaction import Transacted, Transaction
+from .writes import Write
+
+__version__ = _native.VERSION
+__all__ = [
+    "AlreadyExists",
+    "Applied",
+    "Awaited",
+    "BackedUp",
+    "Blocking",
+    "Branch",
+    "BranchReplaced",
+    "ChangedCommit",
+    "Cleaned",
+    "Commit",
+    "Conflict",
+    "Constraint",
+    "Corrupt",
+    "Credit",
+    "Damage",
+    "Error",
+    "Expired",
+    "Feed",
+    "Forbidden",
+    "HeadMoved",
+    "Holder",
+    "IdempotencyMismatch",
+    "Imported",
+    "InDoubt",
+    "IndexInfo",
+    "Internal",
+    "Invalid",
+    "Loaded",
+    "MergeConflict",
+    "Merged",
+    "Misconfigured",
+    "NotFound",
+    "Optimized",
+    "Overloaded",
+    "Receipt",
+    "Ref",
+    "Reject",
+    "RowChange",
+    "RowDiff",
+    "Rows",
+    "Schema",
+    "Snapshot",
+    "Store",
+    "TableInfo",
+    "TooLarge",
+    "Transacted",
+    "Transaction",
+    "TypeChange",
+    "TypeDiff",
+    "Unauthorized",
+    "Unavailable",
+    "Unsupported",
+    "Usage",
+    "Verified",
+    "Write",
+    "create",
+    "create_async",
+    "metrics",
+    "open",
+    "open_async",
+]

@@ -1,0 +1,78 @@
+//! The calls of a branch, but for writes and loads.
+
+use ferryline::{
+    Branch, Changes, CommitId, FeedCursor, Index, Language, Metric, OnConflict, Result, Schema,
+    View,
+};
+
+use crate::arguments::{Arguments, unknown, with, with_scope};
+use crate::call::Output;
+use crate::handle::Target;
+use crate::transaction::Session;
+
+pub async fn call(branch: &Branch, call: &str, arguments: &Arguments) -> Result<Output> {
+    let text = |name| arguments.text(name);
+    macro_rules! change {
+        ($builder:expr $(, $name:ident: $kind:ty)*) => {
+            Output::of(with!($builder, arguments, author: String, expected_head: CommitId $(, $name: $kind)*).await?)
+        };
+    }
+    match call {
+        "snapshot" => {
+            let branch = arguments
+                .duration("max_staleness")?
+                .map_or(branch.clone(), |age| branch.max_staleness(age));
+            crate::snapshot::output(branch.snapshot().await?)
+        }
+        "transaction" => {
+            Output::handle((), Target::Transaction(Session::begin(branch, arguments)?))
+        }
+        "apply_schema" => {
+            change!(branch.apply_schema(arguments.get("schema")?), message: String, allow_drop: bool, dry_run: bool)
+        }
+        "add_types" => {
+            let added: Schema = arguments.get("schema")?;
+            change!(branch.alter_schema(move |schema| schema.add_types(&added)), message: String)
+        }
+        "merge" => change!(
+            branch.merge(text("source")?),
+            message: String, idempotency_key: String, on_conflict: OnConflict, expected_source_head: CommitId, dry_run: bool,
+            delete_source: bool
+        ),
+        "restore" => change!(branch.restore(text("to")?), message: String, only: String),
+        "delete" => change!(branch.delete()),
+        "create_index" => {
+            let index = Index::new(text("type")?, text("column")?, arguments.get("kind")?);
+            Output::of(
+                branch
+                    .create_index(with!(index, arguments, metric: Metric, language: Language))
+                    .await?,
+            )
+        }
+        "drop_index" => Output::of(
+            branch
+                .drop_index(&text("type")?, &text("column")?, arguments.get("kind")?)
+                .await?,
+        ),
+        "optimize" => Output::of(branch.optimize().await?),
+        "checkpoint" => Output::of(branch.checkpoint().await?),
+        "changes" => {
+            let changes = arguments
+                .duration("wait")?
+                .into_iter()
+                .fold(with_scope!(branch.changes(), arguments), Changes::wait);
+            Output::of(
+                with!(changes, arguments, after: CommitId, cursor: FeedCursor, view: View).await?,
+            )
+        }
+        "import" => Output::of(
+            ferryline::lancedb::import(
+                branch,
+                &text("location")?,
+                arguments.get::<Option<String>>("author")?.as_deref(),
+            )
+            .await?,
+        ),
+        other => Err(unknown(other)),
+    }
+}
