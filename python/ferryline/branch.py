@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from . import _native
 from .calls import (
@@ -16,8 +16,8 @@ from .calls import (
     operation,
     run,
 )
-from .feed import Feed
-from .loads import source_of
+from .feed import AFTER, Feed
+from .loads import opened
 from .reports import (
     Applied,
     Imported,
@@ -34,6 +34,9 @@ from .transaction import Transacted, Transaction
 from .values import Duration, duration, encode
 from .writes import Names, Write, names, upsert_rule
 
+if TYPE_CHECKING:
+    from .store import Store
+
 T = TypeVar("T")
 IndexKind = Literal["vector", "btree", "fts"]
 
@@ -47,16 +50,21 @@ class Branch(Bound[Mode]):
     def __init__(
         self,
         mode: Mode,
-        storage_options: Mapping[str, str],
+        store: "Store[Mode]",
         name: str,
         handle: _native.Handle,
     ) -> None:
         super().__init__(mode, handle)
-        self._storage_options = storage_options
+        self._store = store
         self.name = name
 
+    def _encode(self, arguments: dict[str, Any]) -> str:
+        if arguments.get("author") is None:
+            arguments["author"] = self._store._author
+        return encode(arguments)
+
     async def _write(self, write: Write, **terms: Any) -> Receipt:
-        call = native(self._handle.write, write._exported(), encode(terms))
+        call = native(self._handle.write, write._exported(), self._encode(terms))
         return Receipt(**(await finish(self._mode, call))[0])
 
     @operation
@@ -291,7 +299,6 @@ class Branch(Bound[Mode]):
 
         `progress` gets the number of rows read so far. `options` say how files are written, as the command's flags do.
         """
-        source, implied = source_of(source)
         rule = upsert_rule(partial, only_if, on, only_existing, delete_missing, params)
         terms = {
             "author": author,
@@ -314,11 +321,12 @@ class Branch(Bound[Mode]):
             **terms,
             **flags,
             **file_options(options),
-            **implied,
         }
-        (receipt, refused), _ = await finish(
-            self._mode, native(self._handle.load, source, encode(arguments)), progress
-        )
+        async with opened(source, self._mode) as (readable, implied):
+            call = native(
+                self._handle.load, readable, self._encode(arguments | implied)
+            )
+            (receipt, refused), _ = await finish(self._mode, call, progress)
         return report(Loaded, {**receipt, "rejects": refused})
 
     @operation
@@ -338,7 +346,7 @@ class Branch(Bound[Mode]):
         """The current state, or one that was current within `max_staleness`, which may save a request."""
         return Snapshot(
             self._mode,
-            self._storage_options,
+            self._store._storage_options,
             *await self._call("snapshot", max_staleness=duration(max_staleness)),
         )
 
@@ -365,8 +373,14 @@ class Branch(Bound[Mode]):
             "view": view,
             "limit": limit,
         }
-        feed = Feed(self._mode, self._handle, options, follow, cursor)
-        await feed._fetch(after=after)
+        feed = Feed(
+            self._mode,
+            self._handle,
+            options,
+            follow,
+            AFTER + after if after else cursor or "",
+        )
+        await feed._fetch()
         return feed
 
     @operation
@@ -427,17 +441,19 @@ class Branch(Bound[Mode]):
         self,
         schema: SchemaLike,
         *,
+        write: Write | None = None,
         allow_drop: bool = False,
         dry_run: bool = False,
         author: str | None = None,
         message: str | None = None,
         expected_head: str | None = None,
     ) -> Applied:
-        """Changes the branch's schema to this one, in one commit."""
+        """Changes the branch's schema to this one, in one commit with `write`, which sees the new one."""
         return report(
             Applied,
             await self._ask(
                 "apply_schema",
+                write=write,
                 schema=Schema(schema)._types,
                 allow_drop=allow_drop,
                 dry_run=dry_run,
@@ -452,6 +468,7 @@ class Branch(Bound[Mode]):
         self,
         schema: SchemaLike,
         *,
+        write: Write | None = None,
         author: str | None = None,
         message: str | None = None,
     ) -> Applied:
@@ -460,6 +477,7 @@ class Branch(Bound[Mode]):
             Applied,
             await self._ask(
                 "add_types",
+                write=write,
                 schema=Schema(schema)._types,
                 author=author,
                 message=message,

@@ -15,6 +15,7 @@ from . import _native
 from .errors import Failure, raised
 from .process import current
 from .values import encode
+from .writes import Write
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -92,11 +93,23 @@ class Bound(Generic[Mode]):
         self._handle = handle
 
     async def _call(
-        self, name: str, /, progress: Progress = None, **arguments: Any
+        self,
+        name: str,
+        /,
+        progress: Progress = None,
+        write: Write | None = None,
+        **arguments: Any,
     ) -> tuple[Any, Any]:
-        return await finish(
-            self._mode, native(self._handle.call, name, encode(arguments)), progress
+        call = native(
+            self._handle.call,
+            name,
+            self._encode(arguments),
+            write._exported() if write else [],
         )
+        return await finish(self._mode, call, progress)
+
+    def _encode(self, arguments: dict[str, Any]) -> str:
+        return encode(arguments)
 
     async def _ask(self, name: str, /, **arguments: Any) -> Any:
         return (await self._call(name, **arguments))[0]

@@ -21,7 +21,13 @@ class Error(Exception):
             raise AttributeError(name) from None
 
     def __str__(self) -> str:
-        return f"{self.message} ({self.hint})"
+        places = (
+            f"{name} {self.details[name]}"
+            for name in ("file", "operation", "row", "line", "column")
+            if name in self.details
+        )
+        place = ", ".join(places)
+        return f"{self.message}{place and f' (at {place})'}; {self.hint}"
 
 
 class Invalid(Error):

@@ -9,6 +9,8 @@ from .reports import ChangedCommit, report
 
 # How long one request of a follower waits, before it asks again.
 _WAIT = "30s"
+# With a commit, the cursor of a feed that is still in its first page.
+AFTER = "after:"
 
 
 class Feed(Bound[Mode]):
@@ -24,17 +26,23 @@ class Feed(Bound[Mode]):
         handle: _native.Handle,
         options: dict[str, Any],
         follows: bool,
-        cursor: str | None,
+        cursor: str,
     ) -> None:
         super().__init__(mode, handle)
         self._options = options
         self._follows = follows
         self._commits: deque[ChangedCommit] = deque()
-        self._next = self.cursor = cursor
+        self.cursor = cursor
+        self._next = cursor
         self._is_caught_up = False
 
     async def _fetch(self, **options: Any) -> None:
-        page = await self._ask("changes", cursor=self._next, **self._options, **options)
+        start = (
+            {"after": self._next.removeprefix(AFTER)}
+            if self._next.startswith(AFTER)
+            else {"cursor": self._next or None}
+        )
+        page = await self._ask("changes", **start, **self._options, **options)
         self._commits.extend(
             report(ChangedCommit, commit) for commit in page["commits"]
         )

@@ -1,5 +1,6 @@
 """Rows on their way in and out. Arrow crosses as it is, through its C interface."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,21 +16,44 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def arrow_of(rows: Any) -> Any:
-    """Something with Arrow's C stream, or None if the rows are Python's own."""
-    if not hasattr(rows, "__arrow_c_stream__"):
-        return None
-    if hasattr(rows, "iloc"):
-        import pyarrow
+def is_arrow(rows: Any) -> bool:
+    return hasattr(rows, "__arrow_c_stream__")
 
-        # An index with no name only counts pandas' rows.
-        named = [
-            name for name in rows.index.names if name is not None and name not in rows
-        ]
-        return pyarrow.Table.from_pandas(
-            rows.reset_index(named) if named else rows, preserve_index=False
+
+def is_pandas(rows: Any) -> bool:
+    return hasattr(rows, "iloc") and hasattr(rows, "columns")
+
+
+def exchanged(rows: Any) -> Any:
+    """A pandas frame as Arrow, or as dicts if Arrow would change it. Anything else as it is."""
+    if not is_pandas(rows):
+        return rows
+    import pyarrow
+
+    # An index with no name only counts pandas' rows.
+    named = [name for name in rows.index.names if name is not None and name not in rows]
+    frame = rows.reset_index(named) if named else rows
+    # Arrow has no type for mixed objects, and would give every dict the keys of all the others.
+    with contextlib.suppress(pyarrow.ArrowException, OverflowError):
+        table = pyarrow.Table.from_pandas(frame, preserve_index=False)
+        guessed = (
+            kind
+            for kind, given in zip(table.schema.types, frame.dtypes, strict=True)
+            if given == "object"
         )
-    return rows
+        if not any("struct<" in str(kind) for kind in guessed):
+            return table
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def whole(stream: Any) -> "pyarrow.Table":
+    import pyarrow
+
+    return pyarrow.RecordBatchReader.from_stream(stream).read_all()
+
+
+def received(capsule: object) -> "pyarrow.Table":
+    return whole(SimpleNamespace(__arrow_c_stream__=lambda _=None: capsule))
 
 
 def listed(rows: Any) -> list[Any]:
@@ -40,12 +64,15 @@ def listed(rows: Any) -> list[Any]:
 class Rows:
     """The rows of an answer. Iterating gives dicts, and anything that reads Arrow's C stream takes it."""
 
-    def __init__(self, stream: object, commit: str | None = None) -> None:
-        import pyarrow
-
-        source = SimpleNamespace(__arrow_c_stream__=lambda _=None: stream)
-        self._table = pyarrow.RecordBatchReader.from_stream(source).read_all()
+    def __init__(
+        self,
+        table: "pyarrow.Table",
+        commit: str | None = None,
+        types_read: Iterable[str] = (),
+    ) -> None:
+        self._table = table
         self.commit = commit
+        self.types_read = list(types_read)
 
     def to_arrow(self) -> "pyarrow.Table":
         return self._table
@@ -100,10 +127,10 @@ def _suits_numpy(column: Any) -> bool:
     import pyarrow
 
     kind, kinds = column.type, pyarrow.types
-    if kinds.is_floating(kind) and column.null_count:
+    if kinds.is_floating(kind):
         import pyarrow.compute
 
-        # numpy has only NaN for both.
+        # To pandas, numpy's NaN is null.
         return not pyarrow.compute.any(column.is_nan()).as_py()
     if kinds.is_integer(kind):
         return not column.null_count

@@ -8,7 +8,7 @@ from . import _native
 from .calls import Bound, Mode, operation
 from .errors import NotFound
 from .reports import Commit, IndexInfo, TableInfo, report
-from .rows import Rows
+from .rows import Rows, received
 from .schema import Path, Schema
 from .writes import keys_of
 
@@ -24,20 +24,25 @@ class Reader(Bound[Mode]):
     @operation
     async def get(self, type: str, key: Any) -> dict[str, Any] | None:
         """The row with this key. A key of several columns is a tuple."""
-        return next(
-            iter(Rows((await self._call("find", type=type, keys=[key]))[1])), None
-        )
+        _, rows = await self._call("find", type=type, keys=[key])
+        return next(iter(Rows(received(rows))), None)
 
     @operation
     async def find(self, type: str, keys: Any) -> Rows:
-        """The rows of those keys that exist."""
-        return Rows((await self._call("find", type=type, keys=keys_of(keys)))[1])
+        """The rows of those keys that exist, in the keys' order."""
+        import pyarrow
+
+        places, rows = await self._call("find", type=type, keys=keys_of(keys))
+        return Rows(
+            received(rows).take(pyarrow.array(places, "int64").drop_null()),
+            types_read=[type],
+        )
 
     @operation
     async def sql(self, query: str, params: Sequence[Any] = ()) -> Rows:
         """`$1`, `$2` and so on take the values of `params`."""
         answer, rows = await self._call("sql", query=query, params=params)
-        return Rows(rows, answer["commit"])
+        return Rows(received(rows), **answer)
 
 
 class Snapshot(Reader[Mode]):
@@ -70,6 +75,7 @@ class Snapshot(Reader[Mode]):
         metric: Metric | None = None,
         match: Literal["any", "all", "phrase", "prefix"] | None = None,
         probes: int | None = None,
+        min_distance: float | None = None,
         exact: bool = False,
     ) -> Rows:
         """The best rows for a vector or a text in `column`, or for both, with the text in `text_column`."""
@@ -87,9 +93,10 @@ class Snapshot(Reader[Mode]):
             metric=metric,
             matching=match,
             probes=probes,
+            min_distance=min_distance,
             exact=exact,
         )
-        return Rows(rows, answer["commit"])
+        return Rows(received(rows), **answer)
 
     @operation
     async def schema(self) -> Schema:

@@ -56,20 +56,20 @@ class Store(Bound[Mode]):
         self,
         mode: Mode,
         storage_options: Mapping[str, str],
+        author: str | None,
         about: dict[str, Any],
         handle: _native.Handle,
     ) -> None:
         super().__init__(mode, handle)
         self._storage_options = storage_options
+        self._author = author
         self.uri: str = about["uri"]
         self.peer_address: str | None = about["peer_address"]
         _stores.add(self)
 
     def branch(self, name: str = "main") -> Branch[Mode]:
         """It does no I/O, so a branch that does not exist shows at its first call."""
-        return Branch(
-            self._mode, self._storage_options, name, native(self._handle.branch, name)
-        )
+        return Branch(self._mode, self, name, native(self._handle.branch, name))
 
     @operation
     async def snapshot(self, at: str = "main") -> Snapshot[Mode]:
@@ -335,6 +335,7 @@ async def _open(
     return Store(
         mode,
         storage_options,
+        author,
         *await finish(mode, native(current().library.open, encode(arguments))),
     )
 
@@ -359,6 +360,6 @@ def _close_all() -> None:
     calls, deadline = [], time.monotonic() + _EXIT_SECONDS
     for store in list(_stores):
         with contextlib.suppress(Failure):  # It belongs to the parent of a fork.
-            calls.append(store._handle.call("close", "{}"))
+            calls.append(store._handle.call("close", "{}", []))
     for call in calls:
         call.wait(max(0, deadline - time.monotonic()))

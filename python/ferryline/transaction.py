@@ -9,6 +9,7 @@ from .calls import Blocking, Mode, native
 from .errors import invalid
 from .reports import Receipt
 from .snapshot import Reader
+from .values import decode
 from .writes import Names, Write
 
 T = TypeVar("T")
@@ -124,7 +125,7 @@ class Transaction(Reader[Mode]):
         if raised is not None and step == "raised":
             raise raised
         receipt = Receipt(**step["receipt"])
-        return Transacted(step["value"] if receipt.replayed else value, receipt)
+        return Transacted(decode(step["value"]) if receipt.replayed else value, receipt)
 
     async def _attempt(self, body: Callable[[Any], Any]) -> Any:
         value = body(self)

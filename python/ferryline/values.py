@@ -25,6 +25,21 @@ def encode(value: Any) -> str:
         raise invalid(str(fault), "give values that a column can hold") from None
 
 
+def decode(value: Any) -> Any:
+    """Takes off what `encode` has wrapped decimals and bytes in."""
+
+    def unwrapped(fields: dict[str, Any]) -> Any:
+        if fields.keys() == {"$digits"}:
+            return Decimal(fields["$digits"])
+        return (
+            base64.b64decode(fields["$bytes"])
+            if fields.keys() == {"$bytes"}
+            else fields
+        )
+
+    return json.loads(json.dumps(value), object_hook=unwrapped)
+
+
 def duration(value: Duration | None) -> str | None:
     """As a setting or an option spells it."""
     if isinstance(value, int | float):

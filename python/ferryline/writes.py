@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .rows import arrow_of, listed
+from .errors import invalid
+from .rows import exchanged, is_arrow, is_pandas, listed, whole
 from .values import encode
 
 Names = str | Sequence[str]
@@ -88,15 +89,14 @@ class Write:
         )
 
     def _put(self, rows: Any, fields: dict[str, Any]) -> "Write":
-        arrow = arrow_of(rows)
-        if arrow is None:
-            fields["rows"] = listed(rows)
-        elif not hasattr(arrow, "num_rows"):
-            import pyarrow
-
-            # A stream can be read once, and a write may be sent again.
-            arrow = pyarrow.RecordBatchReader.from_stream(arrow).read_all()
-        self._operations.append((encode(fields), arrow))
+        # A frame may be changed before the write is sent.
+        rows = exchanged(rows.copy() if is_pandas(rows) else rows)
+        # A stream can be read once, and a write may be sent again.
+        self._operations.append(
+            (encode(fields), whole(rows))
+            if is_arrow(rows)
+            else (encode({**fields, "rows": listed(rows)}), None)
+        )
         return self
 
     def _change(self, keys: Any, **fields: Any) -> "Write":
@@ -116,7 +116,10 @@ class Write:
 
 
 def keys_of(keys: Any) -> list[Any]:
-    """A tuple is one key of several columns."""
+    """A tuple is one key of several columns, and so is each row of a frame."""
+    keys = exchanged(keys)
+    if is_arrow(keys) and hasattr(keys, "columns"):
+        keys = whole(keys)
     if hasattr(keys, "to_pylist"):
         return list(keys.to_pylist())
     return [keys] if isinstance(keys, tuple) else listed(keys)
@@ -134,16 +137,20 @@ def upsert_rule(
     delete_missing: str | None,
     params: Sequence[Any],
 ) -> dict[str, Any]:
+    if len(params) and only_if is None and delete_missing is None:
+        raise invalid(
+            "nothing uses `params`", "they serve `only_if` and `delete_missing`"
+        )
     rule = {
         "partial": partial,
         "if": only_if,
         "on": None if on is None else names(on),
         "only_existing": only_existing,
         "delete_missing": delete_missing,
-        "params": params,
+        "params": list(params) or None,
     }
     return {
         name: value
         for name, value in rule.items()
-        if value is not None and value is not False and value != ()
+        if value is not None and value is not False
     }

@@ -1,8 +1,8 @@
 //! The calls of a branch, but for writes and loads.
 
 use ferryline::{
-    Branch, Changes, CommitId, FeedCursor, Index, Language, Metric, OnConflict, Result, Schema,
-    View,
+    ApplySchema, Branch, Changes, CommitId, FeedCursor, Index, Language, Metric, OnConflict,
+    Result, Schema, View, Write,
 };
 
 use crate::arguments::{Arguments, unknown, with, with_scope};
@@ -10,7 +10,12 @@ use crate::call::Output;
 use crate::handle::Target;
 use crate::transaction::Session;
 
-pub async fn call(branch: &Branch, call: &str, arguments: &Arguments) -> Result<Output> {
+pub async fn call(
+    branch: &Branch,
+    call: &str,
+    arguments: &Arguments,
+    write: Option<Write>,
+) -> Result<Output> {
     let text = |name| arguments.text(name);
     macro_rules! change {
         ($builder:expr $(, $name:ident: $kind:ty)*) => {
@@ -28,11 +33,11 @@ pub async fn call(branch: &Branch, call: &str, arguments: &Arguments) -> Result<
             Output::handle((), Target::Transaction(Session::begin(branch, arguments)?))
         }
         "apply_schema" => {
-            change!(branch.apply_schema(arguments.get("schema")?), message: String, allow_drop: bool, dry_run: bool)
+            change!(write.into_iter().fold(branch.apply_schema(arguments.get("schema")?), ApplySchema::write), message: String, allow_drop: bool, dry_run: bool)
         }
         "add_types" => {
             let added: Schema = arguments.get("schema")?;
-            change!(branch.alter_schema(move |schema| schema.add_types(&added)), message: String)
+            change!(write.into_iter().fold(branch.alter_schema(move |schema| schema.add_types(&added)), ApplySchema::write), message: String)
         }
         "merge" => change!(
             branch.merge(text("source")?),

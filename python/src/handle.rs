@@ -64,7 +64,18 @@ impl Handle {
         }
     }
 
-    fn call(&self, name: String, arguments: &str) -> PyResult<Call> {
+    /// Only a schema change takes operations.
+    fn call(
+        &self,
+        py: Python<'_>,
+        name: String,
+        arguments: &str,
+        operations: Vec<Operation<'_>>,
+    ) -> PyResult<Call> {
+        let write = (!operations.is_empty())
+            .then(|| writes::write(py, operations, "{}"))
+            .transpose()
+            .map_err(raise)?;
         let (target, arguments) = (
             self.target()?.clone(),
             Arguments::parse(arguments).map_err(raise)?,
@@ -75,7 +86,9 @@ impl Handle {
                 Target::Store(store) => {
                     Box::pin(store::call(&store, &name, &arguments, progress)).await
                 }
-                Target::Branch(branch) => Box::pin(branch::call(&branch, &name, &arguments)).await,
+                Target::Branch(branch) => {
+                    Box::pin(branch::call(&branch, &name, &arguments, write)).await
+                }
                 Target::Snapshot(snapshot) => {
                     Box::pin(snapshot::call(&snapshot, &name, &arguments)).await
                 }

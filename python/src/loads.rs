@@ -13,7 +13,6 @@ use crate::writes::upsert;
 
 #[derive(FromPyObject)]
 pub enum Source<'py> {
-    Bytes(pyo3::pybacked::PyBackedBytes),
     Files(Vec<PathBuf>),
     Batches(Bound<'py, pyo3::types::PyCapsule>),
 }
@@ -22,7 +21,6 @@ pub fn load(source: Source<'_>, arguments: &str, progress: Progress) -> Result<L
     let arguments = Arguments::parse(arguments)?;
     let name = arguments.text("type")?;
     let load = match source {
-        Source::Bytes(bytes) => Load::reader(name, std::io::Cursor::new(bytes.to_vec())),
         Source::Files(paths) => Load::files(name, paths),
         Source::Batches(capsule) => Load::batches(name, stream_of(&capsule)?),
     };
@@ -33,7 +31,7 @@ pub fn load(source: Source<'_>, arguments: &str, progress: Progress) -> Result<L
     };
     let load = with!(
         dialect(load, &arguments)?, arguments,
-        mode: Mode, ignore_extra: bool, filter: String, rejects: bool, fill_missing: bool, allow_empty: bool,
+        name: String, mode: Mode, ignore_extra: bool, filter: String, rejects: bool, fill_missing: bool, allow_empty: bool,
         author: String, message: String, idempotency_key: String, expected_head: CommitId,
     );
     Ok(load.on_progress(move |rows| progress.set(rows)))

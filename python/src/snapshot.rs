@@ -88,7 +88,7 @@ fn search(arguments: &Arguments) -> Result<Search> {
         .into_iter()
         .fold(search, Search::filter);
     Ok(
-        with!(search, arguments, k: usize, columns: Vec<String>, metric: Metric, matching: Match, probes: usize, exact: bool),
+        with!(search, arguments, k: usize, columns: Vec<String>, metric: Metric, matching: Match, probes: usize, min_distance: f32, exact: bool),
     )
 }
 

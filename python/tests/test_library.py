@@ -5,6 +5,7 @@ import inspect
 import io
 import pickle
 from datetime import timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -305,3 +306,54 @@ def test_objects_say_what_they_are(location, store, main):
         strict=True,
     ):
         assert part in repr(one)
+
+
+def test_a_feed_that_starts_after_a_commit_has_a_cursor_at_once(main):
+    commits = [main.insert("Doc", docs(n)).commit for n in range(4)]
+    feed = main.changes(after=commits[0])
+    next(feed)
+    assert [commit.id for commit in main.changes(cursor=feed.cursor)] == commits[1:]
+
+
+def test_a_load_is_no_upsert_unless_it_is_asked_to_be(main):
+    main.insert("Doc", docs(1))
+    with pytest.raises(ferryline.Constraint):
+        main.load("Doc", docs(1), params=[])
+    with pytest.raises(ferryline.Invalid, match="params"):
+        main.load("Doc", docs(1), where="id > $1", params=[0])
+    with pytest.raises(ferryline.Invalid, match="line 2, column id"):
+        main.load("Doc", iter([*docs(2), {"id": "x"}]))
+
+
+def test_a_stores_author_is_the_default(location):
+    with ferryline.open(location, author="ada") as store:
+        main = store.branch()
+        main.insert("Doc", docs(1))
+        main.load("Doc", docs(2))
+        main.transact(lambda tx: tx.delete("Doc", 1))
+        main.delete("Doc", 2, author="bo")
+        assert [commit.by[0].author for commit in main.snapshot().log(limit=4)] == [
+            "bo",
+            "ada",
+            "ada",
+            "ada",
+        ]
+
+
+def test_a_replayed_transaction_returns_decimals_and_bytes(main):
+    def body(tx):
+        tx.insert("Doc", docs(1))
+        return [Decimal("4.90"), b"x"]
+
+    values = [main.transact(body, idempotency_key="k").value for _ in range(2)]
+    assert values == [[Decimal("4.90"), b"x"]] * 2
+
+
+def test_a_new_type_comes_with_its_rows_which_are_found_in_order(main):
+    rows = [{"id": name} for name in "abc"]
+    added = main.add_types(
+        "node.New.columns = { id = 'string' }",
+        write=ferryline.Write().insert("New", rows),
+    )
+    assert main.snapshot().commit == added.commit
+    assert list(main.snapshot().find("New", list("cxa"))) == [rows[2], rows[0]]

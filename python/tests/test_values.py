@@ -187,3 +187,57 @@ def test_an_array_may_be_reused_once_its_call_has_returned(main, call, count):
     getattr(main, call)("T", pa.table({"id": numbers, "x": numbers}))
     numbers[:] = -1
     assert stored(main).to_pylist() == [{"id": n, "x": n} for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells"),
+    [
+        ("json", [{"a": 1}, {"b": 2}]),
+        ("json", [1, "x"]),
+        ("map<string, int64>", [{"a": 1}, None]),
+    ],
+)
+def test_a_frames_objects_are_not_made_alike(main, kind, cells):
+    table_of(main, kind)
+    main.insert("T", pd.DataFrame({"id": [1, 2], "x": cells}))
+    assert [row["x"] for row in stored(main)] == cells
+
+
+def test_nan_stays_apart_from_null_through_pandas(main):
+    table_of(main, "float64")
+    main.insert("T", {"id": 1, "x": math.nan})
+    main.upsert("T", stored(main).to_pandas())
+    assert math.isnan(main.snapshot().get("T", 1)["x"])
+
+
+def test_a_write_takes_a_frame_as_it_is_then(main):
+    frame, write = pd.DataFrame({"id": [0]}), ferryline.Write()
+    for n in range(3):
+        frame.loc[0, "id"] = n
+        write.insert("Doc", frame)
+    main.write(write)
+    assert ids(main) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        pd.DataFrame,
+        pl.DataFrame,
+        pa.table,
+        lambda keys: pd.Series(keys["id"]),
+        lambda keys: set(keys["id"]),
+    ],
+)
+def test_keys_come_in_frames_too(main, form):
+    main.insert("Account", [{"id": name, "balance": 0} for name in "abc"])
+    assert main.delete("Account", form({"id": ["a", "b"]})).deleted == 2
+
+
+def test_an_array_may_be_reused_after_a_write_that_went_to_a_file(location):
+    with ferryline.open(location, settings={"stage_bytes": 1}) as store:
+        table_of(store.branch(), "int64")
+        numbers = np.arange(5000)
+        store.branch().insert("T", pa.table({"id": numbers, "x": numbers}))
+        numbers[:] = -1
+        assert store.snapshot().get("T", 7) == {"id": 7, "x": 7}

@@ -76,6 +76,15 @@ impl Encoded {
         })
     }
 
+    /// Has it keep what `take` gives for as long as it streams, unless it is whole already.
+    pub fn holding<T: Send + 'static>(self, take: impl FnOnce() -> Result<T>) -> Result<Self> {
+        let rest = self
+            .rest
+            .map(|file| take().map(|held| ferryline_engine::export_holding(file, held)))
+            .transpose()?;
+        Ok(Self { rest, ..self })
+    }
+
     /// Has a large answer count in `pool` until the client has taken it.
     pub async fn within(self, pool: &Arc<Pool>) -> Result<Self> {
         let memory = (self.bytes.len() > 2 * HEAD_START_BYTES).then(|| pool.hold());

@@ -84,6 +84,7 @@ impl Wanted {
         kind: &str,
         details: &Value,
     ) -> Result<Self> {
+        refuse_other_meanings(details)?;
         let column = column.replace('`', "");
         let whole = &def.columns()[def.position(column.split('.').next().unwrap_or_default())?];
         let own = (whole.name == column).then_some(&whole.kind);
@@ -159,6 +160,15 @@ impl Wanted {
             .partition(|index| is_alike(index) || Some(&index.name) == self.name.as_ref());
         let (usual, mut is_built) = (usual_name(column, &others), false);
         let name = self.name.clone().unwrap_or_else(|| usual.clone());
+        if let Some(rival) = rivals
+            .iter()
+            .find(|rival| self.name.as_ref().is_some_and(|name| *name != rival.name))
+        {
+            return Err(unsupported(
+                format!("a second index of one kind on {column}"),
+                &format!("drop {} first", rival.name),
+            ));
+        }
         for rival in &rivals {
             if !replace {
                 return Err(Error::new(
@@ -195,6 +205,28 @@ impl Wanted {
             author,
         )
         .await
+    }
+}
+
+/// The settings under which a search would find other rows than here.
+fn refuse_other_meanings(details: &Value) -> Result<()> {
+    let finds_words = |name: &str| {
+        ["simple", "icu", "jieba", "lindera"]
+            .iter()
+            .any(|known| name.starts_with(known))
+    };
+    let is_other = |(name, value): &(&String, &Value)| match name.as_str() {
+        "branch" | "custom_stop_words" | "lance_tokenizer" => !value.is_null() && **value != "text",
+        "base_tokenizer" => !value.as_str().is_none_or(finds_words),
+        "lower_case" | "ascii_folding" => **value == false,
+        _ => false,
+    };
+    match details.as_object().into_iter().flatten().find(is_other) {
+        Some((name, value)) => Err(unsupported(
+            format!("an index with {name} = {value}"),
+            "leave that option out",
+        )),
+        None => Ok(()),
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow::datatypes::{Field, Fields, Schema as ArrowSchema};
+use arrow::datatypes::{DataType, Field, Fields, Schema as ArrowSchema, TimeUnit};
 use lance::arrow::json::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -95,6 +95,22 @@ pub fn client_schema(def: &TypeDef) -> Result<ArrowSchema> {
         fields,
         notes.metadata.into_iter().collect(),
     ))
+}
+
+/// Whether a field cannot hold every value of the column that it is stored in.
+pub fn is_narrower(field: &Field) -> bool {
+    use {DataType::*, TimeUnit::*};
+    fn restricts(kind: &DataType) -> bool {
+        match kind {
+            List(item) | LargeList(item) => restricts(item.data_type()),
+            Struct(parts) => parts.iter().any(|part| restricts(part.data_type())),
+            FixedSizeList(item, _) => !matches!(item.data_type(), Float16 | Float32),
+            FixedSizeBinary(length) => *length != 16,
+            Timestamp(unit, _) | Duration(unit) => matches!(unit, Second | Millisecond),
+            other => matches!(other, Null | Time32(_)),
+        }
+    }
+    restricts(field.data_type())
 }
 
 pub fn columns_of(table: &ArrowSchema) -> Result<Vec<Column>> {

@@ -186,6 +186,7 @@ class Program:
             lambda: query.where(where),
             lambda: query.where(where, prefilter=False),
             lambda: query.offset(3),
+            lambda: query.where(where, prefilter=False).offset(2),
             lambda: query.distance_range(0.5, 1.2),
         ]
         variant = pick.randrange(len(variants))

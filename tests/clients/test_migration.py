@@ -76,3 +76,10 @@ def test_pylance_opens_a_table_by_name_at_its_newest_commit(site):
         opened("absent")
     with pytest.raises(Exception, match="earlier versions"):
         opened(version=2)
+
+
+def test_a_table_in_a_namespace_is_not_passed_over(site, embedded, tmp_path):
+    embedded.create_table("plain", [{"id": 1}])
+    embedded.create_namespace(["team"])
+    embedded.create_table("inner", [{"id": 1}], namespace_path=["team"])
+    assert "namespace" in site.run("import", tmp_path / "embedded")["error"]["message"]

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from lancedb.index import FTS
 
 ROWS = [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}]
 
@@ -146,3 +147,16 @@ def test_the_database_is_the_branch(site):
     assert [entry["version"] for entry in fix.list_versions()] == [start, fix.version]
     fix.checkout(start)
     assert fix.count_rows() == 4
+
+
+def test_neither_tags_nor_indexes_are_lost_in_silence(db):
+    table = db.create_table("T", ROWS)
+    table.tags.create("v1", table.version)
+    with pytest.raises(Exception, match="has the tag v1"):
+        db.rename_table("T", "U")
+    table.create_index("name", config=FTS(), name="one")
+    with pytest.raises(Exception, match="drop one first"):
+        table.create_index("name", config=FTS(stem=False), name="other")
+    with pytest.raises(Exception, match="whitespace"):
+        table.create_index("name", config=FTS(base_tokenizer="whitespace"))
+    assert [index.name for index in table.list_indices()] == ["one"]

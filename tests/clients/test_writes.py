@@ -3,6 +3,7 @@
 import json
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -100,3 +101,31 @@ def test_tokens_limits_and_metrics_apply(site):
     with urllib.request.urlopen(request) as answer:
         counted = 'requests_total{route="/v1/table/{table}/insert/",status="200"} 1'
         assert counted in answer.read().decode()
+
+
+def test_rows_without_the_column_to_match_by_change_nothing(db):
+    table = db.create_table("T", [{"id": 1, "name": "a"}])
+    merge = table.merge_insert("id").when_matched_update_all()
+    with pytest.raises(Exception, match="no column id"):
+        merge.when_not_matched_by_source_delete().execute([{"name": "b"}])
+    assert table.count_rows() == 1
+
+
+def test_no_call_stores_what_the_clients_own_type_cannot_hold(db):
+    at = datetime.fromisoformat("2024-01-01T00:00:01.234567")
+    kinds = {
+        "ms": pa.timestamp("ms"),
+        "us": pa.timestamp("us"),
+        "pair": pa.list_(pa.float64(), 2),
+    }
+    table = db.create_table(
+        "T", pa.table({"ms": [None], "us": [at], "pair": [[1, 2]]}, pa.schema(kinds))
+    )
+    table.update(values={"ms": at, "pair": [3.0, 4.0]})
+    with pytest.raises(Exception, match="400"):
+        table.update(values={"pair": [1.0, 2.0, 3.0]})
+    with pytest.raises(Exception, match="changing us"):
+        table.alter_columns({"path": "us", "data_type": pa.timestamp("s")})
+    assert table.search().to_list() == [
+        {"ms": at.replace(microsecond=234000), "us": at, "pair": [3, 4]}
+    ]

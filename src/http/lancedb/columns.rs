@@ -186,7 +186,14 @@ fn with_field(
     change: impl FnOnce(Field) -> Result<Field>,
 ) -> Result<Schema> {
     let (def, column) = (schema.require(name)?, whole_column(path)?);
-    let field = change(client_schema(def)?.field(def.position(column)?).clone())?;
+    let before = client_schema(def)?.field(def.position(column)?).clone();
+    let field = change(before.clone())?;
+    if field.data_type() != before.data_type() && crate::lancedb::notes::is_narrower(&field) {
+        return Err(unsupported(
+            format!("changing {column} to {}", field.data_type()),
+            "add a column of that type, and drop this one",
+        ));
+    }
     Notes::edit(
         schema.alter_column(name, column, column_of(&field)?)?,
         name,

@@ -15,7 +15,6 @@ use crate::{Error, ErrorCode, IndexKind, Result};
 pub async fn create(call: Call, payload: web::Payload) -> Reply {
     let (table, request) = Table::with_body::<Value>(&call, Action::Admin, payload).await?;
     call.change(async move {
-        refuse_other_meanings(&request)?;
         let text = |name: &str| {
             request[name]
                 .as_str()
@@ -40,23 +39,6 @@ pub async fn create(call: Call, payload: web::Payload) -> Reply {
         Encoded::json(&json!({}))
     })
     .await
-}
-
-/// The settings under which a search would find other rows than here.
-fn refuse_other_meanings(request: &Value) -> Result<()> {
-    let is_other = |(name, value): &(&String, &Value)| match name.as_str() {
-        "branch" | "custom_stop_words" | "lance_tokenizer" => !value.is_null() && **value != "text",
-        "base_tokenizer" => **value == "raw" || **value == "ngram",
-        "lower_case" | "ascii_folding" => **value == false,
-        _ => false,
-    };
-    match request.as_object().into_iter().flatten().find(is_other) {
-        Some((name, value)) => Err(unsupported(
-            format!("an index with {name} = {value}"),
-            "leave that option out",
-        )),
-        None => Ok(()),
-    }
 }
 
 pub async fn list(call: Call, payload: web::Payload) -> Reply {

@@ -87,6 +87,7 @@ struct Select {
 
 pub async fn query(call: Call, payload: web::Payload) -> Reply {
     let (table, query) = Table::with_body::<Query>(&call, Action::Read, payload).await?;
+    let service = call.service.clone();
     call.answer(async move {
         let snapshot = table.at(query.version).await?;
         let def = snapshot.schema().require(&table.name)?;
@@ -99,7 +100,14 @@ pub async fn query(call: Call, payload: web::Payload) -> Reply {
                 snapshot
                     .clone()
                     .with_table(HITS, hits)
-                    .export_sql(select.text(&quote(HITS)), options)
+                    .export_sql(
+                        format!(
+                            "{} OFFSET {}",
+                            select.text(&quote(HITS)),
+                            ranking.late_offset()
+                        ),
+                        options,
+                    )
                     .await?
             }
             None => {
@@ -108,7 +116,9 @@ pub async fn query(call: Call, payload: web::Payload) -> Reply {
                     .await?
             }
         };
-        Encoded::file(&snapshot, ARROW, file).await
+        Encoded::file(&snapshot, ARROW, file)
+            .await?
+            .holding(|| service.streams.take())
     })
     .await
 }

@@ -91,6 +91,15 @@ impl Ranking {
         }
     }
 
+    /// What is skipped only after the postfilter and the order, as in Lance.
+    pub fn late_offset(&self) -> usize {
+        if self.has_several_vectors() {
+            0
+        } else {
+            self.offset
+        }
+    }
+
     pub fn has_several_vectors(&self) -> bool {
         !self.is_of_text && self.searches.len() > 1
     }
@@ -141,7 +150,7 @@ impl Ranking {
         }
         let page = |rows: &RecordBatch| {
             let (start, end) = (
-                self.offset.min(rows.num_rows()),
+                (self.offset - self.late_offset()).min(rows.num_rows()),
                 self.end.min(rows.num_rows()),
             );
             rows.slice(start, end - start)

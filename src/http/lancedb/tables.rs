@@ -144,6 +144,14 @@ pub async fn rename(call: Call, payload: web::Payload) -> Reply {
     let (table, Rename { new_table_name }) =
         Table::with_body(&call, Action::Admin, payload).await?;
     call.change(async move {
+        // They would pass for those of the next table of its old name.
+        if let Some(tag) = table.tags().await?.first() {
+            return Err(Error::invalid(format!(
+                "{} has the tag {}, which cannot follow a rename",
+                table.name, tag.name
+            ))
+            .with_hint("delete its tags first"));
+        }
         table
             .apply(table.alter(move |schema, name| schema.rename_type(name, &new_table_name)))
             .await
@@ -155,13 +163,23 @@ pub async fn rename(call: Call, payload: web::Payload) -> Reply {
 pub async fn remove(call: Call, payload: web::Payload) -> Reply {
     let (table, Nothing {}) = Table::with_body(&call, Action::Admin, payload).await?;
     call.change(async move {
-        let (tags, schema) = (table.tags().await?, table.at(None).await?.schema().clone());
-        schema.drop_type(&table.name)?;
-        for tag in tags {
+        let tags = table.tags().await?;
+        for tag in &tags {
             table.access.require(Action::Branch)?;
-            super::versions::delete(&table, &tag.name).await?;
+            table.access.require_name(&table.tag_name(&tag.name)?)?;
         }
-        table.apply(table.alter(Schema::drop_type)).await
+        let dropped = table.apply(table.alter(Schema::drop_type)).await?;
+        for tag in tags {
+            super::versions::delete(&table, &tag.name)
+                .await
+                .map_err(|error| {
+                    super::versions::half_done(
+                        "the table was dropped, but not all its tags",
+                        &error,
+                    )
+                })?;
+        }
+        Ok(dropped)
     })
     .await
 }

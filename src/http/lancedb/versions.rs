@@ -147,14 +147,23 @@ async fn set_tag(call: Call, payload: web::Payload, exists: bool) -> Reply {
         } else if exists {
             delete(&table, &tag).await?;
         }
-        table
-            .access
-            .store
-            .create_tag(name, snapshot.commit())
-            .await?;
+        let created = table.access.store.create_tag(name, snapshot.commit()).await;
+        created.map_err(|error| {
+            if exists {
+                half_done("the tag was deleted, but not made again", &error)
+            } else {
+                error
+            }
+        })?;
         Encoded::json(&json!({}))
     })
     .await
+}
+
+/// No client sends a request again after this.
+pub fn half_done(what: &str, cause: &Error) -> Error {
+    Error::new(ErrorCode::InDoubt, format!("{what}: {cause}"))
+        .with_hint("list the store's tags, and put them right")
 }
 
 pub async fn delete_tag(call: Call, payload: web::Payload) -> Reply {

@@ -11,7 +11,7 @@ use super::upload::Upload;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
-use crate::lancedb::notes::columns_of;
+use crate::lancedb::notes::{client_schema, columns_of, is_narrower};
 use crate::{Error, Load, Mode, Receipt, Result, Set, Sql, Upsert, Write};
 
 #[derive(Deserialize)]
@@ -69,6 +69,7 @@ pub async fn merge_insert(call: Call, payload: web::Payload) -> Reply {
     );
     table.access.require(Action::Read)?;
     let merging = async move |upload: Upload| {
+        merge.require_columns(&upload)?;
         let upsert = merge.into_upsert(&table).await?;
         let receipt = match upload.rows()? {
             Some(rows) => {
@@ -102,6 +103,22 @@ impl MergeInsert {
             true => Ok(merge),
             false => Err(Error::invalid("the merge_insert would change nothing")
                 .with_hint("say what to do with rows that match, or that do not")),
+        }
+    }
+
+    /// Without them no row would match, and all the stored ones would count as missing.
+    fn require_columns(&self, upload: &Upload) -> Result<()> {
+        let given = upload.schema()?;
+        match self
+            .on
+            .iter()
+            .find(|name| given.fields().find(name).is_none())
+        {
+            Some(name) => Err(Error::invalid(format!(
+                "the rows have no column {name} to match by"
+            ))
+            .with_hint("give them every column of `on`")),
+            None => Ok(()),
         }
     }
 
@@ -142,11 +159,23 @@ struct Update {
 pub async fn update(call: Call, payload: web::Payload) -> Reply {
     let (table, Update { updates, predicate }) =
         Table::with_body(&call, Action::Write, payload).await?;
-    by_condition(&call, table, move |name, dialect| {
+    by_condition(&call, table, move |def, dialect| {
+        let (name, fields) = (def.name(), client_schema(def)?.fields);
         let set = updates.iter().try_fold(Set::new(), |set, (column, value)| {
-            dialect
-                .translate(value)
-                .map(|value| set.expr(column.trim_matches('`'), value))
+            let (column, value) = (column.trim_matches('`'), dialect.translate(value)?);
+            // A value that only the stored type holds could not be read back.
+            Ok::<_, Error>(
+                match fields.find(column).filter(|(_, field)| is_narrower(field)) {
+                    Some((_, field)) => set.expr(
+                        column,
+                        format!(
+                            "arrow_cast({value}, '{}')",
+                            field.data_type().to_string().replace('\'', "''")
+                        ),
+                    ),
+                    None => set.expr(column, value),
+                },
+            )
         });
         Ok(Write::new().update(
             name,
@@ -165,8 +194,8 @@ struct Delete {
 
 pub async fn delete(call: Call, payload: web::Payload) -> Reply {
     let (table, Delete { predicate }) = Table::with_body(&call, Action::Write, payload).await?;
-    by_condition(&call, table, move |name, dialect| {
-        Ok(Write::new().delete(name, Sql::new(dialect.translate(&predicate)?)))
+    by_condition(&call, table, move |def, dialect| {
+        Ok(Write::new().delete(def.name(), Sql::new(dialect.translate(&predicate)?)))
     })
     .await
 }
@@ -176,7 +205,7 @@ pub async fn delete(call: Call, payload: web::Payload) -> Reply {
 async fn by_condition(
     call: &Call,
     table: Table,
-    make: impl FnOnce(&str, &Dialect<'_>) -> Result<Write> + Send + 'static,
+    make: impl FnOnce(&crate::TypeDef, &Dialect<'_>) -> Result<Write> + Send + 'static,
 ) -> Reply {
     table.access.require(Action::Read)?;
     let key = call
@@ -185,7 +214,7 @@ async fn by_condition(
     call.change(async move {
         let def = table.known().await?;
         let change = key.into_iter().fold(
-            make(&table.name, &Dialect::of_changes(&def))?,
+            make(&def, &Dialect::of_changes(&def))?,
             Write::idempotency_key,
         );
         answer(&table, write(&table, change).await?).await

@@ -42,6 +42,11 @@ pub struct SourceIndex {
 pub async fn describe_database(location: &str) -> Result<Vec<SourceTable>> {
     let (mut folders, mut tables) = (folders_in(location).await?, Vec::new());
     folders.sort();
+    // LanceDB keeps a table of a namespace as HASH_NAMESPACE$TABLE.
+    if let Some(folder) = folders.iter().find(|folder| folder.contains('$')) {
+        return Err(Error::invalid(format!("{} is a table of a namespace, which cannot be imported", quoted(folder)))
+.with_hint("copy the other tables to a folder of their own, and `load` this one as a Lance dataset"));
+    }
     for name in folders
         .iter()
         .filter_map(|folder| folder.strip_suffix(".lance"))

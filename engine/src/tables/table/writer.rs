@@ -155,7 +155,12 @@ impl FragmentWriter {
             }
         }
         if !self.for_cache.is_empty() {
-            let rows = arrow::compute::concat_batches(&layout.shape.arrow, &self.for_cache);
+            // A lone batch would not be copied, and its memory may be the caller's to change.
+            let empty = RecordBatch::new_empty(layout.shape.arrow.clone());
+            let rows = arrow::compute::concat_batches(
+                &layout.shape.arrow,
+                self.for_cache.iter().chain([&empty]),
+            );
             let rows = rows.map_err(Error::internal)?;
             caches.rows.insert(layout.rows_key(file.id), rows);
         }
