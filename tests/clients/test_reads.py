@@ -77,7 +77,7 @@ def test_hybrid_and_batched_searches_agree_with_lancedb(db, embedded):
 
 def test_every_kind_of_index_is_served_by_the_nearest(site, db):
     table, soon = db.create_table("t", documents(300)), timedelta(seconds=60)
-    table.create_index("vector", config=IvfPq())
+    table.create_index("vector", config=IvfPq(), name="near")
     table.create_index("vector", config=HnswSq(distance_type="cosine"), name="near")
     table.create_index("text", config=FTS(language="German"), wait_timeout=soon)
     table.create_index("id", config=Bitmap())

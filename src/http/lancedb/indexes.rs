@@ -8,7 +8,6 @@ use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
 use crate::lancedb::indexes::{self, Listed, Wanted};
-use crate::lancedb::unsupported;
 use crate::{Error, ErrorCode, IndexKind, Result};
 
 /// It answers once the index has landed, so a client has no job to wait for.

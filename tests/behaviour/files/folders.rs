@@ -93,9 +93,11 @@ fn a_prefix_and_an_object_load_on_s3() {
     let Some(site) = Site::s3() else { return };
     let bucket = site.another();
     run(async {
+        bucket.create().await;
+        let raw = bucket.raw().await;
         for (name, text) in PARTS {
             let path = ferryline::object_store::path::Path::parse(name).unwrap();
-            bucket.raw().await.put(&path, text.into()).await.unwrap();
+            raw.put(&path, text.into()).await.unwrap();
         }
     });
     let [folder, file] = ["sales/", "more.csv"].map(|name| format!("{}/{name}", bucket.uri));

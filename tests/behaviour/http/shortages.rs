@@ -418,7 +418,8 @@ fn a_cleanup_frees_a_full_disk_beside_a_writer_and_writes_resume() {
             while cleanup.try_wait().unwrap().is_none() {
                 write(10).await;
             }
-            assert!(Ran::of(cleanup).json()["bytes"].as_u64() > Some(MIB as u64));
+            let cleaned = Ran::of(cleanup).json();
+            assert!(cleaned["bytes"].as_u64() > Some(MIB as u64), "{cleaned}");
             write(MIB).await.ok();
             assert_eq!(server.metric("store_unwritable").await, 0.0);
         }

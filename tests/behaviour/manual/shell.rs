@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// Lines that build, install or test the project, listen beyond this machine or need a LanceDB, and so cannot run
 /// inside its tests.
-const NOT_RUN: [&str; 9] = [
+const NOT_RUN: [&str; 10] = [
     "ferryline import",
     "ferryline serve --listen 0.0.0.0",
     "cargo test",
@@ -18,6 +18,7 @@ const NOT_RUN: [&str; 9] = [
     ".ci/",
     "benches/run",
     "pip install",
+    "python/test",
     "python tests/differential",
 ];
 
