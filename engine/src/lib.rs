@@ -33,7 +33,8 @@ pub use lance::dataset::scanner::Scanner;
 pub use ops::load::{Load, LoadPlan, Loaded, SourceIndex, SourceTable, describe_database};
 pub use ops::maintenance::{
     BackedUp, Cleaned, CleanupRun, CleanupScope, Damage, Holder, HolderKind, Meter, Progress,
-    Usage, Verified, back_up, keeps_only_the_head, last_cleanup, measure_usage, verify_store,
+    Usage, Verified, back_up, keeps_only_the_head, last_cleanup, lend_reserve, measure_usage,
+    verify_store,
 };
 pub use ops::merge::{MergeOptions, MergePlan, MergeSummary};
 pub use ops::migration::{SchemaEdit, SchemaPlan};

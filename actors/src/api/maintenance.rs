@@ -158,6 +158,7 @@ impl Cleanup {
     async fn attempt(&self, retries: &mut CleanupRetries<'_>) -> engine::Result<Cleaned> {
         let engine = self.store.engine();
         let (scope, branch) = (&self.scope, self.scope.branch.as_deref().unwrap_or(MAIN));
+        let _reserve = (!scope.dry_run).then(|| engine::lend_reserve(engine));
         if !scope.dry_run && engine::keeps_only_the_head(engine, &scope.retention, branch).await? {
             match self.store.branch(branch).compact(Effort::Tidy).await {
                 // There may be no space for it, and then the rest is all the more needed.

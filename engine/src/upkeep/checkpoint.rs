@@ -36,7 +36,16 @@ pub async fn cut_checkpoint(at: &Snapshot) -> Result<Checkpoint> {
 
 impl Checkpoint {
     async fn cut(at: &Snapshot) -> Result<Self> {
-        futures::try_join!(at.engine().require_writable(), at.complete())?;
+        at.complete().await?;
+        let mut bytes = 0;
+        for pin in at.projection().pins().filter(|pin| pin.tail.is_some()) {
+            // A table that cannot be read is dealt with below.
+            bytes += at
+                .table(pin.table)
+                .await
+                .map_or(0, |table| table.inline_bytes());
+        }
+        at.engine().require_checkpointable(bytes).await?;
         let materialize = async |id| {
             let both = async { Ok((at.table(id).await?.clone(), at.materialize(id).await?)) };
             (id, at.explain(both.await).await)

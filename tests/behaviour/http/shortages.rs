@@ -396,7 +396,8 @@ fn a_cleanup_frees_a_full_disk_beside_a_writer_and_writes_resume() {
             std::env::var("FERRYLINE_TEST_SMALL_DISK").unwrap(),
         );
         site.uri = format!("{disk}/store");
-        let server = Served::new(&site, "publish_timeout = '1h'").await;
+        // No checkpoint comes by itself, so the tail names all the garbage.
+        let server = Served::new(&site, "publish_timeout = '1h'\ncheckpoint_delay = '1h'").await;
         let write = async |bytes| {
             let text =
                 String::from_iter((0..bytes).map(|_| char::from(rand::random_range(b'a'..=b'z'))));

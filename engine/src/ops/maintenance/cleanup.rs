@@ -70,6 +70,13 @@ pub async fn last_cleanup(engine: &Engine) -> Result<Option<Duration>> {
     Ok(began.map(|began| (engine.clock.now() - began).to_std().unwrap_or_default()))
 }
 
+/// On a full disk, frees its reserve until the result is dropped.
+pub fn lend_reserve(engine: &Engine) -> Option<impl Send + use<>> {
+    engine
+        .storage
+        .lend_reserve(engine.registry.known().refs.branch_count())
+}
+
 /// Whether `retention` would keep nothing of a branch but its head, and the store is no backup.
 pub async fn keeps_only_the_head(
     engine: &Engine,

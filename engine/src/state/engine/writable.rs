@@ -14,10 +14,33 @@ use crate::error::{Error, Result};
 use crate::state::catalog::{self, Span};
 use crate::store::registry::FORMAT;
 
+/// A quarter of the smallest reserve.
+const RESERVED_TAIL_BYTES: u64 = 256 << 10;
+
 impl Engine {
     /// Readies the store for a change. Its format is raised before any object of the new one is
     /// stored, so that an older build's cleanup stops instead of taking that for garbage.
     pub(crate) async fn require_writable(&self) -> Result<()> {
+        self.require_current_format().await?;
+        self.require_storable().await
+    }
+
+    /// The same for a checkpoint that stores so many bytes of rows.
+    pub(crate) async fn require_checkpointable(&self, bytes: u64) -> Result<()> {
+        self.require_current_format().await?;
+        self.require_room_for_a_tail(bytes).await
+    }
+
+    /// Until a tail is stored, a cleanup must keep every file that it names. So a small one may use the
+    /// space that a full disk keeps in reserve.
+    pub(crate) async fn require_room_for_a_tail(&self, bytes: u64) -> Result<()> {
+        match bytes <= RESERVED_TAIL_BYTES {
+            true => self.require_create_if_absent().await,
+            false => self.require_storable().await,
+        }
+    }
+
+    async fn require_current_format(&self) -> Result<()> {
         let known = self.registry.known();
         if known.refs.backup.is_some() || known.format < FORMAT {
             // It is no part of the write, which has not been sent.
@@ -27,7 +50,7 @@ impl Engine {
                 _ => error,
             })?;
         }
-        self.require_storable().await
+        Ok(())
     }
 
     /// Whether the store takes new objects. This alone changes neither a backup nor a format.

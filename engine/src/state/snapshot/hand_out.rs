@@ -46,7 +46,10 @@ impl Snapshot {
                 is_in_a_backup: engine.registry.known().refs.backup.is_some(),
                 now: engine.clock.now(),
             };
-            let may_store = engine.require_storable().boxed().shared();
+            let may_store = engine
+                .require_room_for_a_tail(table.inline_bytes())
+                .boxed()
+                .shared();
             table.materialize(snapshot.files(), search, may_store).await
         };
         self.engine().runtimes.shared(materializing.boxed()).await

@@ -71,6 +71,20 @@ impl Deref for Table {
 }
 
 impl Table {
+    /// About what its live inline rows take.
+    pub fn inline_bytes(&self) -> u64 {
+        let inline = self
+            .fragments
+            .iter()
+            .filter(|fragment| fragment.file.is_inline());
+        inline
+            .map(|fragment| {
+                fragment.file.size * u64::from(fragment.live_rows)
+                    / u64::from(fragment.file.rows.max(1))
+            })
+            .sum()
+    }
+
     fn new(pin: Pin, layout: Arc<Layout>, tail: Tail, contents: Contents) -> Self {
         Self {
             pin,

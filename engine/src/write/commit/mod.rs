@@ -122,6 +122,9 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
         match batch.intent() {
             // A fence may use the space that a full disk keeps in reserve, so it skips that check.
             Some(Intent::Fence(_)) => engine.require_create_if_absent().await,
+            Some(Intent::Land(done)) if matches!(**done, Upkeep::Checkpoint(_)) => {
+                engine.require_checkpointable(0).await
+            }
             _ => engine.require_writable().await,
         }
     };
