@@ -264,12 +264,16 @@ fn the_ancestry_forgets_merged_branches_that_are_gone_and_merges_still_find_thei
 #[test]
 fn a_repeated_cleanup_reads_the_commits_since_and_not_the_history_that_it_keeps() {
     let reads_after = async |history| {
-        let site = Site::memory().with(|s| s.checkpoint_interval = 4);
+        let site = Site::memory();
         let main = site.create().await;
         let mut reads = Vec::new();
         for commits in [history, 20] {
             for age in 0..commits {
                 main.write(set_age("ada", age)).await;
+                // In the background, checkpoints would land at other places in each run.
+                if age % 4 == 3 {
+                    main.main.checkpoint().await.unwrap();
+                }
             }
             let cleaner = site.open().await;
             cleaner.store.cleanup().keep(history as u64).await.unwrap();
