@@ -141,7 +141,7 @@ impl Branch {
     /// The same for the schema that `edit` makes of the branch's own. If another change comes first, it
     /// is called again, so neither undoes the other.
     #[doc = example!()]
-    /// use ferryline_protocol::{Column, ColumnType};
+    /// # use ferryline_protocol::{Column, ColumnType};
     /// let adult = || Column::new("adult", ColumnType::Bool, true);
     /// let fill = Write::new().update("Person", Sql::new("true"), Set::new().expr("adult", "age >= 18"));
     /// main.alter_schema(move |schema| schema.add_column("Person", adult())).write(fill).await?;
