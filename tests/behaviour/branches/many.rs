@@ -63,17 +63,7 @@ fn one_that_finds_a_staged_file_fences_them_all_and_goes_by_their_true_heads() {
                 .count()
                 > BRANCHES
         );
-        assert_eq!(
-            site.open()
-                .await
-                .store
-                .verify()
-                .await
-                .unwrap()
-                .damaged
-                .len(),
-            0
-        );
+        site.whole().await;
     });
 }
 

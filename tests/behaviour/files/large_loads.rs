@@ -212,17 +212,7 @@ fn a_write_that_lands_first_is_checked_against_and_a_cleanup_loses_nothing() {
                     .map(|loaded| counts(&loaded.receipt)),
                 expected
             );
-            assert_eq!(
-                site.open()
-                    .await
-                    .store
-                    .verify()
-                    .await
-                    .unwrap()
-                    .damaged
-                    .len(),
-                0
-            );
+            site.whole().await;
         });
     }
 }

@@ -125,17 +125,6 @@ fn a_damaged_body_is_refused_and_commits_nothing() {
                 .status,
             400
         );
-        assert_eq!(
-            handle
-                .main
-                .snapshot()
-                .await
-                .unwrap()
-                .log()
-                .await
-                .unwrap()
-                .len(),
-            1
-        );
+        assert_eq!(handle.log(usize::MAX).await.len(), 1);
     });
 }

@@ -64,18 +64,7 @@ fn an_edit_that_is_overtaken_keeps_the_other_change_and_its_own_staged_rows() {
             ],
             [2000, 5, 3]
         );
-        assert_eq!(
-            fresh
-                .main
-                .snapshot()
-                .await
-                .unwrap()
-                .log()
-                .await
-                .unwrap()
-                .len(),
-            3
-        );
+        assert_eq!(fresh.log(usize::MAX).await.len(), 3);
         assert!(fresh.store.verify().await.unwrap().damaged.is_empty());
     });
 }
