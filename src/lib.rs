@@ -32,8 +32,8 @@
 //! | To | Start at |
 //! |---|---|
 //! | Open a store, and name, compare or clean up commits | [`Store`], [`StoreBuilder`], [`Settings`] |
-//! | Write, load, merge, or follow changes | [`Branch`], [`Write`], [`Transaction`], [`Load`] |
-//! | Read | [`Snapshot`] |
+//! | Write, load, merge, revert, or follow changes | [`Branch`], [`Write`], [`Transaction`], [`Load`] |
+//! | Read rows, the log, or who changed a row | [`Snapshot`] |
 //! | Decide whether to try again | [`ErrorCode`] |
 //!
 //! # Features
@@ -68,20 +68,21 @@ pub mod lancedb;
 #[cfg(feature = "cli")]
 pub use cli::run_command;
 pub use ferryline_actors::{
-    Answer, Applied, ApplySchema, BackedUp, Branch, BranchPage, Changes, Cleaned, Cleanup, Damage,
-    Decimal, DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found, Holder,
-    HolderKind, Index, IndexInfo, ListBranches, Load, Loaded, Log, Merge, Merged, Optimized, Pass,
-    Progress, Reject, Restore, Scanner, Search, Snapshot, Store, StoreBuilder, TableInfo,
-    Transacted, Transaction, TransactionBuilder, Usage, Verified,
+    Answer, Applied, ApplySchema, BackedUp, Branch, BranchPage, BranchStatus, Changes, Cleaned,
+    Cleanup, Damage, Decimal, DeleteBranch, DeleteTag, Diff, Export, ExportOptions, Format, Found,
+    History, Holder, HolderKind, Index, IndexInfo, LastError, ListBranches, Load, Loaded, Log,
+    Merge, Merged, Optimized, Pass, Progress, Reject, Restore, Revert, Reverted, Scanner, Search,
+    Snapshot, Status, Store, StoreBuilder, TableInfo, Transacted, Transaction, TransactionBuilder,
+    Usage, Verified,
 };
 pub use ferryline_engine::{column_of, field_of};
 pub use ferryline_protocol::{
     Change, ChangePage, ChangedCommit, Column, ColumnType, Commit, CommitId, CommitKind, Conflict,
-    ConflictReason, Credit, DiffCursor, Edge, Error, ErrorCode, Expect, FeedCursor, HIDDEN_KEY,
-    HttpSettings, IndexKind, IntoRows, IntoTarget, Language, MAIN, Match, MergeOutcome, Metric,
-    Mode, OnConflict, OnDelete, PeerSettings, ReadSet, Receipt, Ref, Result, Retention, RowChange,
-    RowDiff, RowOp, Schema, SchemaChange, SchemaStep, Set, Settings, Sql, TableId, TypeChange,
-    TypeDef, TypeDiff, TypeKind, Upsert, View, Write,
+    ConflictReason, Consumer, Credit, DiffCursor, Edge, Error, ErrorCode, Expect, FeedCursor,
+    HIDDEN_KEY, HttpSettings, IndexKind, IntoRows, IntoTarget, Language, MAIN, Match, MergeOutcome,
+    Metric, Mode, OnConflict, OnDelete, PeerSettings, ReadSet, Receipt, Ref, Result, Retention,
+    RowChange, RowDiff, RowHistory, RowOp, RowRevision, Schema, SchemaChange, SchemaStep, Set,
+    Settings, Sql, TableId, TypeChange, TypeDef, TypeDiff, TypeKind, Upsert, View, When, Write,
 };
 #[cfg(feature = "sim")]
 #[doc(inline)]

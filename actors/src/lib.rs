@@ -18,9 +18,10 @@ mod host;
 mod api;
 
 pub use api::{
-    Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, ListBranches,
-    Log, Merge, Merged, Optimized, Pass, Restore, Snapshot, Store, StoreBuilder, Transacted,
-    TransactionBuilder, engine_of, export_answer, export_found, on_network, simulated,
+    Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, History,
+    ListBranches, Log, Merge, Merged, Optimized, Pass, Restore, Revert, Reverted, Snapshot, Status,
+    Store, StoreBuilder, Transacted, TransactionBuilder, engine_of, export_answer, export_found,
+    on_network, simulated,
 };
 pub use ferryline_engine::{
     Answer, BackedUp, BranchPage, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found,
@@ -30,3 +31,4 @@ pub use ferryline_engine::{
 pub use peers::{Identity, Listener, Network, Socket};
 #[cfg(feature = "simulation")]
 pub use runtime::simulate;
+pub use runtime::{BranchStatus, LastError};

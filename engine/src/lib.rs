@@ -30,18 +30,21 @@ pub use ferryline_formats::read::{Decimal, Reject, column_of, ipc_batches, ipc_s
 pub use ferryline_formats::values::{field_of, key_from_text};
 pub use ferryline_formats::{ExportOptions, Format};
 pub use lance::dataset::scanner::Scanner;
+pub use ops::consumers::{
+    add_consumer, consumer_cursor, delete_consumer, list_consumers, set_consumer,
+};
 pub use ops::load::{Load, LoadPlan, Loaded, SourceIndex, SourceTable, describe_database};
 pub use ops::maintenance::{
     BackedUp, Cleaned, CleanupRun, CleanupScope, Damage, Holder, HolderKind, Meter, Progress,
-    Usage, Verified, back_up, keeps_only_the_head, last_cleanup, lend_reserve, measure_usage,
-    verify_store,
+    Usage, Verified, back_up, keeps_only_the_head, last_cleanup, last_known_cleanup, lend_reserve,
+    measure_usage, verify_store,
 };
-pub use ops::merge::{MergeOptions, MergePlan, MergeSummary};
+pub use ops::merge::{MergeOptions, MergePlan, MergeSummary, RevertPlan, Undo};
 pub use ops::migration::{SchemaEdit, SchemaPlan};
 pub use ops::open::{create_store, open_store};
 pub use ops::refs::{
-    BranchPage, branch_of, check_store, commits_of, create_branch, create_tag, delete_tag,
-    find_tag, finish_delete, list_branches, list_tags, open_branch, was_a_tag,
+    BranchPage, check_store, commits_of, create_branch, create_tag, delete_tag, find_tag,
+    finish_delete, list_branches, list_tags, open_branch, was_a_tag,
 };
 pub use ops::restore::prepare_restore;
 pub use ops::settle::{Receipts, find_commit, find_forwarded, settle_commit, settle_forwarded};
@@ -49,7 +52,8 @@ pub use ops::transaction::{Transaction, prepare_transaction};
 pub use ops::warm_up::warm_up;
 pub use ops::write::WritePlan;
 pub use query::history::{
-    Feed, FeedStart, at_version, diff_rows, diff_types, merge_bases, read_log, version_of,
+    BranchFilter, Feed, FeedStart, LogFilter, at_time, at_version, diff_rows, diff_types,
+    merge_bases, read_log, row_history, version_of,
 };
 pub use query::read::{
     Answer, Export, Found, TableInfo, describe_tables, export_answer, export_found, export_holding,
@@ -60,7 +64,7 @@ pub use query::sql::{GivenTables, export_sql, run_sql};
 pub use resources::clock::{Clock, Moment};
 pub use resources::memory::{Held, Memory, Pool};
 pub use resources::runtimes::{MAX_QUERY_THREADS, Runtimes, wait_for_encoding_on_this_thread};
-pub use state::commits::{not_there_yet, open_commit, open_if_present, open_retained};
+pub use state::commits::{branch_of, not_there_yet, open_commit, open_if_present, open_retained};
 pub use state::engine::{Engine, Environment};
 pub use state::snapshot::Snapshot;
 pub use store::peers::{PEER_ENTRY_LIFETIME, PeerEntries};

@@ -62,6 +62,8 @@ pub struct CleanupPlan {
     pub lives: BTreeMap<LifeId, Option<Floor>>,
     /// The new floor of each stretch that it looked at, or none for one that goes.
     pub stretches: Vec<(Stretch, Option<Floor>)>,
+    /// The [`Refs::consumed_versions`] that it has made allowance for.
+    pub consumed: BTreeMap<LifeId, u64>,
     /// The tags that only a backup had left, and that go.
     pub tags: Vec<String>,
     /// See [`Floors::oldest_registry`].
@@ -132,6 +134,16 @@ impl Floors {
     pub fn of(&self, life: LifeId) -> Option<Floor> {
         let untouched = (self.cleanups == 0).then(|| Floor::at_start(None));
         self.lives.get(&life).copied().or(untouched)
+    }
+
+    /// The version at which a feed that has reached `version` goes on, unless it would miss a commit.
+    /// Only maintenance lies between a life's oldest commit and its floor, so a cursor there moves up.
+    pub fn resumed_at(&self, life: LifeId, version: u64) -> Option<u64> {
+        let floor = self.of(life)?;
+        let oldest = floor.head.filter(|oldest| oldest.life() == life);
+        oldest
+            .is_none_or(|oldest| oldest.version() <= version)
+            .then_some(floor.version.max(version))
     }
 
     /// Every life that is retained, once a cleanup has begun.

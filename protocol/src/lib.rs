@@ -9,6 +9,7 @@ mod ancestry;
 mod backup;
 mod catalog;
 mod commit;
+mod consumers;
 mod contention;
 pub mod digits;
 mod effect_log;
@@ -33,11 +34,13 @@ mod tables;
 #[cfg(test)]
 mod testing;
 pub mod text;
+mod when;
 
 pub use admission::{Footprint, Refusal, admit};
 pub use ancestry::{Ancestry, Settled};
 pub use catalog::{Backlog, CatalogRow, CheckpointRow, Projection};
 pub use commit::{Commit, CommitKind, Credit};
+pub use consumers::{Consumer, ConsumerName, Cursors};
 pub use contention::Contention;
 pub use effect_log::EffectLog;
 pub use error::{Error, ErrorCode, Result};
@@ -64,3 +67,4 @@ pub use schema::{
 pub use serialized::{to_value, to_values};
 pub use settings::{HttpSettings, PeerSettings, Retention, Settings};
 pub use tables::{ColumnIds, Group, GroupId, Role, TableDef, Tables};
+pub use when::{CLOCK_SKEW, When, commit_time};

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::{quoted, suggest};
 use crate::{
-    AdoptionId, CleanupPlan, CommitId, Error, ErrorCode, Floor, Floors, LifeId, Result, StateRef,
+    AdoptionId, CleanupPlan, CommitId, ConsumerName, Cursors, Error, ErrorCode, FeedCursor, Floor,
+    Floors, LifeId, Result, StateRef,
 };
 
 /// The branch that every store starts with. It cannot be deleted.
@@ -74,6 +75,9 @@ pub struct Refs {
     pub safety_window: Duration,
     /// What cleanups retain.
     pub floors: Floors,
+    /// The feed's named consumers.
+    #[serde(default, skip_serializing_if = "Cursors::is_empty")]
+    pub consumers: Cursors,
     /// Set while the store is a backup to which nothing else has written.
     pub backup: Option<BackupState>,
     /// Set when a backup becomes a store of its own. The backups of that store have it too.
@@ -139,6 +143,12 @@ pub enum RefEdit {
     ForgetMoved(BTreeSet<CommitId>),
     /// Frees a tag's name, if it names the commit or none is given.
     DropTag(String, Option<CommitId>),
+    /// Creates a consumer at this cursor, unless it exists.
+    AddConsumer(ConsumerName, Box<FeedCursor>),
+    /// Moves a consumer to this cursor, or creates it there.
+    SetConsumer(ConsumerName, Box<FeedCursor>),
+    /// Forgets a consumer.
+    DropConsumer(ConsumerName),
 }
 
 impl Refs {
@@ -187,6 +197,17 @@ impl Refs {
             RefEdit::DropBranch(name, _) => drop(self.branches.remove(name)),
             RefEdit::AddTag(name, state_ref) => self.add_tag(name, *state_ref)?,
             RefEdit::DropTag(name, expected) => self.drop_tag(name, *expected)?,
+            RefEdit::AddConsumer(..) | RefEdit::SetConsumer(..) | RefEdit::DropConsumer(_)
+                if self.backup.is_some() =>
+            {
+                return Err(Error::invalid(
+                    "this store is a backup, and has its source's consumers",
+                )
+                .with_hint("read it by a cursor; any write makes it a store of its own"));
+            }
+            RefEdit::AddConsumer(id, cursor) => return self.set_cursor(id, **cursor, true),
+            RefEdit::SetConsumer(id, cursor) => return self.set_cursor(id, **cursor, false),
+            RefEdit::DropConsumer(id) => self.consumers.remove(id)?,
         }
         Ok(true)
     }
@@ -201,9 +222,20 @@ impl Refs {
     }
 
     pub(crate) fn begin_cleanup(&mut self, plan: &CleanupPlan) {
+        let mut plan = plan.clone();
+        // A consumer may have been created, or moved back, since the plan was made.
+        for (life, version) in self.consumed_versions() {
+            if plan
+                .consumed
+                .get(&life)
+                .is_none_or(|planned| version < *planned)
+            {
+                plan.lives.remove(&life);
+            }
+        }
         self.tags.retain(|name, _| !plan.tags.contains(name));
         let tagged = BTreeSet::from_iter(self.tags.values());
-        self.floors.begin(plan, |commit| tagged.contains(&commit));
+        self.floors.begin(&plan, |commit| tagged.contains(&commit));
         // Only a life that has a tombstone ever goes, or one that only a backup had left.
         (self.branches).retain(|_, life| self.floors.lives.contains_key(&life.id));
         (self.leftovers)

@@ -216,6 +216,14 @@ impl Tables {
         }
     }
 
+    /// The table that is `other` in this schema: the same one, or one that a merge has joined with it.
+    pub fn counterpart(&self, other: &TableDef) -> Option<&Arc<TableDef>> {
+        let is_joined = |own: &&Arc<TableDef>| {
+            own.aliases.contains(&other.id) || other.aliases.contains(&own.id)
+        };
+        self.get(other.id).or_else(|| self.iter().find(is_joined))
+    }
+
     /// The table of the type that a user named.
     pub fn named(&self, name: &str) -> Result<&Arc<TableDef>> {
         match self.ids.get(name).and_then(|id| self.get(*id)) {

@@ -26,6 +26,7 @@ from .reports import (
     Merged,
     Optimized,
     Receipt,
+    Reverted,
     report,
 )
 from .schema import Path, Schema, SchemaLike, file_options
@@ -356,6 +357,7 @@ class Branch(Bound[Mode]):
         *,
         after: str | None = None,
         cursor: str | None = None,
+        consumer: str | None = None,
         follow: bool = False,
         types: Names = (),
         columns: Names = (),
@@ -363,7 +365,10 @@ class Branch(Bound[Mode]):
         view: Literal["rows", "types"] | None = None,
         limit: int | None = None,
     ) -> Feed[Mode]:
-        """The commits after one, from a cursor, or else from now. With `follow`, it waits for more. `limit` bounds a page."""
+        """The commits after one, from a cursor, or else from now. With `follow`, it waits for more. `limit` bounds a page.
+
+        A `consumer` starts at the cursor that is stored under its name, and `Feed.commit` moves that.
+        """
         if after and cursor:
             raise TypeError("give `after` or `cursor`, not both")
         options = {
@@ -371,6 +376,7 @@ class Branch(Bound[Mode]):
             "columns": names(columns),
             "kind": kind,
             "view": view,
+            "consumer": consumer,
             "limit": limit,
         }
         feed = Feed(
@@ -413,6 +419,47 @@ class Branch(Bound[Mode]):
                 expected_head=expected_head,
             ),
         )
+
+    @operation
+    async def revert(
+        self,
+        commit: str,
+        *,
+        only_author: str | None = None,
+        all: bool = False,
+        on_conflict: Literal["fail", "source", "target"] | None = None,
+        dry_run: bool = False,
+        author: str | None = None,
+        message: str | None = None,
+        idempotency_key: str | None = None,
+        expected_head: str | None = None,
+    ) -> Reverted:
+        """Undoes a commit's rows, and keeps later writes. A commit of several writes needs `only_author` or `all`."""
+        if all and only_author is not None:
+            raise TypeError("give `only_author` or `all`, not both")
+        reverted = await self._ask(
+            "revert",
+            commit=commit,
+            only_author=only_author,
+            all=all,
+            on_conflict=on_conflict,
+            dry_run=dry_run,
+            author=author,
+            message=message,
+            idempotency_key=idempotency_key,
+            expected_head=expected_head,
+        )
+        return report(Reverted, reverted)
+
+    @operation
+    async def commit_consumer(self, name: str, cursor: str) -> None:
+        """Stores how far a consumer has got, or creates it there."""
+        await self._ask("commit_consumer", name=name, cursor=cursor)
+
+    @operation
+    async def delete_consumer(self, name: str) -> None:
+        """Forgets a consumer, so that cleanups no longer wait for it."""
+        await self._ask("delete_consumer", name=name)
 
     @operation
     async def restore(

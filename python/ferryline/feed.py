@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from . import _native
-from .calls import Awaited, Blocking, Bound, Mode, run
+from .calls import Awaited, Blocking, Bound, Mode, operation, run
 from .reports import ChangedCommit, report
 
 # How long one request of a follower waits, before it asks again.
@@ -34,6 +34,7 @@ class Feed(Bound[Mode]):
         self._commits: deque[ChangedCommit] = deque()
         self.cursor = cursor
         self._next = cursor
+        self._stored = cursor
         self._is_caught_up = False
 
     async def _fetch(self, **options: Any) -> None:
@@ -58,6 +59,15 @@ class Feed(Bound[Mode]):
         if len(self._commits) == 1:
             self.cursor = self._next
         return self._commits.popleft()
+
+    @operation
+    async def commit(self) -> None:
+        """Stores `cursor` for the feed's consumer. Call it once the commits so far are dealt with."""
+        if (name := self._options["consumer"]) is None:
+            raise TypeError("this feed has no `consumer`")
+        if self.cursor != self._stored:
+            await self._ask("commit_consumer", name=name, cursor=self.cursor)
+            self._stored = self.cursor
 
     def __iter__(self: "Feed[Blocking]") -> "Feed[Blocking]":
         return self

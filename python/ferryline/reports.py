@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
+from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from .errors import Error, error_of
@@ -169,6 +170,85 @@ class Merged:
 
 
 @dataclass(frozen=True)
+class Reverted:
+    """What a revert did."""
+
+    commit: str
+    outcome: str
+    reverted: str
+    types: list[str]
+    rows: int
+    replayed: bool
+
+
+@dataclass(frozen=True)
+class RowRevision:
+    """One commit's change to one row, with its values in their JSON forms."""
+
+    commit: str
+    time: datetime
+    kind: str
+    author: str | None
+    message: str | None
+    shared_with: list[str]
+    op: str
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class RowHistory:
+    """The changes to one row, newest first."""
+
+    changes: list[RowRevision]
+    more: bool
+    expired: bool
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """A named reader of a branch's feed. With an `error`, it cannot go on."""
+
+    name: str
+    branch: str
+    cursor: str
+    lag_commits: int | None
+    lag_ms: int | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class LastError:
+    """A failure that was not a request's own fault."""
+
+    time: datetime
+    operation: str
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class BranchStatus:
+    """What one branch is doing in this process."""
+
+    name: str
+    head: str | None
+    publisher: str | None
+    queued: int
+    writes_per_s: float
+    oldest_wait_ms: int
+    last_error: LastError | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """What this process is doing with a store."""
+
+    branches: list[BranchStatus]
+    last_cleanup: datetime | None
+
+
+@dataclass(frozen=True)
 class Applied:
     """The steps of a schema change."""
 
@@ -206,6 +286,7 @@ class Cleaned:
     objects: int
     bytes: int
     deferred_bytes: int
+    expired_consumers: list[str]
 
 
 @dataclass(frozen=True)
@@ -270,6 +351,8 @@ def report(kind: type[R], given: dict[str, Any]) -> R:
 def _field(kind: Any, value: Any) -> Any:
     if get_origin(kind) is list:
         return [_field(get_args(kind)[0], item) for item in value or []]
+    if get_origin(kind) is UnionType:  # Always of one type and None.
+        return None if value is None else _field(get_args(kind)[0], value)
     if kind is datetime:
         return datetime.fromisoformat(value.replace("Z", "+00:00"))
     if kind is Error:

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
 from .calls import Bound, Mode, operation
 from .errors import NotFound
-from .reports import Commit, IndexInfo, TableInfo, report
+from .reports import Commit, IndexInfo, RowHistory, TableInfo, report
 from .rows import Rows, received
 from .schema import Path, Schema
+from .values import Duration, moment
 from .writes import keys_of
 
 if TYPE_CHECKING:
@@ -134,13 +136,43 @@ class Snapshot(Reader[Mode]):
 
     @operation
     async def log(
-        self, *, limit: int | None = None, before: str | None = None
+        self,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        author: str | None = None,
+        type: str | None = None,
     ) -> list[Commit]:
-        """A page of the commits that led here, newest first."""
-        return [
-            report(Commit, commit)
-            for commit in await self._ask("log", limit=limit, before=before)
-        ]
+        """A page of the commits that led here, newest first. `since` and `until` are times or ages."""
+        commits = await self._ask(
+            "log",
+            limit=limit,
+            before=before,
+            since=moment(since),
+            until=moment(until),
+            author=author,
+            type_name=type,
+        )
+        return [report(Commit, commit) for commit in commits]
+
+    @operation
+    async def history(
+        self,
+        type: str,
+        key: Any,
+        *,
+        limit: int | None = None,
+        since: datetime | Duration | None = None,
+    ) -> RowHistory:
+        """Who changed the row with this key, and how."""
+        return report(
+            RowHistory,
+            await self._ask(
+                "history", type=type, key=key, limit=limit, since=moment(since)
+            ),
+        )
 
     @operation
     async def export(

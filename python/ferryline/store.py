@@ -29,8 +29,10 @@ from .reports import (
     BackedUp,
     Cleaned,
     Commit,
+    Consumer,
     Ref,
     RowDiff,
+    Status,
     TypeDiff,
     Usage,
     Verified,
@@ -189,6 +191,21 @@ class Store(Bound[Mode]):
                 progress=progress,
             ),
         )
+
+    @operation
+    async def consumers(self) -> list[Consumer]:
+        """The named consumers of every branch, with how far behind each is."""
+        return [report(Consumer, one) for one in await self._ask("consumers")]
+
+    @operation
+    async def status(self) -> Status:
+        """Which branches this handle is using, how busy each is, and what last failed there."""
+        return report(Status, await self._ask("status"))
+
+    @operation
+    async def metrics(self) -> str:
+        """`ferryline.metrics()`, and those that name this store's busiest branches and slowest consumers."""
+        return metrics() + str(await self._ask("metrics"))
 
     @operation
     async def usage(self, *, progress: Progress = None) -> Usage:

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 from collections.abc import Mapping
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -107,3 +107,12 @@ def _period(nanoseconds: int) -> str:
 
 
 _ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"))
+
+
+def moment(value: datetime | Duration | None) -> str | None:
+    """A time, or an age. As elsewhere in Python, a time without a zone is local."""
+    return (
+        value.astimezone().isoformat()
+        if isinstance(value, datetime)
+        else duration(value)
+    )

@@ -44,6 +44,19 @@ pub async fn call(
             message: String, idempotency_key: String, on_conflict: OnConflict, expected_source_head: CommitId, dry_run: bool,
             delete_source: bool
         ),
+        "revert" => {
+            let revert = branch.revert(arguments.get("commit")?);
+            change!(
+                if arguments.get("all")? { revert.all() } else { revert },
+                message: String, idempotency_key: String, only_author: String, on_conflict: OnConflict, dry_run: bool
+            )
+        }
+        "commit_consumer" => Output::of(
+            branch
+                .commit_consumer(&text("name")?, arguments.get("cursor")?)
+                .await?,
+        ),
+        "delete_consumer" => Output::of(branch.delete_consumer(&text("name")?).await?),
         "restore" => change!(branch.restore(text("to")?), message: String, only: String),
         "delete" => change!(branch.delete()),
         "create_index" => {
@@ -67,7 +80,7 @@ pub async fn call(
                 .into_iter()
                 .fold(with_scope!(branch.changes(), arguments), Changes::wait);
             Output::of(
-                with!(changes, arguments, after: CommitId, cursor: FeedCursor, view: View).await?,
+                with!(changes, arguments, after: CommitId, cursor: FeedCursor, consumer: String, view: View).await?,
             )
         }
         "import" => Output::of(

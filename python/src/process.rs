@@ -9,9 +9,12 @@ use ferryline::http::Prometheus;
 use ferryline::{Error, Result};
 use pyo3::prelude::*;
 use tokio::runtime::Runtime;
+use tracing::field::Field;
+use tracing::span::{Attributes, Id};
 use tracing::{Level, Metadata, Subscriber};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
 
 use crate::boundary::without_gil;
 use crate::call::raise;
@@ -88,13 +91,33 @@ fn is_wanted(line: &Metadata<'_>) -> bool {
     } else {
         Level::WARN
     };
-    line.is_event() && *line.level() <= level
+    *line.level() <= if line.is_event() { level } else { Level::WARN }
 }
 
 struct Lines;
 
-impl<S: Subscriber> Layer<S> for Lines {
-    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+/// The fields of a span, such as the branch that the work is for.
+struct SpanFields(String);
+
+fn add_field(line: &mut String, field: &Field, value: &dyn std::fmt::Debug) {
+    _ = match field.name() {
+        "message" => write!(line, "{value:?}"),
+        name => write!(line, " {name}={value:?}"),
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let mut fields = String::new();
+        attributes.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
+            add_field(&mut fields, field, value)
+        });
+        context
+            .span(id)
+            .inspect(|span| span.extensions_mut().insert(SpanFields(fields.clone())));
+    }
+
+    fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
         let level = match *event.metadata().level() {
             Level::ERROR => 40,
             Level::WARN => 30,
@@ -104,14 +127,16 @@ impl<S: Subscriber> Layer<S> for Lines {
         };
         if WAITING_LINES.load(Relaxed) < MAX_WAITING_LINES {
             let mut line = String::new();
-            event.record(
-                &mut |field: &tracing::field::Field, value: &dyn std::fmt::Debug| {
-                    _ = match field.name() {
-                        "message" => write!(line, "{value:?}"),
-                        name => write!(line, " {name}={value:?}"),
-                    }
-                },
-            );
+            event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
+                add_field(&mut line, field, value)
+            });
+            for span in context.event_scope(event).into_iter().flatten() {
+                line.extend(
+                    span.extensions()
+                        .get::<SpanFields>()
+                        .map(|fields| &*fields.0),
+                );
+            }
             WAITING_LINES.fetch_add(1, Relaxed);
             EVENTS.0.send((None, Some((level, line)))).ok();
         }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ferryline::{
-    CommitId, Error, Export, ExportOptions, Format, Match, Metric, Result, Search, Snapshot,
+    CommitId, Error, Export, ExportOptions, Format, Match, Metric, Result, Search, Snapshot, When,
 };
 use futures::TryStreamExt;
 use serde_json::Value;
@@ -38,8 +38,8 @@ pub async fn call(snapshot: &Snapshot, call: &str, arguments: &Arguments) -> Res
         "tables" => Output::of(snapshot.tables().await?),
         "indexes" => Output::of(snapshot.indexes().await?),
         "log" => {
-            Output::of(with!(snapshot.log(), arguments, limit: usize, before: CommitId).await?)
-        }
+            Output::of(with!(snapshot.log(), arguments, limit: usize, before: CommitId, since: When, until: When, author: String, type_name: String).await?) }
+"history" => Output::of(with!(snapshot.history(name()?, arguments.get::<Value>("key")?), arguments, limit: usize, since: When).await?),
         "export" => {
             save(
                 snapshot

@@ -94,6 +94,13 @@ pub async fn call(
                     .await?,
             )
         }
+        "status" => Output::of(store.status().await),
+        "metrics" => Output::of(
+            ferryline::http::NamedMetrics::new(store.clone())
+                .render(|_| true)
+                .await,
+        ),
+        "consumers" => Output::of(store.consumers(|_| true).await?),
         "usage" => Output::of(store.usage().on_progress(listener).await?),
         "verify" => Output::of(store.verify().on_progress(listener).await?),
         "backup" => Output::of(

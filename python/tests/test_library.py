@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import io
 import pickle
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -357,3 +357,42 @@ def test_a_new_type_comes_with_its_rows_which_are_found_in_order(main):
     )
     assert main.snapshot().commit == added.commit
     assert list(main.snapshot().find("New", list("cxa"))) == [rows[2], rows[0]]
+
+
+def test_an_incident_is_found_and_undone(store, main):
+    main.insert("Doc", {"id": 1, "text": "good"})
+    before = datetime.now()
+    main.upsert("Doc", {"id": 1, "text": "bad"}, author="script")
+    main.insert("Doc", {"id": 2})
+
+    change = main.snapshot().history("Doc", 1).changes[0]
+    assert (change.author, change.before["text"]) == ("script", "good")
+    log = main.snapshot().log(since=before, until=0, author="script", type="Doc")
+    assert [commit.id for commit in log] == [change.commit]
+    then = store.snapshot(f"main@{{{before.astimezone().isoformat()}}}")
+    assert then.get("Doc", 1)["text"] == "good"
+
+    assert main.revert(change.commit, only_author="script", dry_run=True).rows == 1
+    done = main.revert(change.commit)
+    assert [row["text"] for row in main.snapshot().find("Doc", [1, 2])] == [
+        "good",
+        None,
+    ]
+    status = store.status()
+    assert (status.branches[0].head, status.last_cleanup) == (done.commit, None)
+
+
+def test_a_consumer_goes_on_where_it_last_committed(store, main):
+    assert list(main.changes(consumer="indexer")) == []
+    made = [main.insert("Doc", {"id": n}).commit for n in range(3)]
+    store.cleanup(keep=1)
+    feed = main.changes(consumer="indexer", limit=2)
+    assert next(feed).id == made[0]
+    feed.commit()
+    assert store.consumers()[0].lag_commits == 3
+    assert next(feed).id == made[1]
+    feed.commit()
+    assert 'consumer_lag_commits{branch="main",consumer="indexer"} 1' in store.metrics()
+    assert [commit.id for commit in main.changes(consumer="indexer")] == made[2:]
+    main.delete_consumer("indexer")
+    assert store.consumers() == []

@@ -5,13 +5,17 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 
-const TAKE_BRANCH: [&str; 22] = [
+const TAKE_BRANCH: [&str; 27] = [
     "branch create",
     "branch diff",
     "changes",
     "cleanup",
+    "consumer commit",
+    "consumer delete",
+    "consumer list",
     "export",
     "get",
+    "history",
     "import",
     "index create",
     "index drop",
@@ -21,6 +25,7 @@ const TAKE_BRANCH: [&str; 22] = [
     "merge",
     "optimize",
     "restore",
+    "revert",
     "schema apply",
     "schema show",
     "search",
@@ -30,25 +35,28 @@ const TAKE_BRANCH: [&str; 22] = [
     "write",
 ];
 
-/// Their commits name an author.
-const RECORD_AUTHOR: [&str; 8] = [
+/// Their commits name an author, or they filter by one.
+const TAKE_AUTHOR: [&str; 10] = [
     "branch delete",
     "import",
     "init",
     "load",
+    "log",
     "merge",
     "restore",
+    "revert",
     "schema apply",
     "write",
 ];
 
 /// They change nothing, and an author could not be taken for a filter. A script may then pass the
 /// same options to all its commands.
-const ONLY_READ: [&str; 15] = [
+const ONLY_READ: [&str; 17] = [
     "backup",
     "branch list",
     "commit",
     "completions",
+    "consumer list",
     "export",
     "get",
     "index list",
@@ -56,6 +64,7 @@ const ONLY_READ: [&str; 15] = [
     "schema show",
     "search",
     "sql",
+    "status",
     "tables",
     "tag list",
     "usage",
@@ -65,7 +74,7 @@ const ONLY_READ: [&str; 15] = [
 fn takes(command: &str, option: &str) -> bool {
     match option {
         "branch" => TAKE_BRANCH.contains(&command),
-        _ => RECORD_AUTHOR.contains(&command) || ONLY_READ.contains(&command),
+        _ => TAKE_AUTHOR.contains(&command) || ONLY_READ.contains(&command),
     }
 }
 
@@ -80,7 +89,10 @@ pub fn hide_unused(mut root: Command) -> Command {
         }
         command.mut_args(|option| match option.get_id().as_str() {
             "branch" => option.hide(!TAKE_BRANCH.contains(&name)),
-            "author" => option.hide(!RECORD_AUTHOR.contains(&name)),
+            "author" if name == "log" => {
+                option.help("Only the commits that hold a write of this author")
+            }
+            "author" => option.hide(!TAKE_AUTHOR.contains(&name)),
             _ => option,
         })
     }

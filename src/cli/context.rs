@@ -69,7 +69,11 @@ impl Context {
         })?;
         // Only `serve` cleans up by itself, and listens.
         let mut settings = self.settings()?;
-        (settings.retention, settings.peers.listen) = Default::default();
+        (
+            settings.retention.keep,
+            settings.retention.older_than,
+            settings.peers.listen,
+        ) = Default::default();
         Ok(Store::builder(location).settings(settings))
     }
 
@@ -96,7 +100,7 @@ impl Context {
 
 #[derive(clap::Args)]
 pub struct At {
-    /// Read at this branch, tag or commit id
+    /// Read at this branch, tag or commit id, or at a time such as main@{2h}
     #[arg(long, value_name = "REF")]
     at: Option<String>,
 }
@@ -119,7 +123,7 @@ pub async fn closing<T>(store: &Store, change: impl IntoFuture<Output = Result<T
     store.close().await.and(outcome)
 }
 
-/// Parses the name of an enum's variant, as JSON spells it.
+/// Parses a value that JSON spells as a string, such as an enum's variant.
 pub fn named<T: DeserializeOwned>(name: &str) -> Result<T, serde::de::value::Error> {
     T::deserialize(name.into_deserializer())
 }

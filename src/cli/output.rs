@@ -14,6 +14,8 @@ use super::patch;
 use super::style::{ERROR, PLACE, Painter};
 
 const LONGEST_CELL: usize = 200;
+/// How a time is shown. A REF or `--since` takes it as it is.
+pub const TIME: &str = "%Y-%m-%d %H:%M:%SZ";
 
 /// Controls, and the marks that reorder the text around them.
 fn is_unprintable(c: char) -> bool {

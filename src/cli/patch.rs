@@ -47,13 +47,19 @@ pub fn rows(painter: Painter, changes: &[RowChange]) -> Vec<String> {
     {
         let by = credit(author.as_deref(), message.as_deref());
         lines.push(painter.paint(PLACE, format!("@@ {type_name} {key} @@{by}")));
-        let differs = |name: &str| {
-            before.as_ref().map(|row| &row[name]) != after.as_ref().map(|row| &row[name])
-        };
-        lines.extend(cells(painter, REMOVED, "-", before.as_ref(), differs));
-        lines.extend(cells(painter, ADDED, "+", after.as_ref(), differs));
+        lines.extend(hunk(painter, before.as_ref(), after.as_ref()));
     }
     lines
+}
+
+/// The columns in which two images of a row differ.
+pub fn hunk(painter: Painter, before: Option<&Value>, after: Option<&Value>) -> Vec<String> {
+    let differs = |name: &str| before.map(|row| &row[name]) != after.map(|row| &row[name]);
+    [
+        cells(painter, REMOVED, "-", before, differs),
+        cells(painter, ADDED, "+", after, differs),
+    ]
+    .concat()
 }
 
 /// What follows a hunk's place: its write's author and message, if it named either.

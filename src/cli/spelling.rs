@@ -3,6 +3,7 @@
 use ferryline_protocol::Error;
 
 const NAMES: &[(&str, &str)] = &[
+    ("all", "--all"),
     ("allow_drop", "--allow-drop"),
     ("allow_empty", "--allow-empty"),
     ("backslash_quotes", "--backslash-quotes"),
@@ -24,6 +25,7 @@ const NAMES: &[(&str, &str)] = &[
     ("no_quotes", "--no-quotes"),
     ("null", "--null"),
     ("on_conflict", "--on-conflict"),
+    ("only_author", "--only-author NAME"),
     ("partial", "--partial"),
     ("rejects", "--rejects FILE"),
     ("rename", "--rename"),

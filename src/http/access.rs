@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ferryline_protocol::text::quoted;
-use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result, RowDiff};
+use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result, RowDiff, When};
 
 use super::call::one_of;
 use super::tokens::{Action, Grant};
 use crate::{Branch, Snapshot, Store};
 
+#[derive(Clone)]
 pub struct Access {
     /// For what has been checked here.
     pub store: Store,
@@ -64,15 +65,22 @@ impl Access {
 
     /// Where a branch starts is the token's to read, but not who wrote what before that.
     pub async fn withhold_credits(&self, mut diff: RowDiff) -> Result<RowDiff> {
-        if self.is_limited() {
-            let branch = self.store.branch_of(diff.to_commit_id).await?;
-            if !branch.is_some_and(|name| self.covers(&name)) {
-                for change in &mut diff.changes {
-                    (change.author, change.message) = (None, None);
-                }
+        if !self.was_made_on_own_branch(diff.to_commit_id).await? {
+            for change in &mut diff.changes {
+                (change.author, change.message) = (None, None);
             }
         }
         Ok(diff)
+    }
+
+    /// Unlike [`commits`](Self::commits), this leaves out the commit that a branch starts at.
+    pub async fn was_made_on_own_branch(&self, commit: CommitId) -> Result<bool> {
+        Ok(!self.is_limited()
+            || self
+                .store
+                .branch_of(commit)
+                .await?
+                .is_some_and(|name| self.covers(&name)))
     }
 
     /// The token's author. Only without tokens is a client free to name one.
@@ -129,7 +137,7 @@ impl Access {
             Some(at) if self.limited().is_none() => self.store.snapshot(at).await?,
             Some(at) => match self.commit_named(at).await? {
                 Some(commit) => self.store.snapshot(commit).await?,
-                None => self.branch(Some(at))?.snapshot().await?,
+                None => self.of_own_branch(at).await?,
             },
         };
         if branch.is_some() && !self.branch(branch)?.contains(snapshot.commit()).await? {
@@ -153,14 +161,25 @@ impl Access {
         }
         let commit = match self.commit_named(from).await? {
             Some(commit) => commit,
-            None => {
-                let current = self
-                    .branch(Some(from))?
-                    .max_staleness(std::time::Duration::ZERO);
-                current.snapshot().await?.commit()
-            }
+            None => self.of_own_branch(from).await?.commit(),
         };
         Ok(commit.to_string())
+    }
+
+    /// The current state of a branch, or that at the time which follows its name. It is never a tag's.
+    async fn of_own_branch(&self, reference: &str) -> Result<Snapshot> {
+        match When::of_ref(reference)? {
+            Some((name, _)) => {
+                self.require_name(name)?;
+                self.store.snapshot(reference).await
+            }
+            None => {
+                self.branch(Some(reference))?
+                    .max_staleness(std::time::Duration::ZERO)
+                    .snapshot()
+                    .await
+            }
+        }
     }
 
     /// The commit that an id or a tag names, if the token reaches it. Any other name is a branch's.
@@ -180,6 +199,7 @@ impl Access {
     /// Whether a REF is the name of a branch that a limited token covers. It need not exist.
     pub async fn names_own_branch(&self, reference: &str) -> Result<bool> {
         Ok(self.is_limited()
+            && When::of_ref(reference)?.is_none()
             && self.covers(reference)
             && self.commit_named(reference).await?.is_none())
     }

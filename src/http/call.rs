@@ -46,6 +46,11 @@ impl Call {
         Access::new(self.service.store.clone(), self.grant.clone(), action)
     }
 
+    /// Whether its token, if it has one, may know of a branch.
+    pub fn sees(&self, branch: &str) -> bool {
+        self.grant.as_ref().is_none_or(|grant| grant.covers(branch))
+    }
+
     /// An unknown option is refused: it may be a condition that the sender counts on.
     pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
         let parsed = web::Query::from_query(self.request.query_string());
@@ -135,7 +140,8 @@ impl Call {
         work: impl Future<Output = Result<Encoded>> + Send + 'static,
     ) -> Reply {
         if self.header("idempotency-key")?.is_some() {
-            let refusal = Error::invalid("only writes, loads and merges take an idempotency key");
+            let refusal =
+                Error::invalid("only writes, loads, merges and reverts take an idempotency key");
             let hint = "leave the header out, and give expected_head if the route takes it";
             return Err(refusal.with_hint(hint).into());
         }

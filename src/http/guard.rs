@@ -182,6 +182,27 @@ fn report(response: &ServiceResponse, error: Option<&Error>, started: Instant) {
                 "refused"
             );
         }
-        Some(error) => tracing::warn!(route, status, author, error = error.message(), "failed"),
+        Some(error) => tracing::warn!(
+            route,
+            status,
+            author,
+            branch = branch_of(request),
+            error = error.message(),
+            "failed"
+        ),
     }
+}
+
+/// Only for a request that the server failed, by when its branch has been accepted as a name.
+fn branch_of(request: &actix_web::HttpRequest) -> Option<String> {
+    let of_lancedb = request
+        .headers()
+        .get("x-lancedb-database")
+        .and_then(|name| Some(name.to_str().ok()?.to_owned()));
+    let mut options = url::form_urlencoded::parse(request.query_string().as_bytes());
+    of_lancedb.or_else(|| {
+        options
+            .find(|(name, _)| name == "branch")
+            .map(|(_, branch)| branch.into_owned())
+    })
 }

@@ -24,6 +24,7 @@ mod call;
 mod connection;
 mod guard;
 mod lancedb;
+mod named_metrics;
 mod prometheus;
 mod reply;
 mod routes;
@@ -31,6 +32,7 @@ mod server;
 mod spelling;
 mod tokens;
 
+pub use named_metrics::NamedMetrics;
 pub use prometheus::{MetricsEndpoint, Prometheus};
 pub use server::{Server, ServerBuilder};
 pub use tokens::Tokens;

@@ -2,14 +2,19 @@
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::{App, HttpResponse, HttpServer, web};
 use ferryline_engine::telemetry;
 use ferryline_protocol::{Error, ErrorCode, Result};
+use futures::future::OptionFuture;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use parking_lot::Mutex;
 
+use super::NamedMetrics;
 use super::server::listen;
+use crate::Store;
 
 /// Dense around the round trip of an object store, where writes are.
 const SECONDS: [f64; 20] = [
@@ -29,10 +34,11 @@ impl Prometheus {
     pub fn serve(address: impl ToSocketAddrs) -> Result<MetricsEndpoint> {
         let (listener, address) = listen(address)?;
         let metrics = Self::install()?;
+        let watched = Watched::default();
+        let shared = (metrics, watched.clone());
         let app = move || {
-            let metrics = metrics.clone();
-            let scrape = move || std::future::ready(metrics.response());
-            App::new().route("/metrics", web::get().to(scrape))
+            let shared = shared.clone();
+            App::new().route("/metrics", web::get().to(move || scrape(shared.clone())))
         };
         let server = HttpServer::new(app)
             .workers(1)
@@ -41,7 +47,11 @@ impl Prometheus {
         let server = server.map_err(Error::internal)?.run();
         let handle = server.handle();
         tokio::spawn(server);
-        Ok(MetricsEndpoint { address, handle })
+        Ok(MetricsEndpoint {
+            address,
+            handle,
+            watched,
+        })
     }
 
     /// Installs the recorder alone, for a [`Server`](super::Server) or a route of your own. Call it
@@ -78,11 +88,20 @@ impl Prometheus {
     pub fn render(&self) -> String {
         self.0.render()
     }
+}
 
-    pub(super) fn response(&self) -> HttpResponse {
-        let text = "text/plain; version=0.0.4; charset=utf-8";
-        HttpResponse::Ok().content_type(text).body(self.render())
-    }
+type Watched = Arc<Mutex<Option<Arc<NamedMetrics>>>>;
+
+async fn scrape((metrics, watched): (Prometheus, Watched)) -> HttpResponse {
+    let watched = watched.lock().clone();
+    let named = OptionFuture::from(watched.as_ref().map(|named| named.render(|_| true))).await;
+    scrape_response(metrics.render() + &named.unwrap_or_default())
+}
+
+pub(super) fn scrape_response(text: String) -> HttpResponse {
+    HttpResponse::Ok()
+        .content_type("text/plain; version=0.0.4; charset=utf-8")
+        .body(text)
 }
 
 impl fmt::Debug for Prometheus {
@@ -97,9 +116,16 @@ impl fmt::Debug for Prometheus {
 pub struct MetricsEndpoint {
     address: SocketAddr,
     handle: actix_web::dev::ServerHandle,
+    watched: Watched,
 }
 
 impl MetricsEndpoint {
+    /// Adds the metrics that name this store's busiest branches and slowest consumers, in place of
+    /// another store's. The endpoint then keeps it open.
+    pub fn watch(&self, store: &Store) {
+        *self.watched.lock() = Some(Arc::new(NamedMetrics::new(store.clone())));
+    }
+
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
@@ -110,5 +136,6 @@ impl Drop for MetricsEndpoint {
     fn drop(&mut self) {
         // The order is sent at once. The future only waits for it to be carried out.
         drop(self.handle.stop(false));
+        self.watched.lock().take();
     }
 }

@@ -51,6 +51,7 @@ pub struct Service {
     pub bodies: Arc<Pool>,
     pub streams: Budget,
     pub readiness: Readiness,
+    pub named_metrics: super::NamedMetrics,
 }
 
 impl Service {
@@ -69,6 +70,7 @@ impl Service {
             bodies: Arc::new(bodies.within(&memory.work)),
             streams: Budget::new("max_streams", limits.max_streams, HTTP_STREAMS),
             readiness: Readiness::default(),
+            named_metrics: super::NamedMetrics::new(options.store.clone()),
             store: options.store,
             tokens: options.tokens,
             metrics: options.metrics,

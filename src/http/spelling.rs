@@ -3,6 +3,7 @@
 use ferryline_protocol::Error;
 
 const NAMES: &[(&str, &str)] = &[
+    ("all", "\"all\": true"),
     ("allow_drop", "allow_drop=true"),
     ("allow_empty", "allow_empty=true"),
     ("backslash_quotes", "backslash_quotes=true"),

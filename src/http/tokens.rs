@@ -19,6 +19,7 @@ pub enum Action {
     Write,
     Branch,
     Merge,
+    Consume,
     Admin,
 }
 
@@ -70,7 +71,7 @@ struct Entry {
 }
 
 const SHAPE: &str = "each [[token]] has an author, a sha256 in hex, branches (globs), and actions \
-    (any of read, write, branch, merge, admin)";
+    (any of read, write, branch, merge, consume, admin)";
 
 impl Tokens {
     /// Parses a tokens file: `[[token]]` tables with `author`, `sha256`, `branches` and `actions`.

@@ -190,6 +190,9 @@ impl Branch {
             Ok(_call) => write.await.map_err(engine::Error::into_public),
             Err(closed) => Err(closed),
         };
+        self.client()
+            .activity()
+            .note_outcome(result.as_ref().map(drop));
         let outcome = result.as_ref().map_or_else(|e| e.code().as_str(), label);
         metrics::counter!(WRITES, "outcome" => outcome).increment(1);
         metrics::histogram!(WRITE_DURATION).record(started.elapsed());

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use ferryline_engine::{Feed, FeedStart};
-use ferryline_protocol::{ChangePage, CommitId, FeedCursor, FeedPlace, Result, Scope, View};
+use ferryline_engine::{self as engine, Feed, FeedStart};
+use ferryline_protocol::{
+    ChangePage, CommitId, ConsumerName, ErrorCode, FeedCursor, FeedPlace, Result, Scope, View,
+};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout};
@@ -20,6 +22,7 @@ use super::options::{PAGE_LIMIT, scope_options};
 pub struct Changes {
     branch: Branch,
     start: FeedStart,
+    consumer: Option<String>,
     view: View,
     scope: Scope,
     limit: usize,
@@ -38,6 +41,7 @@ impl Branch {
         Changes {
             branch: self.clone(),
             start: FeedStart::Now,
+            consumer: None,
             view: View::default(),
             scope: Scope::default(),
             limit: PAGE_LIMIT,
@@ -61,6 +65,16 @@ impl Changes {
         Self { start, ..self }
     }
 
+    /// Starts at the cursor that is stored under this name, unless a [`cursor`](Self::cursor) is given. A
+    /// new consumer is stored at the place where the feed would otherwise start.
+    ///
+    /// Reading does not move it: [`Branch::commit_consumer`] does. A cleanup keeps what it has not
+    /// read, for up to `retention.max_consumer_lag`.
+    pub fn consumer(self, name: impl Into<String>) -> Self {
+        let consumer = Some(name.into());
+        Self { consumer, ..self }
+    }
+
     /// Types alone, or rows too, which is the default.
     pub fn view(self, view: View) -> Self {
         Self { view, ..self }
@@ -80,19 +94,33 @@ impl Changes {
         let Self {
             branch,
             mut start,
+            consumer,
             view,
             scope,
             limit,
             wait,
         } = self;
         let (feed, began) = (Feed { view, scope, limit }, Instant::now());
+        if let Some(name) = consumer
+            .as_ref()
+            .filter(|_| !matches!(start, FeedStart::Cursor(_)))
+        {
+            let id = ConsumerName::new(branch.name(), name)?;
+            let stored = branch
+                .store()
+                .call_with_retries(|| stored_cursor(&branch, &id, &feed, start).boxed());
+            start = FeedStart::Cursor(stored.await?.into());
+        }
         loop {
             let read = async || {
                 let head = branch.read().await?;
                 feed.page(&head, feed.cursor(&head, branch.name(), start).await?)
                     .await
             };
-            let page = branch.store().call_with_retries(|| read().boxed()).await?;
+            let page = branch.store().call_with_retries(|| read().boxed()).await.map_err(|error| match error.code() {
+                ErrorCode::Expired | ErrorCode::BranchReplaced if consumer.is_some() => error.with_hint("export the types at one commit, delete the consumer, and start it again after that commit"),
+                _ => error,
+            })?;
             let left = wait.saturating_sub(began.elapsed());
             if !page.commits.is_empty() || left.is_zero() {
                 return Ok(page);
@@ -109,6 +137,24 @@ impl Changes {
             }
             start = FeedStart::Cursor(page.next.into());
         }
+    }
+}
+
+async fn stored_cursor(
+    branch: &Branch,
+    id: &ConsumerName,
+    feed: &Feed,
+    start: FeedStart,
+) -> engine::Result<FeedCursor> {
+    let engine = branch.store().engine();
+    match engine::consumer_cursor(engine, id).await {
+        Err(error) if error.code() == ErrorCode::NotFound => {
+            let start = feed
+                .cursor(&branch.read().await?, branch.name(), start)
+                .await?;
+            engine::add_consumer(engine, id, start).await
+        }
+        stored => stored,
     }
 }
 

@@ -1,19 +1,19 @@
 //! One page of a snapshot's history.
 
-use ferryline_engine as engine;
-use ferryline_protocol::{Commit, CommitId, Result};
+use ferryline_engine::{self as engine, LogFilter};
+use ferryline_protocol::{Commit, CommitId, Result, When};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Snapshot;
 
-const DEFAULT_LIMIT: usize = 100;
+pub(super) const DEFAULT_LIMIT: usize = 100;
 
 /// Options for listing commits. Await it for the commits, newest first, without maintenance.
 #[must_use = "await it"]
 pub struct Log {
     snapshot: Snapshot,
-    before: Option<CommitId>,
+    filter: LogFilter,
     limit: usize,
 }
 
@@ -21,7 +21,7 @@ impl Log {
     pub(super) fn new(snapshot: Snapshot) -> Self {
         Self {
             snapshot,
-            before: None,
+            filter: LogFilter::default(),
             limit: DEFAULT_LIMIT,
         }
     }
@@ -32,9 +32,39 @@ impl Log {
     }
 
     /// Lists the commits that are older than this one, which is the last of the previous page.
-    pub fn before(self, commit: CommitId) -> Self {
-        let before = Some(commit);
-        Self { before, ..self }
+    pub fn before(mut self, commit: CommitId) -> Self {
+        self.filter.before = Some(commit);
+        self
+    }
+
+    /// Only the commits from this time on. If cleanup has removed some of them, that is `expired`.
+    pub fn since(mut self, time: impl Into<When>) -> Self {
+        self.filter.since = Some(time.into());
+        self
+    }
+
+    /// Only the commits up to this time, which is found without reading those after it.
+    pub fn until(mut self, time: impl Into<When>) -> Self {
+        self.filter.until = Some(time.into());
+        self
+    }
+
+    /// Only the commits that hold a write of this author.
+    pub fn author(mut self, name: impl Into<String>) -> Self {
+        self.filter.author = Some(name.into());
+        self
+    }
+
+    /// Goes no further than the first commit of a branch whose name is not `wanted`, for access control.
+    pub fn only(mut self, wanted: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.filter.only = Some(Box::new(wanted));
+        self
+    }
+
+    /// Only the commits that changed this type, under whatever name it had then.
+    pub fn type_name(mut self, name: impl Into<String>) -> Self {
+        self.filter.type_name = Some(name.into());
+        self
     }
 }
 
@@ -46,7 +76,7 @@ impl IntoFuture for Log {
         async move {
             // All of the handle moves here, because it keeps the store's threads alive.
             let snapshot = self.snapshot;
-            let log = engine::read_log(&snapshot.state, self.before, self.limit).await;
+            let log = engine::read_log(&snapshot.state, &self.filter, self.limit).await;
             log.map_err(engine::Error::into_public)
         }
         .boxed()

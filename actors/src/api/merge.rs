@@ -217,10 +217,10 @@ impl Change for Merge {
     }
 
     async fn digest(&mut self, _: &Schema) -> engine::Result<Digest> {
-        Ok(Digest::of_merge(&json!([
-            self.source,
-            self.options.on_conflict
-        ])))
+        Ok(Digest::of_request(
+            "merge",
+            &json!([self.source, self.options.on_conflict]),
+        ))
     }
 
     fn save(&self, ending: &Ending) -> engine::Result<Option<Value>> {

@@ -6,10 +6,12 @@
 mod branch;
 mod builder;
 mod changes;
+mod consumers;
 mod delete;
 mod diff;
 mod example;
 mod fronts;
+mod history;
 mod indexes;
 mod log;
 mod maintenance;
@@ -19,8 +21,10 @@ mod options;
 mod refs;
 mod restore;
 mod retention;
+mod revert;
 mod schema;
 mod snapshot;
+mod status;
 mod store;
 mod transact;
 
@@ -30,14 +34,17 @@ pub use changes::Changes;
 pub use delete::DeleteBranch;
 pub use diff::Diff;
 pub use fronts::{engine_of, export_answer, export_found, on_network, simulated};
+pub use history::History;
 pub use log::Log;
 pub use maintenance::{Cleanup, Pass};
 pub use merge::{Merge, Merged};
 pub use optimize::Optimized;
 pub use refs::{DeleteTag, ListBranches};
 pub use restore::Restore;
+pub use revert::{Revert, Reverted};
 pub use schema::{Applied, ApplySchema};
 pub use snapshot::Snapshot;
+pub use status::Status;
 pub use store::Store;
 pub use transact::{Transacted, TransactionBuilder};
 
@@ -53,6 +60,7 @@ macro_rules! debug_by_name {
 }
 
 debug_by_name! {
-    ApplySchema, Cleanup, DeleteBranch, DeleteTag, ListBranches, Log, Merge, Pass<T>, Restore, StoreBuilder,
+    ApplySchema, Cleanup, DeleteBranch, DeleteTag, History, ListBranches, Log, Merge, Pass<T>, Restore, Revert,
+    StoreBuilder,
     TransactionBuilder<T>
 }

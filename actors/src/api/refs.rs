@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferryline_engine as engine;
 use ferryline_engine::{BranchPage, Snapshot};
-use ferryline_protocol::{CommitId, Error, ErrorCode, Ref, Result, check_ref_name};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Ref, Result, When, check_ref_name};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -129,6 +129,11 @@ impl Store {
         reference: &str,
         max_age: Duration,
     ) -> engine::Result<Snapshot> {
+        if let Some((branch, when)) = When::of_ref(reference)? {
+            return engine::at_time(&self.branch(branch).read().await?, when)
+                .boxed()
+                .await;
+        }
         let Ok(commit) = reference.parse::<CommitId>() else {
             return self.resolve_name(reference, max_age).await;
         };

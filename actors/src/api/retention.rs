@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ferryline_engine as engine;
-use ferryline_protocol::Result;
+use ferryline_protocol::{Result, When};
 
 use super::store::Shared;
 use super::{Cleanup, Store};
@@ -31,7 +31,9 @@ impl Store {
         if self
             .call(engine::last_cleanup(self.engine()))
             .await?
-            .is_none_or(|ago| ago >= retention.interval)
+            .is_none_or(|began| {
+                began <= When::Ago(retention.interval).time(self.engine().clock.now())
+            })
         {
             let cleanup = retention
                 .keep

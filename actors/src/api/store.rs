@@ -15,7 +15,7 @@ use super::example::example;
 use super::{Branch, Snapshot, StoreBuilder};
 use crate::host;
 use crate::peers::{Listener, Peers};
-use crate::runtime::{Drain, Ping, Runtime, Shutdown, Supervisor, Threads, closed};
+use crate::runtime::{Activities, Drain, Ping, Runtime, Shutdown, Supervisor, Threads, closed};
 
 /// An open store. Open it once in a process and share clones of it: writes are gathered into
 /// commits within one `Store`, and across those that [`PeerSettings`](ferryline_protocol::PeerSettings) connect.
@@ -48,14 +48,19 @@ impl Store {
         (peers, listener): (Arc<Peers>, Option<Listener>),
     ) -> Self {
         let (io, gone) = (threads.runtimes.io.clone(), CancellationToken::new());
+        let activities = Arc::new(Activities::new(
+            engine.clock.clone(),
+            engine.settings.max_actors,
+        ));
         let supervisor = Supervisor::launch(
             engine.clone(),
             peers.clone(),
+            activities.clone(),
             threads,
             gone.clone().drop_guard(),
         );
         let store = Self(Arc::new(Shared {
-            runtime: Arc::new(Runtime::new(engine, peers, supervisor)),
+            runtime: Arc::new(Runtime::new(engine, peers, supervisor, activities)),
             supervisor_is_gone: gone,
             calls: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -87,7 +92,8 @@ impl Store {
         Branch::new(self.clone(), name.as_ref().into())
     }
 
-    /// The state that a branch, a tag or a commit id points to.
+    /// The state that a REF points to: a branch, a tag, a commit id, or a branch at a [time](ferryline_protocol::When),
+    /// such as `main@{2h}`.
     pub async fn snapshot(&self, reference: impl fmt::Display) -> Result<Snapshot> {
         let reference = reference.to_string();
         let state = self

@@ -59,7 +59,7 @@ impl<T> TransactionBuilder<T> {
     {
         self.terms.idempotency_key = Some(key.into());
         let keyed = |request| Keyed {
-            digest: Digest::of_transaction(&request),
+            digest: Digest::of_request("transaction", &request),
             save: |value| to_value(value),
             replay: Record::value,
         };

@@ -12,7 +12,9 @@ use ferryline_engine::{Batch, Engine, Snapshot, Turns, Upkeep, unindexed_rows};
 use ferryline_protocol::{Projection, Publisher};
 use tokio::sync::oneshot;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Span;
 
+use super::activity::Activity;
 use super::compactions::Compactions;
 use super::inbox::Inbox;
 use super::supervisor::Stopped;
@@ -46,6 +48,7 @@ pub struct Setup {
     pub engine: Arc<Engine>,
     pub peers: Arc<Peers>,
     pub inbox: Arc<Inbox>,
+    pub activity: Arc<Activity>,
     pub supervisor: Recipient<Stopped>,
     pub _running: TaskTrackerToken,
 }
@@ -56,6 +59,8 @@ pub struct BranchActor {
     /// Absent until the life is known.
     turns: Option<Arc<Turns>>,
     alarm: Option<SpawnHandle>,
+    /// Puts the branch in every line that its work logs, at any level that is logged by default.
+    span: Span,
     counted: Share,
     logged_keys: Share,
     tail_bytes: Share,
@@ -75,6 +80,7 @@ impl BranchActor {
             compactions: Compactions::default(),
             turns: None,
             alarm: None,
+            span: tracing::warn_span!(parent: None, "actor", branch = ?setup.branch),
             counted: Share::of(metrics::gauge!(ACTORS), 1),
             logged_keys: Share::of(metrics::gauge!(HORIZON_KEYS), 0),
             tail_bytes: Share::of(metrics::gauge!(TAIL_BYTES), 0),
@@ -85,6 +91,7 @@ impl BranchActor {
 
     /// Gives the scheduler an event, after whatever else has happened since its last step.
     fn step(&mut self, event: Option<Event<Live>>, ctx: &mut Context<Self>) {
+        let _span = self.span.clone().entered();
         if let Some(alarm) = self.alarm.take() {
             ctx.cancel_future(alarm);
         }
@@ -109,6 +116,7 @@ impl BranchActor {
             engine,
             peers,
             inbox,
+            activity,
             ..
         } = &self.setup;
         match effect {
@@ -144,7 +152,9 @@ impl BranchActor {
             }
             Effect::Probe(head, through) => {
                 let probing = tasks::probe(engine.clone(), branch.clone(), head, through);
-                self.spawn(ctx, probing, |_, found| Some(tasks::probed(found)));
+                self.spawn(ctx, probing, |actor, found| {
+                    Some(tasks::probed(&actor.setup.activity, found))
+                });
             }
             Effect::Publish {
                 head,
@@ -163,19 +173,22 @@ impl BranchActor {
                 for job in self.compactions.plan(&before, &after) {
                     let running = job.clone().run();
                     self.spawn(ctx, running, move |actor, done| {
-                        actor.compactions.finished(&job, done).map(Event::Compacted)
+                        actor
+                            .compactions
+                            .finished(&job, done, &actor.setup.activity)
+                            .map(Event::Compacted)
                     });
                 }
             }
             Effect::Checkpoint(head) => {
-                let cutting = tasks::checkpoint(branch.clone(), head);
+                let cutting = tasks::checkpoint(activity.clone(), head);
                 self.spawn(ctx, cutting, |_, cut| {
                     Some(Event::Checkpointed(cut.flatten()))
                 });
             }
             Effect::JobsEnded(jobs, outcome) => self.compactions.ended(&jobs, outcome),
             Effect::UpdateIndex(head) => {
-                let building = tasks::update_index(branch.clone(), head);
+                let building = tasks::update_index(activity.clone(), head);
                 self.spawn(ctx, building, |_, built| {
                     Some(Event::IndexUpdated(built.flatten()))
                 });
@@ -206,7 +219,6 @@ impl BranchActor {
         }
         let entries = writes.iter().map(|write| write.entry.clone()).collect();
         let publishing = tasks::publish(
-            self.setup.branch.clone(),
             self.setup.peers.clone(),
             head,
             Batch {
@@ -278,7 +290,7 @@ impl BranchActor {
     ) {
         let task = self.setup.engine.runtimes.start(work);
         ctx.spawn(task.into_actor(self).map(|result, actor, ctx| {
-            let event = then(actor, result.ok());
+            let event = actor.span.clone().in_scope(|| then(actor, result.ok()));
             actor.step(event, ctx);
         }));
     }

@@ -1,7 +1,7 @@
 //! How a caller reaches a branch's actor, whichever one that is by now.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use actix::Addr;
@@ -12,6 +12,7 @@ use parking_lot::RwLock;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::activity::{Activities, Activity};
 use super::link::{Lease, Link};
 use super::supervisor::Find;
 use super::{Reply, Supervisor, closed};
@@ -26,16 +27,23 @@ pub struct Runtime {
     pub engine: Arc<Engine>,
     pub peers: Arc<Peers>,
     pub supervisor: Addr<Supervisor>,
+    pub activities: Arc<Activities>,
     arrivals: AtomicU64,
 }
 
 impl Runtime {
-    pub fn new(engine: Arc<Engine>, peers: Arc<Peers>, supervisor: Addr<Supervisor>) -> Self {
+    pub fn new(
+        engine: Arc<Engine>,
+        peers: Arc<Peers>,
+        supervisor: Addr<Supervisor>,
+        activities: Arc<Activities>,
+    ) -> Self {
         let arrivals = AtomicU64::new(0);
         Self {
             engine,
             peers,
             supervisor,
+            activities,
             arrivals,
         }
     }
@@ -51,6 +59,7 @@ pub struct BranchClient {
     pub name: Arc<str>,
     /// The actor that was last used, so that a write need not ask the supervisor.
     link: RwLock<Weak<Link>>,
+    activity: OnceLock<Arc<Activity>>,
 }
 
 impl BranchClient {
@@ -60,7 +69,13 @@ impl BranchClient {
             runtime,
             name,
             link,
+            activity: OnceLock::new(),
         }
+    }
+
+    pub fn activity(&self) -> &Activity {
+        self.activity
+            .get_or_init(|| self.runtime.activities.of(&self.name))
     }
 
     /// A state that was the head less than `max_age` ago.

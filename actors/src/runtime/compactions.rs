@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ferryline_engine::telemetry::{COMPACTION_BACKLOG, COMPACTIONS, Share};
 use ferryline_engine::{Compacted, Compaction, Error, Result, Snapshot, Upkeep, plan_compactions};
 
+use super::activity::Activity;
 use super::now;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -53,12 +54,13 @@ impl Compactions {
         &mut self,
         job: &Arc<Compaction>,
         result: Option<Result<Compacted>>,
+        activity: &Activity,
     ) -> Option<Arc<Upkeep>> {
         self.running -= 1;
         match result.unwrap_or_else(|| Err(Error::internal("the compaction panicked"))) {
             Ok(done) => Some(Arc::new(Upkeep::Compacted(done))),
             Err(error) => {
-                tracing::warn!(table = %job.table(), %error, "a compaction failed");
+                activity.note_failure("compaction", &error.into_public());
                 self.paused_until = Some(now() + PAUSE_AFTER_FAILURE);
                 self.forget(job, "failed");
                 None

@@ -1,5 +1,6 @@
 //! What runs the scheduler: a supervisor, one actor for each branch in use, and their threads.
 
+mod activity;
 mod actor;
 mod client;
 mod compactions;
@@ -15,6 +16,7 @@ mod threads;
 
 use std::time::Instant;
 
+pub use activity::{Activities, BranchStatus, LastError, Waiting};
 pub use client::{BranchClient, MAX_EVICTIONS, Runtime};
 pub use forwarded::{ForwardedWrite, Place};
 pub use link::{Lease, Link};

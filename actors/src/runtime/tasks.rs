@@ -6,6 +6,7 @@ use ferryline_engine::telemetry::{BATCH_WRITES, COMMITS, INDEX_UPDATES, LOST_RAC
 use ferryline_engine::{self as engine, Batch, Engine, Published, Snapshot, Turns, Upkeep};
 use ferryline_protocol::{CommitId, Error, Result};
 
+use super::activity::Activity;
 use super::actor::Live;
 use super::now;
 use crate::peers::Peers;
@@ -24,17 +25,13 @@ pub async fn probe(
     found.map_err(engine::Error::into_public)
 }
 
-pub fn probed(found: Option<Result<Snapshot>>) -> Event<Live> {
-    Event::Probed(found.unwrap_or_else(|| Err(Error::internal("reading the branch panicked"))))
+pub fn probed(activity: &Activity, found: Option<Result<Snapshot>>) -> Event<Live> {
+    let found = found.unwrap_or_else(|| Err(Error::internal("reading the branch panicked")));
+    Event::Probed(found.inspect_err(|error| activity.note_failure("read", error)))
 }
 
-#[tracing::instrument(name = "commit", level = "debug", skip(peers, head, batch))]
-pub async fn publish(
-    branch: Arc<str>,
-    peers: Arc<Peers>,
-    head: Snapshot,
-    batch: Batch,
-) -> Outcome<Snapshot> {
+#[tracing::instrument(name = "commit", level = "debug", skip_all)]
+pub async fn publish(peers: Arc<Peers>, head: Snapshot, batch: Batch) -> Outcome<Snapshot> {
     if !peers.membership.has_joined() {
         Box::pin(peers.be_known()).await;
     }
@@ -53,12 +50,12 @@ pub async fn publish(
         }
         Ok(Published::Refused(positions, why)) => Outcome::Refused(positions, why),
         Ok(Published::TableFailed(table, error)) => {
-            tracing::warn!(?branch, %table, %error, "a table failed a batch");
+            tracing::warn!(%table, %error, "a table failed a batch");
             Outcome::TableFailed(table, error.into_public())
         }
         Ok(Published::Nothing) => Outcome::Obsolete,
         Err(error) => {
-            tracing::warn!(?branch, %error, "a publication failed");
+            tracing::warn!(%error, "a publication failed");
             Outcome::Failed(error.into_public())
         }
     }
@@ -76,13 +73,13 @@ pub fn rules_out_the_commit(outcome: &Outcome<Snapshot>) -> bool {
     )
 }
 
-pub async fn checkpoint(branch: Arc<str>, head: Snapshot) -> Option<Arc<Upkeep>> {
+pub async fn checkpoint(activity: Arc<Activity>, head: Snapshot) -> Option<Arc<Upkeep>> {
     let cut = Box::pin(engine::cut_checkpoint(&head)).await;
-    let cut = cut.inspect_err(|error| tracing::warn!(?branch, %error, "a checkpoint failed"));
+    let cut = cut.map_err(|error| activity.note_failure("checkpoint", &error.into_public()));
     Some(Arc::new(Upkeep::Checkpoint(cut.ok()?)))
 }
 
-pub async fn update_index(branch: Arc<str>, head: Snapshot) -> Option<Arc<Upkeep>> {
+pub async fn update_index(activity: Arc<Activity>, head: Snapshot) -> Option<Arc<Upkeep>> {
     match Box::pin(engine::update_an_index(&head)).await.transpose()? {
         Ok(segment) => {
             metrics::counter!(INDEX_UPDATES, "outcome" => "ok").increment(1);
@@ -90,7 +87,7 @@ pub async fn update_index(branch: Arc<str>, head: Snapshot) -> Option<Arc<Upkeep
         }
         Err(error) => {
             metrics::counter!(INDEX_UPDATES, "outcome" => "failed").increment(1);
-            tracing::warn!(?branch, %error, "an index update failed");
+            activity.note_failure("index", &error.into_public());
             None
         }
     }

@@ -54,6 +54,9 @@ pub async fn host_write(branch: &BranchClient, guest: Guest, payload: Payload) -
             Err(error) => Fate::Answered(Err(error.into_public())),
         },
     };
+    if let Fate::Answered(outcome) = &fate {
+        branch.activity().note_outcome(outcome.as_ref().map(drop));
+    }
     let permit = submission.permit.as_ref();
     permit
         .filter(|_| matches!(fate, Fate::Refused { .. }))

@@ -22,7 +22,9 @@ use forwarding::Remote;
 pub use hosting::{Guest, host_write, lease_after};
 use preparation::{Preparation, prepare};
 
-use crate::runtime::{BranchClient, MAX_EVICTIONS, Origin, Permit, QueuedWrite, Reply, now};
+use crate::runtime::{
+    BranchClient, MAX_EVICTIONS, Origin, Permit, QueuedWrite, Reply, Waiting, now,
+};
 use crate::scheduler::{Attempt, Fate, Question};
 
 /// How many tries under a reservation a write gets before their preparation counts as waiting.
@@ -102,18 +104,20 @@ struct Submission<'a> {
     expired_tickets: u8,
     /// Why the last try failed, in the terms of a process that forwarded it.
     setback: Option<Fate>,
+    _waiting: Waiting<'a>,
 }
 
 impl<'a> Submission<'a> {
     fn new(branch: &'a BranchClient, key: Option<RequestKey>, life: Option<LifeId>) -> Self {
         let (runtime, now) = (&branch.runtime, now());
+        let sequence = runtime.next_sequence();
         Self {
             branch,
             key,
             life,
             permit: None,
             attempt: Attempt {
-                sequence: runtime.next_sequence(),
+                sequence,
                 refusals: 0,
                 deadline: now + runtime.engine.settings.write_timeout,
                 preparation: Duration::ZERO,
@@ -131,6 +135,7 @@ impl<'a> Submission<'a> {
             remote: None,
             expired_tickets: 0,
             setback: None,
+            _waiting: branch.activity().wait(sequence, now),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Whole operations, built on the layers below: opening a store, writes, transactions, loads,
 //! merges, restores, schema changes, branches and tags, and maintenance.
 
+pub mod consumers;
 pub mod load;
 pub mod maintenance;
 pub mod merge;

@@ -163,16 +163,6 @@ pub async fn commits_of(
     Ok(commits.iter().copied().filter(is_own).collect())
 }
 
-/// The name of the branch that a commit was made on, even a deleted one.
-pub async fn branch_of(engine: &Engine, commit: CommitId) -> Result<Option<String>> {
-    let registry = engine.registry.current().await?;
-    let mut branches = registry.refs.branches("").into_iter();
-    match branches.find(|(_, life)| life.id == commit.life()) {
-        Some((name, _)) => Ok(Some(name.to_owned())),
-        None => catalog::name_of(&engine.storage, commit.life()).await,
-    }
-}
-
 /// Whether the store answers, and is still there.
 pub async fn check_store(engine: &Engine) -> Result<()> {
     let known = engine.registry.current().await?.number;

@@ -24,7 +24,8 @@ impl Clock {
         Self(Arc::new(now))
     }
 
-    pub(crate) fn now(&self) -> DateTime<Utc> {
+    /// The time, to the microsecond.
+    pub fn now(&self) -> DateTime<Utc> {
         DateTime::<Utc>::from(self.0()).trunc_subsecs(6)
     }
 

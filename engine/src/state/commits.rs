@@ -175,3 +175,13 @@ pub async fn state_at(snapshot: &Snapshot, id: CommitId) -> Result<Snapshot> {
         false => open_commit(snapshot.engine(), id).await,
     }
 }
+
+/// The name of the branch that a commit was made on, even a deleted one.
+pub async fn branch_of(engine: &Engine, commit: CommitId) -> Result<Option<String>> {
+    let registry = engine.registry.current().await?;
+    let mut branches = registry.refs.branches("").into_iter();
+    match branches.find(|(_, life)| life.id == commit.life()) {
+        Some((name, _)) => Ok(Some(name.to_owned())),
+        None => catalog::name_of(&engine.storage, commit.life()).await,
+    }
+}

@@ -117,6 +117,69 @@ pub struct ChangePage {
     pub caught_up: bool,
 }
 
+/// One commit's change to one row.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct RowRevision {
+    /// The commit.
+    pub commit: CommitId,
+    /// When it was made.
+    pub time: DateTime<Utc>,
+    /// What it did. The writes that a `merge` brought are listed too.
+    pub kind: CommitKind,
+    /// The author of its last write to the row. Null in a commit of several authors in format 1.
+    pub author: Option<String>,
+    /// That write's message.
+    pub message: Option<String>,
+    /// The other authors who wrote the row earlier in the same commit.
+    pub shared_with: Vec<String>,
+    /// What happened to the row.
+    pub op: RowOp,
+    /// The row before the commit.
+    pub before: Option<Value>,
+    /// The row after it.
+    pub after: Option<Value>,
+}
+
+/// The changes to one row.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct RowHistory {
+    /// Newest first.
+    pub changes: Vec<RowRevision>,
+    /// Whether a limit ended the list. There may then be older changes.
+    pub more: bool,
+    /// Whether the search reached commits that cleanup has removed.
+    pub expired: bool,
+}
+
+impl RowRevision {
+    /// The change, as one of this commit.
+    pub fn new(commit: &Commit, change: RowChange, shared_with: Vec<String>) -> Self {
+        let RowChange {
+            author,
+            message,
+            op,
+            before,
+            after,
+            ..
+        } = change;
+        Self {
+            commit: commit.id,
+            time: commit.time,
+            kind: commit.kind,
+            author,
+            message,
+            shared_with,
+            op,
+            before,
+            after,
+        }
+    }
+}
+
 impl TypeDiff {
     /// The types that differ between two commits.
     pub fn new(from_commit_id: CommitId, to_commit_id: CommitId, types: Vec<TypeChange>) -> Self {

@@ -34,7 +34,16 @@ pub enum OnConflict {
     Target,
 }
 
-/// Why a merge cannot go on. [`OnConflict`] settles the first five, and a `Schema` that names a row.
+/// What a three-way merge is made for. A revert's base is the commit, and its source the one before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Combining {
+    /// Taking in another branch.
+    Merge,
+    /// Undoing a commit.
+    Revert,
+}
+
+/// Why a merge cannot go on. [`OnConflict`] settles the first six, and a `Schema` that names a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -49,6 +58,8 @@ pub enum ConflictReason {
     DeletedInTarget,
     /// The sides differ, and so do their several merge bases.
     BasesDisagree,
+    /// Another author wrote the row in the same commit as the write that is to be undone.
+    SharedRow,
     /// An edge would lack one of its nodes.
     MissingEndpoint,
     /// Two rows would share a unique value.
@@ -135,37 +146,48 @@ impl Conflict {
     }
 
     /// The error for some conflicts, which are the first of many if `is_cut`.
-    pub fn error(conflicts: &[Self], is_cut: bool) -> Error {
+    pub fn error(conflicts: &[Self], is_cut: bool, of: Combining) -> Error {
         use ConflictReason::*;
         let count = match conflicts.len() {
             count if is_cut => format!("over {count} conflicts"),
             1 => "a conflict".to_owned(),
             count => format!("{count} conflicts"),
         };
-        let (first, hint) = match conflicts.first() {
-            Some(first) if first.reason == Schema && first.columns.is_empty() => (
-                &*first.message,
+        let first = conflicts.first();
+        let is_of_a_type =
+            first.is_some_and(|first| first.reason == Schema && first.columns.is_empty());
+        let breaks_a_constraint = first.is_some_and(|first| {
+            matches!(
+                first.reason,
+                MissingEndpoint | Unique | MaxOut | Required | Check
+            )
+        });
+        let (what, hint) = match (of, breaks_a_constraint) {
+            _ if is_of_a_type => (
+                "merge",
                 "apply one schema to both branches, and merge again",
             ),
-            Some(first)
-                if matches!(
-                    first.reason,
-                    MissingEndpoint | Unique | MaxOut | Required | Check
-                ) =>
-            {
-                (
-                    &*first.message,
-                    "change those rows on either branch, and merge again",
-                )
-            }
-            first => (
-                first.map_or("", |first| &*first.message),
+            (Combining::Merge, true) => (
+                "merge",
+                "change those rows on either branch, and merge again",
+            ),
+            (Combining::Merge, false) => (
+                "merge",
                 "change those rows on either branch, or pass `on_conflict` source or target",
             ),
+            (Combining::Revert, true) => (
+                "revert",
+                "change those rows, or revert the later commit first",
+            ),
+            (Combining::Revert, false) => (
+                "revert",
+                "pass `on_conflict` target to leave those rows as they are, or source to undo them all the same",
+            ),
         };
+        let first = first.map_or("", |first| &first.message);
         Error::new(
             ErrorCode::MergeConflict,
-            format!("the merge has {count}: {first}"),
+            format!("the {what} has {count}: {first}"),
         )
         .with_hint(hint)
         .with("conflicts", json!(conflicts))

@@ -8,8 +8,10 @@ mod pairing;
 mod renames;
 mod types;
 
-pub use changes::{ChangePage, ChangedCommit, RowChange, RowDiff, RowOp, TypeDiff, View};
-pub use conflict::{Conflict, ConflictReason, MergeOutcome, OnConflict};
+pub use changes::{
+    ChangePage, ChangedCommit, RowChange, RowDiff, RowHistory, RowOp, RowRevision, TypeDiff, View,
+};
+pub use conflict::{Combining, Conflict, ConflictReason, MergeOutcome, OnConflict};
 pub use cursor::{DiffCursor, DiffPlace, FeedCursor, FeedPlace, Position};
 pub use pairing::{Overrides, Pairing, Take, TypePair};
 pub use renames::Renames;

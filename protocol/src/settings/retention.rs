@@ -20,6 +20,9 @@ pub struct Retention {
     /// The time from one cleanup, of any process, to the next.
     #[serde(with = "humantime_serde")]
     pub interval: Duration,
+    /// How long a commit stays for a named consumer that has not read it, whatever starts the cleanup.
+    #[serde(with = "humantime_serde")]
+    pub max_consumer_lag: Duration,
 }
 
 impl Default for Retention {
@@ -28,6 +31,7 @@ impl Default for Retention {
             keep: None,
             older_than: None,
             interval: HOUR,
+            max_consumer_lag: 7 * 24 * HOUR,
         }
     }
 }

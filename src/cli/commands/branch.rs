@@ -51,7 +51,7 @@ pub enum Branch {
 pub struct NewRef {
     /// Any name that git accepts
     pub name: String,
-    /// A branch, a tag or a commit id [default: the --branch]
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}` [default: the --branch]
     #[arg(long, value_name = "REF")]
     from: Option<String>,
 }

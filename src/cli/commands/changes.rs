@@ -5,13 +5,13 @@ use ferryline::{ChangePage, CommitId, FeedCursor, Result};
 
 use super::diff::Filters;
 use crate::cli::context::Context;
-use crate::cli::output::{print_lines, to_json};
+use crate::cli::output::{TIME, print_lines, printable, to_json};
 use crate::cli::patch;
 use crate::cli::style::{COMMIT, Painter};
 
 /// List a branch's commits, oldest first, each with what it changed
 ///
-/// With neither --after nor --cursor, the feed starts now.
+/// With none of --after, --cursor and --consumer, the feed starts now.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline changes --type Person --follow --json")]
 pub struct Changes {
@@ -21,6 +21,9 @@ pub struct Changes {
     /// Go on where a page ended
     #[arg(long)]
     cursor: Option<FeedCursor>,
+    /// Start at this consumer's stored cursor, or create it; `consumer commit` moves it
+    #[arg(long, value_name = "NAME", conflicts_with = "cursor")]
+    consumer: Option<String>,
     /// Keep waiting for commits; with --json, each page is one line
     #[arg(long)]
     follow: bool,
@@ -42,9 +45,7 @@ impl Changes {
                 true => vec![to_json(&page)?],
                 false => describe(&page),
             };
-            lines.extend(
-                (is_last && !context.json).then(|| format!("go on with --cursor {}", page.next)),
-            );
+            lines.extend((is_last && !context.json).then(|| self.how_to_go_on(&page)));
             if !print_lines(lines)? || is_last {
                 return Ok(ExitCode::SUCCESS);
             }
@@ -53,6 +54,17 @@ impl Changes {
             } else {
                 Duration::ZERO
             });
+        }
+    }
+
+    fn how_to_go_on(&self, page: &ChangePage) -> String {
+        match &self.consumer {
+            Some(name) => format!(
+                "once that is dealt with: consumer commit {} {}",
+                printable(name),
+                page.next
+            ),
+            None => format!("go on with --cursor {}", page.next),
         }
     }
 
@@ -76,6 +88,7 @@ impl Changes {
         feed = kind.iter().copied().fold(feed, Feed::kind);
         feed = limit.iter().copied().fold(feed, Feed::limit);
         feed = self.after.into_iter().fold(feed, Feed::after);
+        feed = self.consumer.iter().fold(feed, Feed::consumer);
         feed = self.cursor.into_iter().fold(feed, Feed::cursor);
         Ok(self.wait.into_iter().fold(feed, Feed::wait))
     }
@@ -84,10 +97,7 @@ impl Changes {
 fn describe(page: &ChangePage) -> Vec<String> {
     let (painter, mut lines) = (Painter::of(&std::io::stdout()), Vec::new());
     for commit in &page.commits {
-        let (kind, time) = (
-            commit.kind.as_str(),
-            commit.time.format("%Y-%m-%d %H:%M:%SZ"),
-        );
+        let (kind, time) = (commit.kind.as_str(), commit.time.format(TIME));
         lines.push(painter.paint(COMMIT, format!("commit {} ({kind}, {time})", commit.id)));
         lines.extend(patch::types(painter, &commit.types));
         lines.extend(patch::rows(painter, &commit.changes));

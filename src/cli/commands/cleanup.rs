@@ -5,7 +5,7 @@ use ferryline::{Cleaned, Result};
 use indicatif::HumanBytes;
 
 use crate::cli::context::{Context, closing};
-use crate::cli::output::{pass_progress, print};
+use crate::cli::output::{pass_progress, print, printable};
 
 /// Remove old commits, deleted branches, and files that no commit names
 ///
@@ -56,6 +56,7 @@ fn describe(
         objects,
         bytes,
         deferred_bytes,
+        expired_consumers,
         ..
     }: &Cleaned,
 ) -> String {
@@ -63,9 +64,15 @@ fn describe(
         if *dry_run { "would remove" } else { "removed" },
         HumanBytes(*bytes),
     );
-    let text = format!(
+    let mut text = format!(
         "{verb} {commits} commits, {branches} deleted branches and {objects} objects ({size})"
     );
+    text.extend(expired_consumers.iter().map(|name| {
+        format!(
+            "\nconsumer {} is too far behind, and expires",
+            printable(name)
+        )
+    }));
     match deferred_bytes {
         0 => text,
         bytes => format!(

@@ -13,7 +13,7 @@ use crate::cli::style::{HEADING, Painter};
   ferryline diff v1.0 main --view types
   ferryline diff main team/fix --type Person --columns age,email")]
 pub struct Diff {
-    /// A branch, a tag or a commit id
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`
     from: String,
     /// Another
     to: String,

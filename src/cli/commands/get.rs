@@ -25,25 +25,29 @@ pub struct Get {
 impl Get {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let snapshot = context.snapshot(&self.at).await?;
-        let keys = self.parse_keys(&snapshot)?;
+        let keys = parse_keys(&snapshot, &self.type_name, &self.keys)?;
         let found = snapshot.get(&self.type_name, &keys).await?;
         print(context, &found, |found| describe(found, &keys))
     }
+}
 
-    fn parse_keys(&self, snapshot: &Snapshot) -> Result<Vec<Value>> {
-        let def = snapshot.schema().get(&self.type_name);
-        let width = def.map_or(1, |def| def.key().len().max(1));
-        let texts: Vec<&str> = self.keys.iter().map(String::as_str).collect();
-        if width > 1 && texts.iter().all(|text| text.starts_with('[')) {
-            let malformed = |fault| Error::invalid(format!("a key is not a JSON array: {fault}"));
-            let keys = texts
-                .into_iter()
-                .map(ferryline_protocol::digits::parse_json);
-            return keys.collect::<serde_json::Result<_>>().map_err(malformed);
-        }
-        let keys = texts.chunks(width);
-        (keys.map(|parts| snapshot.parse_key(&self.type_name, parts))).collect()
+pub fn parse_keys(
+    snapshot: &Snapshot,
+    type_name: &str,
+    arguments: &[String],
+) -> Result<Vec<Value>> {
+    let def = snapshot.schema().get(type_name);
+    let width = def.map_or(1, |def| def.key().len().max(1));
+    let texts: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    if width > 1 && texts.iter().all(|text| text.starts_with('[')) {
+        let malformed = |fault| Error::invalid(format!("a key is not a JSON array: {fault}"));
+        let keys = texts
+            .into_iter()
+            .map(ferryline_protocol::digits::parse_json);
+        return keys.collect::<serde_json::Result<_>>().map_err(malformed);
     }
+    let keys = texts.chunks(width);
+    (keys.map(|parts| snapshot.parse_key(type_name, parts))).collect()
 }
 
 fn describe(found: &Found, keys: &[Value]) -> Result<String> {

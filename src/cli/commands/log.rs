@@ -1,14 +1,16 @@
 use std::process::ExitCode;
 
-use ferryline::{Commit, CommitId, Result};
+use ferryline::{Commit, CommitId, Result, When};
 use serde_json::{Value, json};
 
-use crate::cli::context::{At, Context};
-use crate::cli::output::{print, table};
+use crate::cli::context::{At, Context, named};
+use crate::cli::output::{TIME, print, table};
 
 /// List a branch's commits, newest first
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ferryline log --limit 5")]
+#[command(
+    after_help = "Examples:\n  ferryline log --limit 5\n  ferryline log --since 2h --author importer --type Person"
+)]
 pub struct Log {
     /// The most commits to list
     #[arg(long, default_value_t = 100, value_name = "N")]
@@ -16,18 +18,28 @@ pub struct Log {
     /// List the commits older than this one, such as the last of the previous page
     #[arg(long, value_name = "COMMIT")]
     before: Option<CommitId>,
+    /// Only the commits from this time on: 2026-01-31T12:00:00Z, a date, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = named::<When>)]
+    since: Option<When>,
+    /// Only the commits up to this time
+    #[arg(long, value_name = "TIME", value_parser = named::<When>)]
+    until: Option<When>,
+    /// Only the commits that changed this type
+    #[arg(long = "type", value_name = "TYPE")]
+    type_name: Option<String>,
     #[command(flatten)]
     at: At,
 }
 
 impl Log {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let log = context.snapshot(&self.at).await?.log().limit(self.limit);
-        let commits = self
-            .before
-            .into_iter()
-            .fold(log, ferryline::Log::before)
-            .await?;
+        use ferryline::Log;
+        let mut log = context.snapshot(&self.at).await?.log().limit(self.limit);
+        log = self.since.into_iter().fold(log, Log::since);
+        log = self.until.into_iter().fold(log, Log::until);
+        log = context.author.iter().fold(log, Log::author);
+        log = self.type_name.iter().fold(log, Log::type_name);
+        let commits = self.before.into_iter().fold(log, Log::before).await?;
         let answer = json!({ "commits": commits });
         print(context, &answer, |_| Ok(describe(&commits)))
     }
@@ -49,7 +61,7 @@ fn row(commit: &Commit) -> Vec<Value> {
     };
     vec![
         commit.id.to_string().into(),
-        commit.time.format("%Y-%m-%d %H:%M:%SZ").to_string().into(),
+        commit.time.format(TIME).to_string().into(),
         commit.kind.as_str().into(),
         commit.writes.into(),
         authors.join(", ").into(),

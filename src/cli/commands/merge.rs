@@ -9,7 +9,7 @@ use crate::cli::output::{print, printable};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline merge team/fix --branch main --delete-source")]
 pub struct Merge {
-    /// A branch, a tag or a commit id
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`
     source: String,
     /// Show the outcome or the conflicts, but commit nothing
     #[arg(long)]

@@ -6,9 +6,11 @@ mod changes;
 mod cleanup;
 mod commit;
 mod completions;
+mod consumer;
 mod diff;
 mod export;
 mod get;
+mod history;
 mod import;
 mod index;
 mod init;
@@ -17,11 +19,13 @@ mod log;
 mod merge;
 mod optimize;
 mod restore;
+mod revert;
 mod schema;
 mod search;
 mod serve;
 mod sim;
 mod sql;
+mod status;
 mod tables;
 mod tag;
 mod usage;
@@ -47,9 +51,13 @@ pub enum Command {
     Tables(tables::Tables),
     Log(log::Log),
     Commit(commit::Commit),
+    History(history::History),
     Diff(diff::Diff),
     Changes(changes::Changes),
+    #[command(subcommand)]
+    Consumer(consumer::Consumer),
     Merge(merge::Merge),
+    Revert(revert::Revert),
     Restore(restore::Restore),
     #[command(subcommand)]
     Branch(branch::Branch),
@@ -65,6 +73,7 @@ pub enum Command {
     Verify(verify::Verify),
     Backup(backup::Backup),
     Serve(serve::Serve),
+    Status(status::Status),
     Sim(sim::Sim),
     Completions(completions::Completions),
 }
@@ -91,6 +100,10 @@ impl Command {
             Self::Tables(command) => command.run(context).await,
             Self::Log(command) => command.run(context).await,
             Self::Commit(command) => command.run(context).await,
+            Self::History(command) => command.run(context).await,
+            Self::Consumer(command) => command.run(context).await,
+            Self::Revert(command) => command.run(context).await,
+            Self::Status(command) => command.run(context).await,
             Self::Diff(command) => command.run(context).await,
             Self::Changes(command) => command.run(context).await,
             Self::Merge(command) => command.run(context).await,

@@ -10,7 +10,7 @@ use crate::cli::output::{print, printable};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferryline restore --to v1.0")]
 pub struct Restore {
-    /// A branch, a tag or a commit id
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`
     #[arg(long, value_name = "REF")]
     to: String,
     /// A note for the log

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::ErrorBody;
+use super::consumers::may_consume;
 use crate::http::access::Access;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply, too_large};
@@ -59,7 +60,7 @@ fn listed(names: &Option<String>) -> impl Iterator<Item = &str> {
 }
 
 filtered_options!(DiffOptions for Diff {
-    /// A branch, a tag or a commit id. A cursor takes its place.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`. A cursor takes its place.
     from: Option<String>,
     /// Another.
     to: Option<String>,
@@ -171,6 +172,8 @@ filtered_options!(FeedOptions for Changes {
     /// The `next` of the previous page.
     #[param(value_type = Option<String>)]
     cursor: Option<FeedCursor>,
+    /// Starts at this consumer's stored cursor. Creating one takes the action `consume` or `write`.
+    consumer: Option<String>,
     /// How long to wait for a commit: seconds, or a time such as `500ms`. 5 minutes at most.
     wait: Option<String>,
 });
@@ -187,9 +190,12 @@ filtered_options!(FeedOptions for Changes {
 )]
 pub async fn changes(call: Call) -> Reply {
     let (access, options) = (call.may(Action::Read)?, call.options::<FeedOptions>()?);
-    let feed = access.branch(options.branch.as_deref())?.changes();
-    let feed = options.filter(feed.view(options.view.unwrap_or_default()), &access)?;
-    let feed = match (options.after, options.cursor) {
+    let branch = access.branch(options.branch.as_deref())?;
+    let feed = options.filter(
+        branch.changes().view(options.view.unwrap_or_default()),
+        &access,
+    )?;
+    let mut feed = match (options.after, options.cursor) {
         (Some(_), Some(_)) => {
             return Err(Error::invalid("both after and cursor are given")
                 .with_hint("give one")
@@ -202,8 +208,13 @@ pub async fn changes(call: Call) -> Reply {
         .wait
         .as_deref()
         .map_or(Ok(Duration::ZERO), parse_wait)?;
-    let stopping = call.service.stopping.clone();
+    let (stopping, may_create) = (call.service.stopping.clone(), may_consume(&call).is_ok());
     call.answer(async move {
+        match options.consumer.filter(|_| options.cursor.is_none()) {
+            Some(name) if may_create => feed = feed.consumer(name),
+            Some(name) => feed = feed.cursor(branch.consumer_cursor(&name).await?),
+            None => {}
+        }
         // A first look gives the cursor to answer with, should the server stop meanwhile.
         let page = feed.clone().await?;
         if !page.commits.is_empty() || wait.is_zero() {

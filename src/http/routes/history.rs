@@ -1,14 +1,16 @@
-//! Commits.
+//! Commits, and the changes to one row.
 
-use ferryline_protocol::{Commit, CommitId};
+use actix_web::web;
+use ferryline_protocol::{Commit, CommitId, RowHistory, When};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use super::ErrorBody;
-use crate::Log;
-use crate::http::call::Call;
+use crate::http::call::{Call, one_of};
 use crate::http::reply::{Encoded, Reply, too_large};
 use crate::http::tokens::Action;
+use crate::{History, Log};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -16,13 +18,24 @@ use crate::http::tokens::Action;
 struct LogOptions {
     /// The default is `main`.
     branch: Option<String>,
-    /// A branch, a tag or a commit id. With `branch`, it must be in that one's history.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`. With `branch`, it must be in that one's history.
     at: Option<String>,
     /// The default is 100.
     limit: Option<usize>,
     /// The last commit of the previous page.
     #[param(value_type = Option<String>)]
     before: Option<CommitId>,
+    /// Only the commits from this time on: `2026-01-31T12:00:00Z`, a date, or an age such as `2h`.
+    #[param(value_type = Option<String>)]
+    since: Option<When>,
+    /// Only those up to this time.
+    #[param(value_type = Option<String>)]
+    until: Option<When>,
+    /// Only those that hold a write of this author.
+    author: Option<String>,
+    /// Only those that changed this type.
+    #[serde(rename = "type")]
+    type_name: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -50,7 +63,15 @@ pub async fn log(call: Call) -> Reply {
         let snapshot = access
             .snapshot(options.at.as_deref(), options.branch.as_deref())
             .await?;
-        let log = options.limit.into_iter().fold(snapshot.log(), Log::limit);
+        let mut log = options.limit.into_iter().fold(snapshot.log(), Log::limit);
+        log = options.since.into_iter().fold(log, Log::since);
+        log = options.until.into_iter().fold(log, Log::until);
+        log = options.author.into_iter().fold(log, Log::author);
+        log = options.type_name.into_iter().fold(log, Log::type_name);
+        if access.is_limited() {
+            let access = access.clone();
+            log = log.only(move |name| access.covers(name));
+        }
         let mut commits = options.before.into_iter().fold(log, Log::before).await?;
         let ids: Vec<CommitId> = commits.iter().map(|commit| commit.id).collect();
         let covered = access.commits(&ids).await?;
@@ -93,6 +114,70 @@ pub async fn commit(call: Call) -> Reply {
             commit.show_only(access.author(None)?.as_deref());
         }
         Encoded::json(&commit)
+    })
+    .await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct HistoryOptions {
+    /// The default is `main`.
+    branch: Option<String>,
+    /// As in the body.
+    at: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct HistoryRequest {
+    /// A REF. With `branch`, it must be in that one's history.
+    at: Option<String>,
+    #[serde(rename = "type")]
+    type_name: String,
+    /// A value, or an array for a key of several columns.
+    key: Value,
+    /// Looks no further back than this time.
+    #[schema(value_type = Option<String>)]
+    since: Option<When>,
+    /// The default is 100.
+    limit: Option<usize>,
+}
+
+/// Lists the changes to one row, newest first, as far as the token's branches reach.
+#[utoipa::path(
+    post,
+    path = "/v1/history",
+    params(HistoryOptions),
+    request_body = HistoryRequest,
+    responses(
+        (status = 200, description = "The changes", body = RowHistory),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn history(call: Call, payload: web::Payload) -> Reply {
+    let (access, options) = (call.may(Action::Read)?, call.options::<HistoryOptions>()?);
+    let request: HistoryRequest = call.body(payload).await?.json()?;
+    let (at, most) = (
+        one_of("at", request.at, options.at)?,
+        call.service.limits().max_rows,
+    );
+    if request.limit > Some(most) {
+        return Err(too_large("changes in its page", "max_rows", most).into());
+    }
+    call.answer(async move {
+        let snapshot = access
+            .snapshot(at.as_deref(), options.branch.as_deref())
+            .await?;
+        let mut history = request.limit.into_iter().fold(
+            snapshot.history(request.type_name, request.key),
+            History::limit,
+        );
+        history = request.since.into_iter().fold(history, History::since);
+        if access.is_limited() {
+            history = history.only(move |name| access.covers(name));
+        }
+        Encoded::json(&history.await?)
     })
     .await
 }

@@ -1,21 +1,22 @@
-//! Merges and restores.
+//! Merges, reverts and restores.
 
 use actix_web::web;
-use ferryline_protocol::{CommitId, OnConflict};
+use ferryline_protocol::{CommitId, Error, OnConflict};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::ErrorBody;
 use super::write::{Options, one_key};
+use crate::http::access::not_covered;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
-use crate::{Merge, Merged, Restore};
+use crate::{Merge, Merged, Restore, Revert, Reverted};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct MergeRequest {
-    /// A branch, a tag or a commit id.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`.
     source: String,
     #[serde(default)]
     dry_run: bool,
@@ -84,8 +85,76 @@ pub async fn merge(call: Call, payload: web::Payload) -> Reply {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+struct RevertRequest {
+    /// It must have been made on one of the token's branches.
+    commit: CommitId,
+    /// Undoes only this author's writes in it.
+    only_author: Option<String>,
+    /// Undoes every write in it.
+    #[serde(default)]
+    all: bool,
+    #[serde(default)]
+    dry_run: bool,
+    #[serde(default)]
+    on_conflict: OnConflict,
+    message: Option<String>,
+    idempotency_key: Option<String>,
+    expected_head: Option<CommitId>,
+}
+
+/// Undoes a commit's rows, and keeps later writes. It needs the actions `write` and `read`.
+///
+/// A commit of several writes needs `only_author` or `all`, and is otherwise refused with its `writes`.
+#[utoipa::path(
+    post,
+    path = "/v1/revert",
+    params(Options, ("Idempotency-Key" = Option<String>, Header, description = "Makes it safe to send again")),
+    request_body = RevertRequest,
+    responses(
+        (status = 200, description = "The outcome", body = Reverted),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn revert(call: Call, payload: web::Payload) -> Reply {
+    let (access, options) = (call.may(Action::Write)?, call.options::<Options>()?);
+    access.require(Action::Read)?;
+    let (branch, author) = options.branch_and_author(&access)?;
+    let request: RevertRequest = call.body(payload).await?.json()?;
+    let key = one_key(call.idempotency_key()?, request.idempotency_key)?;
+    call.keyed_change(async move {
+        let commit = request.commit;
+        // Undoing the commit that a branch starts at would show the rows from before that.
+        if !access.was_made_on_own_branch(commit).await? {
+            return Err(not_covered(&commit.to_string()));
+        }
+        let mut revert = match (request.only_author, request.all) {
+            (Some(_), true) => {
+                return Err(
+                    Error::invalid("both only_author and all are given").with_hint("give one")
+                );
+            }
+            (Some(author), false) => branch.revert(commit).only_author(author),
+            (None, true) => branch.revert(commit).all(),
+            (None, false) => branch.revert(commit),
+        };
+        revert = revert
+            .dry_run(request.dry_run)
+            .on_conflict(request.on_conflict);
+        revert = request
+            .expected_head
+            .into_iter()
+            .fold(revert, Revert::expected_head);
+        revert = request.message.into_iter().fold(revert, Revert::message);
+        revert = key.into_iter().fold(revert, Revert::idempotency_key);
+        Encoded::json(&author.into_iter().fold(revert, Revert::author).await?)
+    })
+    .await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 struct RestoreRequest {
-    /// A branch, a tag or a commit id.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`.
     to: String,
     message: Option<String>,
     expected_head: Option<CommitId>,

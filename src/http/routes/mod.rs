@@ -1,5 +1,6 @@
 //! The routes. Each is declared once, and both the router and `/openapi.json` are made from that.
 
+mod consumers;
 mod diff;
 mod history;
 mod load;
@@ -53,10 +54,15 @@ routes! {
     search::list_indexes __path_list_indexes,
     history::log __path_log,
     history::commit __path_commit,
+    history::history __path_history,
     diff::diff __path_diff,
     diff::branch_diff __path_branch_diff,
     diff::changes __path_changes,
+    consumers::list_consumers __path_list_consumers,
+    consumers::commit_consumer __path_commit_consumer,
+    consumers::delete_consumer __path_delete_consumer,
     merge::merge __path_merge,
+    merge::revert __path_revert,
     merge::restore __path_restore,
     refs::create_branch __path_create_branch,
     refs::delete_branch __path_delete_branch,
@@ -66,6 +72,7 @@ routes! {
     refs::list_tags __path_list_tags,
     schema::show_schema __path_show_schema,
     schema::apply_schema __path_apply_schema,
+    status::status __path_status,
     status::healthz __path_healthz,
     status::readyz __path_readyz,
     status::metrics __path_metrics,

@@ -20,7 +20,7 @@ use crate::{Format, Snapshot, TableInfo};
 pub struct At {
     /// The default is `main`.
     branch: Option<String>,
-    /// A branch, a tag or a commit id. With `branch`, it must be in that one's history.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`. With `branch`, it must be in that one's history.
     at: Option<String>,
 }
 
@@ -40,7 +40,7 @@ impl At {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct GetRequest {
-    /// A branch, a tag or a commit id.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`.
     at: Option<String>,
     #[serde(rename = "type")]
     type_name: String,
@@ -88,7 +88,7 @@ pub async fn get(call: Call, payload: web::Payload) -> Reply {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct SqlRequest {
-    /// A branch, a tag or a commit id.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`.
     at: Option<String>,
     /// One SELECT.
     query: String,
@@ -155,7 +155,7 @@ fn accepted_file(call: &Call) -> Option<(&'static str, Format)> {
 struct ExportOptions {
     /// The default is `main`.
     branch: Option<String>,
-    /// A branch, a tag or a commit id. With `branch`, it must be in that one's history.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`. With `branch`, it must be in that one's history.
     at: Option<String>,
     #[serde(rename = "type")]
     type_name: String,

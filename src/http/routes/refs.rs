@@ -16,7 +16,7 @@ use crate::{BranchPage, DeleteBranch};
 #[serde(deny_unknown_fields)]
 struct NewRef {
     name: String,
-    /// A branch, a tag or a commit id. The default is `branch`.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`. The default is `branch`.
     from: Option<String>,
 }
 

@@ -16,7 +16,7 @@ use crate::{Index, IndexInfo, Search};
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct SearchRequest {
-    /// A branch, a tag or a commit id.
+    /// A REF: a branch, a tag, a commit id, or a time such as `main@{2h}`.
     at: Option<String>,
     #[serde(rename = "type")]
     type_name: String,

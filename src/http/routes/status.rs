@@ -10,9 +10,11 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::ErrorBody;
-use crate::Store;
 use crate::http::call::Call;
+use crate::http::prometheus::scrape_response;
 use crate::http::reply::Reply;
+use crate::http::tokens::Action;
+use crate::{Status, Store};
 
 const READY_WITHIN: Duration = Duration::from_secs(5);
 
@@ -33,6 +35,28 @@ impl Readiness {
         }
         last.insert((began, checked.is_ok())).1
     }
+}
+
+/// Says what this server is doing on each of the token's branches. It answers even if the store does not.
+#[utoipa::path(
+    get,
+    path = "/v1/status",
+    responses(
+        (status = 200, description = "The status", body = Status),
+        (status = "default", description = "An error", body = ErrorBody),
+    ),
+)]
+pub async fn status(call: Call) -> Reply {
+    let (access, ()) = (call.may(Action::Read)?, call.no_options()?);
+    let store = access.store.clone();
+    let mut status = call
+        .service
+        .runtime
+        .spawn(async move { store.status().await })
+        .await
+        .map_err(Error::internal)?;
+    status.branches.retain(|branch| access.covers(&branch.name));
+    Ok(HttpResponse::Ok().json(status))
 }
 
 /// Says that the process is alive. It needs no token.
@@ -68,7 +92,7 @@ pub async fn readyz(call: Call) -> Reply {
     }
 }
 
-/// Gives the metrics in Prometheus's text format. Any token will do.
+/// Gives the metrics in Prometheus's text format. Any token will do, and is shown the names of its own branches alone.
 #[utoipa::path(
     get,
     path = "/metrics",
@@ -83,7 +107,13 @@ pub async fn metrics(call: Call) -> Reply {
         Error::new(ErrorCode::NotFound, "this server has no metrics recorder")
             .with_hint("give its builder one")
     };
-    Ok(call.service.metrics.as_ref().ok_or_else(absent)?.response())
+    let metrics = call.service.metrics.as_ref().ok_or_else(absent)?;
+    let named = call
+        .service
+        .named_metrics
+        .render(|branch| call.sees(branch))
+        .await;
+    Ok(scrape_response(metrics.render() + &named))
 }
 
 /// Gives this document. Any token will do.

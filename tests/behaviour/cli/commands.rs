@@ -301,7 +301,7 @@ fn a_command_refuses_the_common_options_that_it_would_ignore() {
         ("--branch side verify", false),
         ("branch delete side --branch main", false),
         ("tag list --branch side", false),
-        ("log --author ada", false),
+        ("history Person ada --author ada", false),
         ("changes --author ada", false),
         ("optimize --author ada", false),
         ("tag create v1 --from side --branch main", false),

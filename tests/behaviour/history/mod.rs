@@ -1,6 +1,7 @@
 //! Diffs, the change feed, merges and restores.
 
 mod commands;
+mod consumers;
 mod diffs;
 mod feed;
 mod merge_columns;
@@ -8,6 +9,9 @@ mod merge_races;
 mod merge_schemas;
 mod merges;
 mod model;
+mod reverts;
+mod rows;
+mod times;
 
 use ferryline::{Conflict, ConflictReason, Error, ErrorCode, Merged, RowChange, TypeChange, Write};
 use serde_json::{Value, json};

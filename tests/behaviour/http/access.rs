@@ -65,6 +65,13 @@ fn every_route_needs_a_token_and_its_own_action() {
                 "admin",
             ),
             ("GET /v1/log", nothing(), "read"),
+            (
+                "POST /v1/history",
+                json!({"type": "Person", "key": "ada"}).to_string(),
+                "read",
+            ),
+            ("GET /v1/consumers", nothing(), "read"),
+            ("GET /v1/status", nothing(), "read"),
             ("GET /v1/diff?from=main&to=main", nothing(), "read"),
             ("GET /v1/branch-diff?name=main", nothing(), "read"),
             ("GET /v1/changes", nothing(), "read"),

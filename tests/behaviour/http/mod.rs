@@ -11,6 +11,7 @@ mod leaks;
 mod lifecycle;
 mod limits;
 mod monitoring;
+mod operating;
 mod routes;
 mod shortages;
 mod soak;

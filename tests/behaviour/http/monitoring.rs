@@ -106,8 +106,16 @@ fn prometheus_scrapes_a_simulation_and_runs_every_query_of_the_dashboard() {
         .read_line(&mut said)
         .unwrap();
     let target = said.split('/').nth(2).unwrap();
+    // A server has the metrics that a simulation lacks.
+    let server = run(async {
+        let server = Served::new(&site, "").await;
+        server.call("GET /v1/changes?consumer=reader").await.ok();
+        server.add("main", "ada").await;
+        server
+    });
+    let served = server.address();
     let config = format!(
-        "scrape_configs: [{{job_name: sim, scrape_interval: 1s, static_configs: [{{targets: ['{target}']}}]}}]"
+        "scrape_configs: [{{job_name: sim, scrape_interval: 1s, static_configs: [{{targets: ['{target}', '{served}']}}]}}]"
     );
 
     let address = std::net::TcpListener::bind("127.0.0.1:0")
@@ -140,7 +148,7 @@ fn prometheus_scrapes_a_simulation_and_runs_every_query_of_the_dashboard() {
         serde_json::from_slice::<Value>(&answer.bytes().await.ok()?).ok()
     };
     run(async {
-        let is_writing = r#"rate(ferryline_writes_total{outcome="ok"}[1m]) > 0"#;
+        let is_writing = r#"rate(ferryline_writes_total{outcome="ok"}[1m]) > 0 and on () rate(ferryline_http_requests_total{route="/metrics"}[1m])"#;
         while ask(is_writing)
             .await
             .is_none_or(|answer| answer["data"]["result"][0].is_null())
@@ -156,8 +164,7 @@ fn prometheus_scrapes_a_simulation_and_runs_every_query_of_the_dashboard() {
                 .replace("$__rate_interval", "1m")
                 .replace("$job", "sim");
             let answer = ask(&query).await.unwrap();
-            let has_data =
-                !answer["data"]["result"][0].is_null() || query.contains("_http_request");
+            let has_data = !answer["data"]["result"][0].is_null();
             assert!(
                 answer["status"] == "success" && has_data,
                 "{query}: {answer}"

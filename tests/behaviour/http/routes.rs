@@ -297,7 +297,7 @@ fn the_openapi_document_is_whole_and_names_the_routes_that_exist() {
                 operations += usize::from(answer.status != 405);
             }
         }
-        assert_eq!(operations, 29);
+        assert_eq!(operations, 35);
         let receipt = server.send("POST /v1/write", inserting("ada")).await.ok();
         let described = document["components"]["schemas"]["Receipt"]["properties"]
             .as_object()

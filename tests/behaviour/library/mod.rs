@@ -4,4 +4,5 @@ mod api;
 mod layers;
 mod opening;
 mod simulator;
+mod status;
 mod telemetry;

@@ -34,7 +34,7 @@ const STAND_INS: [(&str, &str); 6] = [
 
 const PRELUDE: &str = r#"
 set -euo pipefail
-trap 'jobs -p | xargs -r kill; wait' EXIT
+trap 'jobs -p | xargs -r kill || true; wait' EXIT
 curl() { command curl --silent --fail --noproxy '*' --retry 30 --retry-delay 1 --retry-connrefused "$@"; }
 "#;
 
@@ -46,7 +46,7 @@ cp examples/people/people.csv .
 /// What a page takes for granted.
 fn setting_of(page: &str) -> String {
     let more = match page {
-        "README.md" => return "unset FERRYLINE_STORE\n".to_owned(),
+        "README.md" | "docs/tutorial.md" => return "unset FERRYLINE_STORE\n".to_owned(),
         "docs/lancedb.md" => return String::new(),
         "docs/search.md" => {
             return "ferryline init --schema docs.toml\nferryline load Doc docs.jsonl\n".to_owned();
@@ -95,6 +95,14 @@ fn shape(line: &str) -> String {
             word
         }
     }))
+}
+
+/// Only ids and times are left out, so its figures must be right.
+fn without_ids(line: &str) -> String {
+    let varies = |word: &&str| {
+        word.starts_with(|c: char| c.is_ascii_hexdigit()) && word.matches(['-', ':']).count() >= 2
+    };
+    Vec::from_iter(line.split_whitespace().filter(|word| !varies(word))).join(" ")
 }
 
 fn run_script(page: &str, script: &str) -> Ran {
@@ -159,12 +167,22 @@ fn every_example_succeeds_and_prints_what_its_page_shows() {
         }
         let ran = run_script(&page, &script);
         let printed = Vec::from_iter(ran.text().lines().map(shape));
-        for line in shown {
+        for line in &shown {
             assert!(
                 printed.contains(&shape(line)),
                 "{page}: {line}\n{}",
                 ran.stdout
             );
+        }
+        if page == "docs/tutorial.md" {
+            let mut printed = ran.text().lines().map(without_ids);
+            for line in shown {
+                assert!(
+                    printed.any(|next| next == without_ids(line)),
+                    "out of order or wrong: {line}\n{}",
+                    ran.stdout
+                );
+            }
         }
         commands += ran.stderr.matches("+ ferryline ").count();
     }

@@ -23,6 +23,7 @@ pub use messages::{Created, Drain, Find, Notify, Ping, Shutdown, Stopped};
 use spawner::Spawner;
 
 use crate::peers::Peers;
+use crate::runtime::Activities;
 use crate::runtime::link::{Lease, Link};
 use crate::runtime::threads::Threads;
 use crate::scheduler::{Close, Event, Eviction};
@@ -59,13 +60,14 @@ impl Supervisor {
     pub fn launch(
         engine: Arc<Engine>,
         peers: Arc<Peers>,
+        activities: Arc<Activities>,
         threads: Threads,
         alive: DropGuard,
     ) -> Addr<Self> {
         let settings = engine.settings.clone();
         let (max_actors, longest) = (settings.max_actors, settings.max_restart_backoff);
         Self::start_in_arbiter(&threads.main_arbiter().clone(), move |_| Self {
-            spawner: Spawner::new(engine.clone(), peers, threads.clone()),
+            spawner: Spawner::new(engine.clone(), peers, activities, threads.clone()),
             threads,
             max_actors,
             links: HashMap::new(),

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Stopped;
 use crate::peers::Peers;
+use crate::runtime::Activities;
 use crate::runtime::actor::{BranchActor, Setup};
 use crate::runtime::inbox::Inbox;
 use crate::runtime::link::Link;
@@ -19,6 +20,7 @@ use crate::runtime::threads::{Threads, cores};
 pub struct Spawner {
     engine: Arc<Engine>,
     pub peers: Arc<Peers>,
+    activities: Arc<Activities>,
     threads: Threads,
     /// Started as actors need them.
     arbiters: Vec<Arbiter>,
@@ -29,10 +31,16 @@ pub struct Spawner {
 }
 
 impl Spawner {
-    pub fn new(engine: Arc<Engine>, peers: Arc<Peers>, threads: Threads) -> Self {
+    pub fn new(
+        engine: Arc<Engine>,
+        peers: Arc<Peers>,
+        activities: Arc<Activities>,
+        threads: Threads,
+    ) -> Self {
         Self {
             engine,
             peers,
+            activities,
             threads,
             arbiters: Vec::new(),
             started: 0,
@@ -43,7 +51,10 @@ impl Spawner {
 
     pub fn spawn(&mut self, branch: Arc<str>, supervisor: Recipient<Stopped>) -> Arc<Link> {
         let inbox = Arc::new(Inbox::new(&self.engine.settings, self.stray_commit.clone()));
+        let activity = self.activities.of(&branch);
+        activity.set_inbox(&inbox);
         let setup = Setup {
+            activity,
             branch,
             engine: self.engine.clone(),
             peers: self.peers.clone(),

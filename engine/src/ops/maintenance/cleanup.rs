@@ -12,12 +12,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use ferryline_protocol::{CleanupPlan, CommitId, LifeId, RefEdit, Refs, Retention, Settled};
+use ferryline_protocol::{CleanupPlan, CommitId, LifeId, RefEdit, Refs, Retention, Settled, When};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use serde::Serialize;
 
-use super::plan::{CleanupScope, Planner, earlier};
+use super::plan::{CleanupScope, Planner};
 use super::survey::{Reason, Survey};
 use super::sweep::{Judge, Kind, Verdict};
 use super::trace::Tracer;
@@ -49,6 +49,9 @@ pub struct Cleaned {
     pub bytes: u64,
     /// The size of what nothing needs either, but must outlast the store's safety window.
     pub deferred_bytes: u64,
+    /// The consumers that were further behind than `retention.max_consumer_lag`, and cannot go on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub expired_consumers: Vec<String>,
 }
 
 /// A cleanup whose floors are recorded.
@@ -64,10 +67,14 @@ pub struct CleanupRun {
     reserve: Option<Lent>,
 }
 
-/// How long ago the last cleanup of any process began.
-pub async fn last_cleanup(engine: &Engine) -> Result<Option<Duration>> {
-    let began = engine.registry.current().await?.refs.floors.began;
-    Ok(began.map(|began| (engine.clock.now() - began).to_std().unwrap_or_default()))
+/// When the last cleanup of any process began.
+pub async fn last_cleanup(engine: &Engine) -> Result<Option<DateTime<Utc>>> {
+    Ok(engine.registry.current().await?.refs.floors.began)
+}
+
+/// The same as far as this process knows, for no request.
+pub fn last_known_cleanup(engine: &Engine) -> Option<DateTime<Utc>> {
+    engine.registry.known().refs.floors.began
 }
 
 /// On a full disk, frees its reserve until the result is dropped.
@@ -99,7 +106,7 @@ pub async fn keeps_only_the_head(
         cutoff: engine.clock.now(),
     };
     Ok(planner
-        .floor(&span, now, planner.oldest_counted(&span))
+        .floor_of_life(&span, now, refs.consumed_versions().get(&life))
         .await?
         .and_then(|floor| floor.head)
         == Some(span.newest.head()?))
@@ -198,7 +205,7 @@ impl CleanupRun {
             cutoff,
         };
         let plan = Arc::new(planner.plan(&survey).await?);
-        let cleaned = Cleaned {
+        let mut cleaned = Cleaned {
             dry_run,
             ..count_expiring(engine, &survey, &plan).await?
         };
@@ -206,13 +213,14 @@ impl CleanupRun {
             true => RefEdit::BeginBackupCleanup(plan, survey.refs.backups),
             false => RefEdit::BeginCleanup(plan),
         };
-        let mut refs = survey.refs;
+        let (floors, mut refs) = (survey.refs.floors.clone(), survey.refs);
         if dry_run {
             refs.apply(&edit)?;
         } else {
             engine.registry.edit(edit).await?;
             refs = engine.registry.known().refs.clone();
         }
+        cleaned.expired_consumers = refs.expired_consumers(&floors);
         Ok(Self {
             engine: engine.clone(),
             refs,
@@ -301,7 +309,7 @@ impl CleanupRun {
             refs: &self.refs,
             marks,
             cutoff: self.cutoff,
-            safe: earlier(self.cutoff, engine.registry.safety_window),
+            safe: When::Ago(engine.registry.safety_window).time(self.cutoff),
         };
         let needed = |reason: &Reason<'_>| match reason {
             Reason::Named(id) | Reason::MergeBase(id) => Some(*id),

@@ -24,7 +24,7 @@ use object_store::path::Path;
 pub use backup::BackedUp;
 pub use backup::back_up;
 pub use cleanup::{Cleaned, CleanupRun};
-pub use cleanup::{keeps_only_the_head, last_cleanup, lend_reserve};
+pub use cleanup::{keeps_only_the_head, last_cleanup, last_known_cleanup, lend_reserve};
 pub use plan::CleanupScope;
 pub use usage::measure_usage;
 pub use usage::{Holder, HolderKind, Usage};

@@ -48,6 +48,7 @@ impl<'a> Conflicts<'a> {
                 bases,
                 source,
                 target,
+                rules,
             },
             is_cut,
         ) = (self.commits, self.found.len() > self.limit());
@@ -84,7 +85,7 @@ impl<'a> Conflicts<'a> {
             }
         }
         let base = bases[0].projection().head().to_string();
-        Err(Conflict::error(&self.found, is_cut)
+        Err(Conflict::error(&self.found, is_cut, rules.purpose)
             .with("base_commit", base)
             .into())
     }

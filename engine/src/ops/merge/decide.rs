@@ -71,6 +71,14 @@ impl<'a> Judge<'a> {
         )
     }
 
+    /// What becomes of a row that a revert would change as `alone` says, but for another author's part in it.
+    pub fn settle_shared(&self, alone: Decision) -> Decision {
+        match self.on_conflict {
+            OnConflict::Source => alone,
+            _ => self.settle(ConflictReason::SharedRow),
+        }
+    }
+
     fn settle(&self, reason: ConflictReason) -> Decision {
         match self.on_conflict {
             OnConflict::Source => Decision::Take,

@@ -1,23 +1,25 @@
-//! A three-way merge, prepared and admitted like a write.
+//! A three-way merge, prepared and admitted like a write. A revert is one too.
 
 mod adopted;
 mod columns;
 mod conflicts;
 mod decide;
 mod indexes;
+mod revert;
 mod rows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferryline_protocol::{
-    CommitKind, Conflict, ErrorCode, MergeOutcome, OnConflict, Overrides, Pairing, Projection,
-    SchemaId, TableId, Take, TypePair, type_changes,
+    Combining, CommitKind, Conflict, ErrorCode, MergeOutcome, OnConflict, Overrides, Pairing,
+    Projection, SchemaId, TableId, Take, TypePair, type_changes,
 };
 
 use columns::Loss;
 use conflicts::Conflicts;
-use rows::{MergedRows, Sides};
+pub use revert::{RevertPlan, Undo};
+use rows::{MergedRows, Rules, Sides};
 
 use crate::error::{Error, Result};
 use crate::ops::migration;
@@ -41,13 +43,19 @@ pub struct MergeOptions {
 pub struct MergePlan {
     source: Snapshot,
     options: MergeOptions,
+    rows: RowMerge,
+    /// The target's files that it has written anew for the merged schema.
+    rewrites: Rewrites,
+}
+
+/// The tables that are merged key by key, over all the preparations of a merge or a revert.
+#[derive(Default)]
+struct RowMerge {
     /// Each table's result from the last preparation. A busy target seldom changes the same keys,
     /// so the next preparation reuses these and is quick enough to be admitted.
     merged: HashMap<TableId, MergedRows>,
     /// The target's fence when those rows were staged. After a newer one they must be staged again.
     fence: u64,
-    /// The target's files that it has written anew for the merged schema.
-    rewrites: Rewrites,
 }
 
 /// The result of one preparation of a merge.
@@ -64,17 +72,16 @@ struct Commits<'a> {
     bases: Vec<Snapshot>,
     source: &'a Snapshot,
     target: &'a Snapshot,
+    rules: Rules<'a>,
 }
 
 impl MergePlan {
     /// A merge of exactly this state of the source.
     pub fn new(source: Snapshot, options: MergeOptions) -> Self {
-        let merged = HashMap::new();
         Self {
             source,
             options,
-            merged,
-            fence: 0,
+            rows: RowMerge::default(),
             rewrites: Rewrites::default(),
         }
     }
@@ -127,21 +134,19 @@ impl MergePlan {
             };
         }
         self.source.make_adoptable().await?;
-        if std::mem::replace(&mut self.fence, target.projection().fence()) != self.fence {
-            self.merged.clear();
-        }
         if outcome == MergeOutcome::Merged {
             let source = self.source.clone();
             let commits = Commits {
                 bases: merge_bases(target, &source).await?,
                 source: &source,
                 target,
+                rules: Rules {
+                    purpose: Combining::Merge,
+                    options: self.options,
+                    only: None,
+                },
             };
-            let mut merged = self.three_way(&commits, draft).await;
-            for state in commits.bases.iter().chain([&source]) {
-                merged = state.explain(merged).await;
-            }
-            return merged;
+            return commits.explain(self.three_way(&commits, draft).await).await;
         }
         target
             .projection()
@@ -201,7 +206,22 @@ impl MergePlan {
             .await?;
         self.apply_overlay(commits.overlay(&pairing).await?, commits.target, draft)
             .await?;
-        let mut conflicts = Conflicts::new(commits, &pairing);
+        self.rows.apply(commits, &pairing, draft).await
+    }
+}
+
+impl RowMerge {
+    /// Merges the rows of the tables that both sides changed, and checks the constraints of all.
+    async fn apply(
+        &mut self,
+        commits: &Commits<'_>,
+        pairing: &Pairing,
+        draft: &mut Draft,
+    ) -> Result<()> {
+        if std::mem::replace(&mut self.fence, commits.target.projection().fence()) != self.fence {
+            self.merged.clear();
+        }
+        let mut conflicts = Conflicts::new(commits, pairing);
         for pair in pairing.types.iter().filter(|pair| pair.take == Take::Both) {
             let rows = self.merge_rows(commits, pair, draft.state()).await?;
             conflicts.extend(rows.conflicts.iter().cloned());
@@ -210,7 +230,7 @@ impl MergePlan {
         // A row that is left undecided could break a constraint that no resolution of it would.
         if conflicts.is_empty() {
             draft.collect_violations(conflicts.limit() + 1);
-            let checked = commits.check_constraints(&pairing, draft).await;
+            let checked = commits.check_constraints(pairing, draft).await;
             let found = draft
                 .take_violations()
                 .into_iter()
@@ -233,21 +253,21 @@ impl MergePlan {
         let sides = Sides::open(commits, pair, overlaid).await?;
         let rows = match self.merged.remove(&pair.id) {
             Some(earlier) if earlier.holds_for(&sides).await? => earlier.moved_to(sides),
-            _ => {
-                MergedRows::of(
-                    overlaid.engine(),
-                    sides,
-                    self.options.on_conflict,
-                    self.options.dry_run,
-                )
-                .await?
-            }
+            _ => MergedRows::of(overlaid.engine(), sides, commits.rules).await?,
         };
         Ok(self.merged.entry(pair.id).or_insert(rows))
     }
 }
 
 impl Commits<'_> {
+    /// Turns a missing file into `expired`, if a cleanup has passed one of the commits.
+    async fn explain(&self, mut result: Result<()>) -> Result<()> {
+        for state in self.bases.iter().chain([self.source]) {
+            result = state.explain(result).await;
+        }
+        result
+    }
+
     /// Where a side has written in a column that the other dropped, the winner's definition holds.
     async fn pair_without_loss(&self, winner: OnConflict, draft: &mut Draft) -> Result<Pairing> {
         let states = Vec::from_iter([self.source, self.target].into_iter().chain(&self.bases));
@@ -307,7 +327,7 @@ impl Commits<'_> {
                 draft.read_table(old.id);
             }
         }
-        pairing.map_err(|conflicts| Conflict::error(&conflicts, false).into())
+        pairing.map_err(|conflicts| Conflict::error(&conflicts, false, Combining::Merge).into())
     }
 
     async fn overlay(&self, pairing: &Pairing) -> Result<Overlay> {

@@ -9,13 +9,14 @@ use arrow::compute::interleave;
 use ferryline_formats::values::{KeyList, value_to_json};
 
 use ferryline_protocol::{
-    Column, Conflict, ConflictReason, GroupId, Key, Mode, OnConflict, TypePair,
+    Column, Combining, Conflict, ConflictReason, GroupId, Key, Mode, TypePair,
 };
 use futures::future::try_join_all;
 use futures::try_join;
 
-use super::Commits;
 use super::decide::{Decision, Judge};
+use super::revert::{Authored, Share};
+use super::{Commits, MergeOptions};
 use crate::error::{Error, Result};
 use crate::query::history::{Difference, Picked, Version};
 use crate::resources::pacing::pace;
@@ -23,6 +24,15 @@ use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 use crate::tables::table::{Address, KeyIndex, Lookup};
 use crate::write::prepare::{Draft, Origin, Run, RunBuilder};
+
+/// What decides a row, besides its versions.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub purpose: Combining,
+    pub options: MergeOptions,
+    /// The only author whose rows a revert is to undo.
+    pub only: Option<&'a str>,
+}
 
 /// One table as each commit of the merge has it. The target's has the merged definition.
 pub struct Sides {
@@ -32,6 +42,8 @@ pub struct Sides {
     /// The positions of the columns that stay though the source, or the target, dropped them. That
     /// side then counts as having left their values alone.
     revived: [Vec<usize>; 2],
+    /// Present if only one author's rows in the base count.
+    authored: Option<Authored>,
 }
 
 /// What a merge does to one table.
@@ -42,6 +54,7 @@ pub struct MergedRows {
     puts: Arc<Run>,
     deletes: KeyList,
     pub conflicts: Vec<Conflict>,
+    changed: u64,
 }
 
 impl Sides {
@@ -75,17 +88,28 @@ impl Sides {
             let columns = target.def().def.columns().iter().enumerate();
             Vec::from_iter(columns.filter(is_revived).map(|(at, _)| at))
         });
+        let authored = match commits.rules.only.zip(pair.bases[0]) {
+            Some((author, table)) => Some(Authored::of(&commits.bases[0], table, author).await?),
+            None => None,
+        };
         Ok(Self {
             bases,
             source,
             target,
             revived,
+            authored,
         })
     }
 
     /// Whether the target's rows lack values that they are to have, and so must all be put again.
     fn refills_target(&self) -> bool {
         !self.revived[1].is_empty()
+    }
+
+    fn share_of(&self, key: Key<'_>) -> Share {
+        self.authored
+            .as_ref()
+            .map_or(Share::All, |authored| authored.share_of(key))
     }
 
     fn columns(&self) -> &[Column] {
@@ -120,12 +144,7 @@ impl Sides {
 
 impl MergedRows {
     /// On a dry run, the rows are not kept.
-    pub async fn of(
-        engine: &Arc<Engine>,
-        sides: Sides,
-        on_conflict: OnConflict,
-        dry_run: bool,
-    ) -> Result<Self> {
+    pub async fn of(engine: &Arc<Engine>, sides: Sides, rules: Rules<'_>) -> Result<Self> {
         let nothing = sides.refills_target().then_some(None);
         let others = Vec::from_iter(sides.bases.iter().cloned().chain(nothing));
         let keys = sides.touched(&others, &sides.source).await?;
@@ -133,13 +152,14 @@ impl MergedRows {
             lookups: Lookups::of(&sides).await?,
             sides: &sides,
             keys: keys.list(),
-            on_conflict,
+            rules,
             read: KeyIndex::default(),
             puts: RunBuilder::new(engine, &sides.target.table.layout),
             deletes: KeyList::default(),
             conflicts: Vec::new(),
+            put: 0,
         };
-        if dry_run {
+        if rules.options.dry_run {
             merger.puts.keep_no_rows();
         }
         let step = sides.source.batch_rows().min(sides.target.batch_rows());
@@ -156,10 +176,12 @@ impl MergedRows {
             puts,
             deletes,
             conflicts,
+            put,
             ..
         } = merger;
         let puts = Arc::new(puts.finish(Origin::Derived).await?);
         Ok(Self {
+            changed: put + u64::from(deletes.len()),
             sides,
             read,
             puts,
@@ -192,6 +214,11 @@ impl MergedRows {
             .list()
             .keys()
             .all(|key| self.read.first(key).is_none()))
+    }
+
+    /// How many rows it puts or deletes.
+    pub fn len(&self) -> u64 {
+        self.changed
     }
 
     pub fn moved_to(self, sides: Sides) -> Self {
@@ -244,21 +271,28 @@ struct Merger<'a> {
     sides: &'a Sides,
     lookups: Lookups,
     keys: &'a KeyList,
-    on_conflict: OnConflict,
+    rules: Rules<'a>,
     read: KeyIndex,
     puts: RunBuilder<'a>,
+    /// Counted here, since a dry run keeps none.
+    put: u64,
     deletes: KeyList,
     conflicts: Vec<Conflict>,
 }
 
 impl Merger<'_> {
     async fn merge(&mut self, batch: Range<u32>) -> Result<()> {
-        let keys: Vec<Key<'_>> = batch.map(|key| self.keys.key(key)).collect();
-        let rows = fetch(self.sides, &self.lookups, &keys).await?;
+        let keys = Vec::from_iter(
+            batch
+                .map(|key| self.keys.key(key))
+                .filter(|key| self.sides.share_of(*key) != Share::None),
+        );
+        let rows = fetch(self.sides, &self.lookups, &keys, self.rules.purpose).await?;
         let puts = self.decide(&keys, &rows)?;
         if !self.conflicts.is_empty() {
             self.puts.keep_no_rows();
         }
+        self.put += puts.num_rows() as u64;
         self.puts.push(puts).await?;
         tokio::task::yield_now().await;
         Ok(())
@@ -267,7 +301,12 @@ impl Merger<'_> {
     /// The rows to put.
     fn decide(&mut self, keys: &[Key<'_>], rows: &Rows) -> Result<RecordBatch> {
         let (columns, sides) = (self.sides.columns(), [&rows.source, &rows.target]);
-        let judge = Judge::new(&rows.bases, &rows.source, &rows.target, self.on_conflict)?;
+        let judge = Judge::new(
+            &rows.bases,
+            &rows.source,
+            &rows.target,
+            self.rules.options.on_conflict,
+        )?;
         let mut cells: Vec<Vec<(usize, usize)>> = vec![Vec::new(); columns.len()];
         for (position, key) in keys.iter().enumerate() {
             let decision = match rows.is_plain[position] {
@@ -278,6 +317,11 @@ impl Merger<'_> {
                     }
                     decided => decided,
                 },
+            };
+            let decision = match decision {
+                Decision::Untouched | Decision::Keep => decision,
+                _ if self.sides.share_of(*key) == Share::Part => judge.settle_shared(decision),
+                _ => decision,
             };
             if !matches!(decision, Decision::Untouched) {
                 self.read.push(Some(*key))?;
@@ -324,20 +368,7 @@ impl Merger<'_> {
             .iter()
             .map(|at| self.sides.columns()[*at].name.clone())
             .collect();
-        let fault = match reason {
-            ConflictReason::BothInserted => {
-                "is inserted on both sides, with other values".to_owned()
-            }
-            ConflictReason::BothUpdated => format!("has another {} on each side", names.join(", ")),
-            ConflictReason::DeletedInSource => {
-                "is deleted in the source and changed in the target".to_owned()
-            }
-            ConflictReason::DeletedInTarget => {
-                "is changed in the source and deleted in the target".to_owned()
-            }
-            ConflictReason::Required => format!("would have null in {}", names.join(", ")),
-            _ => "differs between the sides, and between their merge bases".to_owned(),
-        };
+        let fault = describe(self.rules.purpose, reason, &names.join(", "));
         let message = format!("{} {fault}", def.name_row(&key));
         let mut conflict = Conflict::new(def.name(), key, reason, message);
         conflict.columns = names;
@@ -345,9 +376,33 @@ impl Merger<'_> {
     }
 }
 
+/// What is wrong with a row, to follow its name.
+fn describe(purpose: Combining, reason: ConflictReason, columns: &str) -> String {
+    use Combining::*;
+    use ConflictReason::*;
+    match (purpose, reason) {
+        (Merge, BothInserted) => "is inserted on both sides, with other values".to_owned(),
+        (Merge, BothUpdated) => format!("has another {columns} on each side"),
+        (Merge, DeletedInSource) => "is deleted in the source and changed in the target".to_owned(),
+        (Merge, DeletedInTarget) => "is changed in the source and deleted in the target".to_owned(),
+        (Revert, BothInserted) => "was deleted by that commit, and inserted again since".to_owned(),
+        (Revert, BothUpdated) => format!("has had its {columns} changed again since that commit"),
+        (Revert, DeletedInSource) => "was inserted by that commit, and changed since".to_owned(),
+        (Revert, DeletedInTarget) => "was changed by that commit, and deleted since".to_owned(),
+        (_, SharedRow) => "was also written by another author in that commit".to_owned(),
+        (_, Required) => format!("would have null in {columns}"),
+        _ => "differs between the sides, and between their merge bases".to_owned(),
+    }
+}
+
 /// Where the target still has the bases' very row, neither is read: the cost of a merge then does
-/// not depend on the size of the file that holds it.
-async fn fetch(sides: &Sides, lookups: &Lookups, keys: &[Key<'_>]) -> Result<Rows> {
+/// not depend on the size of the file that holds it. A revert compares all, to count only real changes.
+async fn fetch(
+    sides: &Sides,
+    lookups: &Lookups,
+    keys: &[Key<'_>],
+    purpose: Combining,
+) -> Result<Rows> {
     let locate =
         |lookup: Option<&Lookup>| Vec::from_iter(keys.iter().map(|key| lookup?.find(*key)));
     let (source, mut target) = (locate(Some(&lookups.source)), locate(Some(&lookups.target)));
@@ -363,6 +418,7 @@ async fn fetch(sides: &Sides, lookups: &Lookups, keys: &[Key<'_>]) -> Result<Row
         let mut in_bases = sides.bases.iter().zip(&bases);
         is_plain.push(
             is_written
+                && purpose == Combining::Merge
                 && sides.revived.iter().all(Vec::is_empty)
                 && in_bases.all(|(base, rows)| {
                     is_same_row(sides, base.as_ref().zip(rows[key]), target[key])

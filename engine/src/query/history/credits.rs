@@ -1,12 +1,12 @@
 //! Finds the write that last changed each row of a difference.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
 use ferryline_formats::values::KeyList;
-use ferryline_protocol::{Commit, CommitId, Credit, GroupId, Key, RowChange, TableId};
+use ferryline_protocol::{Commit, CommitId, Credit, Key, RowChange, TableId};
 
+use super::Writers;
 use crate::error::Result;
-use crate::state::catalog::Authorship;
 use crate::state::snapshot::Snapshot;
 
 /// The most versions that are looked through. Older changes are credited to nobody.
@@ -31,16 +31,14 @@ pub async fn credit(
         let is_oldest = position == 0 && are_all;
         let listed = match is_oldest && commit.by.len() <= 1 {
             true => None,
-            false => authorship(state, table).await?,
+            false => Writers::of(state, table).await?,
         };
         if let Some(listed) = &listed {
-            let writers = writers(state, listed, open.iter().map(|(key, _)| *key)).await?;
-            let mut writers = writers.into_iter();
-            open.retain_mut(|(_, change)| {
-                let by = writers
-                    .next()
-                    .flatten()
-                    .and_then(|by| commit.by.get(by as usize));
+            open.retain_mut(|(key, change)| {
+                let by = listed
+                    .of_key(*key)
+                    .last()
+                    .and_then(|by| commit.by.get(*by as usize));
                 by.inspect(|by| set(change, by, true)).is_none()
             });
         }
@@ -89,63 +87,31 @@ async fn states_that_changed(
     Ok((changed, are_all))
 }
 
-/// `None` where a commit does not list who changed what: in format 1, or if it only adopts the table.
-async fn authorship(state: &Snapshot, table: TableId) -> Result<Option<Authorship>> {
-    let own = state.projection();
-    if own.checkpoint() == 0 {
-        return Ok(None);
-    }
-    let version = state
-        .engine()
-        .catalogs
-        .version(own.life(), own.version())
-        .await?;
-    Ok(version
-        .authorship
-        .iter()
-        .find(|listed| listed.table == table.0)
-        .cloned())
-}
-
-/// For each key, the last of the commit's writes that put or deleted it.
-async fn writers<'k>(
+/// Credits a row that this one commit changed, and returns its other authors there.
+pub async fn credit_in(
     state: &Snapshot,
-    listed: &Authorship,
-    keys: impl Iterator<Item = Key<'k>> + Clone,
-) -> Result<Vec<Option<u32>>> {
-    let deletes = listed.deletes.iter();
-    let deleted: HashMap<&[u8], u32> = (deletes
-        .flat_map(|deletes| deletes.keys.iter().map(|key| (&key[..], deletes.by))))
-    .collect();
-    let mut writers = Vec::from_iter(keys.clone().map(|key| deleted.get(key.bytes()).copied()));
-    let table = state.table(TableId(listed.table)).await?;
-    for runs in listed
-        .puts
-        .chunk_by(|one, next| one.fragment == next.fragment)
-    {
-        let Some(position) = table.position(runs[0].fragment) else {
-            continue;
-        };
-        let file = &table.fragments[position].file;
-        let index = state
-            .files()
-            .index(&table.layout, file, table.layout.columns_of(GroupId::KEY))
-            .await?;
-        let ends = Vec::from_iter(runs.iter().scan(0u32, |end, run| {
-            *end = end.saturating_add(run.rows);
-            Some(*end)
-        }));
-        for (key, writer) in keys.clone().zip(&mut writers) {
-            let run = |offset| runs.get(ends.partition_point(|end| *end <= offset));
-            *writer = index
-                .holders(key)
-                .filter_map(run)
-                .map(|run| run.by)
-                .max()
-                .max(*writer);
-        }
+    table: TableId,
+    key: Key<'_>,
+    change: &mut RowChange,
+) -> Result<Vec<String>> {
+    let commit = state.projection().commit();
+    let writers = match commit.by.len() {
+        0 | 1 => None,
+        _ => Writers::of(state, table).await?,
+    };
+    let writes = writers
+        .map(|writers| writers.of_key(key))
+        .unwrap_or_default();
+    let credits = Vec::from_iter(writes.iter().filter_map(|by| commit.by.get(*by as usize)));
+    match credits.last() {
+        Some(last) => set(change, last, true),
+        None => credit_the_commit(change, commit),
     }
-    Ok(writers)
+    let others = credits
+        .iter()
+        .map(|by| &by.author)
+        .filter(|author| change.author.as_ref() != Some(author));
+    Ok(BTreeSet::from_iter(others).into_iter().cloned().collect())
 }
 
 /// With what all the commit's writes have in common.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use ferryline_protocol::text::quoted;
 use ferryline_protocol::{
-    ChangePage, ChangedCommit, CommitId, ErrorCode, FeedPlace, Floor, Position, Refs, Scope, View,
+    ChangePage, ChangedCommit, CommitId, ErrorCode, FeedPlace, Position, Refs, Scope, View,
     type_changes,
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -57,7 +57,6 @@ impl Feed {
         let (engine, now) = (head.engine(), head.projection());
         let fork_point = engine.registry.known().refs.fork_point(branch, now.life());
         let version = match start {
-            FeedStart::Cursor(cursor) if cursor.life != now.life() => return Err(replaced(branch)),
             FeedStart::Cursor(cursor) => return resume(head, branch, cursor).await,
             FeedStart::Now => now.version(),
             FeedStart::After(commit) if Some(commit) == fork_point => 1,
@@ -172,7 +171,10 @@ async fn fetch(head: &Snapshot, version: u64) -> Result<Fetched> {
 }
 
 /// The cursor, if the branch has the commits that led to it.
-async fn resume(head: &Snapshot, branch: &str, cursor: FeedPlace) -> Result<FeedPlace> {
+pub async fn resume(head: &Snapshot, branch: &str, cursor: FeedPlace) -> Result<FeedPlace> {
+    if cursor.life != head.projection().life() {
+        return Err(replaced(branch));
+    }
     let is_elsewhere = || {
         not_on(branch, "the cursor's commit").with_hint(
             "the store may have been restored; read the branch afresh, and follow it from there",
@@ -192,15 +194,11 @@ async fn resume(head: &Snapshot, branch: &str, cursor: FeedPlace) -> Result<Feed
     }
 }
 
-/// Only maintenance lies between a life's oldest commit and its floor, so a cursor there moves up.
 fn above_floor(head: &Snapshot, version: u64) -> Result<u64> {
-    let (registry, life) = (head.engine().registry.known(), head.projection().life());
-    let misses_nothing = |floor: &Floor| {
-        let oldest = floor.head.filter(|oldest| oldest.life() == life);
-        oldest.is_none_or(|oldest| oldest.version() <= version)
-    };
-    let floor = registry.refs.floors.of(life).filter(misses_nothing);
-    Ok(floor.ok_or_else(|| expired(head))?.version.max(version))
+    let floors = &head.engine().registry.known().refs.floors;
+    Ok(floors
+        .resumed_at(head.projection().life(), version)
+        .ok_or_else(|| expired(head))?)
 }
 
 async fn expired_unless_read<T>(head: &Snapshot, version: u64, result: Result<T>) -> Result<T> {

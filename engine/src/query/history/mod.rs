@@ -1,4 +1,4 @@
-//! Comparing commits: merge bases, row diffs and the change feed.
+//! Reading history: the log, a row's changes, merge bases, diffs and the change feed.
 
 mod bases;
 mod credits;
@@ -7,22 +7,42 @@ mod feed;
 mod log;
 mod numbers;
 mod page;
+mod revisions;
 mod rows;
+mod times;
 mod version;
+mod writers;
 
-use ferryline_protocol::{DiffPlace, Position, RowDiff, Scope, TypeDiff, type_changes};
+use ferryline_protocol::{CommitId, DiffPlace, Position, RowDiff, Scope, TypeDiff, type_changes};
 
 pub use bases::merge_bases;
 pub use difference::Difference;
-pub use feed::{Feed, FeedStart};
-pub use log::read_log;
+pub use feed::{Feed, FeedStart, resume};
+pub use log::{LogFilter, read_log};
 pub use numbers::{at_version, last_with_this_head, version_of};
 use page::Page;
+pub use revisions::row_history;
 pub use rows::RowSet;
+pub use times::at_time;
 pub use version::{Comparison, Picked, Version};
+pub use writers::Writers;
 
 use crate::error::Result;
+use crate::state::commits::branch_of;
+use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
+
+/// Says whether the commits of a branch may be shown.
+pub type BranchFilter = dyn Fn(&str) -> bool + Send + Sync;
+
+async fn may_show(engine: &Engine, only: Option<&BranchFilter>, commit: CommitId) -> Result<bool> {
+    Ok(match only {
+        Some(only) => branch_of(engine, commit)
+            .await?
+            .is_some_and(|name| only(&name)),
+        None => true,
+    })
+}
 
 /// The types in `scope` that differ in `to`. It makes no request.
 pub fn diff_types(snapshot: &Snapshot, to: &Snapshot, scope: &Scope) -> Result<TypeDiff> {

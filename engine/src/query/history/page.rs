@@ -4,7 +4,7 @@ use arrow::datatypes::Field;
 use ferryline_formats::values::{
     KeyEncoder, KeyList, array_bytes, arrow_field, bare_if_single, cell_to_json, field_to_json,
 };
-use ferryline_protocol::{Column, GroupId, Position, RowChange, Scope, TypeChange};
+use ferryline_protocol::{Column, GroupId, Position, RowChange, RowRevision, Scope, TypeChange};
 use futures::try_join;
 use serde_json::{Map, Value};
 
@@ -54,6 +54,14 @@ impl Page {
 
     pub fn is_full(&self) -> bool {
         self.rows == 0 || self.bytes == 0
+    }
+
+    /// Makes room for one change to a row, unless the page is full.
+    pub async fn take(&mut self, revision: &RowRevision) -> Result<bool> {
+        let bytes = serde_json::to_vec(revision).map_err(Error::internal)?.len();
+        let fits = self.make_room(bytes).await?;
+        (self.rows, self.bytes) = (self.rows - 1, self.bytes.saturating_sub(bytes));
+        Ok(fits)
     }
 
     /// Short of memory, a page ends early. Only its first change is waited for.
@@ -161,6 +169,20 @@ impl Page {
         }
         Ok(None)
     }
+}
+
+/// The change between two versions of one row, unless they have the same values.
+pub async fn change_of(
+    name: &str,
+    versions: [Option<Version>; 2],
+    rows: Pair,
+) -> Result<Option<RowChange>> {
+    let (join, pairs) = (Join::new(name, versions, &Scope::default()), [rows]);
+    let (before, after) = try_join!(join.pick(0, &pairs), join.pick(1, &pairs))?;
+    let differs = !Comparison::new(&before, &after)?.same_row(0);
+    differs
+        .then(|| join.change([&before, &after], 0))
+        .transpose()
 }
 
 /// The pairs among the next `count` rows of the difference, their places, and the place after them.

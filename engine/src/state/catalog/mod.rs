@@ -19,7 +19,7 @@ pub use cache::{Catalogs, KnownCommit};
 pub use spans::{Span, assume_listed, retained_lives, span, spans};
 pub use stored::StoredVersion;
 pub use tails::Tails;
-pub use version::{Authorship, Deletes, Forwarded, Puts, Version};
+pub use version::{Authorship, Forwarded, Puts, Version, WrittenKeys};
 pub use walk::{Step, Walk};
 
 use crate::error::{Error, Result};

@@ -36,10 +36,13 @@ pub struct Authorship {
     #[prost(message, repeated, tag = "2")]
     pub puts: Vec<Puts>,
     #[prost(message, repeated, tag = "3")]
-    pub deletes: Vec<Deletes>,
+    pub deletes: Vec<WrittenKeys>,
     /// Whether rows changed that are not listed. The commit then has only one entry in `by`.
     #[prost(bool, tag = "4")]
     pub has_unlisted: bool,
+    /// The rows that a write put, and that another write of the commit then replaced or deleted.
+    #[prost(message, repeated, tag = "5")]
+    pub superseded: Vec<WrittenKeys>,
 }
 
 /// The next rows of a new fragment.
@@ -54,8 +57,9 @@ pub struct Puts {
     pub rows: u32,
 }
 
+/// Some keys of one write.
 #[derive(Clone, PartialEq, Message)]
-pub struct Deletes {
+pub struct WrittenKeys {
     #[prost(uint32, tag = "1")]
     pub by: u32,
     #[prost(bytes = "vec", repeated, tag = "2")]

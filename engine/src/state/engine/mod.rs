@@ -42,7 +42,8 @@ pub struct Engine {
     pub runtimes: Runtimes,
     /// The source of ids and of jitter.
     pub random: Random,
-    pub(crate) clock: Clock,
+    /// The time of day.
+    pub clock: Clock,
     pub(crate) storage: Arc<Storage>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) tables: Arc<TableStore>,

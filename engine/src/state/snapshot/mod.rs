@@ -8,7 +8,9 @@ mod refresh;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferryline_protocol::{CommitId, LifeId, Pin, Projection, TableId, next_table_number};
+use ferryline_protocol::{
+    Commit, CommitId, LifeId, Pin, Projection, TableId, commit_time, next_table_number,
+};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
@@ -169,7 +171,17 @@ impl Snapshot {
         }
     }
 
-    /// The same, if it costs no request.
+    /// The commit at a version of this life, for one request at most.
+    pub(crate) async fn commit_at(&self, version: u64) -> Result<Commit> {
+        match self.known_earlier(version) {
+            Some(known) => Ok(known.projection().commit().clone()),
+            None => {
+                catalog::commit_at(&self.engine().storage, self.projection().life(), version).await
+            }
+        }
+    }
+
+    /// The [earlier](Self::earlier) state, if it costs no request.
     pub(crate) fn known_earlier(&self, version: u64) -> Option<Self> {
         match self.projection().version() == version {
             true => Some(self.clone()),
@@ -243,7 +255,7 @@ impl Snapshot {
             .iter()
             .map(Pin::number)
             .fold(self.projection().highest_number(), u64::max);
-        let time = self.engine().clock.now();
+        let time = commit_time(self.engine().clock.now(), self.projection().commit().time);
         let number = next_table_number(highest, time, commit.nonce());
         Stamp {
             commit,

@@ -8,7 +8,7 @@ use roaring::RoaringBitmap;
 
 use super::supersede::{Resolution, supersede};
 use crate::error::{Error, Result};
-use crate::state::catalog::{Authorship, Deletes, Puts};
+use crate::state::catalog::{Authorship, Puts, WrittenKeys};
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::Object;
 use crate::tables::layout::Layout;
@@ -70,25 +70,30 @@ pub async fn apply(
         deletes: if has_unlisted {
             Vec::new()
         } else {
-            deleted_keys(parts, &resolutions)
+            listed_keys(parts, &resolutions, |resolution| &resolution.deleting)
         },
+        superseded: listed_keys(parts, &resolutions, |resolution| &resolution.superseded),
         has_unlisted,
     }))
 }
 
-fn deleted_keys(parts: &[Part<'_>], resolutions: &[Resolution]) -> Vec<Deletes> {
-    let deleters = parts
-        .iter()
-        .zip(resolutions)
-        .filter(|(_, resolution)| !resolution.deleting.is_empty());
-    let list = |(part, resolution): (&Part<'_>, &Resolution)| {
+fn listed_keys(
+    parts: &[Part<'_>],
+    resolutions: &[Resolution],
+    touches: fn(&Resolution) -> &[u32],
+) -> Vec<WrittenKeys> {
+    let list = |(part, touches): (&Part<'_>, &[u32])| {
         let key = |touch: &u32| part.change.key(*touch as usize).bytes().to_vec();
-        Deletes {
+        (!touches.is_empty()).then(|| WrittenKeys {
             by: part.by,
-            keys: resolution.deleting.iter().map(key).collect(),
-        }
+            keys: touches.iter().map(key).collect(),
+        })
     };
-    deleters.map(list).collect()
+    parts
+        .iter()
+        .zip(resolutions.iter().map(touches))
+        .filter_map(list)
+        .collect()
 }
 
 /// The table as one change would leave it, unless that is as it is. Nothing is stored.

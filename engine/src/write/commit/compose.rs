@@ -62,11 +62,17 @@ pub async fn compose(
         Some(Intent::Overlay(overlay)) => &overlay.adopted[..],
         _ => &[],
     };
+    let stamp = head.stamp(batch.id, adopted);
+    if stamp.time < head.projection().commit().time {
+        tracing::warn!(
+            "this clock is over a minute behind the last commit's, so reads by time may be wrong"
+        );
+    }
     let composer = Composer {
         head: head.clone(),
         indexes: head.projection().indexes().clone(),
         batch,
-        stamp: head.stamp(batch.id, adopted),
+        stamp,
         overlaid: Vec::new(),
         composed: Composed::default(),
     };

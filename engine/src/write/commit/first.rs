@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferryline_protocol::{
     CatalogRow, Commit, CommitId, CommitKind, ContentId, LifeId, Pin, Schema, SchemaId, TableDef,
-    TableId, Tables, Terms, next_table_number,
+    TableId, Tables, Terms, commit_time, next_table_number,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -64,7 +64,11 @@ pub async fn fork_life(source: &Snapshot, name: &str) -> Result<LifeId> {
     let mut pins = source.explain(source.plain_pins().await).await?;
     pins.push(no_keys(engine, state.tables())?);
     let id = CommitId::new(LifeId(engine.random.next()), 1, engine.random.next());
-    let mut rows = state.fork_rows(id, engine.clock.now(), pins);
+    let mut rows = state.fork_rows(
+        id,
+        commit_time(engine.clock.now(), state.commit().time),
+        pins,
+    );
     rows.push(CatalogRow::Name(name.to_owned()));
     Ok(send(engine, rows).await?.life())
 }

@@ -21,6 +21,8 @@ pub struct Resolution {
     pub dropped: RoaringBitmap,
     /// These deleted a row.
     pub deleting: Vec<u32>,
+    /// A part with another credit replaced or deleted these.
+    pub superseded: Vec<u32>,
     redone: Vec<(u32, RecordBatch)>,
     /// Whether an update could not be redone.
     pub has_failed: bool,
@@ -94,7 +96,7 @@ pub async fn supersede(
     stored.expect(keys.into_iter()).await?;
     // Each key's newest row in the batch, or `None` after a delete.
     let mut newest: HashMap<Key<'_>, Option<Existing>> = HashMap::new();
-    for (position, Part { entry, change, .. }) in parts[..=last_blind].iter().enumerate() {
+    for (position, Part { entry, change, by }) in parts[..=last_blind].iter().enumerate() {
         for (index, touch) in change.touches().iter().enumerate() {
             let key = change.key(index);
             let met = match (touch.first, newest.get(&key)) {
@@ -127,6 +129,9 @@ pub async fn supersede(
                 Some(Existing::Stored(row)) => edit.delete(row),
                 Some(Existing::Batched(part, touch)) => {
                     resolutions[part].dropped.insert(touch);
+                    resolutions[part]
+                        .superseded
+                        .extend((parts[part].by != *by).then_some(touch));
                 }
                 None => {}
             }

@@ -18,16 +18,9 @@ use crate::resources::pacing::pace;
 pub struct Digest(u128);
 
 impl Digest {
-    /// The digest of a transaction, from what its caller says that it is about.
-    pub fn of_transaction(request: &Value) -> Self {
-        let mut digester = Digester::new("transaction");
-        digester.value(request);
-        digester.finish()
-    }
-
-    /// The digest of a merge, from its source as it was named and its options.
-    pub fn of_merge(request: &Value) -> Self {
-        let mut digester = Digester::new("merge");
+    /// The digest of a transaction, a merge or a revert, from what its caller has said of it.
+    pub fn of_request(kind: &str, request: &Value) -> Self {
+        let mut digester = Digester::new(kind);
         digester.value(request);
         digester.finish()
     }
