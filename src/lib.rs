@@ -64,6 +64,8 @@ mod cli;
 pub mod http;
 #[cfg(feature = "server")]
 pub mod lancedb;
+#[cfg(feature = "server")]
+mod maybe;
 
 #[cfg(feature = "cli")]
 pub use cli::run_command;

@@ -21,7 +21,7 @@ pub use api::{
     Applied, ApplySchema, Branch, Changes, Cleanup, DeleteBranch, DeleteTag, Diff, History,
     ListBranches, Log, Merge, Merged, Optimized, Pass, Restore, Revert, Reverted, Snapshot, Status,
     Store, StoreBuilder, Transacted, TransactionBuilder, engine_of, export_answer, export_found,
-    on_network, simulated,
+    host_frame, on_network, simulated,
 };
 pub use ferryline_engine::{
     Answer, BackedUp, BranchPage, Cleaned, Damage, Decimal, Export, ExportOptions, Format, Found,

@@ -63,7 +63,8 @@ pub use query::search::{Index, IndexInfo, Search, describe_indexes, run_search, 
 pub use query::sql::{GivenTables, export_sql, run_sql};
 pub use resources::clock::{Clock, Moment};
 pub use resources::memory::{Held, Memory, Pool};
-pub use resources::runtimes::{MAX_QUERY_THREADS, Runtimes, wait_for_encoding_on_this_thread};
+pub use resources::runtimes::{MAX_QUERY_THREADS, Runtimes};
+pub use resources::virtual_time::use_virtual_time_on_this_thread;
 pub use state::commits::{branch_of, not_there_yet, open_commit, open_if_present, open_retained};
 pub use state::engine::{Engine, Environment};
 pub use state::snapshot::Snapshot;
@@ -72,8 +73,9 @@ pub use store::registry::{CleanupRetries, MAX_CLEANUPS};
 pub use store::storage::{Backoff, Location, StoreWrapper, is_cloud_uri};
 pub use store::turns::Turns;
 pub use upkeep::checkpoint::{Checkpoint, cut_checkpoint};
-pub use upkeep::compaction::Rewrites;
-pub use upkeep::compaction::{Compacted, Compaction, Effort, plan_compactions, plan_optimize};
+pub use upkeep::compaction::{
+    Compacted, Compaction, Effort, Rewrites, plan_compactions, plan_optimize,
+};
 pub use upkeep::indexing::{Indexed, build_index, drop_index, landed_index, update_an_index};
 pub use upkeep::job::Upkeep;
 pub use write::change::Change;

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use ferryline_protocol::{Error, Result};
+
+use crate::values::strict_cast;
 
 /// `own`, with the metadata of `wanted`, and with its fields where they have the same names.
 pub fn presented_schema(own: &Schema, wanted: &Schema) -> SchemaRef {
@@ -39,16 +40,6 @@ pub fn presented(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> 
 /// It fails rather than change a value.
 fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType::*;
-    let cast = |values: &dyn Array, to| {
-        cast_with_options(
-            values,
-            to,
-            &CastOptions {
-                safe: false,
-                ..Default::default()
-            },
-        )
-    };
     match (values.data_type(), to) {
         (from, _) if from == to => Ok(values.clone()),
         (_, Null) if values.logical_null_count() == values.len() => {
@@ -67,13 +58,13 @@ fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         (List(_), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
             let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
             let items = converted(&items, item.data_type())?;
-            cast(
+            strict_cast(
                 &ListArray::try_new(item.clone(), offsets, items, nulls)?,
                 to,
             )
         }
-        (from, _) => match cast(values, to)? {
-            cut if from.is_temporal() && &cast(&cut, from)? != values => {
+        (from, _) => match strict_cast(values, to)? {
+            cut if from.is_temporal() && &strict_cast(&cut, from)? != values => {
                 Err(ArrowError::CastError("a time is finer than that".into()))
             }
             same => Ok(same),

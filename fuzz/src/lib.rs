@@ -1,12 +1,16 @@
 //! Each function feeds any bytes to a parser, and panics if that does, or if what it accepts does
 //! not survive being written and read again. It returns whether the input was accepted.
 
+mod stores;
+
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use ferryline_protocol::{
     CommitId, DiffCursor, FeedCursor, LifeId, Schema, TableId, Write, envelope,
 };
+
+pub use stores::{deltas, frames, lancedb};
 
 /// The envelope of a catalog version, as given and with a checksum that fits, which no fuzzer would find.
 pub fn envelopes(input: &[u8]) -> bool {
@@ -81,14 +85,17 @@ mod tests {
     #[test]
     fn each_target_accepts_its_seeds_and_survives_their_mutations() {
         type Target = fn(&[u8]) -> bool;
-        let targets: [(&str, Target); 5] = [
-            ("envelopes", envelopes),
-            ("ids", ids),
-            ("cursors", cursors),
-            ("schemas", schemas),
-            ("requests", requests),
+        let targets: [(&str, Target, usize); 8] = [
+            ("envelopes", envelopes, 2000),
+            ("ids", ids, 2000),
+            ("cursors", cursors, 2000),
+            ("schemas", schemas, 2000),
+            ("requests", requests, 2000),
+            ("deltas", deltas, 300),
+            ("frames", frames, 100),
+            ("lancedb", lancedb, 30),
         ];
-        for (name, target) in targets {
+        for (name, target, mutations) in targets {
             for file in
                 std::fs::read_dir(format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
             {
@@ -96,8 +103,8 @@ mod tests {
                     std::fs::read(file.unwrap().path()).unwrap(),
                     SmallRng::seed_from_u64(0),
                 );
-                assert!(target(&seed), "{name}");
-                for _ in 0..2000 {
+                assert!(target(&seed), "{name}: {}", seed.escape_ascii());
+                for _ in 0..mutations {
                     let mut input = seed.clone();
                     (0..random.random_range(1..4)).for_each(|_| mutate(&mut input, &mut random));
                     target(&input);

@@ -224,7 +224,7 @@ impl Refs {
     }
 
     /// Whether every file of exactly this state is retained.
-    pub fn retains(&self, StateRef { state, head }: StateRef) -> bool {
+    fn retains(&self, StateRef { state, head }: StateRef) -> bool {
         self.floors.spans(state)
             || (state.life() == head.life() && self.locate(head) == Some(state.version()))
     }

@@ -87,6 +87,18 @@ pub struct TableDef {
 }
 
 impl TableDef {
+    fn new(id: TableId, def: TypeDef, groups: Vec<Group>) -> Self {
+        Self {
+            id,
+            def,
+            groups,
+            incident: Vec::new(),
+            aliases: BTreeSet::new(),
+            column_ids: BTreeMap::new(),
+            fills: BTreeMap::new(),
+        }
+    }
+
     /// The type's name.
     pub fn name(&self) -> &str {
         self.def.name()
@@ -128,15 +140,8 @@ impl TableDef {
 
 static KEYS: LazyLock<Arc<TableDef>> = LazyLock::new(|| {
     let def = TypeDef::of_idempotency_keys();
-    Arc::new(TableDef {
-        id: TableId::KEYS,
-        groups: groups_of(&def, &HashMap::new()).unwrap_or_default(),
-        incident: Vec::new(),
-        aliases: BTreeSet::new(),
-        column_ids: BTreeMap::new(),
-        fills: BTreeMap::new(),
-        def,
-    })
+    let groups = groups_of(&def, &HashMap::new()).unwrap_or_default();
+    Arc::new(TableDef::new(TableId::KEYS, def, groups))
 });
 
 /// A branch's schema, with a table for each type.
@@ -155,16 +160,8 @@ impl Tables {
         let by_name: HashMap<String, TableId> = names.zip(ids.iter().copied()).collect();
         let mut tables = IndexMap::new();
         for (def, id) in schema.types().zip(ids.iter().copied()) {
-            let table = TableDef {
-                id,
-                def: def.clone(),
-                groups: groups_of(def, &by_name).ok_or_else(unbound)?,
-                incident: Vec::new(),
-                aliases: BTreeSet::new(),
-                column_ids: BTreeMap::new(),
-                fills: BTreeMap::new(),
-            };
-            tables.insert(id, table);
+            let groups = groups_of(def, &by_name).ok_or_else(unbound)?;
+            tables.insert(id, TableDef::new(id, def.clone(), groups));
         }
         if tables.len() != schema.types().count() || tables.contains_key(&TableId::KEYS) {
             return Err(unbound());

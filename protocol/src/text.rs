@@ -68,10 +68,7 @@ pub fn parse_toml<T: serde::de::DeserializeOwned>(what: &str, text: &str) -> cra
     toml::from_str(text).map_err(|fault| {
         let (cause, hint) = explain(fault.message());
         let error = crate::Error::invalid(format!("malformed {what}: {cause}")).with_hint(hint);
-        match fault.span().and_then(|span| text.get(..span.start)) {
-            Some(before) => error.with("line", before.matches('\n').count() + 1),
-            None => error,
-        }
+        at_offset(text, fault.span().map(|span| span.start), error)
     })
 }
 
@@ -105,6 +102,11 @@ pub(crate) fn at_toml_key(text: &str, path: &[&str], error: crate::Error) -> cra
         };
         (table, start) = (value.get_ref().as_table(), Some(key.span().start));
     }
+    at_offset(text, start, error)
+}
+
+/// Adds to an error the line that a byte of the text is on.
+fn at_offset(text: &str, start: Option<usize>, error: crate::Error) -> crate::Error {
     match start.and_then(|start| text.get(..start)) {
         Some(before) => error.with("line", before.matches('\n').count() + 1),
         None => error,

@@ -63,26 +63,13 @@ pub async fn call(snapshot: &Snapshot, call: &str, arguments: &Arguments) -> Res
 }
 
 fn search(arguments: &Arguments) -> Result<Search> {
-    let (name, column, text) = (arguments.text("type")?, arguments.text("column")?, |name| {
-        arguments.get::<Option<String>>(name)
-    });
-    let search = match (
-        arguments.get::<Option<Vec<f32>>>("vector")?,
-        text("text")?,
-        text("text_column")?,
-    ) {
-        (Some(vector), None, None) => Search::vector(name, column, vector),
-        (None, Some(words), None) => Search::text(name, column, words),
-        (Some(vector), Some(words), Some(of_words)) => {
-            Search::vector(name, column, vector).and_text(of_words, words)
-        }
-        _ => {
-            return Err(
-                Error::invalid("a search has a vector, a text, or both and a text_column")
-                    .with_hint("give one of those"),
-            );
-        }
-    };
+    let search = Search::from_parts(
+        arguments.text("type")?,
+        arguments.text("column")?,
+        arguments.get("vector")?,
+        arguments.get("text")?,
+        arguments.get("text_column")?,
+    )?;
     let search = arguments
         .sql("where")?
         .into_iter()
@@ -101,7 +88,7 @@ fn export_options(arguments: &Arguments) -> Result<ExportOptions> {
         })?,
     };
     Ok(
-        with!(ExportOptions::from(format).gzip(path.ends_with(".gz")), arguments, spreadsheet_safe: bool),
+        with!(ExportOptions::from(format).gzip(path.to_lowercase().ends_with(".gz")), arguments, spreadsheet_safe: bool),
     )
 }
 

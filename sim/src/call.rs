@@ -1,11 +1,13 @@
 //! Makes one operation's call to the public API.
 
-use ferryline_actors::{Branch, Store, Transaction};
+use ferryline_actors::{Branch, Format, Index, Load, Revert, Search, Store, Transaction};
 use ferryline_protocol::{
-    Error, ErrorCode, Expect, MAIN, OnConflict, Receipt, Result, Set, Sql, Upsert, Write,
+    Error, ErrorCode, Expect, IndexKind, MAIN, Match, Mode, OnConflict, Receipt, Result, Set, Sql,
+    Upsert, Write,
 };
 use futures::FutureExt;
 
+use crate::front::{self, Front};
 use crate::history::{Effect, Told};
 use crate::rows::{self, ACCOUNTS, OPENING_BALANCE, Payloads, Row, event_id};
 use crate::workload::{Op, Place};
@@ -19,26 +21,47 @@ pub struct Call {
     /// Whether it has an idempotency key.
     pub keyed: bool,
     pub payloads: Payloads,
+    /// What it goes through, if it has a form in HTTP.
+    pub front: Option<Front>,
 }
 
 impl Call {
     pub async fn make(&self, store: &Store) -> Told {
         let branch = store.branch(String::from(self.place));
-        let answer = match self.write() {
-            Some(write) => branch
+        let answer = match (
+            self.front.and_then(|post| Some((post, self.as_request()?))),
+            self.write(),
+        ) {
+            (Some((post, (path, body))), _) => {
+                front::told(&post(store.clone(), path, body).await.unwrap_or_default().1)
+            }
+            (None, Some(write)) => branch
                 .write(self.with_terms(write))
                 .await
                 .map(|receipt| done(receipt, Vec::new())),
-            None => self.other(store, &branch).boxed().await,
+            (None, None) => self.other(store, &branch).boxed().await,
         };
-        answer.unwrap_or_else(|error| match error.code() {
-            ErrorCode::Constraint => Told::Declined,
-            ErrorCode::InDoubt => Told::InDoubt(Vec::from_iter(error.commit())),
+        answer.unwrap_or_else(|error| match (error.code(), self.op) {
+            (ErrorCode::Constraint, _) | (ErrorCode::MergeConflict, Op::Revert { .. }) => {
+                Told::Declined
+            }
+            (ErrorCode::InDoubt, _) => Told::InDoubt(Vec::from_iter(error.commit())),
             _ => Told::Failed(error),
         })
     }
 
-    fn row(&self, id: Option<i64>, value: Option<i64>) -> Row {
+    /// The SQL of a call that is a query. What it saw is the column `value`.
+    pub fn query(&self) -> Option<String> {
+        match self.op {
+            Op::Audit => Some("SELECT value FROM Account ORDER BY id".to_owned()),
+            Op::Find { document } => Some(format!(
+                "SELECT id AS value FROM Chunk WHERE value = {document} ORDER BY 1"
+            )),
+            _ => None,
+        }
+    }
+
+    pub fn row(&self, id: Option<i64>, value: Option<i64>) -> Row {
         Row {
             id,
             value,
@@ -47,7 +70,7 @@ impl Call {
         }
     }
 
-    fn edge(&self, from: i64, to: i64) -> Row {
+    pub fn edge(&self, from: i64, to: i64) -> Row {
         Row {
             src: Some(from),
             dst: Some(to),
@@ -148,25 +171,55 @@ impl Call {
             Told::Done(commit, Effect::default())
         });
         Ok(match self.op {
-            Op::Audit => {
-                let answer = branch
-                    .snapshot()
+            Op::Audit | Op::Find { .. } | Op::Match { .. } | Op::Trace { .. } => {
+                self.read(branch).await?
+            }
+            Op::Load { key, rows } => {
+                self.load(
+                    branch,
+                    "Item",
+                    Mode::Upsert,
+                    key..key + i64::from(rows),
+                    self.id as i64,
+                )
+                .await?
+            }
+            Op::Reload { key, document } => {
+                self.load(branch, "Chunk", Mode::Overwrite, key..key + 1, document)
                     .await?
-                    .sql("SELECT value FROM Account ORDER BY id")
-                    .await?;
-                let saw = answer
-                    .rows::<Row>()?
+            }
+            Op::CreateIndex { .. } | Op::DropIndex { .. } => self.change_an_index(branch).await?,
+            Op::Revert {
+                commit,
+                only,
+                on_conflict,
+            } => {
+                let revert = only
+                    .map(rows::author)
+                    .into_iter()
+                    .fold(branch.revert(commit).all(), Revert::only_author);
+                let revert = self
+                    .keyed
+                    .then(|| message.clone())
+                    .into_iter()
+                    .fold(revert, Revert::idempotency_key);
+                let reverted = self
+                    .author
                     .iter()
-                    .filter_map(|row| row.value)
-                    .collect();
+                    .fold(revert, Revert::author)
+                    .on_conflict(on_conflict)
+                    .message(message)
+                    .await?;
                 Told::Done(
-                    answer.commit(),
+                    reverted.commit,
                     Effect {
-                        saw,
-                        ..Effect::default()
+                        counts: [0, reverted.rows, 0],
+                        saw: Vec::new(),
                     },
                 )
             }
+            Op::Restore { commit } => at(branch.restore(commit).message(message).await?),
+            Op::Consume => consume(branch).await?,
             Op::Fork => at(store.create_branch(branch.name(), MAIN).await?.head),
             Op::DeleteBranch => at(branch.delete().await?),
             Op::Merge => {
@@ -190,13 +243,107 @@ impl Call {
             }
             Op::Optimize => branch.optimize().await.map(|_| Told::Tidied)?,
             Op::Reshape => at(branch
-                .apply_schema(rows::reshaped(branch.snapshot().await?.schema())?)
+                .alter_schema(|schema| rows::reshaped(&schema))
                 .allow_drop(true)
                 .message(message)
                 .await?
                 .commit),
             _ => self.transact(branch).await?,
         })
+    }
+
+    async fn read(&self, branch: &Branch) -> Result<Told> {
+        let snapshot = branch.snapshot().await?;
+        let saw = match self.op {
+            Op::Trace { key } => {
+                let history = snapshot.history("Item", key).await?;
+                let commits = history.changes.iter().map(|change| change.commit).collect();
+                return Ok(Told::Traced(
+                    snapshot.commit(),
+                    commits,
+                    !history.more && !history.expired,
+                ));
+            }
+            Op::Match { writer } => {
+                let search = Search::text("Chunk", "payload", format!("{writer:08x}"))
+                    .matching(Match::Prefix)
+                    .k(1000);
+                let mut ids = Vec::from_iter(
+                    snapshot
+                        .search(search)
+                        .await?
+                        .rows::<Row>()?
+                        .iter()
+                        .filter_map(|row| row.id),
+                );
+                ids.sort_unstable();
+                ids
+            }
+            _ => snapshot
+                .sql(self.query().unwrap_or_default().as_str())
+                .await?
+                .rows::<Row>()?
+                .iter()
+                .filter_map(|row| row.value)
+                .collect(),
+        };
+        Ok(Told::Done(
+            snapshot.commit(),
+            Effect {
+                saw,
+                ..Effect::default()
+            },
+        ))
+    }
+
+    async fn load(
+        &self,
+        branch: &Branch,
+        type_name: &str,
+        mode: Mode,
+        keys: std::ops::Range<i64>,
+        value: i64,
+    ) -> Result<Told> {
+        let lines = keys.map(|key| format!("{key},{value},{}\n", self.payloads.of(self.id)));
+        let file = std::io::Cursor::new(format!("id,value,payload\n{}", String::from_iter(lines)));
+        let load = Load::reader(type_name, file)
+            .format(Format::Csv)
+            .mode(mode)
+            .fill_missing(true)
+            .message(self.id.to_string());
+        let load = self
+            .keyed
+            .then(|| self.id.to_string())
+            .into_iter()
+            .fold(load, Load::idempotency_key);
+        Ok(done(
+            branch
+                .load(self.author.iter().fold(load, Load::author))
+                .await?
+                .receipt,
+            Vec::new(),
+        ))
+    }
+
+    async fn change_an_index(&self, branch: &Branch) -> Result<Told> {
+        let (column, kind) = match self.op {
+            Op::CreateIndex { of_text: true } | Op::DropIndex { of_text: true } => {
+                ("payload", IndexKind::Fts)
+            }
+            _ => ("value", IndexKind::Btree),
+        };
+        let changed = match self.op {
+            Op::CreateIndex { .. } => branch.create_index(Index::new("Chunk", column, kind)).await,
+            _ => branch.drop_index("Chunk", column, Some(kind)).await,
+        };
+        match changed {
+            Err(error)
+                if matches!(error.code(), ErrorCode::AlreadyExists | ErrorCode::NotFound) =>
+            {
+                Ok(Told::Tidied)
+            }
+            changed => changed.map(|_| Told::Tidied),
+        }
     }
 
     async fn transact(&self, branch: &Branch) -> Result<Told> {
@@ -216,6 +363,20 @@ impl Call {
             Err(Abort::TooPoor) => Ok(Told::Declined),
             Err(Abort::Error(error)) => Err(error),
         }
+    }
+}
+
+async fn consume(branch: &Branch) -> Result<Told> {
+    let page = branch.changes().consumer("reader").await?;
+    let whole = page
+        .commits
+        .iter()
+        .filter(|commit| commit.complete)
+        .map(|commit| commit.id)
+        .collect();
+    match branch.commit_consumer("reader", page.next).await {
+        Err(error) if error.code() == ErrorCode::Expired => Err(error),
+        stored => Ok(Told::Consumed(whole, stored.is_ok())),
     }
 }
 

@@ -5,20 +5,22 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ferryline_actors::{Store, StoreBuilder};
-use ferryline_protocol::{Error, Result, Settings};
+use ferryline_protocol::{CommitId, Error, ErrorCode, Result, Settings};
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+use rand::rngs::SmallRng;
 use rand::{Rng, RngCore};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Call;
-use crate::history::Told;
+use crate::history::{Effect, Told};
 use crate::link::Link;
 use crate::network::{Interface, Node, Ports};
 use crate::rows;
 use crate::store::intercept;
+use crate::workload::Op;
 use crate::world::{Stream, World};
 
 pub struct Cluster {
@@ -27,6 +29,10 @@ pub struct Cluster {
     coordinators: Vec<Mutex<Arc<Process>>>,
     started: AtomicU64,
     ports: Arc<Ports>,
+    /// Where backups go.
+    backup: Arc<InMemory>,
+    /// That place after each attempt, with the head of `main` that it reported if it succeeded.
+    pub backups: Mutex<Vec<(InMemory, Option<CommitId>)>>,
     /// The first coordinator's slow object store.
     pub raw: Arc<OnceLock<Arc<dyn ObjectStore>>>,
 }
@@ -68,7 +74,7 @@ impl Site {
 
 impl Cluster {
     /// Creates a store, and opens every coordinator on it.
-    pub async fn create(world: World) -> Result<Self> {
+    pub async fn create(world: Arc<World>) -> Result<Self> {
         let fresh = |root: &str| {
             Site::At(format!(
                 "{}/sim-{:016x}",
@@ -85,9 +91,11 @@ impl Cluster {
             coordinators: (0..world.options.coordinators)
                 .map(|_| Mutex::default())
                 .collect(),
-            world: Arc::new(world),
+            world,
             started: AtomicU64::new(0),
             ports: Arc::default(),
+            backup: Arc::default(),
+            backups: Mutex::default(),
             raw: Arc::default(),
         };
         for (number, process) in cluster.processes().iter().enumerate() {
@@ -122,12 +130,7 @@ impl Cluster {
         if world.options.virtual_time {
             builder = ferryline_actors::simulated(builder, random.next_u64());
         }
-        let link = Link {
-            world: world.clone(),
-            coordinator,
-            crashed: process.crashed.clone(),
-            random: Mutex::new(random),
-        };
+        let link = self.link(coordinator, process, random);
         builder
             .clock(move || world.clock_of(coordinator))
             .wrap(move |store| {
@@ -135,6 +138,34 @@ impl Cluster {
                 raw.get_or_init(|| linked.clone());
                 linked
             })
+    }
+
+    fn link(&self, coordinator: usize, process: &Process, random: SmallRng) -> Link {
+        Link {
+            world: self.world.clone(),
+            coordinator,
+            crashed: process.crashed.clone(),
+            random: Mutex::new(random),
+            is_to_backup: false,
+        }
+    }
+
+    /// The place for backups fails as the store does.
+    async fn back_up(&self, store: &Store, coordinator: usize, process: &Process) -> Told {
+        let random = self
+            .world
+            .random(Stream::Link, self.started.fetch_add(1, Ordering::Relaxed));
+        let link = Link {
+            is_to_backup: true,
+            ..self.link(coordinator, process, random)
+        };
+        let to = Store::builder("memory://backup")
+            .object_store(intercept(self.backup.clone(), Arc::new(link)));
+        match store.backup(to).await {
+            Ok(copy) => Told::Done(copy.commit, Effect::default()),
+            Err(error) if error.code() == ErrorCode::InDoubt => Told::InDoubt(Vec::new()),
+            Err(error) => Told::Failed(error),
+        }
     }
 
     /// Several coordinators listen, unless the settings say `off`. With varied settings, some do not.
@@ -165,16 +196,33 @@ impl Cluster {
                 .get_or_try_init(|| self.builder(coordinator, &process).open())
                 .await
             {
+                Ok(store) if call.op == Op::Backup => {
+                    Box::pin(self.back_up(store, coordinator, &process)).await
+                }
                 Ok(store) => call.make(store).await,
                 Err(error) => Told::Failed(error),
             }
         };
         // Without faults, the writers are spared a lock that they would all share.
-        if !self.world.options.faults {
-            return calling.await;
+        let told = match self.world.options.faults {
+            true => process
+                .crashed
+                .run_until_cancelled(calling)
+                .await
+                .unwrap_or(Told::InDoubt(Vec::new())),
+            false => calling.await,
+        };
+        match (call.op, &told) {
+            (Op::Backup, Told::Done(head, _)) => {
+                self.backups.lock().push((self.backup.fork(), Some(*head)))
+            }
+            (Op::Backup, _) => self.backups.lock().push((self.backup.fork(), None)),
+            (_, Told::Done(..)) if call.front.is_some() && call.as_request().is_some() => {
+                self.world.coverage.reach("http", call.op)
+            }
+            _ => {}
         }
-        let told = process.crashed.run_until_cancelled(calling).await;
-        told.unwrap_or(Told::InDoubt(Vec::new()))
+        told
     }
 
     pub fn crash(&self, coordinator: usize) {
@@ -224,9 +272,11 @@ impl Cluster {
         for (path, body) in objects {
             memory.put(&path, body).await.map_err(Error::internal)?;
         }
-        self.inspector(&Site::Memory(Arc::new(memory)))
-            .await
-            .map(Some)
+        self.inspect_copy(memory).await.map(Some)
+    }
+
+    pub async fn inspect_copy(&self, copy: InMemory) -> Result<Inspector> {
+        self.inspector(&Site::Memory(Arc::new(copy))).await
     }
 
     async fn inspector(&self, site: &Site) -> Result<Inspector> {
@@ -245,7 +295,19 @@ impl Cluster {
         if self.world.options.virtual_time {
             builder = ferryline_actors::simulated(builder, !self.world.options.seed);
         }
-        let handle = builder.open().await?;
+        // The addresses in the store are the simulation's, and it must not dial them on a real network.
+        let unplugged = Interface {
+            world: self.world.clone(),
+            ports: Arc::default(),
+            node: Node {
+                coordinator: 0,
+                crashed: CancellationToken::new(),
+            },
+            random: Mutex::new(self.world.random(Stream::Network, 0)),
+        };
+        let handle = ferryline_actors::on_network(builder, Arc::new(unplugged))
+            .open()
+            .await?;
         let objects = objects
             .get()
             .cloned()

@@ -1,5 +1,6 @@
 //! What each operation asked, when, and what it was told.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ pub struct Record {
     pub id: u64,
     pub place: Place,
     pub op: Op,
+    /// The number of its author, if the run has several.
+    pub author: Option<u32>,
     /// Its call and its answer, in the one order of all calls and answers.
     pub span: (u64, u64),
     /// When it was meant to be sent, from the start of the run.
@@ -35,7 +38,12 @@ pub enum Told {
     Merged(CommitId, CommitId),
     /// It got these tables for stock Lance, which are all of this commit.
     HandedOut(CommitId, Vec<TableInfo>),
-    /// A cleanup or a compaction has ended.
+    /// At this head, these commits have changed the row, newest first. Unless it says that they are all,
+    /// there may be older ones.
+    Traced(CommitId, Vec<CommitId>, bool),
+    /// It got these commits of the feed, and is sure that its cursor is stored, or is not.
+    Consumed(Vec<CommitId>, bool),
+    /// A cleanup, a compaction or a change to an index has ended.
     Tidied,
     /// The rows did not allow it: a constraint, or too low a balance.
     Declined,
@@ -60,9 +68,9 @@ impl Record {
     }
 
     pub fn succeeded(&self) -> bool {
-        matches!(
+        !matches!(
             self.told,
-            Told::Done(..) | Told::Merged(..) | Told::HandedOut(..) | Told::Tidied
+            Told::Declined | Told::Failed(_) | Told::InDoubt(_)
         )
     }
 
@@ -84,6 +92,8 @@ pub struct History {
     pub acked: AtomicU64,
     pub failed: AtomicU64,
     pub records: Mutex<Vec<Record>>,
+    /// The calls under way. Only a run with faults keeps them, since all its writers share the lock.
+    pub unanswered: Mutex<BTreeMap<u64, (Place, Op)>>,
 }
 
 impl History {

@@ -4,8 +4,11 @@
 
 mod call;
 mod check;
+mod chores;
 mod cluster;
+mod coverage;
 mod faults;
+mod front;
 mod history;
 mod link;
 mod network;
@@ -19,6 +22,7 @@ mod workload;
 mod world;
 mod writer;
 
+pub use front::Front;
 pub use options::Simulation;
 pub use report::{Interval, Progress, Report};
 pub use workload::Workload;

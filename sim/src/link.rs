@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::Workload;
-use crate::faults::{Mishap, Trouble};
+use crate::faults::Mishap::{self, *};
+use crate::faults::Trouble;
 use crate::store::{Interceptor, Request, Verb};
 use crate::world::World;
 
@@ -29,6 +30,8 @@ pub struct Link {
     pub coordinator: usize,
     pub crashed: CancellationToken,
     pub random: Mutex<SmallRng>,
+    /// Whether it leads to the place for backups, and not to the store.
+    pub is_to_backup: bool,
 }
 
 fn failure(cause: &str) -> Error {
@@ -68,11 +71,17 @@ impl Link {
         }
     }
 
-    fn mishap(&self) -> Option<Mishap> {
+    /// One of those that can befall a request at this step.
+    fn mishap(&self, request: &Request, possible: &[Mishap]) -> Option<Mishap> {
         self.world
             .load_time()
             .filter(|_| self.world.options.faults)?;
-        self.world.plan.mishap(&mut self.random.lock())
+        let needs_a_create = |mishap: &Mishap| matches!(mishap, FalselyExists | ExistsAfter);
+        let drawn = self.world.plan.mishap(&mut self.random.lock());
+        let mishap = drawn.filter(|mishap| {
+            possible.contains(mishap) && (request.verb == Verb::Create || !needs_a_create(mishap))
+        });
+        mishap.inspect(|mishap| self.world.coverage.reach("request", mishap))
     }
 
     async fn delay(&self, length: Duration) {
@@ -90,6 +99,11 @@ impl Link {
     async fn weather(&self) -> Result<()> {
         if let Some(now) = self.world.load_time() {
             for episode in self.world.plan.at(now) {
+                if matches!(episode.trouble, Trouble::Outage | Trouble::Throttling)
+                    || episode.trouble == Trouble::Pause(self.coordinator)
+                {
+                    self.world.coverage.reach("episode", episode.trouble);
+                }
                 match episode.trouble {
                     Trouble::Outage => return Err(failure("connection refused")),
                     Trouble::Throttling if self.random.lock().random_bool(0.2) => {
@@ -135,16 +149,19 @@ impl Interceptor for Link {
         self.delay(options.latency + self.up_to(options.jitter))
             .await;
         self.weather().await?;
-        match self.mishap() {
-            Some(Mishap::FailsBefore) => {
+        match self.mishap(
+            request,
+            &[FailsBefore, Refused, FalselyExists, Slow, Stalls],
+        ) {
+            Some(FailsBefore) => {
                 return Err(broken(HttpErrorKind::Connect, "no connection"));
             }
-            Some(Mishap::Refused) => return Err(refused(request)),
-            Some(Mishap::FalselyExists) if request.verb == Verb::Create => {
+            Some(Refused) => return Err(refused(request)),
+            Some(FalselyExists) => {
                 return Err(already_exists(request));
             }
-            Some(Mishap::Slow) => self.lag().await,
-            Some(Mishap::Stalls) => self.delay(self.world.options.round_trip() * STALL).await,
+            Some(Slow) => self.lag().await,
+            Some(Stalls) => self.delay(self.world.options.round_trip() * STALL).await,
             _ => {}
         }
         // What was on its way at a crash may or may not arrive.
@@ -159,28 +176,32 @@ impl Interceptor for Link {
 
     async fn after(&self, request: &Request) -> Result<()> {
         self.weather().await?;
-        match self.mishap() {
-            Some(Mishap::FailsAfter) => {
+        match self.mishap(request, &[FailsAfter, ExistsAfter, Slow, Stalls]) {
+            Some(FailsAfter) => {
                 return Err(broken(HttpErrorKind::Interrupted, "the answer was lost"));
             }
-            Some(Mishap::ExistsAfter) if request.verb == Verb::Create => {
+            Some(ExistsAfter) => {
                 return Err(already_exists(request));
             }
-            Some(Mishap::Slow) => self.lag().await,
-            Some(Mishap::Stalls) => self.delay(self.world.options.round_trip() * STALL).await,
+            Some(Slow) => self.lag().await,
+            Some(Stalls) => self.delay(self.world.options.round_trip() * STALL).await,
             _ => {}
         }
         self.require_alive()
     }
 
-    fn postponement(&self, _: &Request) -> Option<Duration> {
+    fn postponement(&self, request: &Request) -> Option<Duration> {
         let left = self.world.options.duration - self.world.load_time()?;
         // Squared, so that both the next round trips and the far future are met often.
         let share = || self.random.lock().random::<f64>().powi(2);
-        (self.mishap() == Some(Mishap::LandsLate)).then(|| left.mul_f64(share()))
+        self.mishap(request, &[LandsLate])
+            .map(|_| left.mul_f64(share()))
     }
 
     fn stored(&self, path: &Path, body: PutPayload) {
+        if self.is_to_backup {
+            return;
+        }
         if self.world.options.virtual_time {
             self.world
                 .stamps
@@ -197,7 +218,13 @@ impl Interceptor for Link {
     }
 
     fn written_at(&self, object: &ObjectMeta) -> SystemTime {
-        let stamp = self.world.stamps.lock().get(&object.location).copied();
+        let stamp = self
+            .world
+            .stamps
+            .lock()
+            .get(&object.location)
+            .copied()
+            .filter(|_| !self.is_to_backup);
         stamp.unwrap_or_else(|| object.last_modified.into())
     }
 }

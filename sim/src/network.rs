@@ -138,11 +138,13 @@ impl Wire {
         while let Some(now) = world.load_time()
             && let Some(episode) = world.plan.at(now).find(|episode| holds(episode.trouble))
         {
+            world.coverage.reach("episode", episode.trouble);
             sleep(episode.during.end - now).await;
         }
         match world
             .load_time()
             .and_then(|_| world.plan.glitch(&mut self.random))
+            .inspect(|glitch| world.coverage.reach("packet", glitch))
         {
             None => {}
             Some(Glitch::Delayed) => {

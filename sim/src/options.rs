@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferryline_protocol::{Error, Result, Settings};
 use serde::Serialize;
 
-use crate::Workload;
 use crate::rows::{Payloads, STAMP_BYTES};
+use crate::{Front, Workload};
 
 const LONGEST_RUN: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -41,6 +41,9 @@ pub struct Simulation {
     pub(crate) faults: bool,
     pub(crate) vary_settings: bool,
     pub(crate) virtual_time: bool,
+    pub(crate) coverage: bool,
+    #[serde(skip)]
+    pub(crate) front: Option<Front>,
     pub(crate) location: Option<String>,
     pub(crate) settings: Settings,
 }
@@ -64,6 +67,8 @@ impl Default for Simulation {
             faults: false,
             vary_settings: false,
             virtual_time: false,
+            coverage: false,
+            front: None,
             location: None,
             settings: Settings::default(),
         }
@@ -114,6 +119,11 @@ impl Simulation {
             /// Whether it all runs on one thread and a virtual clock, so that a seed replays exactly.
             /// Computing then takes no time.
             virtual_time: bool;
+            /// Whether the report says how often each fault and each rare path was reached. It needs a
+            /// virtual clock.
+            coverage: bool;
+            /// An HTTP front, through which `mixed` then sends some of its calls.
+            front: Front;
             /// The settings under test.
             settings: Settings;
         }
@@ -186,6 +196,12 @@ impl Simulation {
             return refuse(
                 "a virtual clock needs a store in memory, and some latency".to_owned(),
                 "give a latency and no store",
+            );
+        }
+        if self.coverage && !self.virtual_time {
+            return refuse(
+                "coverage is counted on one thread".to_owned(),
+                "use a virtual clock",
             );
         }
         if !self.settings.retention.keeps_everything() && self.workload != Workload::Mixed {

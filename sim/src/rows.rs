@@ -137,6 +137,11 @@ impl Payloads {
     }
 }
 
+/// The name of an author.
+pub fn author(number: u32) -> String {
+    format!("author-{number}")
+}
+
 /// The key of an operation's `nth` event.
 pub fn event_id(stamp: u64, nth: u8) -> i64 {
     (stamp << u8::BITS | u64::from(nth)) as i64

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use crate::chores::{CHORES, Chore};
 use crate::cluster::Cluster;
 use crate::faults::{Episode, Trouble};
 use crate::history::History;
@@ -33,8 +34,16 @@ impl Simulation {
         self.check()?;
         let (sender, mut progress) = mpsc::unbounded_channel();
         let running = match self.virtual_time {
-            true => ferryline_actors::simulate(move || self.conduct(sender)).boxed(),
-            false => self.conduct(sender).boxed(),
+            true => ferryline_actors::simulate(async move || {
+                let world = Arc::new(World::new(self));
+                let _counting = world
+                    .options
+                    .coverage
+                    .then(|| metrics::set_default_local_recorder(&world.coverage));
+                conduct(world.clone(), sender).await
+            })
+            .boxed(),
+            false => conduct(Arc::new(World::new(self)), sender).boxed(),
         };
         let showing = async {
             while let Some(progress) = progress.recv().await {
@@ -43,46 +52,46 @@ impl Simulation {
         };
         tokio::join!(running, showing).0
     }
-
-    async fn conduct(self, progress: mpsc::UnboundedSender<Progress>) -> Result<Report> {
-        let cluster = Arc::new(Cluster::create(World::new(self)).await?);
-        let (world, history) = (&cluster.world, Arc::new(History::default()));
-        let raw = cluster
-            .raw
-            .get()
-            .ok_or_else(|| Error::internal("no store"))?;
-        let round_trip = measure_round_trip(&**raw).await?;
-        let janitor = set_up(&cluster, &history).await?;
-
-        world.requests.store(0, Ordering::Relaxed);
-        let stuck = apply_load(&cluster, &history, janitor, progress).await?;
-        let requests = world.requests.load(Ordering::Relaxed);
-        for store in cluster.stores().iter().filter(|_| stuck.is_empty()) {
-            store.close().await?;
-        }
-
-        let records = std::mem::take(&mut *history.records.lock());
-        let mut findings = check::check(&cluster, &records).await?;
-        stuck
-            .into_iter()
-            .for_each(|fault| findings.verdict.add(fault));
-        let location = world
-            .options
-            .location
-            .as_ref()
-            .map(|_| cluster.uri().to_owned());
-        let run = Run {
-            world: world.clone(),
-            records,
-            round_trip,
-            requests,
-        };
-        Ok(Report::new(run, findings, location))
-    }
 }
 
-/// Makes the branches, and starts their actors. Returns the writer that did it.
-async fn set_up(cluster: &Arc<Cluster>, history: &Arc<History>) -> Result<Writer> {
+async fn conduct(world: Arc<World>, progress: mpsc::UnboundedSender<Progress>) -> Result<Report> {
+    let cluster = Arc::new(Cluster::create(world).await?);
+    let (world, history) = (&cluster.world, Arc::new(History::default()));
+    let raw = cluster
+        .raw
+        .get()
+        .ok_or_else(|| Error::internal("no store"))?;
+    let round_trip = measure_round_trip(&**raw).await?;
+    set_up(&cluster, &history).await?;
+
+    world.requests.store(0, Ordering::Relaxed);
+    let stuck = apply_load(&cluster, &history, progress).await?;
+    let requests = world.requests.load(Ordering::Relaxed);
+    for store in cluster.stores().iter().filter(|_| stuck.is_empty()) {
+        store.close().await?;
+    }
+
+    let records = std::mem::take(&mut *history.records.lock());
+    let mut findings = check::check(&cluster, &records).await?;
+    stuck
+        .into_iter()
+        .for_each(|fault| findings.verdict.add(fault));
+    let location = world
+        .options
+        .location
+        .as_ref()
+        .map(|_| cluster.uri().to_owned());
+    let run = Run {
+        world: world.clone(),
+        records,
+        round_trip,
+        requests,
+    };
+    Ok(Report::new(run, findings, location))
+}
+
+/// Makes the branches, and starts their actors.
+async fn set_up(cluster: &Arc<Cluster>, history: &Arc<History>) -> Result<()> {
     let (options, stores) = (&cluster.world.options, cluster.stores());
     let mut janitor = Writer::new(cluster, history, options.writers);
     let homes = (0..options.branches).map(Place::Home);
@@ -98,14 +107,14 @@ async fn set_up(cluster: &Arc<Cluster>, history: &Arc<History>) -> Result<Writer
             )));
         }
     }
-    Ok(janitor)
+    Ok(())
 }
 
 /// Returns a complaint about each writer that got nowhere once the faults had stopped.
 async fn apply_load(
     cluster: &Arc<Cluster>,
     history: &Arc<History>,
-    mut janitor: Writer,
+
     progress: mpsc::UnboundedSender<Progress>,
 ) -> Result<Vec<String>> {
     let world = &cluster.world;
@@ -124,23 +133,12 @@ async fn apply_load(
         });
     }
     if options.workload == Workload::Mixed {
-        let mut collector = Writer::new(cluster, history, options.writers + 1);
-        for number in 0..options.coordinators {
-            let mut reader = Writer::new(cluster, history, options.writers + 2 + number);
-            tasks.spawn(async move { reader.do_chores(end, |_| Op::HandOut).map(|()| None).await });
+        let hand_outs =
+            std::iter::repeat_n::<Chore>(|_, _| Op::HandOut, options.coordinators as usize);
+        for (number, chore) in (options.writers + 1..).zip(CHORES.into_iter().chain(hand_outs)) {
+            let mut worker = Writer::new(cluster, history, number);
+            tasks.spawn(async move { worker.do_chores(end, chore).map(|()| None).await });
         }
-        tasks.spawn(async move {
-            janitor
-                .do_chores(end, Workload::reshaping)
-                .map(|()| None)
-                .await
-        });
-        tasks.spawn(async move {
-            collector
-                .do_chores(end, Workload::cleaning)
-                .map(|()| None)
-                .await
-        });
     }
     tasks.spawn(replace_on_time(cluster.clone(), start).map(|()| None));
 
@@ -159,7 +157,11 @@ async fn apply_load(
             }
         }
     }
-    stuck.push(format!("{} writers never got an answer", tasks.len()));
+    stuck.push(format!(
+        "{} writers never got an answer: {:?}",
+        tasks.len(),
+        history.unanswered.lock()
+    ));
     Ok(stuck)
 }
 
@@ -169,8 +171,9 @@ async fn replace_on_time(cluster: Arc<Cluster>, start: Instant) {
         match episode.trouble {
             Trouble::Crash(victim) => cluster.crash(victim),
             Trouble::Restart(victim) => cluster.restart(victim).await,
-            _ => {}
+            _ => return,
         }
+        cluster.world.coverage.reach("episode", episode.trouble);
     };
     join_all(Vec::from_iter(
         cluster.world.plan.episodes.iter().map(replace),

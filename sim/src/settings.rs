@@ -20,6 +20,7 @@ pub fn vary(mut settings: Settings, mut random: SmallRng, round_trip: Duration) 
     settings.stage_bytes = pick(&[1, 1024, 1024, 1 << 20]) as _;
     settings.fragment_bytes = pick(&[4096, 32 << 20]) as _;
     settings.compaction_fragments = pick(&[2, 4, 16]) as _;
+    settings.index_lag_rows = pick(&[1, 4, 8192]) as _;
     settings.max_actors = pick(&[2, 1024, 1024]) as _;
     settings.check_folds = pick(&[0, 0, 0, 1]) == 1;
     settings.mix_authors = pick(&[0, 1]) == 1;

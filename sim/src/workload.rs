@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use ferryline_protocol::Error;
+use ferryline_protocol::{CommitId, Error, OnConflict};
 use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -38,7 +38,7 @@ pub enum Workload {
     Documents,
     /// Forks, writes, merges and deletes, on names that are used again.
     Branches,
-    /// All of those and large writes, beside cleanups, compactions, schema changes and hand-outs.
+    /// All of those, large writes, loads and searches, beside everything else that a store can do.
     Mixed,
 }
 
@@ -146,6 +146,55 @@ pub enum Op {
     HandOut,
     /// Takes a column one step on: added with a default, widened, renamed, dropped.
     Reshape,
+    /// Upserts items from `key` on, out of a file.
+    Load {
+        key: i64,
+        rows: u8,
+    },
+    /// Overwrites all the chunks with a file of one.
+    Reload {
+        key: i64,
+        document: i64,
+    },
+    /// Reads a document's chunks, through an index if there is one.
+    Find {
+        document: i64,
+    },
+    /// Searches for the chunks whose text is one writer's.
+    Match {
+        writer: u32,
+    },
+    /// Asks who changed an item.
+    Trace {
+        key: i64,
+    },
+    CreateIndex {
+        of_text: bool,
+    },
+    DropIndex {
+        of_text: bool,
+    },
+    /// Undoes one author's writes in a commit, or all.
+    Revert {
+        commit: CommitId,
+        only: Option<u32>,
+        on_conflict: OnConflict,
+    },
+    Restore {
+        commit: CommitId,
+    },
+    Backup,
+    /// Reads a page as a named consumer, and stores its cursor.
+    Consume,
+}
+
+impl Op {
+    pub fn only_reads(self) -> bool {
+        matches!(
+            self,
+            Self::Audit | Self::Find { .. } | Self::Match { .. } | Self::Trace { .. }
+        )
+    }
 }
 
 /// A branch of the run.
@@ -207,6 +256,7 @@ impl Workload {
             Self::Mixed if dice == 0 => Op::Insert {
                 rows: random.random_range(2..=64),
             },
+            Self::Mixed if dice <= 2 => file_op(key % NODES, random),
             Self::Mixed => {
                 let part = Self::ALL[..Self::ALL.len() - 1].choose(random);
                 return part
@@ -215,21 +265,6 @@ impl Workload {
             }
         };
         (home, op)
-    }
-
-    /// One of the chores that run beside the writers of `mixed`.
-    pub(crate) fn cleaning(random: &mut SmallRng) -> Op {
-        Op::Cleanup {
-            keep: random.random_range(1..8),
-        }
-    }
-
-    /// Another.
-    pub(crate) fn reshaping(random: &mut SmallRng) -> Op {
-        match random.random() {
-            true => Op::Optimize,
-            false => Op::Reshape,
-        }
     }
 }
 
@@ -313,6 +348,25 @@ fn document_op(dice: u8, key: i64, random: &mut SmallRng) -> Op {
         6 => Op::Join { from: document, to },
         7..9 => Op::Note { document },
         _ => Op::Erase { document },
+    }
+}
+
+fn file_op(key: i64, random: &mut SmallRng) -> Op {
+    let document = random.random_range(0..DOCUMENTS);
+    match random.random_range(0..12) {
+        0..3 => Op::Load {
+            key,
+            rows: random.random_range(1..16),
+        },
+        3 => Op::Reload { key, document },
+        4..7 => Op::File { key, document },
+        7 | 8 => Op::Find { document },
+        9 | 10 => Op::Match {
+            writer: document as u32,
+        },
+        _ => Op::Trace {
+            key: key % HOT_KEYS,
+        },
     }
 }
 

@@ -13,6 +13,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokio::time::Instant;
 
+use crate::coverage::Coverage;
 use crate::faults::{FaultPlan, Trouble};
 use crate::{Simulation, settings};
 
@@ -45,6 +46,7 @@ pub struct World {
     pub stamps: Mutex<HashMap<Path, SystemTime>>,
     /// The first bytes that each object had, if cleanup runs.
     pub archive: Mutex<BTreeMap<Path, PutPayload>>,
+    pub coverage: Coverage,
 }
 
 impl World {
@@ -59,6 +61,7 @@ impl World {
             trace: Mutex::default(),
             stamps: Mutex::default(),
             archive: Mutex::default(),
+            coverage: Coverage::default(),
         };
         let options = &world.options;
         if options.faults {
@@ -111,6 +114,7 @@ impl World {
             .flat_map(|time| self.plan.at(time));
         episodes.fold(self.now(), |time, episode| match episode.trouble {
             Trouble::Skew(victim, millis) if victim == coordinator => {
+                self.coverage.reach("episode", episode.trouble);
                 let skew = Duration::from_millis(millis.unsigned_abs());
                 if millis < 0 { time - skew } else { time + skew }
             }

@@ -11,9 +11,11 @@ use rand::rngs::SmallRng;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::call::Call;
+use crate::chores::Chore;
 use crate::cluster::Cluster;
 use crate::history::{History, Record, Told};
-use crate::workload::{Op, Place};
+use crate::rows;
+use crate::workload::{Op, Place, Workload};
 use crate::world::Stream;
 
 /// Keeps a writer whose calls fail at once from spinning.
@@ -47,17 +49,25 @@ impl Writer {
         Place::Home(self.number % self.cluster.world.options.branches)
     }
 
+    fn author(&self) -> Option<u32> {
+        let authors = self.cluster.world.options.authors;
+        (authors > 1).then(|| self.number % authors)
+    }
+
     fn call(&mut self, place: Place, op: Op) -> Call {
         let options = &self.cluster.world.options;
         self.calls += 1;
         // A key would not hold across the lives of a side branch.
-        let may_repeat = matches!(place, Place::Home(_)) && op != Op::Reshape;
+        let may_repeat = matches!(place, Place::Home(_))
+            && !matches!(op, Op::Reshape | Op::Restore { .. } | Op::Consume);
         Call {
             id: u64::from(self.number) << 32 | u64::from(self.calls),
             place,
             op,
-            author: (options.authors > 1)
-                .then(|| format!("author-{}", self.number % options.authors)),
+            author: self.author().map(rows::author),
+            front: options
+                .front
+                .filter(|_| options.workload == Workload::Mixed && self.random.random_ratio(1, 3)),
             keyed: options.faults && may_repeat && self.random.random(),
             payloads: options.payloads(),
         }
@@ -110,10 +120,10 @@ impl Writer {
         unanswered.count().await;
     }
 
-    pub async fn do_chores(&mut self, end: Instant, next: fn(&mut SmallRng) -> Op) {
+    pub async fn do_chores(&mut self, end: Instant, next: Chore) {
         let longest_rest = self.cluster.world.options.duration / 10;
         while Instant::now() < end {
-            let chore = next(&mut self.random);
+            let chore = next(&mut self.random, &self.history);
             self.aside(Place::MAIN, chore).await;
             sleep(self.random.random_range(Duration::ZERO..=longest_rest) + PAUSE_AFTER_FAILURE)
                 .await;
@@ -137,13 +147,18 @@ impl Writer {
     /// A call of the load is `due` at some time, and its latency counts from then.
     fn send(&self, call: Call, due: Option<Instant>) -> impl Future<Output = bool> + use<> {
         let (cluster, history, number) = (self.cluster.clone(), self.history.clone(), self.number);
+        let author = self.author();
         async move {
             let (called, from) = (history.tick(), due.unwrap_or_else(Instant::now));
+            let unanswered = cluster.world.options.faults.then_some(&history.unanswered);
+            unanswered.map(|calls| calls.lock().insert(call.id, (call.place, call.op)));
             let told = persist(&cluster, number as usize, &call).await;
+            unanswered.map(|calls| calls.lock().remove(&call.id));
             let record = Record {
                 id: call.id,
                 place: call.place,
                 op: call.op,
+                author,
                 span: (called, history.tick()),
                 due: cluster.world.time_of(from),
                 took: from.elapsed(),

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::context::Context;
 use super::output::{print, printable};
 use super::output_file::OutputFile;
+use crate::maybe::Maybe;
 
 #[derive(clap::Args)]
 pub struct FileOutput {
@@ -41,8 +42,9 @@ impl FileOutput {
         let format = self.format.or_else(by_name).unwrap_or(Format::Jsonl);
         let extension = self.output.as_ref().and_then(|path| path.extension());
         let is_named_gz = extension.is_some_and(|end| end.eq_ignore_ascii_case("gz"));
-        let options = ExportOptions::from(format).gzip(self.gzip || is_named_gz);
-        (self.spreadsheet_safe.into_iter()).fold(options, ExportOptions::spreadsheet_safe)
+        ExportOptions::from(format)
+            .gzip(self.gzip || is_named_gz)
+            .maybe(self.spreadsheet_safe, ExportOptions::spreadsheet_safe)
     }
 
     /// Writes the rows, and says which commit they are of.

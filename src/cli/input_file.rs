@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 
 use super::context::{Context, is_stdin, named, unreadable};
 use super::output::progress_bar;
+use crate::maybe::Maybe;
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -83,29 +84,22 @@ impl InputFile {
 
     /// A load of it, and the bar that shows how far that has read.
     pub fn open(&self, type_name: &str, context: &Context) -> Result<(Load, ProgressBar)> {
-        let (mut load, bar) = self.source(type_name, context)?;
+        let (load, bar) = self.source(type_name, context)?;
         bar.enable_steady_tick(TICK);
-        load = self.format.into_iter().fold(
-            load.skip_lines(self.skip_lines)
-                .no_quotes(self.no_quotes)
-                .backslash_quotes(self.backslash_quotes),
-            Load::format,
-        );
-        load = (self.spreadsheet_safe.into_iter()).fold(load, Load::spreadsheet_safe);
-        load = self
-            .rename
-            .iter()
-            .fold(load, |load, (old, new)| load.rename(old, new));
-        load = self.null.iter().fold(load, Load::null);
-        load = self.delimiter.into_iter().fold(load, Load::delimiter);
-        load = self
-            .no_header
-            .then_some(&self.columns)
-            .into_iter()
-            .fold(load, Load::columns);
-        load = self.encoding.iter().fold(load, Load::encoding);
-        load = self.date_format.iter().fold(load, Load::date_format);
-        Ok((self.decimal.into_iter().fold(load, Load::decimal), bar))
+        let load = (self.rename.iter())
+            .fold(load, |load, (old, new)| load.rename(old, new))
+            .skip_lines(self.skip_lines)
+            .no_quotes(self.no_quotes)
+            .backslash_quotes(self.backslash_quotes)
+            .maybe(self.format, Load::format)
+            .maybe(self.spreadsheet_safe, Load::spreadsheet_safe)
+            .maybe(&self.null, Load::null)
+            .maybe(self.delimiter, Load::delimiter)
+            .maybe(self.no_header.then_some(&self.columns), Load::columns)
+            .maybe(&self.encoding, Load::encoding)
+            .maybe(&self.date_format, Load::date_format)
+            .maybe(self.decimal, Load::decimal);
+        Ok((load, bar))
     }
 
     fn source(&self, type_name: &str, context: &Context) -> Result<(Load, ProgressBar)> {

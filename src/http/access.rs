@@ -7,6 +7,7 @@ use ferryline_protocol::text::quoted;
 use ferryline_protocol::{CommitId, Error, ErrorCode, MAIN, Result, RowDiff, When};
 
 use super::call::one_of;
+use super::reply::too_large;
 use super::tokens::{Action, Grant};
 use crate::{Branch, Snapshot, Store};
 
@@ -34,6 +35,15 @@ impl Access {
             false => Err(forbidden(
                 format!("have the action {action:?}").to_lowercase(),
             )),
+        }
+    }
+
+    /// Refuses a request for more than `http.max_rows` of `what`.
+    pub fn check_max_rows(&self, what: &str, count: usize) -> Result<()> {
+        let most = self.store.settings().http.max_rows;
+        match count <= most {
+            true => Ok(()),
+            false => Err(too_large(what, "max_rows", most)),
         }
     }
 

@@ -105,9 +105,12 @@ impl Call {
         Vec::from_iter(ranked.iter().map(|media| media.essence_str().to_owned()))
     }
 
+    /// Whether it wants Arrow more than JSON.
     pub fn accepts_arrow(&self) -> bool {
-        let mut accepted = self.request.headers().get_all(header::ACCEPT);
-        accepted.any(|value| value.to_str().is_ok_and(|types| types.contains(ARROW)))
+        self.accepted()
+            .iter()
+            .find(|media| [ARROW, "application/json"].contains(&media.as_str()))
+            .is_some_and(|media| media == ARROW)
     }
 
     /// Runs work that changes nothing. It ends with the request, and when the server stops.

@@ -24,6 +24,8 @@ mod call;
 mod connection;
 mod guard;
 mod lancedb;
+#[cfg(feature = "sim")]
+mod local;
 mod named_metrics;
 mod prometheus;
 mod reply;
@@ -32,6 +34,8 @@ mod server;
 mod spelling;
 mod tokens;
 
+#[cfg(feature = "sim")]
+pub use local::{post, post_to_lancedb};
 pub use named_metrics::NamedMetrics;
 pub use prometheus::{MetricsEndpoint, Prometheus};
 pub use server::{Server, ServerBuilder};

@@ -17,7 +17,7 @@ use crate::{Answer, Export, Found, Snapshot};
 
 pub const ARROW: &str = "application/vnd.apache.arrow.stream";
 /// Names the commit of an answer that is not JSON.
-pub const COMMIT_HEADER: &str = "ferryline-commit";
+const COMMIT_HEADER: &str = "ferryline-commit";
 pub const JSON: &str = "application/json";
 /// This much of a stream is made before the status is sent, so that most errors get their own.
 const HEAD_START_BYTES: usize = 1 << 20;

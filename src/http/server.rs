@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix_web::dev::{ServiceFactory, ServiceRequest, ServiceResponse};
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpServer, web};
 use ferryline_engine::Pool;
@@ -55,7 +56,7 @@ pub struct Service {
 }
 
 impl Service {
-    fn new(options: ServerBuilder, connections: usize) -> Self {
+    pub fn new(options: ServerBuilder, connections: usize) -> Self {
         let (limits, memory) = (
             &options.store.settings().http,
             &ferryline_actors::engine_of(&options.store).memory,
@@ -212,6 +213,26 @@ impl Server {
     }
 }
 
+/// The routes of one front, behind the guard.
+pub fn app(
+    service: web::Data<Service>,
+    front: Front,
+) -> App<
+    impl ServiceFactory<
+        ServiceRequest,
+        Config = (),
+        Response = ServiceResponse,
+        Error = actix_web::Error,
+        InitError = (),
+    >,
+> {
+    let app = App::new().app_data(service).app_data(web::Data::new(front));
+    app.wrap(from_fn(guard::screen)).configure(match front {
+        Front::Native => routes::register,
+        Front::LanceDb => lancedb::register,
+    })
+}
+
 fn serve(
     service: &Arc<Service>,
     front: Front,
@@ -223,16 +244,7 @@ fn serve(
         std::thread::available_parallelism().map_or(1, NonZero::get),
     );
     let (shared, counted) = (web::Data::from(service.clone()), service.clone());
-    let app = move || {
-        let app = App::new()
-            .app_data(shared.clone())
-            .app_data(web::Data::new(front));
-        app.wrap(from_fn(guard::screen)).configure(match front {
-            Front::Native => routes::register,
-            Front::LanceDb => lancedb::register,
-        })
-    };
-    let server = HttpServer::new(app)
+    let server = HttpServer::new(move || app(shared.clone(), front))
         .on_connect(move |socket, data| drop(data.insert(Connection::open(socket, &counted))))
         .workers(workers)
         .max_connections(connections.div_ceil(workers))

@@ -6,8 +6,9 @@ use ferryline_engine::{SourceTable, describe_database};
 use futures::FutureExt;
 use serde::Serialize;
 
-use super::indexes::Wanted;
+use super::indexes::IndexRequest;
 use super::notes::add_table;
+use crate::maybe::Maybe;
 use crate::{ApplySchema, Branch, CommitId, Error, Load, Result, Schema};
 
 /// What an import did.
@@ -41,18 +42,14 @@ pub async fn import(branch: &Branch, location: &str, author: Option<&str>) -> Re
         branch.alter_schema(move |schema| all.iter().try_fold(schema, add)),
         ApplySchema::load,
     );
-    let commit = author
-        .into_iter()
-        .fold(change, ApplySchema::author)
-        .await?
-        .commit;
+    let commit = change.maybe(author, ApplySchema::author).await?.commit;
 
     let (schema, mut indexes_left_out) =
         (tables.iter().try_fold(Schema::default(), add)?, Vec::new());
     for table in tables.iter() {
         for index in &table.indexes {
             let building = async {
-                let wanted = Wanted::new(
+                let wanted = IndexRequest::new(
                     schema.require(&table.name)?,
                     Some(index.name.clone()),
                     &index.column,

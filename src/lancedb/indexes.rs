@@ -4,13 +4,14 @@ use serde_json::{Value, json};
 
 use super::notes::{Named, Notes};
 use super::unsupported;
+use crate::maybe::Maybe;
 use crate::{
     Branch, ColumnType, Error, ErrorCode, Index, IndexInfo, IndexKind, Language, Metric, Result,
     Schema, Snapshot, TypeDef,
 };
 
 /// An index by the name that clients know it by.
-pub struct Listed {
+pub struct ListedIndex {
     pub name: String,
     pub column: String,
     /// `None` if its column is scanned.
@@ -18,17 +19,17 @@ pub struct Listed {
 }
 
 /// An index that a client asks for.
-pub struct Wanted {
+pub struct IndexRequest {
     name: Option<String>,
     named: Named,
     metric: Option<Metric>,
     language: Option<Language>,
 }
 
-pub async fn list(snapshot: &Snapshot, table: &str) -> Result<Vec<Listed>> {
+pub async fn list(snapshot: &Snapshot, table: &str) -> Result<Vec<ListedIndex>> {
     let notes = Notes::of(snapshot.schema().require(table)?)?.indexes;
     let scanned = notes.iter().filter(|(_, named)| named.kind.is_none());
-    let mut all = Vec::from_iter(scanned.map(|(name, named)| Listed {
+    let mut all = Vec::from_iter(scanned.map(|(name, named)| ListedIndex {
         name: name.clone(),
         column: named.column.clone(),
         info: None,
@@ -43,7 +44,7 @@ pub async fn list(snapshot: &Snapshot, table: &str) -> Result<Vec<Listed>> {
             .iter()
             .find(|(_, named)| named.column == info.column && named.kind == Some(info.kind));
         let name = own.map_or_else(|| usual_name(&info.column, &all), |(name, _)| name.clone());
-        all.push(Listed {
+        all.push(ListedIndex {
             name,
             column: info.column.clone(),
             info: Some(info),
@@ -53,7 +54,7 @@ pub async fn list(snapshot: &Snapshot, table: &str) -> Result<Vec<Listed>> {
 }
 
 /// As in Lance, a column's further indexes are numbered.
-fn usual_name(column: &str, taken: &[Listed]) -> String {
+fn usual_name(column: &str, taken: &[ListedIndex]) -> String {
     let numbered = (2..).map(|number| format!("{column}_idx_{number}"));
     let mut names = [format!("{column}_idx")].into_iter().chain(numbered);
     names
@@ -61,7 +62,7 @@ fn usual_name(column: &str, taken: &[Listed]) -> String {
         .unwrap_or_default()
 }
 
-impl Listed {
+impl ListedIndex {
     pub fn kind(&self) -> Option<IndexKind> {
         self.info.as_ref().map(|info| info.kind)
     }
@@ -70,11 +71,11 @@ impl Listed {
         if let Some(kind) = self.kind() {
             branch.drop_index(table, &self.column, Some(kind)).await?;
         }
-        rename(branch, table, (self.name.clone(), None), author).await
+        record_name(branch, table, (self.name.clone(), None), author).await
     }
 }
 
-impl Wanted {
+impl IndexRequest {
     /// `kind` and `details` are Lance's. Those that only tune an index do not apply: Ferryline chooses
     /// them from the data.
     pub fn new(
@@ -154,51 +155,50 @@ impl Wanted {
     ) -> Result<()> {
         let (Named { column, kind }, all) =
             (&self.named, list(&branch.snapshot().await?, table).await?);
-        let is_alike = |index: &Listed| index.column == *column && index.kind() == *kind;
-        let (rivals, others): (Vec<_>, Vec<_>) = all
+        let is_alike = |index: &ListedIndex| index.column == *column && index.kind() == *kind;
+        let (clashes, others): (Vec<_>, Vec<_>) = all
             .into_iter()
             .partition(|index| is_alike(index) || Some(&index.name) == self.name.as_ref());
         let (usual, mut is_built) = (usual_name(column, &others), false);
         let name = self.name.clone().unwrap_or_else(|| usual.clone());
-        if let Some(rival) = rivals
+        if let Some(clash) = clashes
             .iter()
-            .find(|rival| self.name.as_ref().is_some_and(|name| *name != rival.name))
+            .find(|clash| self.name.as_ref().is_some_and(|name| *name != clash.name))
         {
             return Err(unsupported(
                 format!("a second index of one kind on {column}"),
-                &format!("drop {} first", rival.name),
+                &format!("drop {} first", clash.name),
             ));
         }
-        for rival in &rivals {
+        for clash in &clashes {
             if !replace {
                 return Err(Error::new(
                     ErrorCode::AlreadyExists,
-                    format!("index {} already exists", rival.name),
+                    format!("index {} already exists", clash.name),
                 )
                 .with_hint("pass replace=True"));
             }
-            let is_the_same = is_alike(rival)
-                && rival.info.as_ref().is_none_or(|info| {
+            let is_the_same = is_alike(clash)
+                && clash.info.as_ref().is_none_or(|info| {
                     (info.metric, info.language) == (self.metric, self.language)
                 });
             is_built |= is_the_same;
             match is_the_same {
-                true if rival.name == name => return Ok(()),
-                true => rename(branch, table, (rival.name.clone(), None), author.clone()).await?,
-                false => rival.drop(branch, table, author.clone()).await?,
+                true if clash.name == name => return Ok(()),
+                true => {
+                    record_name(branch, table, (clash.name.clone(), None), author.clone()).await?
+                }
+                false => clash.drop(branch, table, author.clone()).await?,
             }
         }
         if let Some(kind) = kind.filter(|_| !is_built) {
-            let index = self
-                .metric
-                .into_iter()
-                .fold(Index::new(table, column, kind), Index::metric);
-            branch
-                .create_index(self.language.into_iter().fold(index, Index::language))
-                .await?;
+            let index = Index::new(table, column, kind)
+                .maybe(self.metric, Index::metric)
+                .maybe(self.language, Index::language);
+            branch.create_index(index).await?;
         }
         let needs_a_note = name != usual || kind.is_none();
-        rename(
+        record_name(
             branch,
             table,
             (name, needs_a_note.then_some(self.named)),
@@ -236,7 +236,7 @@ pub fn metric(name: Value) -> Result<Metric> {
 }
 
 /// Says what a name stands for. Where that changes nothing, it makes no commit.
-async fn rename(
+async fn record_name(
     branch: &Branch,
     table: &str,
     (name, named): (String, Option<Named>),
@@ -252,9 +252,9 @@ async fn rename(
             Ok(())
         })
     };
-    author
-        .into_iter()
-        .fold(branch.alter_schema(edit), crate::ApplySchema::author)
+    branch
+        .alter_schema(edit)
+        .maybe(author, crate::ApplySchema::author)
         .await
         .map(drop)
 }

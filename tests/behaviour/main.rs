@@ -10,6 +10,7 @@ mod clouds;
 mod durability;
 mod files;
 mod format_1;
+mod format_2;
 mod history;
 mod http;
 mod library;

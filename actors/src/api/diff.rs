@@ -10,7 +10,7 @@ use futures::try_join;
 use super::Store;
 use super::example::example;
 use super::options::{PAGE_LIMIT, scope_options};
-use super::refs::Need;
+use super::resolve::Need;
 
 /// Options for comparing two commits.
 #[derive(Debug, Clone)]

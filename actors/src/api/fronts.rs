@@ -1,4 +1,4 @@
-//! What Ferryline's own server and simulator need, and applications do not get.
+//! What Ferryline's own server, simulator and fuzzer need, and applications do not get.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use ferryline_engine::{self as engine, Answer, Engine, Export, Found};
 use ferryline_protocol::Result;
 
 use super::{Snapshot, Store, StoreBuilder};
+use crate::host;
 use crate::peers::Network;
 
 /// The store's insides, for a front that shares its memory budget and its threads.
@@ -37,4 +38,10 @@ pub fn simulated(mut builder: StoreBuilder, seed: u64) -> StoreBuilder {
 pub fn on_network(mut builder: StoreBuilder, network: Arc<dyn Network>) -> StoreBuilder {
     builder.network = network;
     builder
+}
+
+/// Deals with the bytes of a frame as if a trusted peer had sent them. `None` if they are no call, and
+/// otherwise the error that the peer would get.
+pub async fn host_frame(store: &Store, frame: bytes::Bytes) -> Option<Result<()>> {
+    host::answer_frame(&store.0.runtime, frame).await
 }

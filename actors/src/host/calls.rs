@@ -9,16 +9,16 @@ use ferryline_protocol::{Fingerprint, Hint, LifeId, Peer};
 use futures::FutureExt;
 use tokio::time::timeout;
 
-use crate::peers::wire::{Answer, Call, Purpose};
+use crate::peers::wire::{self, Answer, Call, Hello, Purpose, Response};
 use crate::runtime::{BranchClient, Notify, Reply, Runtime};
 use crate::scheduler::{Event, Fate, Question};
-use crate::submit::{Guest, host_write, lease_after};
+use crate::submit::{ForwardedCall, host_write, lease_after};
 
 /// A closing publisher waits no longer for its successor, in units of `peers.timeout`.
 const WARM_UP_TIMEOUTS: u32 = 3;
 
 /// Deals with a call that takes no waiting, even if its connection ends at once. Returns whether it is one.
-pub fn take_notice(runtime: &Runtime, peer: Fingerprint, call: &Call) -> bool {
+pub fn handle_at_once(runtime: &Runtime, peer: Fingerprint, call: &Call) -> bool {
     let notify = |event| {
         runtime
             .supervisor
@@ -47,7 +47,7 @@ pub async fn answer(
         (Purpose::Write(call), Some(payload)) => {
             return host_write(
                 &branch,
-                Guest {
+                ForwardedCall {
                     sender,
                     life,
                     hint,
@@ -60,7 +60,7 @@ pub async fn answer(
         (Purpose::StandBack(length), _) => {
             stand_back(&branch, (life, hint), key, length).boxed().await
         }
-        (Purpose::WarmUp, _) => get_ready(&branch, life, hint).boxed().await,
+        (Purpose::WarmUp, _) => prepare_to_publish(&branch, life, hint).boxed().await,
         _ => Err(Error::invalid("the forwarded write is missing")),
     };
     answered.unwrap_or_else(|error| Fate::Answered(Err(error.into_public())).into())
@@ -85,7 +85,7 @@ async fn stand_back(
     })
 }
 
-async fn get_ready(branch: &BranchClient, life: LifeId, hint: Hint) -> Result<Answer> {
+async fn prepare_to_publish(branch: &BranchClient, life: LifeId, hint: Hint) -> Result<Answer> {
     // A new client has to ask the supervisor, which refuses if this process is closing too.
     let branch = BranchClient::new(branch.runtime.clone(), branch.name.clone());
     let warming = async {
@@ -98,4 +98,26 @@ async fn get_ready(branch: &BranchClient, life: LifeId, hint: Hint) -> Result<An
         .await
         .unwrap_or(Ok(()))
         .map(|()| Fate::Done.into())
+}
+
+/// What a session does with one frame, after reading it as each other kind too.
+pub async fn answer_frame(
+    runtime: &Arc<Runtime>,
+    frame: bytes::Bytes,
+) -> Option<ferryline_protocol::Result<()>> {
+    drop((
+        wire::decode::<Hello>(frame.clone()),
+        wire::decode::<Response>(frame.clone()),
+    ));
+    let ((call, payload), peer) = (wire::decode::<Call>(frame).ok()?, Fingerprint([0; 32]));
+    if handle_at_once(runtime, peer, &call) {
+        return Some(Ok(()));
+    }
+    let branch = Arc::new(BranchClient::new(runtime.clone(), call.branch.clone()));
+    Some(
+        match answer(branch, (peer, None), call, payload).await.fate {
+            Fate::Answered(outcome) => outcome.map(drop),
+            _ => Ok(()),
+        },
+    )
 }

@@ -3,6 +3,8 @@
 mod calls;
 mod session;
 
+pub use calls::answer_frame;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;

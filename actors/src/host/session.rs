@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{Admitted, Host, calls};
-use crate::peers::wire::{Call, Hello, Purpose, Reader, Response, Writer};
+use crate::peers::wire::{Call, Hello, Passed, Purpose, Reader, Response, Writer};
 use crate::runtime::{BranchClient, Notify};
 use crate::scheduler::{Event, Fate};
 
@@ -48,7 +48,12 @@ pub async fn run(host: &Host, peer: Admitted) -> Result<(), &'static str> {
             paused: BTreeSet::new(),
             answers,
         };
-        let writing = write(&mut writer, queue, heartbeat.max(SHORTEST_HEARTBEAT));
+        let writing = write(
+            &mut writer,
+            queue,
+            heartbeat.max(SHORTEST_HEARTBEAT),
+            reader.passed(),
+        );
         futures::try_join!(session.read(&mut reader), writing)?;
         timeout(peers.timeout(), reader.skip_to_the_end())
             .await
@@ -95,7 +100,7 @@ impl Session<'_> {
         if let Purpose::Resume = call.purpose {
             self.paused.remove(&call.branch);
         }
-        if calls::take_notice(runtime, self.key, &call) {
+        if calls::handle_at_once(runtime, self.key, &call) {
             self.answers
                 .send(Response::Answer(number, Fate::Done.into()))
                 .ok();
@@ -161,14 +166,16 @@ async fn write(
     writer: &mut Writer,
     mut queue: UnboundedReceiver<Response>,
     heartbeat: Duration,
+    heard: Passed,
 ) -> io::Result<()> {
-    let mut next = Some(Response::Heartbeat);
+    let mut next = Some(Response::Heartbeat(heard.bytes()));
     while let Some(response) = next {
         writer.push(&response, None).await?;
         if queue.is_empty() {
             writer.flush().await?;
         }
-        next = (timeout(heartbeat, queue.recv()).await).unwrap_or(Some(Response::Heartbeat));
+        next = (timeout(heartbeat, queue.recv()).await)
+            .unwrap_or(Some(Response::Heartbeat(heard.bytes())));
     }
     writer.push(&Response::Goodbye, None).await?;
     writer.close().await

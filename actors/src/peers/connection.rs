@@ -12,7 +12,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
 use super::Peers;
-use super::wire::{self, Answer, Call, Hello, Purpose, Reader, Response, Writer};
+use super::wire::{self, Answer, Call, Hello, Passed, Purpose, Reader, Response, Writer};
 use crate::scheduler::Fate;
 
 const HEARTBEATS_PER_TIMEOUT: u32 = 5;
@@ -72,11 +72,11 @@ pub async fn run(
         Share::of(metrics::gauge!(PEER_CONNECTIONS), 1),
         Unanswered::default(),
     );
-    let silence = peers.timeout();
+    let (silence, written) = (peers.timeout(), writer.passed());
     let ended = tokio::select! {
         biased;
         () = peers.membership.lapse(peer.key, trusted_for) => Err(io::Error::other("its entry in the store has lapsed")),
-        ended = read(&mut reader, &unanswered, silence) => ended,
+        ended = read(&mut reader, &unanswered, silence, written) => ended,
         ended = write(&mut writer, &unanswered, queue) => ended,
     };
     // Before the callers hear, so that their next calls get a new connection.
@@ -125,14 +125,27 @@ async fn dial(peers: &Peers, peer: &Peer) -> io::Result<(Reader, Writer, Duratio
     Ok((reader, writer, trusted_for))
 }
 
-async fn read(reader: &mut Reader, unanswered: &Unanswered, silence: Duration) -> io::Result<()> {
+async fn read(
+    reader: &mut Reader,
+    unanswered: &Unanswered,
+    silence: Duration,
+    written: Passed,
+) -> io::Result<()> {
+    let (mut last_heard, mut deaf_beats) = (0, 0);
     loop {
         let next = timeout(silence, reader.next()).await;
         match next
             .map_err(|_| io::Error::other("it has fallen silent"))??
             .0
         {
-            Response::Heartbeat => {}
+            // A proxy may fail in one direction alone, and heartbeats would then hold the calls forever.
+            Response::Heartbeat(heard) => {
+                let is_deaf = heard == last_heard && heard < written.bytes();
+                (last_heard, deaf_beats) = (heard, if is_deaf { deaf_beats + 1 } else { 0 });
+                if deaf_beats > HEARTBEATS_PER_TIMEOUT {
+                    return Err(io::Error::other("the calls do not reach it"));
+                }
+            }
             Response::Answer(number, answer) => {
                 let waiter = unanswered.lock().remove(&number);
                 waiter.ok_or(io::ErrorKind::InvalidData)?.answer(answer);

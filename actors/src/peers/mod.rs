@@ -92,14 +92,14 @@ impl Peers {
         {
             let peers = self.clone();
             let preparing = async move {
-                tokio::join!(peers.be_known(), peers.engine.require_create_if_absent())
+                tokio::join!(peers.register(), peers.engine.require_create_if_absent())
             };
             self.tasks.spawn_on(preparing, &self.engine.runtimes.io);
         }
     }
 
     /// Call it before a commit names this process. If it fails, the others take turns.
-    pub async fn be_known(&self) {
+    pub async fn register(&self) {
         if self.own.is_some()
             && let Err(error) = self.membership.join().await
         {

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::identity::Secured;
 use crate::scheduler::Fate;
@@ -40,7 +42,7 @@ pub struct Call {
     pub purpose: Purpose,
 }
 
-/// All but `Leave` are the scheduler's errands.
+/// All but `Leave` are the scheduler's requests.
 #[derive(Serialize, Deserialize)]
 pub enum Purpose {
     /// Its frame has the payload, and its ticket is for the version of the call's hint.
@@ -65,8 +67,8 @@ pub struct WriteCall {
 
 #[derive(Serialize, Deserialize)]
 pub enum Response {
-    /// The first also says that the caller's key is accepted.
-    Heartbeat,
+    /// With the bytes that have arrived so far. The first also says that the caller's key is accepted.
+    Heartbeat(u64),
     Answer(u64, Answer),
     /// The calls that have no answer were never read, and never will be.
     Goodbye,
@@ -106,8 +108,31 @@ pub fn decode<T: DeserializeOwned>(frame: Bytes) -> io::Result<(T, Option<Payloa
     Ok((message, frame.payload))
 }
 
-pub struct Reader(FramedRead<ReadHalf<Secured>, LengthDelimitedCodec>);
-pub struct Writer(FramedWrite<WriteHalf<Secured>, LengthDelimitedCodec>);
+/// The bytes that have passed one end of a connection, in one direction.
+#[derive(Clone, Default)]
+pub struct Passed(Arc<AtomicU64>);
+
+impl Passed {
+    pub fn bytes(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn counter(&self) -> Counter {
+        let passed = self.0.clone();
+        Box::new(move |bytes| _ = passed.fetch_add(bytes.len() as u64, Ordering::Relaxed))
+    }
+}
+
+type Counter = Box<dyn FnMut(&[u8]) + Send>;
+
+pub struct Reader(
+    FramedRead<InspectReader<ReadHalf<Secured>, Counter>, LengthDelimitedCodec>,
+    Passed,
+);
+pub struct Writer(
+    FramedWrite<InspectWriter<WriteHalf<Secured>, Counter>, LengthDelimitedCodec>,
+    Passed,
+);
 
 pub fn split(stream: Secured) -> (Reader, Writer) {
     let codec = || {
@@ -116,13 +141,20 @@ pub fn split(stream: Secured) -> (Reader, Writer) {
             .new_codec()
     };
     let (reading, writing) = tokio::io::split(stream);
+    let (read, written) = (Passed::default(), Passed::default());
+    let reading = InspectReader::new(reading, read.counter());
+    let writing = InspectWriter::new(writing, written.counter());
     (
-        Reader(FramedRead::new(reading, codec())),
-        Writer(FramedWrite::new(writing, codec())),
+        Reader(FramedRead::new(reading, codec()), read),
+        Writer(FramedWrite::new(writing, codec()), written),
     )
 }
 
 impl Reader {
+    pub fn passed(&self) -> Passed {
+        self.1.clone()
+    }
+
     /// A frame that is malformed or too large gives `InvalidData`.
     pub async fn next<T: DeserializeOwned>(&mut self) -> io::Result<(T, Option<Payload>)> {
         let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
@@ -137,6 +169,10 @@ impl Reader {
 }
 
 impl Writer {
+    pub fn passed(&self) -> Passed {
+        self.1.clone()
+    }
+
     /// It may wait in a buffer until [`flush`](Self::flush).
     pub async fn push(
         &mut self,

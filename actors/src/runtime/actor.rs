@@ -130,12 +130,12 @@ impl BranchActor {
                 peer,
                 life,
                 hint,
-                errand,
+                request,
             } => forwarded::send(
                 peers,
                 peer,
                 (branch.clone(), life, hint),
-                errand,
+                request,
                 ctx.address(),
             ),
             Effect::Search(head, writes) => {

@@ -13,7 +13,7 @@ use super::Reply;
 use super::actor::{BranchActor, Live};
 use crate::peers::wire::{Answer, Call, Purpose, WriteCall};
 use crate::peers::{Outgoing, Peers, Waiter};
-use crate::scheduler::{self, Attempt, Errand, Event, Fate};
+use crate::scheduler::{self, Attempt, Event, Fate, PeerRequest};
 
 /// A write's place in a publisher's order of arrival, which it keeps from one try to the next.
 pub type Place = (Arc<Peer>, u64);
@@ -100,26 +100,26 @@ pub fn send(
     peers: &Arc<Peers>,
     peer: Arc<Peer>,
     (branch, life, hint): (Arc<str>, LifeId, Hint),
-    mut errand: Errand<ForwardedWrite>,
+    mut request: PeerRequest<ForwardedWrite>,
     actor: Addr<BranchActor>,
 ) {
-    let (purpose, payload) = match &mut errand {
-        Errand::Write(ticket, write) => write.send_to(&peer, *ticket),
-        Errand::StandBack(length) => (Purpose::StandBack(*length), None),
-        Errand::Resume => (Purpose::Resume, None),
-        Errand::WarmUp => (Purpose::WarmUp, None),
-        Errand::Ping => (Purpose::Ping, None),
+    let (purpose, payload) = match &mut request {
+        PeerRequest::Write(ticket, write) => write.send_to(&peer, *ticket),
+        PeerRequest::StandBack(length) => (Purpose::StandBack(*length), None),
+        PeerRequest::Resume => (Purpose::Resume, None),
+        PeerRequest::WarmUp => (Purpose::WarmUp, None),
+        PeerRequest::Ping => (Purpose::Ping, None),
     };
     let receiver = peer.clone();
     let waiter = Waiter::new(move |Answer { fate, hint, place }| {
         let peer = receiver.key;
-        if let Errand::Write(_, write) = &mut errand {
+        if let PeerRequest::Write(_, write) = &mut request {
             metrics::counter!(FORWARDS, "outcome" => label(&fate)).increment(1);
             write.place = place.map(|number| (receiver, number));
         }
         actor.do_send(Event::Answered {
             peer,
-            errand,
+            request,
             fate,
             hint,
         });

@@ -15,7 +15,7 @@ pub async fn simulate<T: Send + 'static, F: Future<Output = Result<T>>>(
 ) -> Result<T> {
     let (mut sender, ended) = oneshot::channel();
     let run = move || {
-        ferryline_engine::wait_for_encoding_on_this_thread();
+        ferryline_engine::use_virtual_time_on_this_thread();
         let runner = System::with_tokio_rt(|| {
             let mut builder = tokio::runtime::Builder::new_current_thread();
             builder

@@ -33,7 +33,7 @@ pub fn probed(activity: &Activity, found: Option<Result<Snapshot>>) -> Event<Liv
 #[tracing::instrument(name = "commit", level = "debug", skip_all)]
 pub async fn publish(peers: Arc<Peers>, head: Snapshot, batch: Batch) -> Outcome<Snapshot> {
     if !peers.membership.has_joined() {
-        Box::pin(peers.be_known()).await;
+        Box::pin(peers.register()).await;
     }
     match engine::publish(&head, &batch).await {
         Ok(Published::Committed(state, receipts)) => {

@@ -8,7 +8,7 @@ use ferryline_protocol::{
     RequestKey, TableId, Ticket,
 };
 
-use super::{Errand, Eviction, Fate, Forward, Found, Route};
+use super::{Eviction, Fate, Forward, Found, PeerRequest, Route};
 
 /// The things that the scheduler holds without looking inside. Tests have small ones of their own.
 pub trait Types {
@@ -152,7 +152,7 @@ pub enum Event<T: Types> {
     /// The end of an [`Effect::Send`] to this peer.
     Answered {
         peer: Fingerprint,
-        errand: Errand<T::Forward>,
+        request: PeerRequest<T::Forward>,
         fate: Fate,
         hint: Hint,
     },
@@ -206,7 +206,7 @@ pub enum Effect<T: Types> {
         peer: Arc<Peer>,
         life: LifeId,
         hint: Hint,
-        errand: Errand<T::Forward>,
+        request: PeerRequest<T::Forward>,
     },
     /// Look for these writes in the commits up to this state. No later one can hold them.
     Search(T::State, Vec<(Ticket, T::Forward)>),

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use ferryline_protocol::{ErrorCode, Fingerprint, Hint, Peer, Ticket};
 
-use super::{Effect, Effects, Errand, Fate, Forward, Found, Reply, Scheduler, State, Types};
+use super::{Effect, Effects, Fate, Forward, Found, PeerRequest, Reply, Scheduler, State, Types};
 
 #[derive(Debug, Clone)]
 pub struct Forwards<F> {
@@ -39,7 +39,12 @@ impl<F> Forwards<F> {
 }
 
 impl<T: Types> Scheduler<T> {
-    pub(super) fn send(&self, peer: Arc<Peer>, errand: Errand<T::Forward>, out: &mut Effects<T>) {
+    pub(super) fn send(
+        &self,
+        peer: Arc<Peer>,
+        request: PeerRequest<T::Forward>,
+        out: &mut Effects<T>,
+    ) {
         if let Some(head) = &self.head {
             let (life, hint) = (
                 head.state().projection().life(),
@@ -49,7 +54,7 @@ impl<T: Types> Scheduler<T> {
                 peer,
                 life,
                 hint,
-                errand,
+                request,
             });
         }
     }
@@ -69,7 +74,7 @@ impl<T: Types> Scheduler<T> {
                     after,
                     nonce: write.nonce(),
                 };
-                self.send(peer.clone(), Errand::Write(ticket, write), out);
+                self.send(peer.clone(), PeerRequest::Write(ticket, write), out);
                 return self.forwards.outstanding += 1;
             }
         };
@@ -79,27 +84,29 @@ impl<T: Types> Scheduler<T> {
     pub(super) fn answered(
         &mut self,
         peer: Fingerprint,
-        errand: Errand<T::Forward>,
+        request: PeerRequest<T::Forward>,
         (fate, hint): (Fate, Hint),
         now: Instant,
         out: &mut Effects<T>,
     ) {
         let fate = as_the_sender_sees(fate);
-        match (&fate, &errand) {
+        match (&fate, &request) {
             (Fate::Unsent | Fate::Lost, _) => {
                 self.routing.failed(peer, now + self.settings.peers.timeout)
             }
-            (_, Errand::Ping) => self.routing.reached(peer),
+            (_, PeerRequest::Ping) => self.routing.reached(peer),
             _ => {}
         }
         self.routing.learn(hint);
         // First, so that the caller's next read or write starts from what the answer told.
         self.expose_head(out);
-        match errand {
-            Errand::Write(ticket, write) => self.write_answered((ticket, peer, write), fate, out),
-            Errand::StandBack(length) => self.stand_back_answered(peer, &fate, length, now),
-            Errand::WarmUp => self.handover.answered(matches!(fate, Fate::Done)),
-            Errand::Resume | Errand::Ping => {}
+        match request {
+            PeerRequest::Write(ticket, write) => {
+                self.write_answered((ticket, peer, write), fate, out)
+            }
+            PeerRequest::StandBack(length) => self.stand_back_answered(peer, &fate, length, now),
+            PeerRequest::WarmUp => self.handover.answered(matches!(fate, Fate::Done)),
+            PeerRequest::Resume | PeerRequest::Ping => {}
         }
     }
 

@@ -6,13 +6,13 @@
 //! that runs in production.
 
 mod checkpoints;
-mod errands;
 mod events;
 mod eviction;
 mod forwarding;
 mod gathering;
 mod handover;
 mod head;
+mod peer_requests;
 mod probes;
 mod publication;
 mod queue;
@@ -30,7 +30,6 @@ use std::time::{Duration, Instant};
 use ferryline_protocol::{Error, ErrorCode, Peer, Settings};
 
 use checkpoints::Checkpoints;
-pub use errands::{Errand, Fate, Forward, Found};
 pub use events::{
     Attempt, Close, Effect, Event, Outcome, Question, Reply, Seen, State, TurnStep, Types, Write,
     WriteKind,
@@ -40,6 +39,7 @@ use forwarding::Forwards;
 use gathering::Gathering;
 use handover::Handover;
 use head::Head;
+pub use peer_requests::{Fate, Forward, Found, PeerRequest};
 use probes::Probes;
 use publication::InFlight;
 use queue::Queue;
@@ -132,10 +132,10 @@ impl<T: Types> Scheduler<T> {
             Event::Forward(write) => self.forward(write, now, out),
             Event::Answered {
                 peer,
-                errand,
+                request,
                 fate,
                 hint,
-            } => self.answered(peer, errand, (fate, hint), now, out),
+            } => self.answered(peer, request, (fate, hint), now, out),
             Event::Searched(found) => self.searched(found, out),
             Event::Learned(life, hint) => self.learn(life, hint, out),
             Event::Resumed(peer) => self.pauses.resume(peer, now),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use ferryline_protocol::{Error, Hint, LifeId, Peer, Publisher};
 
 use super::stand_back::Permission;
-use super::{Effects, Errand, Eviction, Reply, Scheduler, State, Types, Write};
+use super::{Effects, Eviction, PeerRequest, Reply, Scheduler, State, Types, Write};
 
 impl<T: Types> Scheduler<T> {
     /// The process that publishes this branch, if that is another and this one cannot reach it.
@@ -51,13 +51,13 @@ impl<T: Types> Scheduler<T> {
         }
     }
 
-    /// Sends away what belongs elsewhere, and starts the errands that are due.
+    /// Sends away what belongs elsewhere, and makes the requests that are due.
     pub(super) fn route(&mut self, now: Instant, out: &mut Effects<T>) {
         if self.is_handing_over() {
             match self.is_a_follower() {
                 true => self.handover.end(),
                 false => (self.handover.start(now).into_iter())
-                    .for_each(|peer| self.send(peer, Errand::WarmUp, out)),
+                    .for_each(|peer| self.send(peer, PeerRequest::WarmUp, out)),
             }
         }
         if self.is_a_follower() {
@@ -73,7 +73,7 @@ impl<T: Types> Scheduler<T> {
         if self.has_writers
             && let Some(peer) = self.routing.start_retry(now)
         {
-            self.send(peer, Errand::Ping, out);
+            self.send(peer, PeerRequest::Ping, out);
         }
         self.search_for_doubts(out);
     }
@@ -93,7 +93,7 @@ impl<T: Types> Scheduler<T> {
         if was_a_handover {
             self.handover.end();
             if let Some(successor) = self.routing.target() {
-                self.send(successor.clone(), Errand::Resume, out);
+                self.send(successor.clone(), PeerRequest::Resume, out);
                 self.upkeep.abandon();
             }
         }

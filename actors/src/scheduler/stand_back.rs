@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ferryline_protocol::{Fingerprint, Peer};
 
-use super::{Effect, Effects, Errand, Fate, Reply, Scheduler, Types};
+use super::{Effect, Effects, Fate, PeerRequest, Reply, Scheduler, Types};
 
 /// The side of the process that wants to commit.
 #[derive(Debug, Clone, Default)]
@@ -132,7 +132,7 @@ impl<T: Types> Scheduler<T> {
         {
             // It may have to be prepared again once the head has caught up.
             let length = self.pause_needed.max(3 * self.queue.longest_preparation());
-            self.send(peer.clone(), Errand::StandBack(length), out);
+            self.send(peer.clone(), PeerRequest::StandBack(length), out);
             self.permission = Permission::Asked;
         }
     }
@@ -167,7 +167,7 @@ impl<T: Types> Scheduler<T> {
 
     pub(super) fn end_permission(&mut self, out: &mut Effects<T>) {
         if let Permission::Granted { peer, .. } = &self.permission {
-            self.send(peer.clone(), Errand::Resume, out);
+            self.send(peer.clone(), PeerRequest::Resume, out);
             self.permission = Permission::None;
         }
     }

@@ -45,7 +45,7 @@ impl Drop for Remote {
 
 impl Submission<'_> {
     /// A write that takes the publisher longer than a ticket lasts has to be committed here.
-    pub(super) fn travels(&self, forwards: bool) -> bool {
+    pub(super) fn should_forward(&self, forwards: bool) -> bool {
         forwards && self.expired_tickets < MAX_EXPIRED_TICKETS
     }
 

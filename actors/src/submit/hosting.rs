@@ -11,20 +11,24 @@ use crate::runtime::{BranchClient, Lease, Link, Origin, Reply, now};
 use crate::scheduler::{Event, Fate, Question};
 
 /// What comes with a forwarded write.
-pub struct Guest {
+pub struct ForwardedCall {
     pub sender: Option<Arc<Peer>>,
     pub life: LifeId,
     pub hint: Hint,
     pub call: WriteCall,
 }
 
-pub async fn host_write(branch: &BranchClient, guest: Guest, payload: Payload) -> Answer {
-    let Guest {
+pub async fn host_write(
+    branch: &BranchClient,
+    forwarded: ForwardedCall,
+    payload: Payload,
+) -> Answer {
+    let ForwardedCall {
         sender,
         life,
         hint,
         call,
-    } = guest;
+    } = forwarded;
     let ticket = Ticket {
         life,
         after: hint.version,
@@ -117,7 +121,7 @@ impl Submission<'_> {
             let tried = self
                 .try_for_peer(ticket, &hint, plan.as_mut(), payload)
                 .await?;
-            match (tried, self.setback.take()) {
+            match (tried, self.last_failure.take()) {
                 (Try::Done(receipt), _) => return Ok(Fate::Answered(Ok(receipt))),
                 (_, Some(Fate::Returned)) => return Ok(Fate::Returned),
                 (_, Some(refused)) if plan.is_none() => return Ok(refused),

@@ -19,7 +19,7 @@ use ferryline_protocol::{ErrorCode, Footprint, LifeId, Receipt, Refusal, Request
 use futures::FutureExt;
 
 use forwarding::Remote;
-pub use hosting::{Guest, host_write, lease_after};
+pub use hosting::{ForwardedCall, host_write, lease_after};
 use preparation::{Preparation, prepare};
 
 use crate::runtime::{
@@ -103,7 +103,7 @@ struct Submission<'a> {
     /// How many of its tickets ran out before it was admitted there.
     expired_tickets: u8,
     /// Why the last try failed, in the terms of a process that forwarded it.
-    setback: Option<Fate>,
+    last_failure: Option<Fate>,
     _waiting: Waiting<'a>,
 }
 
@@ -134,7 +134,7 @@ impl<'a> Submission<'a> {
             },
             remote: None,
             expired_tickets: 0,
-            setback: None,
+            last_failure: None,
             _waiting: branch.activity().wait(sequence, now),
         }
     }
@@ -144,7 +144,7 @@ impl<'a> Submission<'a> {
             let snapshot = self.capture().await?;
             let (forwards, lags) = self.permit()?.link().inbox.forwards_and_lags();
             let tried = match self
-                .travels(forwards)
+                .should_forward(forwards)
                 .then(|| change.as_request())
                 .flatten()
             {
@@ -179,7 +179,7 @@ impl<'a> Submission<'a> {
         match prepare(change, snapshot, self.key.as_ref(), forwards).await? {
             Preparation::Commit(entry, output) => {
                 let tried = match self
-                    .travels(forwards)
+                    .should_forward(forwards)
                     .then(|| Payload::of_entry(&entry))
                     .flatten()
                 {
@@ -256,12 +256,12 @@ impl<'a> Submission<'a> {
         require_life(snapshot, life)
     }
 
-    /// `cannot_travel` says that forwarding it has been ruled out.
-    async fn enqueue(&mut self, entry: Arc<Entry>, cannot_travel: bool) -> Result<Try<Receipt>> {
+    /// `cannot_forward` says that forwarding it has been ruled out.
+    async fn enqueue(&mut self, entry: Arc<Entry>, cannot_forward: bool) -> Result<Try<Receipt>> {
         let (permit, engine) = (self.end_preparation()?.clone(), &self.branch.runtime.engine);
         let _memory = room::take(engine, &permit, entry.bytes, self.attempt.deadline).await?;
         if let Origin::Here { can_be_forwarded } = &mut self.origin {
-            *can_be_forwarded &= entry.writes_rows() && !cannot_travel;
+            *can_be_forwarded &= entry.writes_rows() && !cannot_forward;
         }
         // The last reference stays here, so that the actor does not free a whole batch by itself.
         let (write, reply) = QueuedWrite::new(
@@ -340,9 +340,9 @@ impl<'a> Submission<'a> {
             } => return Err(branch_replaced()),
             Reply::Refused { why, is_reserved } => {
                 self.note_refusal(why);
-                self.setback = Some(Fate::Refused { why, is_reserved });
+                self.last_failure = Some(Fate::Refused { why, is_reserved });
             }
-            Reply::Rerouted => self.setback = Some(Fate::Returned),
+            Reply::Rerouted => self.last_failure = Some(Fate::Returned),
             Reply::Evicted if self.evictions + 1 < MAX_EVICTIONS => {
                 (self.permit, self.evictions) = (None, self.evictions + 1)
             }

@@ -9,7 +9,7 @@ use crate::state::snapshot::Snapshot;
 pub async fn warm_up(head: &Snapshot) -> Result<()> {
     let open = async |table| {
         let finder = head.table(table).await?.finder(head.files());
-        finder.expect([&[][..]].into_iter()).await
+        finder.prefetch([&[][..]].into_iter()).await
     };
     let written = head.projection().pins().filter(|pin| pin.deltas() > 0);
     let tables = try_join_all(Vec::from_iter(written.map(|pin| open(pin.table))));

@@ -6,3 +6,4 @@ pub mod memory;
 pub mod pacing;
 pub mod result_size;
 pub mod runtimes;
+pub mod virtual_time;

@@ -1,6 +1,5 @@
 //! The threads that a store's work runs on.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
@@ -59,23 +58,5 @@ impl Runtimes {
         work: impl Future<Output = T> + Send + 'static,
     ) -> AbortOnDropHandle<T> {
         AbortOnDropHandle::new(self.io.spawn(work.in_current_span()))
-    }
-}
-
-thread_local! {
-    static WAITS_FOR_ENCODING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// From now on, this thread does nothing else while Lance's pool encodes for it. A virtual clock
-/// then stands still meanwhile, and no task's turn depends on how long that takes.
-pub fn wait_for_encoding_on_this_thread() {
-    WAITS_FOR_ENCODING.set(true);
-}
-
-/// Runs a step of Lance's encoder, which awaits nothing but its pool.
-pub async fn encoding<T>(step: impl Future<Output = T>) -> T {
-    match WAITS_FOR_ENCODING.get() {
-        true => futures::executor::block_on(tokio::task::unconstrained(step)),
-        false => step.await,
     }
 }

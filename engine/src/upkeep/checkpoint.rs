@@ -37,21 +37,22 @@ pub async fn cut_checkpoint(at: &Snapshot) -> Result<Checkpoint> {
 impl Checkpoint {
     async fn cut(at: &Snapshot) -> Result<Self> {
         at.complete().await?;
-        let mut bytes = 0;
-        for pin in at.projection().pins().filter(|pin| pin.tail.is_some()) {
-            // A table that cannot be read is dealt with below.
-            bytes += at
-                .table(pin.table)
-                .await
-                .map_or(0, |table| table.inline_bytes());
-        }
+        let pins = at.projection().pins();
+        let with_tails = Vec::from_iter(pins.filter_map(|pin| pin.tail.map(|_| pin.table)));
+        // A table that cannot be read is dealt with below.
+        let size = async |id: TableId| at.table(id).await.map_or(0, |table| table.inline_bytes());
+        let sizes = Vec::from_iter(with_tails.iter().copied().map(size));
+        let sizes: Vec<u64> = stream::iter(sizes)
+            .buffered(PARALLEL_TABLES)
+            .collect()
+            .await;
+        let bytes = sizes.iter().sum();
         at.engine().require_checkpointable(bytes).await?;
-        let materialize = async |id| {
+        let materialize = async |id: TableId| {
             let both = async { Ok((at.table(id).await?.clone(), at.materialize(id).await?)) };
             (id, at.explain(both.await).await)
         };
-        let with_tails = at.projection().pins().filter(|pin| pin.tail.is_some());
-        let jobs = Vec::from_iter(with_tails.map(|pin| materialize(pin.table)));
+        let jobs = Vec::from_iter(with_tails.into_iter().map(materialize));
         let mut jobs = stream::iter(jobs).buffered(PARALLEL_TABLES);
         let (mut tables, mut damaged) = (Vec::new(), Vec::new());
         while let Some((table, result)) = jobs.next().await {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use ferryline_protocol::{Error, Result, TypeDef};
 use serde_json::Value;
@@ -12,7 +11,7 @@ use super::Condition;
 use super::options::needs_option;
 use super::parse::Job;
 use super::spelling::is_time;
-use crate::values::{Cell, arrow_type, repeated, single_cell};
+use crate::values::{Cell, arrow_type, repeated, single_cell, strict_cast};
 
 pub struct Filter<'a> {
     def: &'a TypeDef,
@@ -150,10 +149,6 @@ impl<'a> Filter<'a> {
     }
 
     pub fn kept_of(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        let strict = CastOptions {
-            safe: false,
-            ..CastOptions::default()
-        };
         let column = |(&(at, target), field): (&(usize, _), &Arc<Field>)| {
             if let Some(partition) = at.checked_sub(self.width) {
                 return repeated(
@@ -161,7 +156,7 @@ impl<'a> Filter<'a> {
                     batch.num_rows(),
                 );
             }
-            let values = cast_with_options(batch.column(at), field.data_type(), &strict);
+            let values = strict_cast(batch.column(at), field.data_type());
             values.map_err(|fault| {
                 needs_option(
                     "where",

@@ -14,7 +14,7 @@ use ferryline_protocol::{Error, ErrorCode, Result};
 
 use super::options::Options;
 use super::unpack::{Input, temporary_copy};
-use crate::read::Reserve;
+use crate::read::{Reserve, Visit};
 
 const FILE_MAGIC: &[u8; 6] = b"ARROW1";
 const CONTINUATION: [u8; 4] = [0xff; 4];
@@ -23,8 +23,6 @@ const MAX_PADDING: usize = 64;
 const MAX_FOOTER_BYTES: u64 = 16 << 20;
 const MAX_MESSAGE_BYTES: usize = 512 << 20;
 const STEP_BYTES: usize = 1 << 20;
-
-type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
 
 pub fn read(
     mut input: Input<'_>,

@@ -55,3 +55,6 @@ pub trait Condition {
 
 /// See [`Host::reserve`].
 type Reserve<'a> = &'a dyn Fn(usize) -> Result<()>;
+
+/// Takes each batch of a file.
+type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;

@@ -22,10 +22,7 @@ pub fn conform<'a>(
     random: &'a Random,
     first_row: usize,
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
-    let sources = source_columns(batch, &row_schema.def.def, false)?;
-    Ok(conform_pieces(
-        batch, sources, row_schema, random, first_row,
-    ))
+    conform_pieces(batch, row_schema, random, first_row, false)
 }
 
 /// The same for rows that were stored or checked before, and so may have a hidden key.
@@ -35,21 +32,18 @@ pub fn conform_stored<'a>(
     random: &'a Random,
     first_row: usize,
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
-    let sources = source_columns(batch, &row_schema.def.def, true)?;
-    Ok(conform_pieces(
-        batch, sources, row_schema, random, first_row,
-    ))
+    conform_pieces(batch, row_schema, random, first_row, true)
 }
 
-/// `sources` has, for each stored column, the position of its values in the batch.
 fn conform_pieces<'a>(
     batch: &'a RecordBatch,
-    sources: Vec<Option<usize>>,
     row_schema: &'a RowSchema,
     random: &'a Random,
     first_row: usize,
-) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
+    may_be_hidden: bool,
+) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
     let def = &row_schema.def.def;
+    let sources = source_columns(batch, def, may_be_hidden)?;
     let piece = move |(start, rows): (usize, usize)| {
         let mut columns = Vec::with_capacity(sources.len());
         for (position, source) in sources.iter().enumerate() {
@@ -79,7 +73,7 @@ fn conform_pieces<'a>(
             false => Ok(piece),
         }
     };
-    pieces(batch).map(piece)
+    Ok(pieces(batch).map(piece))
 }
 
 /// Runs of rows that are small enough for one batch, as starts and lengths.
@@ -99,6 +93,7 @@ fn pieces(batch: &RecordBatch) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
+/// For each stored column, the position of its values in the batch.
 fn source_columns(
     batch: &RecordBatch,
     def: &TypeDef,

@@ -27,6 +27,7 @@ pub use json::{cell_to_json, field_to_json, row_to_json, rows_to_json};
 pub use keys::{KeyEncoder, KeyList, bare_if_single, key_from_text, value_to_json};
 pub use loose::{LooseRow, LooseRows};
 pub(crate) use numbers::decimal_parts;
+pub(crate) use recast::strict_cast;
 pub use row::{Cell, MAX_ROW_BYTES, is_given};
 pub(crate) use types::EXTENSION;
 pub use types::{UUID, arrow_field, arrow_schema, arrow_type, field_of, holds_json};

@@ -9,9 +9,10 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{
-    DataType, Decimal128Type, FieldRef, Float16Type, Float32Type, Float64Type,
+    ArrowPrimitiveType, DataType, Decimal128Type, FieldRef, Float16Type, Float32Type, Float64Type,
     Time64MicrosecondType,
 };
+use arrow::error::ArrowError;
 use ferryline_protocol::{Column, ColumnType};
 
 use super::arrow_type;
@@ -50,12 +51,17 @@ pub fn recast(array: &ArrayRef, kind: &ColumnType, nullable: bool) -> Option<Arr
     (nullable || recast.null_count() == 0).then_some(recast)
 }
 
-fn cast(array: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+/// A cast that fails where Arrow's default would give null.
+pub fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let strict = CastOptions {
         safe: false,
         ..CastOptions::default()
     };
-    cast_with_options(array, to, &strict).ok()
+    cast_with_options(array, to, &strict)
+}
+
+fn cast(array: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+    strict_cast(array, to).ok()
 }
 
 /// A cast has lost nothing if it can be undone.
@@ -89,25 +95,17 @@ fn scalars(array: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
 
 /// Null slots count too.
 fn finite_count(floats: &dyn Array) -> usize {
+    fn count<T: ArrowPrimitiveType>(
+        floats: &dyn Array,
+        is_finite: impl Fn(T::Native) -> bool,
+    ) -> usize {
+        let values = floats.as_primitive::<T>().values().iter();
+        values.filter(|float| is_finite(**float)).count()
+    }
     match floats.data_type() {
-        DataType::Float16 => floats
-            .as_primitive::<Float16Type>()
-            .values()
-            .iter()
-            .filter(|float| float.is_finite())
-            .count(),
-        DataType::Float32 => floats
-            .as_primitive::<Float32Type>()
-            .values()
-            .iter()
-            .filter(|float| float.is_finite())
-            .count(),
-        _ => floats
-            .as_primitive::<Float64Type>()
-            .values()
-            .iter()
-            .filter(|float| float.is_finite())
-            .count(),
+        DataType::Float16 => count::<Float16Type>(floats, half::f16::is_finite),
+        DataType::Float32 => count::<Float32Type>(floats, f32::is_finite),
+        _ => count::<Float64Type>(floats, f64::is_finite),
     }
 }
 

@@ -48,16 +48,28 @@ pub fn check(replay: &Replay, records: &[Record], verdict: &mut Verdict) {
 fn check_answer(replay: &Replay, record: &Record) -> Result<(), String> {
     let require = |holds: bool, fault: &str| holds.then_some(()).ok_or_else(|| fault.to_owned());
     match (&record.told, replay.applied.get(&record.id)) {
-        (Told::InDoubt(_), _) | (Told::Tidied | Told::Declined | Told::HandedOut(..), None) => {
-            Ok(())
-        }
+        (Told::InDoubt(_), _)
+        | (
+            Told::Tidied
+            | Told::Declined
+            | Told::HandedOut(..)
+            | Told::Traced(..)
+            | Told::Consumed(..),
+            None,
+        ) => Ok(()),
         (Told::Failed(error), None) => require(
             is_excusable(error, record.place),
             "no fault excuses this error",
         ),
-        (Told::Failed(_) | Told::Declined | Told::Tidied | Told::HandedOut(..), Some(applied)) => {
-            Err(format!("it was refused, and is in {}", applied.commit))
-        }
+        (
+            Told::Failed(_)
+            | Told::Declined
+            | Told::Tidied
+            | Told::HandedOut(..)
+            | Told::Traced(..)
+            | Told::Consumed(..),
+            Some(applied),
+        ) => Err(format!("it was refused, and is in {}", applied.commit)),
         (Told::Done(commit, effect), Some(applied)) => {
             require(
                 *commit == applied.commit,
@@ -93,7 +105,14 @@ fn check_answer(replay: &Replay, record: &Record) -> Result<(), String> {
                 effect.counts == Effect::default().counts,
                 "it was acknowledged, and is in no commit",
             )?;
-            let expected = state.plan(record.id, record.op).map(|(effect, _)| effect);
+            let (expected, delta) = replay.plan(state, record).unzip();
+            require(
+                delta
+                    .iter()
+                    .flatten()
+                    .all(|(key, cell)| state.get(*key) == *cell),
+                "it should have changed rows",
+            )?;
             require(
                 expected.as_ref() == Some(effect),
                 &format!("it should have got {expected:?}"),
@@ -132,7 +151,7 @@ fn sight<'a>(replay: &Replay, record: &'a Record) -> Vec<(CommitId, Sighting<'a>
         record.place
     };
     let seen = match record.told {
-        Told::Done(commit, _) | Told::HandedOut(commit, _) => {
+        Told::Done(commit, _) | Told::HandedOut(commit, _) | Told::Traced(commit, ..) => {
             [written.or_else(|| read(commit, subject)), None]
         }
         Told::Merged(commit, source) => [
@@ -204,7 +223,7 @@ fn check_declines(
         let mut possible = possible
             .iter()
             .take_while(|commit| commit.version() <= limit);
-        if !possible.any(|commit| replay.states[commit].plan(record.id, record.op).is_none()) {
+        if !possible.any(|commit| replay.plan(&replay.states[commit], record).is_none()) {
             verdict.add(format!(
                 "it was declined, and no state during its call declines it: {record:?}"
             ));

@@ -4,14 +4,17 @@
 //! accepts it if every answer, every commit's rows and the order of calls in real time agree.
 
 mod answers;
+mod backups;
 mod hand_outs;
 mod lives;
 mod model;
 mod names;
 mod observe;
+mod readers;
 mod replay;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use ferryline_protocol::{Error, ErrorCode, Result};
 
@@ -84,6 +87,7 @@ async fn examine(cluster: &Cluster, records: &[Record], findings: &mut Findings)
         archive,
     };
     hand_outs.run(records, &mut findings.verdict).await?;
+    backups::check(cluster, &replay, &mut findings.verdict).await;
     for damage in store.handle.verify().await?.damaged {
         findings.verdict.add(damage.message);
     }
@@ -95,6 +99,7 @@ fn judge(evidence: &Evidence, records: &[Record]) -> (Replay, Verdict) {
     let replay = Replay::run(evidence, records, &mut verdict);
     answers::check(&replay, records, &mut verdict);
     lives::check(&replay, evidence, records, &mut verdict);
+    readers::check(&replay, records, &mut verdict);
     names::check(&replay, evidence, records, &mut verdict);
     (replay, verdict)
 }

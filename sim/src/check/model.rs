@@ -1,6 +1,6 @@
 //! A branch as a sorted map, and what each operation does to it when it runs alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rpds::RedBlackTreeMapSync;
 
@@ -169,7 +169,38 @@ impl State {
                     Delta::new(),
                 ));
             }
-            Op::Fork
+            Op::Load { key, rows } => (key..key + i64::from(rows))
+                .map(|key| put(item(key), id as i64))
+                .collect(),
+            Op::Reload { key, document } => self
+                .rows(Table::Chunk)
+                .map(gone)
+                .chain([put(chunk(key), document)])
+                .collect(),
+            Op::Find { document } => {
+                return Some((
+                    holding(Table::Chunk, document)
+                        .map(|(key, _)| key.1)
+                        .collect(),
+                    Delta::new(),
+                ));
+            }
+            Op::Match { writer } => {
+                let theirs = self.rows(Table::Chunk).filter(|(_, cell)| {
+                    cell.stamp
+                        .is_some_and(|stamp| stamp >> 32 == u64::from(writer))
+                });
+                return Some((theirs.map(|(key, _)| key.1).collect(), Delta::new()));
+            }
+            // The replay works out those that rest on other commits.
+            Op::Revert { .. }
+            | Op::Restore { .. }
+            | Op::Trace { .. }
+            | Op::CreateIndex { .. }
+            | Op::DropIndex { .. }
+            | Op::Backup
+            | Op::Consume
+            | Op::Fork
             | Op::Merge
             | Op::DeleteBranch
             | Op::Cleanup { .. }
@@ -207,11 +238,26 @@ impl State {
         })
     }
 
-    /// What a merge in which the source wins brings. Side branches write only items.
-    pub fn changes_since(&self, base: &Self) -> Delta {
-        let keys = self
-            .rows(Table::Item)
-            .chain(base.rows(Table::Item))
+    /// Whether its rows meet every constraint.
+    pub fn is_sound(&self) -> bool {
+        let has_node = |id| self.get((Table::Node, id, 0)).is_some();
+        let mut edges = self.rows(Table::Edge).chain(self.rows(Table::Pin));
+        let out = |from| {
+            self.rows(Table::Edge)
+                .filter(|(edge, _)| edge.1 == from)
+                .count()
+        };
+        let values = BTreeSet::from_iter(self.rows(Table::Node).map(|(_, cell)| cell.value));
+        edges.all(|((_, from, to), _)| has_node(from) && has_node(to) && out(from) <= MAX_OUT)
+            && values.len() == self.rows(Table::Node).count()
+            && self.rows(Table::Account).all(|(_, cell)| cell.value >= 0)
+    }
+
+    /// What turns `base` into this state, in some tables.
+    pub fn changes_since(&self, base: &Self, tables: &[Table]) -> Delta {
+        let keys = tables
+            .iter()
+            .flat_map(|table| self.rows(*table).chain(base.rows(*table)))
             .map(|(key, _)| key);
         keys.filter(|key| self.get(*key) != base.get(*key))
             .map(|key| (key, self.get(key)))

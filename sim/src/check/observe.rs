@@ -6,7 +6,7 @@ use ferryline_actors::Store;
 use ferryline_protocol::{Commit, CommitId, Error, ErrorCode, MAIN, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::model::{Cell, Delta, Key};
+use super::model::{Cell, Delta, Key, State};
 use crate::history::{Record, Told};
 use crate::rows::{Payloads, Row, Table};
 
@@ -27,6 +27,15 @@ pub struct Head {
     pub branch: String,
     pub commit: CommitId,
     pub rows: Vec<(Key, Cell)>,
+}
+
+impl Head {
+    pub fn is_at(&self, state: &State) -> bool {
+        Table::ALL
+            .iter()
+            .flat_map(|table| state.rows(*table))
+            .eq(self.rows.iter().copied())
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -51,7 +60,7 @@ impl Evidence {
         let named = records.iter().flat_map(|record| match &record.told {
             Told::Done(commit, _) | Told::HandedOut(commit, _) => vec![*commit],
             Told::Merged(commit, source) => vec![*commit, *source],
-            Told::InDoubt(commits) => commits.clone(),
+            Told::InDoubt(commits) | Told::Traced(_, commits, _) => commits.clone(),
             _ => Vec::new(),
         });
         let commits =
@@ -159,7 +168,7 @@ async fn read_step(store: &Store, commit: Commit, payloads: Payloads) -> Result<
     })
 }
 
-async fn read_head(store: &Store, branch: String, payloads: Payloads) -> Result<Head> {
+pub async fn read_head(store: &Store, branch: String, payloads: Payloads) -> Result<Head> {
     let (snapshot, mut rows) = (store.branch(&branch).snapshot().await?, Vec::new());
     for table in Table::ALL {
         let stored = snapshot

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use ferryline_protocol::{CommitId, LifeId};
 
 use super::Verdict;
-use super::model::{Delta, State};
+use super::model::{Delta, Key, State};
 use super::observe::{Evidence, Step};
+use super::undo::{self, RowWrite};
 use crate::history::{Effect, Record};
 use crate::rows::Table;
 use crate::workload::{Op, Place};
@@ -38,6 +39,8 @@ pub struct Replay {
     pub states: HashMap<CommitId, State>,
     pub applied: HashMap<u64, Played>,
     pub lives: BTreeMap<LifeId, Life>,
+    /// What each commit did to each row.
+    pub written: HashMap<CommitId, BTreeMap<Key, RowWrite>>,
 }
 
 impl Replay {
@@ -52,11 +55,7 @@ impl Replay {
         }
         for head in &evidence.heads {
             let state = replay.states.get(&head.commit).cloned().unwrap_or_default();
-            if !Table::ALL
-                .iter()
-                .flat_map(|table| state.rows(*table))
-                .eq(head.rows.iter().copied())
-            {
+            if !head.is_at(&state) {
                 verdict.add(format!(
                     "the rows of {} are not those that its commits add up to",
                     head.branch
@@ -64,6 +63,31 @@ impl Replay {
             }
         }
         replay
+    }
+
+    /// What an operation would report and change in a state. `None` if it must be declined.
+    pub fn plan(&self, state: &State, record: &Record) -> Option<(Effect, Delta)> {
+        match record.op {
+            Op::Restore { commit } => Some((
+                Effect::default(),
+                self.states.get(&commit)?.changes_since(state, &Table::ALL),
+            )),
+            Op::Revert {
+                commit,
+                only,
+                on_conflict,
+            } => {
+                let delta = undo::revert(state, self.written.get(&commit)?, only, on_conflict)?;
+                Some((
+                    Effect {
+                        counts: [0, delta.len() as u64, 0],
+                        saw: Vec::new(),
+                    },
+                    delta,
+                ))
+            }
+            op => state.plan(record.id, op),
+        }
     }
 
     pub fn place_of(&self, commit: CommitId) -> Option<Place> {
@@ -99,10 +123,18 @@ impl Replay {
             .and_then(|parent| self.states.get(parent))
             .cloned()
             .unwrap_or_default();
-        let (mut state, mut expected, commit) = (before.clone(), Delta::new(), step.id);
+        let (mut state, mut written, commit) = (before.clone(), BTreeMap::new(), step.id);
         // Inserts of new events have no message. They commute with everything.
         let events = step.delta.iter().filter(|(key, _)| key.0 == Table::Event);
-        let inserts: BTreeSet<u64> = events.filter_map(|(_, cell)| (*cell)?.stamp).collect();
+        let mut inserts: BTreeSet<u64> = events.filter_map(|(_, cell)| (*cell)?.stamp).collect();
+        let is_an_undo = |id| {
+            records
+                .get(id)
+                .is_some_and(|record| matches!(record.op, Op::Revert { .. } | Op::Restore { .. }))
+        };
+        if step.named.iter().any(is_an_undo) {
+            inserts.retain(|id| !self.applied.contains_key(id));
+        }
         for (position, id) in step.named.iter().chain(&inserts).enumerate() {
             let Some(record) = records.get(id) else {
                 verdict.add(format!(
@@ -111,7 +143,7 @@ impl Replay {
                 continue;
             };
             self.claim_life(step, record, verdict);
-            let Some((effect, mut delta)) = state.plan(*id, record.op) else {
+            let Some((effect, mut delta)) = self.plan(&state, record) else {
                 verdict.add(format!(
                     "commit {commit} holds {record:?}, which the rows did not allow"
                 ));
@@ -127,8 +159,19 @@ impl Replay {
                     .into_iter()
                     .flat_map(|source| self.merge(commit, source)),
             );
+            for (key, after) in delta
+                .iter()
+                .filter(|(key, after)| after.or(state.get(**key)).is_some())
+            {
+                let write = written.entry(*key).or_insert(RowWrite {
+                    before: before.get(*key),
+                    after: None,
+                    authors: BTreeSet::new(),
+                });
+                write.after = *after;
+                write.authors.insert(record.author);
+            }
             state.apply(&delta);
-            expected.extend(delta);
             let position = (!inserts.contains(id)).then_some(position);
             if let Some(first) = self.applied.insert(
                 *id,
@@ -145,8 +188,16 @@ impl Replay {
                 ));
             }
         }
-        expected.retain(|key, cell| before.get(*key) != *cell);
-        compare_rows(step, &expected, verdict);
+        written.retain(|_, write| write.before != write.after);
+        compare_rows(
+            step,
+            &written
+                .iter()
+                .map(|(key, write)| (*key, write.after))
+                .collect(),
+            verdict,
+        );
+        self.written.insert(commit, written);
         self.states.insert(commit, state);
     }
 
@@ -178,7 +229,8 @@ impl Replay {
                 .cloned()
                 .unwrap_or_default()
         });
-        source.changes_since(&base)
+        // The source wins, and side branches write only items.
+        source.changes_since(&base, &[Table::Item])
     }
 }
 

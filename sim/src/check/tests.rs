@@ -48,6 +48,7 @@ fn sound() -> (Evidence, Vec<Record>) {
         id,
         place: Place::MAIN,
         op,
+        author: None,
         span: (2 * id, 2 * id + 1),
         due: Duration::ZERO,
         took: Duration::ZERO,

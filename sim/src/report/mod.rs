@@ -3,7 +3,7 @@
 mod html;
 mod words;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::check::Findings;
 use crate::history::{Record, Told};
-use crate::workload::Op;
+
 use crate::world::World;
 
 const INTERVALS: u32 = 50;
@@ -43,7 +43,7 @@ pub struct Report {
     pub in_doubt: u64,
     /// Calls that were rightly refused, as for a constraint or a deleted branch.
     pub declined: u64,
-    /// Audits that were answered.
+    /// Reads that were answered.
     pub reads: u64,
     /// The commits that the receipts name.
     pub commits: u64,
@@ -84,6 +84,9 @@ pub struct Report {
     /// Where the run's store was left, unless it was in memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store: Option<String>,
+    /// With [`coverage`](crate::Simulation::coverage), how often each fault, outcome and rare path was reached.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reached: BTreeMap<String, u64>,
     #[serde(skip)]
     run: Arc<Run>,
 }
@@ -128,7 +131,7 @@ impl Run {
 }
 
 fn is_acked(record: &&Record) -> bool {
-    record.succeeded() && record.op != Op::Audit
+    record.succeeded() && !record.op.only_reads()
 }
 
 fn has_failed(record: &&Record) -> bool {
@@ -203,6 +206,11 @@ impl Report {
             seed: options.seed,
             fragments: findings.fragments,
             store,
+            reached: if options.coverage {
+                run.world.coverage.report(&run.records)
+            } else {
+                BTreeMap::new()
+            },
             run: run.clone(),
         }
     }

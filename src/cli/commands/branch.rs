@@ -1,11 +1,12 @@
 use std::process::ExitCode;
 
-use ferryline::{CommitId, Ref, Result};
+use ferryline::{CommitId, DeleteBranch, Ref, Result};
 use serde_json::json;
 
 use super::diff::DiffOptions;
 use crate::cli::context::{Context, closing};
 use crate::cli::output::{print, printable, table};
+use crate::maybe::Maybe;
 
 /// Create, delete, list and compare branches
 #[derive(clap::Subcommand)]
@@ -88,13 +89,11 @@ impl Branch {
                 name,
                 expected_head,
             } => {
-                let mut delete = store.branch(name).delete();
-                if let Some(author) = &context.author {
-                    delete = delete.author(author);
-                }
-                if let Some(head) = expected_head {
-                    delete = delete.expected_head(*head);
-                }
+                let delete = store
+                    .branch(name)
+                    .delete()
+                    .maybe(&context.author, DeleteBranch::author)
+                    .maybe(*expected_head, DeleteBranch::expected_head);
                 let deleted = Ref::new(name, closing(&store, delete).await?);
                 print(context, &deleted, |deleted| {
                     Ok(describe("deleted branch", deleted))

@@ -8,6 +8,7 @@ use crate::cli::context::Context;
 use crate::cli::output::{TIME, print_lines, printable, to_json};
 use crate::cli::patch;
 use crate::cli::style::{COMMIT, Painter};
+use crate::maybe::Maybe;
 
 /// List a branch's commits, oldest first, each with what it changed
 ///
@@ -77,20 +78,17 @@ impl Changes {
             columns,
             limit,
         } = &self.filters;
-        let mut feed = context
-            .open()
-            .await?
-            .branch(context.branch())
-            .changes()
-            .view(*view);
-        feed = types.iter().fold(feed, Feed::type_name);
-        feed = columns.iter().fold(feed, Feed::column);
-        feed = kind.iter().copied().fold(feed, Feed::kind);
-        feed = limit.iter().copied().fold(feed, Feed::limit);
-        feed = self.after.into_iter().fold(feed, Feed::after);
-        feed = self.consumer.iter().fold(feed, Feed::consumer);
-        feed = self.cursor.into_iter().fold(feed, Feed::cursor);
-        Ok(self.wait.into_iter().fold(feed, Feed::wait))
+        let feed = context.open().await?.branch(context.branch()).changes();
+        let feed = types.iter().fold(feed, Feed::type_name);
+        let feed = columns.iter().fold(feed, Feed::column);
+        Ok(feed
+            .view(*view)
+            .maybe(*kind, Feed::kind)
+            .maybe(*limit, Feed::limit)
+            .maybe(self.after, Feed::after)
+            .maybe(&self.consumer, Feed::consumer)
+            .maybe(self.cursor, Feed::cursor)
+            .maybe(self.wait, Feed::wait))
     }
 }
 

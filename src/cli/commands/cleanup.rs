@@ -6,6 +6,7 @@ use indicatif::HumanBytes;
 
 use crate::cli::context::{Context, closing};
 use crate::cli::output::{pass_progress, print, printable};
+use crate::maybe::Maybe;
 
 /// Remove old commits, deleted branches, and files that no commit names
 ///
@@ -29,19 +30,17 @@ pub struct Cleanup {
 impl Cleanup {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         let store = context.open().await?;
-        let mut cleanup = store
-            .cleanup()
-            .dry_run(self.dry_run)
-            .on_progress(pass_progress(context, "removed"));
         let (keep, older_than) = match (self.keep, self.older_than, context.settings()?.retention) {
             (None, None, retention) => (retention.keep, retention.older_than),
             (keep, older_than, _) => (keep, older_than),
         };
-        cleanup = (context.branch.iter()).fold(cleanup, ferryline::Cleanup::branch);
-        cleanup = keep.into_iter().fold(cleanup, ferryline::Cleanup::keep);
-        cleanup = older_than
-            .into_iter()
-            .fold(cleanup, ferryline::Cleanup::older_than);
+        let cleanup = store
+            .cleanup()
+            .dry_run(self.dry_run)
+            .on_progress(pass_progress(context, "removed"))
+            .maybe(&context.branch, ferryline::Cleanup::branch)
+            .maybe(keep, ferryline::Cleanup::keep)
+            .maybe(older_than, ferryline::Cleanup::older_than);
         print(context, &closing(&store, cleanup).await?, |cleaned| {
             Ok(describe(cleaned))
         })

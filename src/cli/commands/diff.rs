@@ -6,6 +6,7 @@ use crate::cli::context::{Context, named};
 use crate::cli::output::{print, print_lines};
 use crate::cli::patch;
 use crate::cli::style::{HEADING, Painter};
+use crate::maybe::Maybe;
 
 /// Show what differs between two commits, of any branches
 #[derive(clap::Args)]
@@ -68,9 +69,10 @@ impl DiffOptions {
         } = &self.filters;
         diff = types.iter().fold(diff, ferryline::Diff::type_name);
         diff = columns.iter().fold(diff, ferryline::Diff::column);
-        diff = kind.iter().copied().fold(diff, ferryline::Diff::kind);
-        diff = limit.iter().copied().fold(diff, ferryline::Diff::limit);
-        diff = self.cursor.into_iter().fold(diff, ferryline::Diff::cursor);
+        diff = diff
+            .maybe(*kind, ferryline::Diff::kind)
+            .maybe(*limit, ferryline::Diff::limit)
+            .maybe(self.cursor, ferryline::Diff::cursor);
         let painter = Painter::of(&std::io::stdout());
         if *view == View::Types {
             return print(context, &diff.types().await?, |found| {

@@ -8,6 +8,7 @@ use crate::cli::context::{At, Context, named};
 use crate::cli::output::{TIME, cell, print};
 use crate::cli::patch;
 use crate::cli::style::{COMMIT, Painter};
+use crate::maybe::Maybe;
 
 /// Show who changed one row, and how, newest first
 #[derive(clap::Args)]
@@ -40,11 +41,7 @@ impl History {
             );
         };
         let history = snapshot.history(&self.type_name, key).limit(self.limit);
-        let history = self
-            .since
-            .into_iter()
-            .fold(history, ferryline::History::since)
-            .await?;
+        let history = history.maybe(self.since, ferryline::History::since).await?;
         print(
             context,
             &history,

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::cli::context::{At, Context, closing, named};
 use crate::cli::output::{cells, print, progress_bar, table};
+use crate::maybe::Maybe;
 
 /// Create, drop and list vector, BTree and full-text indexes
 #[derive(clap::Subcommand)]
@@ -19,7 +20,9 @@ pub enum Index {
         /// The distance that a vector index serves [default: l2]
         #[arg(long, value_name = "l2|cosine|dot", value_parser = named::<Metric>)]
         metric: Option<Metric>,
-        /// Reduce the words of a text index to their stems in this language, such as english
+        /// Reduce the words of a text index to their stems in this language: arabic, danish, dutch,
+        /// english, finnish, french, german, greek, hungarian, italian, norwegian, portuguese,
+        /// romanian, russian, spanish, swedish, tamil or turkish
         #[arg(long, value_name = "NAME", value_parser = named::<Language>)]
         language: Option<Language>,
     },
@@ -60,24 +63,14 @@ impl Index {
                 metric,
                 language,
             } => {
-                let (store, index) = (
-                    context.open().await?,
-                    language.iter().copied().fold(
-                        ferryline::Index::new(&index.type_name, &index.column, index.kind),
-                        ferryline::Index::language,
-                    ),
-                );
-                let (branch, bar) = (
-                    store.branch(context.branch()),
-                    progress_bar(context, None, "{spinner} {elapsed} building"),
-                );
+                let index = ferryline::Index::new(&index.type_name, &index.column, index.kind)
+                    .maybe(*metric, ferryline::Index::metric)
+                    .maybe(*language, ferryline::Index::language);
+                let store = context.open().await?;
+                let branch = store.branch(context.branch());
+                let bar = progress_bar(context, None, "{spinner} {elapsed} building");
                 bar.enable_steady_tick(std::time::Duration::from_millis(200));
-                let created = closing(
-                    &store,
-                    branch
-                        .create_index(metric.iter().copied().fold(index, ferryline::Index::metric)),
-                )
-                .await;
+                let created = closing(&store, branch.create_index(index)).await;
                 bar.finish_and_clear();
                 print(context, &created?, |created| {
                     Ok(list(std::slice::from_ref(created)))

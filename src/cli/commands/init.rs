@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ferryline::{MAIN, Result, Schema};
+use ferryline::{MAIN, Result, Schema, StoreBuilder};
 use serde_json::json;
 
 use crate::cli::context::{Context, parse_file};
 use crate::cli::output::{print, printable};
+use crate::maybe::Maybe;
 
 /// Create a store in an empty location
 #[derive(clap::Args)]
@@ -25,10 +26,9 @@ impl Init {
             .transpose()?
             .unwrap_or_default();
         let types: Vec<String> = schema.types().map(|def| def.name().to_owned()).collect();
-        let mut builder = context.builder()?;
-        if let Some(author) = &context.author {
-            builder = builder.author(author);
-        }
+        let builder = context
+            .builder()?
+            .maybe(&context.author, StoreBuilder::author);
         let store = builder.create(schema).await?;
         let commit = store.snapshot(MAIN).await?.commit();
         let created = json!({"store": store.uri(), "commit": commit, "types": types});

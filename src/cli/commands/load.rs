@@ -8,6 +8,7 @@ use crate::cli::context::{Conditions, Context, closing};
 use crate::cli::input_file::InputFile;
 use crate::cli::output::{describe_receipt, print};
 use crate::cli::output_file::OutputFile;
+use crate::maybe::Maybe;
 
 /// Load CSV, JSON, Parquet or Arrow files, or a Lance dataset, into one type, in one commit
 #[derive(clap::Args)]
@@ -89,48 +90,33 @@ impl Load {
     }
 
     fn describe(&self, load: ferryline::Load, context: &Context) -> ferryline::Load {
-        let mut load = load
-            .ignore_extra(self.ignore_extra)
-            .rejects(self.rejects.is_some())
-            .fill_missing(self.fill_missing)
-            .allow_empty(self.allow_empty);
-        if self.partial
+        use ferryline::Load;
+
+        let is_upsert = self.partial
             || self.condition.is_some()
             || self.on.is_some()
-            || self.delete_missing.is_some()
-        {
-            let options = self
-                .on
-                .iter()
-                .fold(Upsert::new().partial(self.partial), Upsert::on);
-            let options = self.condition.iter().fold(options, Upsert::only_if);
-            load = load.upsert(
-                self.delete_missing
-                    .iter()
-                    .fold(options, Upsert::delete_missing),
-            );
-        }
-        load = self.mode.into_iter().fold(load, |load, mode| {
-            load.mode(match mode {
-                ModeArg::Insert => Mode::Insert,
-                ModeArg::Upsert => Mode::Upsert,
-                ModeArg::Overwrite => Mode::Overwrite,
-            })
+            || self.delete_missing.is_some();
+        let upsert = Upsert::new()
+            .partial(self.partial)
+            .maybe(&self.on, Upsert::on)
+            .maybe(&self.condition, Upsert::only_if)
+            .maybe(&self.delete_missing, Upsert::delete_missing);
+        let mode = self.mode.map(|mode| match mode {
+            ModeArg::Insert => Mode::Insert,
+            ModeArg::Upsert => Mode::Upsert,
+            ModeArg::Overwrite => Mode::Overwrite,
         });
-        load = self.filter.iter().fold(load, ferryline::Load::filter);
-        load = self.message.iter().fold(load, ferryline::Load::message);
-        let Conditions {
-            idempotency_key,
-            expected_head,
-        } = &self.conditions;
-        load = idempotency_key
-            .iter()
-            .fold(load, ferryline::Load::idempotency_key);
-        load = expected_head
-            .iter()
-            .copied()
-            .fold(load, ferryline::Load::expected_head);
-        context.author.iter().fold(load, ferryline::Load::author)
+        load.ignore_extra(self.ignore_extra)
+            .rejects(self.rejects.is_some())
+            .fill_missing(self.fill_missing)
+            .allow_empty(self.allow_empty)
+            .maybe(is_upsert.then_some(upsert), Load::upsert)
+            .maybe(mode, Load::mode)
+            .maybe(&self.filter, Load::filter)
+            .maybe(&context.author, Load::author)
+            .maybe(&self.message, Load::message)
+            .maybe(&self.conditions.idempotency_key, Load::idempotency_key)
+            .maybe(self.conditions.expected_head, Load::expected_head)
     }
 }
 

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::cli::context::{At, Context, named};
 use crate::cli::output::{TIME, print, table};
+use crate::maybe::Maybe;
 
 /// List a branch's commits, newest first
 #[derive(clap::Args)]
@@ -34,12 +35,15 @@ pub struct Log {
 impl Log {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         use ferryline::Log;
-        let mut log = context.snapshot(&self.at).await?.log().limit(self.limit);
-        log = self.since.into_iter().fold(log, Log::since);
-        log = self.until.into_iter().fold(log, Log::until);
-        log = context.author.iter().fold(log, Log::author);
-        log = self.type_name.iter().fold(log, Log::type_name);
-        let commits = self.before.into_iter().fold(log, Log::before).await?;
+        let log = context.snapshot(&self.at).await?.log();
+        let commits = log
+            .limit(self.limit)
+            .maybe(self.before, Log::before)
+            .maybe(self.since, Log::since)
+            .maybe(self.until, Log::until)
+            .maybe(&context.author, Log::author)
+            .maybe(&self.type_name, Log::type_name)
+            .await?;
         let answer = json!({ "commits": commits });
         print(context, &answer, |_| Ok(describe(&commits)))
     }

@@ -4,6 +4,7 @@ use ferryline::{CommitId, MergeOutcome, Merged, OnConflict, Result};
 
 use crate::cli::context::{Conditions, Context, closing, named};
 use crate::cli::output::{print, printable};
+use crate::maybe::Maybe;
 
 /// Take another branch's changes into the --branch, in one commit
 #[derive(clap::Args)]
@@ -34,26 +35,15 @@ impl Merge {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         use ferryline::Merge;
         let store = context.open().await?;
-        let mut merge = (store.branch(context.branch()).merge(&self.source))
+        let merge = (store.branch(context.branch()).merge(&self.source))
             .dry_run(self.dry_run)
             .on_conflict(self.on_conflict)
-            .delete_source(self.delete_source);
-        merge = self
-            .expected_source_head
-            .into_iter()
-            .fold(merge, Merge::expected_source_head);
-        merge = context.author.iter().fold(merge, Merge::author);
-        merge = self.message.iter().fold(merge, Merge::message);
-        merge = self
-            .conditions
-            .idempotency_key
-            .iter()
-            .fold(merge, Merge::idempotency_key);
-        merge = self
-            .conditions
-            .expected_head
-            .into_iter()
-            .fold(merge, Merge::expected_head);
+            .delete_source(self.delete_source)
+            .maybe(self.expected_source_head, Merge::expected_source_head)
+            .maybe(&context.author, Merge::author)
+            .maybe(&self.message, Merge::message)
+            .maybe(&self.conditions.idempotency_key, Merge::idempotency_key)
+            .maybe(self.conditions.expected_head, Merge::expected_head);
         print(context, &closing(&store, merge).await?, |merged| {
             Ok(self.describe(merged))
         })

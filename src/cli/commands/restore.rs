@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::cli::context::{Context, closing};
 use crate::cli::output::{print, printable};
+use crate::maybe::Maybe;
 
 /// Make a new commit with the schema and the rows of another
 #[derive(clap::Args)]
@@ -25,13 +26,12 @@ impl Restore {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
         use ferryline::Restore;
         let store = context.open().await?;
-        let mut restore = store.branch(context.branch()).restore(&self.to);
-        restore = context.author.iter().fold(restore, Restore::author);
-        restore = self.message.iter().fold(restore, Restore::message);
-        restore = self
-            .expected_head
-            .into_iter()
-            .fold(restore, Restore::expected_head);
+        let restore = store
+            .branch(context.branch())
+            .restore(&self.to)
+            .maybe(&context.author, Restore::author)
+            .maybe(&self.message, Restore::message)
+            .maybe(self.expected_head, Restore::expected_head);
         let commit = closing(&store, restore).await?;
         print(context, &json!({ "commit": commit }), |_| {
             Ok(format!("restored {} at {commit}", printable(&self.to)))

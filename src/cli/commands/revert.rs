@@ -4,6 +4,7 @@ use ferryline::{CommitId, OnConflict, Result, Reverted};
 
 use crate::cli::context::{Conditions, Context, closing, named};
 use crate::cli::output::print;
+use crate::maybe::Maybe;
 
 /// Undo a commit's rows, and keep what was written since
 ///
@@ -40,23 +41,15 @@ impl Revert {
             .branch(context.branch())
             .revert(self.commit)
             .dry_run(self.dry_run)
-            .on_conflict(self.on_conflict);
+            .on_conflict(self.on_conflict)
+            .maybe(&self.only_author, Revert::only_author)
+            .maybe(&context.author, Revert::author)
+            .maybe(&self.message, Revert::message)
+            .maybe(&self.conditions.idempotency_key, Revert::idempotency_key)
+            .maybe(self.conditions.expected_head, Revert::expected_head);
         if self.all {
             revert = revert.all();
         }
-        revert = self.only_author.iter().fold(revert, Revert::only_author);
-        revert = context.author.iter().fold(revert, Revert::author);
-        revert = self.message.iter().fold(revert, Revert::message);
-        revert = self
-            .conditions
-            .idempotency_key
-            .iter()
-            .fold(revert, Revert::idempotency_key);
-        revert = self
-            .conditions
-            .expected_head
-            .into_iter()
-            .fold(revert, Revert::expected_head);
         print(context, &closing(&store, revert).await?, |reverted| {
             Ok(self.describe(reverted))
         })

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ferryline::{Applied, CommitId, Result, SchemaChange};
+use ferryline::{Applied, ApplySchema, CommitId, Result, SchemaChange};
 use serde_json::json;
 
 use crate::cli::context::{At, Context, closing, parse_file};
 use crate::cli::input_file::InputFile;
 use crate::cli::output::print;
+use crate::maybe::Maybe;
 
 /// Show or change a branch's schema, or infer one from a file
 #[derive(clap::Subcommand)]
@@ -89,18 +90,12 @@ impl Apply {
     async fn run(&self, context: &Context) -> Result<ExitCode> {
         let schema = parse_file(&self.file, ferryline::Schema::from_toml)?;
         let store = context.open().await?;
-        let mut apply = (store.branch(context.branch()).apply_schema(schema))
+        let apply = (store.branch(context.branch()).apply_schema(schema))
             .dry_run(self.dry_run)
-            .allow_drop(self.allow_drop);
-        if let Some(author) = &context.author {
-            apply = apply.author(author);
-        }
-        if let Some(message) = &self.message {
-            apply = apply.message(message);
-        }
-        if let Some(head) = self.expected_head {
-            apply = apply.expected_head(head);
-        }
+            .allow_drop(self.allow_drop)
+            .maybe(&context.author, ApplySchema::author)
+            .maybe(&self.message, ApplySchema::message)
+            .maybe(self.expected_head, ApplySchema::expected_head);
         let applied = closing(&store, apply).await?;
         print(context, &applied, |applied| Ok(self.describe(applied)))
     }

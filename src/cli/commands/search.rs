@@ -53,22 +53,13 @@ pub struct Search {
 
 impl Search {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let (type_name, column) = (&self.type_name, &self.column);
-        let mut query = match (
-            self.vector.as_deref().map(numbers).transpose()?,
-            &self.text,
-            &self.text_column,
-        ) {
-            (Some(vector), None, _) => Query::vector(type_name, column, vector),
-            (Some(vector), Some(text), Some(of_text)) => {
-                Query::vector(type_name, column, vector).and_text(of_text, text)
-            }
-            (Some(_), Some(_), None) => {
-                return Err(Error::invalid("the text has no column")
-                    .with_hint("name it with --text-column"));
-            }
-            (None, text, _) => Query::text(type_name, column, text.as_deref().unwrap_or_default()),
-        };
+        let vector = self.vector.as_deref().map(numbers).transpose()?;
+        let (text, text_column) = (self.text.clone(), self.text_column.clone());
+        // The parser has refused every other wrong combination.
+        let no_column =
+            |_| Error::invalid("the text has no column").with_hint("name it with --text-column");
+        let mut query = Query::from_parts(&self.type_name, &self.column, vector, text, text_column)
+            .map_err(no_column)?;
         query = self.matching.into_iter().fold(query, Query::matching);
         query = self
             .k

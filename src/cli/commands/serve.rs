@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::cli::context::{Context, closing, parse_file};
 use crate::cli::output::print;
+use crate::maybe::Maybe;
 
 const WARM_UP: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -64,16 +65,12 @@ impl Serve {
             .await?;
         // So that a new replica's first clients do not wait for the branch to be read.
         drop(tokio::time::timeout(WARM_UP, store.branch(context.branch()).snapshot()).await);
-        let builder = Server::builder(store.clone()).metrics(metrics);
-        let builder = self
-            .lancedb_listen
-            .iter()
-            .fold(builder, ServerBuilder::lancedb);
         let reloadable = self.tokens.clone().zip(tokens.clone());
         reload_on_hangup(reloadable).map_err(Error::internal)?;
-        let server = tokens
-            .into_iter()
-            .fold(builder, ServerBuilder::tokens)
+        let server = Server::builder(store.clone())
+            .metrics(metrics)
+            .maybe(&self.lancedb_listen, ServerBuilder::lancedb)
+            .maybe(tokens, ServerBuilder::tokens)
             .bind(&self.listen)?;
         let (stop, url) = (
             stop_signal().map_err(Error::internal)?,

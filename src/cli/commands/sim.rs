@@ -69,6 +69,9 @@ pub struct Sim {
     /// Run on one thread and a virtual clock, so that a seed replays exactly
     #[arg(long)]
     virtual_time: bool,
+    /// Count how often each fault and rare path is reached over all the seeds, and fail if one never is
+    #[arg(long, requires = "virtual_time", conflicts_with = "metrics")]
+    coverage: bool,
     /// Run once more with group commit off
     #[arg(long, conflicts_with_all = ["vary_settings", "seeds"])]
     compare: bool,
@@ -135,7 +138,9 @@ impl Sim {
                 failure.unwrap_or(&outcome.last).write_history(file)
             })
         });
-        let status = ExitCode::from(u8::from(failure.is_some()));
+        let status = ExitCode::from(u8::from(
+            failure.is_some() || outcome.last.reached.values().any(|count| *count == 0),
+        ));
         outcome.history = history
             .filter(|_| saved.is_ok())
             .map(|path| path.display().to_string());
@@ -159,10 +164,16 @@ impl Sim {
         };
         while outcome.seeds < self.seeds && outcome.last.violations == 0 {
             let seed = self.seed.wrapping_add(outcome.seeds.into());
+            let earlier = std::mem::take(&mut outcome.last.reached);
             outcome.last = self
                 .watch(context, simulation.clone().seed(seed))
                 .await
                 .map_err(|error| error.with("seed", seed))?;
+            outcome
+                .last
+                .reached
+                .iter_mut()
+                .for_each(|(name, count)| *count += earlier[name]);
             (outcome.seeds, outcome.total_acked) =
                 (outcome.seeds + 1, outcome.total_acked + outcome.last.acked);
         }
@@ -199,6 +210,8 @@ impl Sim {
             .faults(self.faults)
             .vary_settings(self.vary_settings)
             .virtual_time(self.virtual_time)
+            .coverage(self.coverage)
+            .front(ferryline::http::post)
             .settings(context.settings()?))
     }
 
@@ -265,6 +278,12 @@ fn describe(
         (
             "seeds",
             format!("{seeds} ran, with {total_acked} writes; above is the last"),
+        )
+    }));
+    lines.extend(last.reached.iter().map(|(name, count)| {
+        (
+            if *count == 0 { "MISSED" } else { "reached" },
+            format!("{count:>9}  {name}"),
         )
     }));
     lines.extend(history.iter().map(|path| ("history", path.clone())));

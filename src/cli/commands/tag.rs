@@ -6,6 +6,7 @@ use serde_json::json;
 use super::branch::{NewRef, Prefix, describe, list};
 use crate::cli::context::Context;
 use crate::cli::output::{print, printable};
+use crate::maybe::Maybe;
 
 /// Create, delete and list tags, which are names that never move
 #[derive(clap::Subcommand)]
@@ -41,11 +42,9 @@ impl Tag {
                 name,
                 expected_head,
             } => {
-                let delete = store.delete_tag(name);
-                expected_head
-                    .iter()
-                    .copied()
-                    .fold(delete, DeleteTag::expected_head)
+                store
+                    .delete_tag(name)
+                    .maybe(*expected_head, DeleteTag::expected_head)
                     .await?;
                 let for_people = format!("deleted tag {}", printable(name));
                 print(context, &json!({ "name": name }), |_| Ok(for_people))

@@ -5,6 +5,7 @@ use ferryline::Result;
 
 use crate::cli::context::{Conditions, Context, closing, parse_file};
 use crate::cli::output::{describe_receipt, print};
+use crate::maybe::Maybe;
 
 /// Commit a JSON write request atomically
 #[derive(clap::Args)]
@@ -19,16 +20,12 @@ pub struct Write {
 
 impl Write {
     pub async fn run(&self, context: &Context) -> Result<ExitCode> {
-        let mut write = parse_file(&self.file, ferryline::Write::from_json)?;
-        if let Some(author) = &context.author {
-            write = write.author(author);
-        }
-        if let Some(key) = &self.conditions.idempotency_key {
-            write = write.idempotency_key(key);
-        }
-        if let Some(head) = self.conditions.expected_head {
-            write = write.expected_head(head);
-        }
+        use ferryline::Write;
+
+        let write = parse_file(&self.file, Write::from_json)?
+            .maybe(&context.author, Write::author)
+            .maybe(&self.conditions.idempotency_key, Write::idempotency_key)
+            .maybe(self.conditions.expected_head, Write::expected_head);
         let store = context.open().await?;
         let branch = store.branch(context.branch());
         let writing = async { print(context, &branch.write(write).await?, describe_receipt) };

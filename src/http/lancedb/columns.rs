@@ -15,6 +15,7 @@ use crate::http::reply::{ARROW, Reply};
 use crate::http::tokens::Action;
 use crate::lancedb::notes::{Notes, client_schema, fields_from_json};
 use crate::lancedb::unsupported;
+use crate::maybe::Maybe;
 use crate::{ApplySchema, Result, Schema, Set, Sql, Write, column_of};
 
 #[derive(Deserialize)]
@@ -110,7 +111,7 @@ impl Alteration {
             field.set_data_type(typed[0].data_type().clone());
         }
         field.set_nullable(self.nullable.unwrap_or(field.is_nullable()));
-        Ok(self.rename.iter().fold(field, Field::with_name))
+        Ok(field.maybe(&self.rename, Field::with_name))
     }
 }
 

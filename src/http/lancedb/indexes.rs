@@ -7,7 +7,7 @@ use super::table::{At, Nothing, Table, not_understood};
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
-use crate::lancedb::indexes::{self, Listed, Wanted};
+use crate::lancedb::indexes::{self, IndexRequest, ListedIndex};
 use crate::{Error, ErrorCode, IndexKind, Result};
 
 /// It answers once the index has landed, so a client has no job to wait for.
@@ -20,7 +20,7 @@ pub async fn create(call: Call, payload: web::Payload) -> Reply {
                 .ok_or_else(|| not_understood(format_args!("it has no {name}")))
         };
         let def = table.at(None).await?.schema().require(&table.name)?.clone();
-        let wanted = Wanted::new(
+        let wanted = IndexRequest::new(
             &def,
             text("name").ok().map(str::to_owned),
             text("column")?,
@@ -81,7 +81,7 @@ fn name(call: &Call) -> String {
     call.request.match_info().query("index").to_owned()
 }
 
-async fn find(table: &Table, version: Option<u64>, name: &str) -> Result<Listed> {
+async fn find(table: &Table, version: Option<u64>, name: &str) -> Result<ListedIndex> {
     let all = indexes::list(&table.at(version).await?, &table.name).await?;
     let missing = || {
         Error::new(ErrorCode::NotFound, format!("there is no index {name}"))
@@ -93,7 +93,7 @@ async fn find(table: &Table, version: Option<u64>, name: &str) -> Result<Listed>
 }
 
 /// A client waits until no row is unindexed. The few that no build is due for therefore count as indexed.
-fn describe(table: &Table, index: &Listed) -> Value {
+fn describe(table: &Table, index: &ListedIndex) -> Value {
     let (indexed, unindexed) = index
         .info
         .as_ref()

@@ -5,7 +5,7 @@ use actix_web::web;
 use object_store::path::Path;
 use serde_json::{Value, json};
 
-use super::table::{Table, not_understood};
+use super::table::{Table, json_body};
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
@@ -14,13 +14,8 @@ use crate::{Error, Result, TableInfo};
 
 /// With the version that it names, if any. That is Lance's own number, whose top bit is set.
 async fn request(call: &Call, payload: web::Payload) -> Result<(Table, Option<u64>)> {
-    let (table, body) = (Table::of(call, Action::Read)?, call.body(payload).await?);
-    let fields: Value = serde_json::from_str(
-        Some(body.text()?)
-            .filter(|text| !text.is_empty())
-            .unwrap_or("{}"),
-    )
-    .map_err(not_understood)?;
+    let table = Table::of(call, Action::Read)?;
+    let fields: Value = json_body(call, payload).await?;
     let options: Vec<(String, String)> = call.options()?;
     for name in ["branch", "tag"] {
         if !fields[name].is_null() || options.iter().any(|(option, _)| option == name) {

@@ -16,6 +16,7 @@ use super::query::Query;
 use super::table::not_understood;
 use crate::lancedb::indexes::metric;
 use crate::lancedb::unsupported;
+use crate::maybe::Maybe;
 use crate::{Error, ErrorCode, IndexKind, Match, Result, Search, Snapshot, TypeDef};
 
 /// The columns that are added to the hits: which vector found each, and their order.
@@ -68,10 +69,7 @@ impl Ranking {
         let end = query.offset.saturating_add(query.k) as usize;
         let bounded = |(search, boost): (Search, f32)| {
             (
-                filter
-                    .iter()
-                    .fold(search, Search::filter)
-                    .k(end.clamp(1, MAX_K)),
+                search.maybe(&filter, Search::filter).k(end.clamp(1, MAX_K)),
                 boost,
             )
         };
@@ -203,23 +201,13 @@ fn nearest(query: &Query, def: &TypeDef, vector: Vec<f32>) -> Result<Search> {
                 .with_hint("name the column, and give a vector of its length"));
         }
     };
-    let search = Search::vector(def.name(), column, vector).exact(query.bypass_vector_index);
-    let search = query
-        .distance_type
-        .clone()
-        .map(metric)
-        .transpose()?
-        .into_iter()
-        .fold(search, Search::metric);
-    let search = query
-        .minimum_nprobes
-        .filter(|probes| *probes > 0)
-        .into_iter()
-        .fold(search, Search::probes);
-    Ok(query
-        .lower_bound
-        .into_iter()
-        .fold(search, Search::min_distance))
+    let metric = query.distance_type.clone().map(metric).transpose()?;
+    let probes = query.minimum_nprobes.filter(|probes| *probes > 0);
+    Ok(Search::vector(def.name(), column, vector)
+        .exact(query.bypass_vector_index)
+        .maybe(metric, Search::metric)
+        .maybe(probes, Search::probes)
+        .maybe(query.lower_bound, Search::min_distance))
 }
 
 /// A text with no column is looked for in all that have a text index.

@@ -12,6 +12,7 @@ use crate::http::call::Call;
 use crate::http::reply::Encoded;
 use crate::http::tokens::Action;
 use crate::lancedb::unsupported;
+use crate::maybe::Maybe;
 use crate::{
     ApplySchema, Branch, CommitId, Error, ErrorCode, Ref, Result, Schema, Snapshot, TypeDef,
 };
@@ -60,12 +61,7 @@ impl Table {
     ) -> Result<(Self, T)> {
         let table = Self::of(call, action)?;
         options::<Nothing>(call)?;
-        let body = call.body(payload).await?;
-        let text = Some(body.text()?).filter(|text| !text.is_empty());
-        Ok((
-            table,
-            serde_json::from_str(text.unwrap_or("{}")).map_err(not_understood)?,
-        ))
+        Ok((table, json_body(call, payload).await?))
     }
 
     /// The branch at a version, or else as it is now. It has the table.
@@ -112,6 +108,13 @@ impl Table {
         }
     }
 
+    pub fn no_tag(&self, tag: &str) -> Error {
+        let message = format!("{} has no tag {tag}", self.name);
+        Error::new(ErrorCode::NotFound, message)
+            .with_hint("list its tags")
+            .with("tag", tag)
+    }
+
     /// Its tags that are in the branch's history, by their own names.
     pub async fn tags(&self) -> Result<Vec<Ref>> {
         let prefix = self.tag_name("")?;
@@ -137,9 +140,9 @@ impl Table {
     ) -> ApplySchema {
         let name = self.name.clone();
         let change = self.branch.alter_schema(move |schema| edit(schema, &name));
-        self.author
-            .iter()
-            .fold(change.allow_drop(true), ApplySchema::author)
+        change
+            .allow_drop(true)
+            .maybe(&self.author, ApplySchema::author)
     }
 
     /// Makes a schema change, and answers with its version.
@@ -175,6 +178,13 @@ pub fn options<T: DeserializeOwned>(call: &Call) -> Result<T> {
     web::Query::from_query(call.request.query_string())
         .map(web::Query::into_inner)
         .map_err(not_understood)
+}
+
+/// An empty body counts as `{}`.
+pub async fn json_body<T: DeserializeOwned>(call: &Call, payload: web::Payload) -> Result<T> {
+    let body = call.body(payload).await?;
+    let text = Some(body.text()?).filter(|text| !text.is_empty());
+    serde_json::from_str(text.unwrap_or("{}")).map_err(not_understood)
 }
 
 pub fn not_understood(fault: impl std::fmt::Display) -> Error {

@@ -6,8 +6,9 @@ use serde_json::{Map, json};
 
 use super::table::{Nothing, Table};
 use crate::http::call::Call;
-use crate::http::reply::{Encoded, Reply, too_large};
+use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{Commit, CommitKind, Error, ErrorCode, Restore, Result, Snapshot};
 
 const PAGE: usize = 1024;
@@ -24,13 +25,11 @@ pub async fn list(call: Call, payload: web::Payload) -> Reply {
 
 /// Newest first, back to the one that gave the table its name, or that the branch started at.
 async fn commits(table: &Table, head: &Snapshot) -> Result<Vec<Commit>> {
-    let (most, mut found) = (table.access.store.settings().http.max_rows, Vec::new());
+    let mut found = Vec::new();
     let (mut page, mut read) = (head.log().limit(PAGE).await?, 0);
     while let Some(last) = page.last().map(|commit| commit.id) {
         read += page.len();
-        if read > most {
-            return Err(too_large("commits to go through", "max_rows", most));
-        }
+        table.access.check_max_rows("commits to go through", read)?;
         for commit in page {
             let is_first = head.version_of(commit.id) == 1;
             if is_first || commit.types.contains(&table.name) {
@@ -73,7 +72,7 @@ pub async fn restore(call: Call, payload: web::Payload) -> Reply {
             .branch
             .restore(table.at(Some(version)).await?.commit())
             .only(&table.name);
-        let commit = table.author.iter().fold(restore, Restore::author).await?;
+        let commit = restore.maybe(&table.author, Restore::author).await?;
         Encoded::json(&json!({"version": commit.version()}))
     })
     .await
@@ -111,18 +110,8 @@ pub async fn find_tag(call: Call, payload: web::Payload) -> Reply {
     let (table, Tag { tag }) = Table::with_body(&call, Action::Read, payload).await?;
     call.answer(async move {
         let (head, tags) = futures::try_join!(table.at(None), table.tags())?;
-        let missing = || {
-            Error::new(
-                ErrorCode::NotFound,
-                format!("{} has no tag {tag}", table.name),
-            )
-            .with_hint("list its tags")
-            .with("tag", &*tag)
-        };
-        let found = tags
-            .iter()
-            .find(|found| found.name == tag)
-            .ok_or_else(missing)?;
+        let found = tags.iter().find(|found| found.name == tag);
+        let found = found.ok_or_else(|| table.no_tag(&tag))?;
         Encoded::json(&json!({"version": head.version_of(found.head)}))
     })
     .await
@@ -179,18 +168,7 @@ pub async fn delete_tag(call: Call, payload: web::Payload) -> Reply {
 pub async fn delete(table: &Table, tag: &str) -> Result<()> {
     let (name, store) = (table.tag_name(tag)?, &table.access.store);
     table.access.require_name(&name)?;
-    match store.tag(&name).await? {
-        Some(commit) => {
-            store
-                .delete_tag(name)
-                .expected_head(table.access.require_commit(commit).await?)
-                .await
-        }
-        None => Err(Error::new(
-            ErrorCode::NotFound,
-            format!("{} has no tag {tag}", table.name),
-        )
-        .with_hint("list its tags")
-        .with("tag", tag)),
-    }
+    let commit = store.tag(&name).await?.ok_or_else(|| table.no_tag(tag))?;
+    let commit = table.access.require_commit(commit).await?;
+    store.delete_tag(name).expected_head(commit).await
 }

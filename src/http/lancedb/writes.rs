@@ -12,6 +12,7 @@ use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
 use crate::lancedb::notes::{client_schema, columns_of, is_narrower};
+use crate::maybe::Maybe;
 use crate::{Error, Load, Mode, Receipt, Result, Set, Sql, Upsert, Write};
 
 #[derive(Deserialize)]
@@ -213,28 +214,20 @@ async fn by_condition(
         .map(|id| format!("lancedb/{id}"));
     call.change(async move {
         let def = table.known().await?;
-        let change = key.into_iter().fold(
-            make(&def, &Dialect::of_changes(&def))?,
-            Write::idempotency_key,
-        );
+        let change = make(&def, &Dialect::of_changes(&def))?.maybe(key, Write::idempotency_key);
         answer(&table, write(&table, change).await?).await
     })
     .await
 }
 
 async fn write(table: &Table, write: Write) -> Result<Receipt> {
-    table
-        .branch
-        .write(table.author.iter().fold(write, Write::author))
-        .await
+    let write = write.maybe(&table.author, Write::author);
+    table.branch.write(write).await
 }
 
 async fn load(table: &Table, load: Load) -> Result<Receipt> {
-    Ok(table
-        .branch
-        .load(table.author.iter().fold(load, Load::author))
-        .await?
-        .receipt)
+    let load = load.maybe(&table.author, Load::author);
+    Ok(table.branch.load(load).await?.receipt)
 }
 
 /// Each call picks its own fields out of it.

@@ -5,7 +5,6 @@ use ferryline_protocol::{Consumer, FeedCursor, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::ErrorBody;
 use crate::http::access::Access;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
@@ -35,10 +34,7 @@ struct Consumers {
     get,
     path = "/v1/consumers",
     params(OnBranch),
-    responses(
-        (status = 200, description = "The consumers", body = Consumers),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The consumers", body = Consumers)),
 )]
 pub async fn list_consumers(call: Call) -> Reply {
     let (access, OnBranch { branch }) = (call.may(Action::Read)?, call.options()?);
@@ -69,10 +65,7 @@ struct ConsumerCursor {
     path = "/v1/consumers",
     params(OnBranch),
     request_body = ConsumerCursor,
-    responses(
-        (status = 200, description = "What is stored", body = ConsumerCursor),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "What is stored", body = ConsumerCursor)),
 )]
 pub async fn commit_consumer(call: Call, payload: web::Payload) -> Reply {
     let branch = may_consume(&call)?.branch(call.options::<OnBranch>()?.branch.as_deref())?;
@@ -100,10 +93,7 @@ struct NamedConsumer {
     delete,
     path = "/v1/consumers",
     params(NamedConsumer),
-    responses(
-        (status = 200, description = "It is gone", body = NamedConsumer),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "It is gone", body = NamedConsumer)),
 )]
 pub async fn delete_consumer(call: Call) -> Reply {
     let (access, NamedConsumer { name, branch }) = (may_consume(&call)?, call.options()?);

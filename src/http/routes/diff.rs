@@ -8,12 +8,12 @@ use ferryline_protocol::{
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::ErrorBody;
 use super::consumers::may_consume;
 use crate::http::access::Access;
 use crate::http::call::Call;
-use crate::http::reply::{Encoded, Reply, too_large};
+use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{Changes, Diff};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -42,14 +42,11 @@ macro_rules! filtered_options {
 
         impl $name {
             fn filter(&self, mut builder: $builder, access: &Access) -> Result<$builder> {
-                let most = access.store.settings().http.max_rows;
-                if self.limit > Some(most) {
-                    return Err(too_large("rows in its page", "max_rows", most));
-                }
+                access.check_max_rows("rows in its page", self.limit.unwrap_or(0))?;
                 builder = listed(&self.types).fold(builder, $builder::type_name);
                 builder = listed(&self.columns).fold(builder, $builder::column);
-                builder = self.kind.into_iter().fold(builder, $builder::kind);
-                Ok(self.limit.into_iter().fold(builder, $builder::limit))
+                builder = builder.maybe(self.kind, $builder::kind);
+                Ok(builder.maybe(self.limit, $builder::limit))
             }
         }
     };
@@ -74,10 +71,7 @@ filtered_options!(DiffOptions for Diff {
     get,
     path = "/v1/diff",
     params(DiffOptions),
-    responses(
-        (status = 200, description = "A page of the difference", body = RowDiff),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "A page of the difference", body = RowDiff)),
 )]
 pub async fn diff(call: Call) -> Reply {
     let (access, options) = (call.may(Action::Read)?, call.options::<DiffOptions>()?);
@@ -116,10 +110,7 @@ filtered_options!(BranchDiffOptions for Diff {
     get,
     path = "/v1/branch-diff",
     params(BranchDiffOptions),
-    responses(
-        (status = 200, description = "A page of the difference", body = RowDiff),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "A page of the difference", body = RowDiff)),
 )]
 pub async fn branch_diff(call: Call) -> Reply {
     let (access, options) = (
@@ -183,10 +174,7 @@ filtered_options!(FeedOptions for Changes {
     get,
     path = "/v1/changes",
     params(FeedOptions),
-    responses(
-        (status = 200, description = "A page of the feed", body = ChangePage),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "A page of the feed", body = ChangePage)),
 )]
 pub async fn changes(call: Call) -> Reply {
     let (access, options) = (call.may(Action::Read)?, call.options::<FeedOptions>()?);
@@ -202,7 +190,7 @@ pub async fn changes(call: Call) -> Reply {
                 .into());
         }
         (Some(commit), None) => feed.after(commit),
-        (None, cursor) => cursor.into_iter().fold(feed, Changes::cursor),
+        (None, cursor) => feed.maybe(cursor, Changes::cursor),
     };
     let wait = options
         .wait

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::ErrorBody;
 use crate::http::call::{Call, one_of};
-use crate::http::reply::{Encoded, Reply, too_large};
+use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{History, Log};
 
 #[derive(Deserialize, IntoParams)]
@@ -48,31 +48,28 @@ struct LogAnswer {
     get,
     path = "/v1/log",
     params(LogOptions),
-    responses(
-        (status = 200, description = "A page of commits", body = LogAnswer),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "A page of commits", body = LogAnswer)),
 )]
 pub async fn log(call: Call) -> Reply {
     let (access, options) = (call.may(Action::Read)?, call.options::<LogOptions>()?);
-    let most = call.service.limits().max_rows;
-    if options.limit > Some(most) {
-        return Err(too_large("commits in its page", "max_rows", most).into());
-    }
+    access.check_max_rows("commits in its page", options.limit.unwrap_or(0))?;
     call.answer(async move {
         let snapshot = access
             .snapshot(options.at.as_deref(), options.branch.as_deref())
             .await?;
-        let mut log = options.limit.into_iter().fold(snapshot.log(), Log::limit);
-        log = options.since.into_iter().fold(log, Log::since);
-        log = options.until.into_iter().fold(log, Log::until);
-        log = options.author.into_iter().fold(log, Log::author);
-        log = options.type_name.into_iter().fold(log, Log::type_name);
+        let mut log = snapshot
+            .log()
+            .maybe(options.limit, Log::limit)
+            .maybe(options.before, Log::before)
+            .maybe(options.since, Log::since)
+            .maybe(options.until, Log::until)
+            .maybe(options.author, Log::author)
+            .maybe(options.type_name, Log::type_name);
         if access.is_limited() {
             let access = access.clone();
             log = log.only(move |name| access.covers(name));
         }
-        let mut commits = options.before.into_iter().fold(log, Log::before).await?;
+        let mut commits = log.await?;
         let ids: Vec<CommitId> = commits.iter().map(|commit| commit.id).collect();
         let covered = access.commits(&ids).await?;
         commits.truncate(ids.iter().take_while(|id| covered.contains(id)).count());
@@ -94,10 +91,7 @@ struct CommitOptions {
     get,
     path = "/v1/commit",
     params(CommitOptions),
-    responses(
-        (status = 200, description = "It was made", body = Commit),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "It was made", body = Commit)),
 )]
 pub async fn commit(call: Call) -> Reply {
     let access = call
@@ -150,30 +144,21 @@ struct HistoryRequest {
     path = "/v1/history",
     params(HistoryOptions),
     request_body = HistoryRequest,
-    responses(
-        (status = 200, description = "The changes", body = RowHistory),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The changes", body = RowHistory)),
 )]
 pub async fn history(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Read)?, call.options::<HistoryOptions>()?);
     let request: HistoryRequest = call.body(payload).await?.json()?;
-    let (at, most) = (
-        one_of("at", request.at, options.at)?,
-        call.service.limits().max_rows,
-    );
-    if request.limit > Some(most) {
-        return Err(too_large("changes in its page", "max_rows", most).into());
-    }
+    let at = one_of("at", request.at, options.at)?;
+    access.check_max_rows("changes in its page", request.limit.unwrap_or(0))?;
     call.answer(async move {
         let snapshot = access
             .snapshot(at.as_deref(), options.branch.as_deref())
             .await?;
-        let mut history = request.limit.into_iter().fold(
-            snapshot.history(request.type_name, request.key),
-            History::limit,
-        );
-        history = request.since.into_iter().fold(history, History::since);
+        let mut history = snapshot
+            .history(request.type_name, request.key)
+            .maybe(request.limit, History::limit)
+            .maybe(request.since, History::since);
         if access.is_limited() {
             history = history.only(move |name| access.covers(name));
         }

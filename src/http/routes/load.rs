@@ -5,12 +5,12 @@ use ferryline_protocol::{CommitId, Error, Mode, Receipt, Result};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::ErrorBody;
 use super::write::one_key;
 use crate::http::body::{fed, pipe};
 use crate::http::call::Call;
 use crate::http::reply::{ARROW, Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{Decimal, Format, Load, Reject, Upsert};
 
 pub const CONTENT_TYPES: [(&str, Format); 8] = [
@@ -105,10 +105,7 @@ struct LoadReceipt {
     path = "/v1/load",
     params(Options, ("Idempotency-Key" = Option<String>, Header, description = "Makes it safe to send again")),
     request_body(content((String = "text/csv"), (String = "application/x-ndjson"), ("application/vnd.apache.arrow.stream"))),
-    responses(
-        (status = 200, description = "It is durable", body = LoadReceipt),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "It is durable", body = LoadReceipt)),
 )]
 pub async fn load(call: Call, payload: web::Payload) -> Reply {
     let (access, mut options) = (call.may(Action::Write)?, call.options::<Options>()?);
@@ -159,17 +156,12 @@ impl Options {
 
     fn upsert(&self) -> Option<Upsert> {
         let is_partial = self.partial == Some(true);
-        let options = self
-            .on
-            .iter()
-            .map(|names| names.split(','))
-            .fold(Upsert::new().partial(is_partial), Upsert::on);
-        let options = self.condition.iter().fold(options, Upsert::only_if);
-        (is_partial || self.evaluates_stored_rows()).then(|| {
-            self.delete_missing
-                .iter()
-                .fold(options, Upsert::delete_missing)
-        })
+        let upsert = Upsert::new()
+            .partial(is_partial)
+            .maybe(self.on.as_ref().map(|names| names.split(',')), Upsert::on)
+            .maybe(&self.condition, Upsert::only_if)
+            .maybe(&self.delete_missing, Upsert::delete_missing);
+        (is_partial || self.evaluates_stored_rows()).then_some(upsert)
     }
 
     fn describe(
@@ -182,20 +174,7 @@ impl Options {
         let declared = declared.find(|(name, _)| name.eq_ignore_ascii_case(content_type));
         let named = self.format.map(|name| name.parse()).transpose()?;
 
-        let mut load = Load::reader(self.type_name, body)
-            .backslash_quotes(self.backslash_quotes == Some(true))
-            .rejects(self.rejects == Some(true))
-            .fill_missing(self.fill_missing == Some(true))
-            .allow_empty(self.allow_empty == Some(true))
-            .spreadsheet_safe(self.spreadsheet_safe != Some(false));
-        load = self
-            .mode
-            .into_iter()
-            .fold(upsert.into_iter().fold(load, Load::upsert), Load::mode);
-        load = named
-            .or(declared.map(|(_, format)| format))
-            .into_iter()
-            .fold(load, Load::format);
+        let mut load = Load::reader(self.type_name, body);
         if self.no_header.unwrap_or(false) != self.columns.is_some() {
             return Err(Error::invalid("no_header and columns go together")
                 .with_hint("give both, as in no_header=true&columns=a,b,_"));
@@ -206,30 +185,29 @@ impl Options {
             })?;
             load = load.rename(old, new);
         }
-        load = load
+        let columns = self.columns.as_ref().map(|names| names.split(','));
+        Ok(load
             .skip_lines(self.skip_lines.unwrap_or(0))
             .no_quotes(self.no_quotes == Some(true))
-            .ignore_extra(self.ignore_extra == Some(true));
-        load = self
-            .columns
-            .iter()
-            .map(|names| names.split(','))
-            .fold(load, Load::columns);
-        load = self.null.into_iter().fold(load, Load::null);
-        load = self.delimiter.into_iter().fold(load, Load::delimiter);
-        load = self.encoding.into_iter().fold(load, Load::encoding);
-        load = self.date_format.into_iter().fold(load, Load::date_format);
-        load = self.decimal.into_iter().fold(load, Load::decimal);
-        load = self.filter.into_iter().fold(load, Load::filter);
-        load = self.author.into_iter().fold(load, Load::author);
-        load = self.message.into_iter().fold(load, Load::message);
-        load = self
-            .idempotency_key
-            .into_iter()
-            .fold(load, Load::idempotency_key);
-        Ok(self
-            .expected_head
-            .into_iter()
-            .fold(load, Load::expected_head))
+            .backslash_quotes(self.backslash_quotes == Some(true))
+            .spreadsheet_safe(self.spreadsheet_safe != Some(false))
+            .ignore_extra(self.ignore_extra == Some(true))
+            .rejects(self.rejects == Some(true))
+            .fill_missing(self.fill_missing == Some(true))
+            .allow_empty(self.allow_empty == Some(true))
+            .maybe(upsert, Load::upsert)
+            .maybe(self.mode, Load::mode)
+            .maybe(named.or(declared.map(|(_, format)| format)), Load::format)
+            .maybe(columns, Load::columns)
+            .maybe(self.null, Load::null)
+            .maybe(self.delimiter, Load::delimiter)
+            .maybe(self.encoding, Load::encoding)
+            .maybe(self.date_format, Load::date_format)
+            .maybe(self.decimal, Load::decimal)
+            .maybe(self.filter, Load::filter)
+            .maybe(self.author, Load::author)
+            .maybe(self.message, Load::message)
+            .maybe(self.idempotency_key, Load::idempotency_key)
+            .maybe(self.expected_head, Load::expected_head))
     }
 }

@@ -5,12 +5,12 @@ use ferryline_protocol::{CommitId, Error, OnConflict};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::ErrorBody;
 use super::write::{Options, one_key};
 use crate::http::access::not_covered;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{Merge, Merged, Restore, Revert, Reverted};
 
 #[derive(Deserialize, ToSchema)]
@@ -39,10 +39,7 @@ struct MergeRequest {
     path = "/v1/merge",
     params(Options, ("Idempotency-Key" = Option<String>, Header, description = "Makes it safe to send again")),
     request_body = MergeRequest,
-    responses(
-        (status = 200, description = "The outcome", body = Merged),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The outcome", body = Merged)),
 )]
 pub async fn merge(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Merge)?, call.options::<Options>()?);
@@ -64,18 +61,13 @@ pub async fn merge(call: Call, payload: web::Payload) -> Reply {
             .dry_run(request.dry_run)
             .keep_schema(!access.allows(Action::Admin))
             .on_conflict(request.on_conflict)
-            .delete_source(request.delete_source);
-        merge = request
-            .expected_source_head
-            .into_iter()
-            .fold(merge, Merge::expected_source_head);
-        merge = request
-            .expected_head
-            .into_iter()
-            .fold(merge, Merge::expected_head);
-        merge = request.message.into_iter().fold(merge, Merge::message);
-        merge = key.into_iter().fold(merge, Merge::idempotency_key);
-        match author.into_iter().fold(merge, Merge::author).await {
+            .delete_source(request.delete_source)
+            .maybe(request.expected_source_head, Merge::expected_source_head)
+            .maybe(author, Merge::author)
+            .maybe(request.message, Merge::message)
+            .maybe(key, Merge::idempotency_key)
+            .maybe(request.expected_head, Merge::expected_head);
+        match merge.await {
             Ok(merged) => Encoded::json(&merged),
             Err(error) => Err(access.withhold_rows(access.withhold_base(error).await)),
         }
@@ -110,10 +102,7 @@ struct RevertRequest {
     path = "/v1/revert",
     params(Options, ("Idempotency-Key" = Option<String>, Header, description = "Makes it safe to send again")),
     request_body = RevertRequest,
-    responses(
-        (status = 200, description = "The outcome", body = Reverted),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The outcome", body = Reverted)),
 )]
 pub async fn revert(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Write)?, call.options::<Options>()?);
@@ -139,14 +128,12 @@ pub async fn revert(call: Call, payload: web::Payload) -> Reply {
         };
         revert = revert
             .dry_run(request.dry_run)
-            .on_conflict(request.on_conflict);
-        revert = request
-            .expected_head
-            .into_iter()
-            .fold(revert, Revert::expected_head);
-        revert = request.message.into_iter().fold(revert, Revert::message);
-        revert = key.into_iter().fold(revert, Revert::idempotency_key);
-        Encoded::json(&author.into_iter().fold(revert, Revert::author).await?)
+            .on_conflict(request.on_conflict)
+            .maybe(author, Revert::author)
+            .maybe(request.message, Revert::message)
+            .maybe(key, Revert::idempotency_key)
+            .maybe(request.expected_head, Revert::expected_head);
+        Encoded::json(&revert.await?)
     })
     .await
 }
@@ -171,23 +158,19 @@ struct Restored {
     path = "/v1/restore",
     params(Options),
     request_body = RestoreRequest,
-    responses(
-        (status = 200, description = "The new commit", body = Restored),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The new commit", body = Restored)),
 )]
 pub async fn restore(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Admin)?, call.options::<Options>()?);
     let (branch, author) = options.branch_and_author(&access)?;
     let request: RestoreRequest = call.body(payload).await?.json()?;
     call.change(async move {
-        let mut restore = branch.restore(access.checked(&request.to).await?);
-        restore = request
-            .expected_head
-            .into_iter()
-            .fold(restore, Restore::expected_head);
-        restore = request.message.into_iter().fold(restore, Restore::message);
-        let commit = author.into_iter().fold(restore, Restore::author).await?;
+        let commit = branch
+            .restore(access.checked(&request.to).await?)
+            .maybe(author, Restore::author)
+            .maybe(request.message, Restore::message)
+            .maybe(request.expected_head, Restore::expected_head)
+            .await?;
         Encoded::json(&Restored { commit })
     })
     .await

@@ -16,13 +16,13 @@ use actix_web::http::Method;
 use actix_web::{HttpRequest, HttpResponse, Route, web};
 use ferryline_protocol::{Error, ErrorCode};
 use serde_json::json;
-use utoipa::openapi::HttpMethod;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, HttpMethod, Ref, ResponseBuilder};
 use utoipa::{OpenApi, Path, ToSchema};
 
 pub use status::Readiness;
 
-use super::reply::Reply;
+use super::reply::{JSON, Reply};
 
 macro_rules! routes {
     ($($module:ident::$handler:ident $declared:ident,)*) => {
@@ -124,7 +124,31 @@ fn document() -> utoipa::openapi::OpenApi {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("bearer", bearer);
+    add_error_responses(&mut document);
     document
+}
+
+/// The routes declare only their success, since they all fail in the same way.
+fn add_error_responses(document: &mut utoipa::openapi::OpenApi) {
+    const ALWAYS_ANSWERED: [&str; 2] = ["/healthz", "/openapi.json"];
+    let body = Content::new(Some(Ref::from_schema_name("ErrorBody")));
+    let error = ResponseBuilder::new()
+        .description("An error")
+        .content(JSON, body)
+        .build();
+    let paths = document.paths.paths.iter_mut();
+    for (_, item) in paths.filter(|(path, _)| !ALWAYS_ANSWERED.contains(&path.as_str())) {
+        let operations = [
+            &mut item.get,
+            &mut item.post,
+            &mut item.put,
+            &mut item.delete,
+        ];
+        for operation in operations.into_iter().flatten() {
+            let responses = &mut operation.responses.responses;
+            responses.insert("default".to_owned(), error.clone().into());
+        }
+    }
 }
 
 /// What any status but 200 comes with.

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::ErrorBody;
 use super::load::CONTENT_TYPES;
 use crate::http::access::Access;
 use crate::http::call::{Call, one_of};
-use crate::http::reply::{Encoded, JSON, Reply, too_large};
+use crate::http::reply::{Encoded, JSON, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{Format, Snapshot, TableInfo};
 
 #[derive(Deserialize, IntoParams)]
@@ -62,22 +62,14 @@ struct GetAnswer {
     path = "/v1/get",
     params(At),
     request_body = GetRequest,
-    responses(
-        (status = 200, description = "The rows", content((GetAnswer = "application/json"), ("application/vnd.apache.arrow.stream"))),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The rows", content((GetAnswer = "application/json"), ("application/vnd.apache.arrow.stream")))),
 )]
 pub async fn get(call: Call, payload: web::Payload) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);
     let (in_arrow, body) = (call.accepts_arrow(), call.body(payload).await?);
     call.answer(async move {
-        let (request, limit) = (
-            body.json::<GetRequest>()?,
-            access.store.settings().http.max_rows,
-        );
-        if request.keys.len() > limit {
-            return Err(too_large("keys", "max_rows", limit));
-        }
+        let request: GetRequest = body.json()?;
+        access.check_max_rows("keys", request.keys.len())?;
         let snapshot = at.or(request.at)?.snapshot(&access).await?;
         let found = snapshot.get(&request.type_name, request.keys).await?;
         Encoded::found(&snapshot, found, in_arrow).await
@@ -114,14 +106,12 @@ pub struct SqlAnswer {
     path = "/v1/sql",
     params(At),
     request_body = SqlRequest,
-    responses(
-        (status = 200, description = "The result", content((SqlAnswer = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"), ("application/vnd.apache.parquet"), ("application/vnd.apache.arrow.stream"))),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The result", content((SqlAnswer = "application/json"), (String = "application/x-ndjson"), (String = "text/csv"), ("application/vnd.apache.parquet"), ("application/vnd.apache.arrow.stream")))),
 )]
 pub async fn sql(call: Call, payload: web::Payload) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);
     let (file, body) = (accepted_file(&call), call.body(payload).await?);
+    let service = call.service.clone();
     call.answer(async move {
         let request: SqlRequest = body.json()?;
         let query = request
@@ -133,7 +123,9 @@ pub async fn sql(call: Call, payload: web::Payload) -> Reply {
             return Encoded::answer(&snapshot, snapshot.sql(query).await?, false).await;
         };
         let file = snapshot.export_sql(query, format).await?;
-        Encoded::file(&snapshot, content_type, file).await
+        Encoded::file(&snapshot, content_type, file)
+            .await?
+            .holding(|| service.streams.take())
     })
     .await
 }
@@ -173,10 +165,7 @@ struct ExportOptions {
     get,
     path = "/v1/export",
     params(ExportOptions),
-    responses(
-        (status = 200, description = "The file, with its commit in Ferryline-Commit", content((String = "text/csv"), (String = "application/x-ndjson"), ("application/vnd.apache.arrow.stream"))),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The file, with its commit in Ferryline-Commit", content((String = "text/csv"), (String = "application/x-ndjson"), ("application/vnd.apache.arrow.stream")))),
 )]
 pub async fn export(call: Call) -> Reply {
     let (access, options) = (call.may(Action::Read)?, call.options::<ExportOptions>()?);
@@ -200,16 +189,12 @@ pub async fn export(call: Call) -> Reply {
     let content_type = content_type.map_or("application/octet-stream", |(name, _)| name);
     let opening = async move {
         let snapshot = At { branch, at }.snapshot(&access).await?;
-        let options = crate::ExportOptions::from(format).gzip(gzip);
-        let options =
-            (spreadsheet_safe.into_iter()).fold(options, crate::ExportOptions::spreadsheet_safe);
+        let options = crate::ExportOptions::from(format)
+            .gzip(gzip)
+            .maybe(spreadsheet_safe, crate::ExportOptions::spreadsheet_safe);
         let file = snapshot.export(&type_name, options).await?;
-        Encoded::file(
-            &snapshot,
-            content_type,
-            ferryline_engine::export_holding(file, stream),
-        )
-        .await
+        let encoded = Encoded::file(&snapshot, content_type, file).await?;
+        encoded.holding(|| Ok(stream))
     };
     // Its work is bounded, so it may go on while the server drains.
     Ok(call.read(opening).await?.into_response())
@@ -226,10 +211,7 @@ struct TablesAnswer {
     get,
     path = "/v1/tables",
     params(At),
-    responses(
-        (status = 200, description = "The tables", body = TablesAnswer),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The tables", body = TablesAnswer)),
 )]
 pub async fn tables(call: Call) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);

@@ -5,11 +5,11 @@ use ferryline_protocol::{CommitId, Error, ErrorCode, Ref, Refs};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::ErrorBody;
 use crate::http::access::not_covered;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{BranchPage, DeleteBranch};
 
 #[derive(Deserialize, ToSchema)]
@@ -42,10 +42,7 @@ struct Prefix {
     path = "/v1/branches",
     params(CreateOptions),
     request_body = NewRef,
-    responses(
-        (status = 200, description = "The branch", body = Ref),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The branch", body = Ref)),
 )]
 pub async fn create_branch(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Branch)?, call.options::<CreateOptions>()?);
@@ -76,22 +73,15 @@ struct DeleteOptions {
     delete,
     path = "/v1/branches",
     params(DeleteOptions),
-    responses(
-        (status = 200, description = "The branch, with its last head", body = Ref),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The branch, with its last head", body = Ref)),
 )]
 pub async fn delete_branch(call: Call) -> Reply {
     let (access, options) = (call.may(Action::Branch)?, call.options::<DeleteOptions>()?);
-    let delete = access.branch(Some(&options.name))?.delete();
     let delete = access
-        .author(options.author)?
-        .into_iter()
-        .fold(delete, DeleteBranch::author);
-    let delete = options
-        .expected_head
-        .into_iter()
-        .fold(delete, DeleteBranch::expected_head);
+        .branch(Some(&options.name))?
+        .delete()
+        .maybe(access.author(options.author)?, DeleteBranch::author)
+        .maybe(options.expected_head, DeleteBranch::expected_head);
     call.change(async move { Encoded::json(&Ref::new(options.name, delete.await?)) })
         .await
 }
@@ -121,10 +111,7 @@ struct ListOptions {
     get,
     path = "/v1/branches",
     params(ListOptions),
-    responses(
-        (status = 200, description = "The branches", body = BranchList),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The branches", body = BranchList)),
 )]
 pub async fn list_branches(call: Call) -> Reply {
     let (
@@ -156,10 +143,7 @@ pub async fn list_branches(call: Call) -> Reply {
     path = "/v1/tags",
     params(CreateOptions),
     request_body = NewRef,
-    responses(
-        (status = 200, description = "The tag", body = Ref),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The tag", body = Ref)),
 )]
 pub async fn create_tag(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Branch)?, call.options::<CreateOptions>()?);
@@ -193,10 +177,7 @@ struct TagName {
     delete,
     path = "/v1/tags",
     params(DeleteTagOptions),
-    responses(
-        (status = 200, description = "The name is free", body = TagName),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The name is free", body = TagName)),
 )]
 pub async fn delete_tag(call: Call) -> Reply {
     let (access, tag) = (
@@ -235,10 +216,7 @@ struct TagList {
     get,
     path = "/v1/tags",
     params(Prefix),
-    responses(
-        (status = 200, description = "The tags", body = TagList),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The tags", body = TagList)),
 )]
 pub async fn list_tags(call: Call) -> Reply {
     let (access, Prefix { prefix }) = (call.may(Action::Read)?, call.options()?);

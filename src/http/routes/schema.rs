@@ -5,11 +5,11 @@ use ferryline_protocol::{CommitId, Schema, SchemaFile};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::ErrorBody;
 use super::read::At;
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{Applied, ApplySchema};
 
 #[derive(Serialize, ToSchema)]
@@ -23,10 +23,7 @@ struct SchemaAnswer {
     get,
     path = "/v1/schema",
     params(At),
-    responses(
-        (status = 200, description = "The schema", body = SchemaAnswer),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The schema", body = SchemaAnswer)),
 )]
 pub async fn show_schema(call: Call) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);
@@ -61,10 +58,7 @@ struct Options {
     path = "/v1/schema",
     params(Options),
     request_body(content((SchemaFile = "application/json"), (String = "application/toml"))),
-    responses(
-        (status = 200, description = "The changes", body = Applied),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The changes", body = Applied)),
 )]
 pub async fn apply_schema(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Admin)?, call.options::<Options>()?);
@@ -79,18 +73,12 @@ pub async fn apply_schema(call: Call, payload: web::Payload) -> Reply {
             true => body.json::<SchemaFile>()?.try_into()?,
             false => Schema::from_toml(body.text()?)?,
         };
-        let mut apply = (branch.apply_schema(schema))
+        let apply = (branch.apply_schema(schema))
             .dry_run(options.dry_run == Some(true))
-            .allow_drop(options.allow_drop == Some(true));
-        apply = author.into_iter().fold(apply, ApplySchema::author);
-        apply = options
-            .message
-            .into_iter()
-            .fold(apply, ApplySchema::message);
-        apply = options
-            .expected_head
-            .into_iter()
-            .fold(apply, ApplySchema::expected_head);
+            .allow_drop(options.allow_drop == Some(true))
+            .maybe(author, ApplySchema::author)
+            .maybe(options.message, ApplySchema::message)
+            .maybe(options.expected_head, ApplySchema::expected_head);
         Encoded::json(&apply.await.map_err(|error| access.withhold_rows(error))?)
     })
     .await

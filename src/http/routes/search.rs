@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::ErrorBody;
 use super::read::{At, SqlAnswer};
 use crate::http::call::Call;
 use crate::http::reply::{Encoded, Reply};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 use crate::{Index, IndexInfo, Search};
 
 #[derive(Deserialize, ToSchema)]
@@ -50,19 +50,13 @@ struct SearchRequest {
 
 impl SearchRequest {
     fn into_search(self) -> Result<Search> {
-        let mut search = match (self.vector, self.text, self.text_column) {
-            (Some(vector), None, None) => Search::vector(self.type_name, self.column, vector),
-            (None, Some(text), None) => Search::text(self.type_name, self.column, text),
-            (Some(vector), Some(text), Some(of_text)) => {
-                Search::vector(self.type_name, self.column, vector).and_text(of_text, text)
-            }
-            _ => {
-                return Err(Error::invalid(
-                    "a search has a vector, a text, or both and a text_column",
-                )
-                .with_hint("give one of those"));
-            }
-        };
+        let mut search = Search::from_parts(
+            self.type_name,
+            self.column,
+            self.vector,
+            self.text,
+            self.text_column,
+        )?;
         search = self.matching.into_iter().fold(search, Search::matching);
         if self.filter.is_none() && !self.params.is_empty() {
             return Err(
@@ -89,10 +83,7 @@ impl SearchRequest {
     path = "/v1/search",
     params(At),
     request_body = SearchRequest,
-    responses(
-        (status = 200, description = "The rows, best first", content((SqlAnswer = "application/json"), ("application/vnd.apache.arrow.stream"))),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The rows, best first", content((SqlAnswer = "application/json"), ("application/vnd.apache.arrow.stream")))),
 )]
 pub async fn search(call: Call, payload: web::Payload) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);
@@ -117,10 +108,7 @@ struct IndexList {
     get,
     path = "/v1/indexes",
     params(At),
-    responses(
-        (status = 200, description = "The indexes", body = IndexList),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The indexes", body = IndexList)),
 )]
 pub async fn list_indexes(call: Call) -> Reply {
     let (access, at) = (call.may(Action::Read)?, call.options::<At>()?);
@@ -161,10 +149,7 @@ struct NewIndex {
     path = "/v1/indexes",
     params(On),
     request_body = NewIndex,
-    responses(
-        (status = 200, description = "It has landed", body = IndexInfo),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "It has landed", body = IndexInfo)),
 )]
 pub async fn create_index(call: Call, payload: web::Payload) -> Reply {
     let (access, on) = (call.may(Action::Admin)?, call.options::<On>()?);
@@ -180,14 +165,10 @@ pub async fn create_index(call: Call, payload: web::Payload) -> Reply {
             metric,
             language,
         } = body.json()?;
-        let index = metric
-            .into_iter()
-            .fold(Index::new(type_name, column, kind), Index::metric);
-        Encoded::json(
-            &branch
-                .create_index(language.into_iter().fold(index, Index::language))
-                .await?,
-        )
+        let index = Index::new(type_name, column, kind)
+            .maybe(metric, Index::metric)
+            .maybe(language, Index::language);
+        Encoded::json(&branch.create_index(index).await?)
     })
     .await
 }
@@ -211,10 +192,7 @@ struct Which {
     delete,
     path = "/v1/indexes",
     params(Which),
-    responses(
-        (status = 200, description = "The index as it was", body = IndexInfo),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The index as it was", body = IndexInfo)),
 )]
 pub async fn drop_index(call: Call) -> Reply {
     let (access, which) = (call.may(Action::Admin)?, call.options::<Which>()?);

@@ -9,7 +9,6 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::ErrorBody;
 use crate::http::call::Call;
 use crate::http::prometheus::scrape_response;
 use crate::http::reply::Reply;
@@ -41,10 +40,7 @@ impl Readiness {
 #[utoipa::path(
     get,
     path = "/v1/status",
-    responses(
-        (status = 200, description = "The status", body = Status),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The status", body = Status)),
 )]
 pub async fn status(call: Call) -> Reply {
     let (access, ()) = (call.may(Action::Read)?, call.no_options()?);
@@ -71,10 +67,7 @@ pub async fn healthz(call: Call) -> Reply {
     get,
     path = "/readyz",
     security(()),
-    responses(
-        (status = 200, description = "Ready"),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "Ready")),
 )]
 pub async fn readyz(call: Call) -> Reply {
     call.no_options()?;
@@ -96,10 +89,7 @@ pub async fn readyz(call: Call) -> Reply {
 #[utoipa::path(
     get,
     path = "/metrics",
-    responses(
-        (status = 200, description = "The metrics", body = String, content_type = "text/plain"),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "The metrics", body = String, content_type = "text/plain")),
 )]
 pub async fn metrics(call: Call) -> Reply {
     call.no_options()?;

@@ -1,16 +1,16 @@
 //! `POST /v1/write`.
 
 use actix_web::web;
-use ferryline_protocol::{HttpSettings, Receipt, Request, Result, Write, WriteRequest};
+use ferryline_protocol::{Receipt, Request, Result, Write, WriteRequest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::ErrorBody;
 use crate::Branch;
 use crate::http::access::Access;
 use crate::http::call::{Call, one_of};
 use crate::http::reply::{Encoded, Reply, too_large};
 use crate::http::tokens::Action;
+use crate::maybe::Maybe;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -37,10 +37,7 @@ impl Options {
     path = "/v1/write",
     params(Options, ("Idempotency-Key" = Option<String>, Header, description = "Makes it safe to send again")),
     request_body = WriteRequest,
-    responses(
-        (status = 200, description = "It is durable", body = Receipt),
-        (status = "default", description = "An error", body = ErrorBody),
-    ),
+    responses((status = 200, description = "It is durable", body = Receipt)),
 )]
 pub async fn write(call: Call, payload: web::Payload) -> Reply {
     let (access, options) = (call.may(Action::Write)?, call.options::<Options>()?);
@@ -49,7 +46,7 @@ pub async fn write(call: Call, payload: web::Payload) -> Reply {
     call.keyed_change(async move {
         let (write, _memory) = body.parse(Write::from_json).await?;
         let request = write.as_ref();
-        check_size(request, &access.store.settings().http)?;
+        check_size(request, &access)?;
         if request.evaluates_stored_rows() {
             let hint = "where, set_expr, if, on, delete_missing and read show what is stored; write by key, or use a token that may read";
             access.require(Action::Read).map_err(|error| error.with_hint(hint))?;
@@ -60,8 +57,8 @@ pub async fn write(call: Call, payload: web::Payload) -> Reply {
             access.require_commit(read.at).await?;
         }
         let key = one_key(key, request.terms.idempotency_key.clone())?;
-        let write = key.into_iter().fold(write, Write::idempotency_key);
-        let written = branch.write(author.into_iter().fold(write, Write::author)).await;
+        let write = write.maybe(key, Write::idempotency_key);
+        let written = branch.write(write.maybe(author, Write::author)).await;
         Encoded::json(&written.map_err(|error| match has_updates {
             true => access.withhold_rows(error),
             false => error,
@@ -70,18 +67,12 @@ pub async fn write(call: Call, payload: web::Payload) -> Reply {
     .await
 }
 
-fn check_size(request: &Request, limits: &HttpSettings) -> Result<()> {
-    if request.operations.len() > limits.max_operations {
-        return Err(too_large(
-            "operations",
-            "max_operations",
-            limits.max_operations,
-        ));
+fn check_size(request: &Request, access: &Access) -> Result<()> {
+    let most = access.store.settings().http.max_operations;
+    if request.operations.len() > most {
+        return Err(too_large("operations", "max_operations", most));
     }
-    match request.rows_and_keys() > limits.max_rows {
-        true => Err(too_large("rows and keys", "max_rows", limits.max_rows)),
-        false => Ok(()),
-    }
+    access.check_max_rows("rows and keys", request.rows_and_keys())
 }
 
 pub fn one_key(in_header: Option<String>, in_request: Option<String>) -> Result<Option<String>> {

@@ -63,6 +63,23 @@ fn the_refusal_of_one_twin_says_nothing_of_the_other() {
 }
 
 #[test]
+fn a_refusal_after_a_twin_that_timed_out_is_in_doubt() {
+    run(async {
+        let handle = hedging().await;
+        let second = nth(|position| position == 1, commits);
+        let mut timed_out = handle.tap.fail(When::Before, Fault::TimeOut, second);
+        let late = handle.tap.hold(When::Before, first(commits));
+        let _refused = handle.tap.fail(When::Before, Fault::Refused, commits);
+        let arrive = async {
+            timed_out.reached(1).await;
+            late.open();
+        };
+        let error = tokio::join!(handle.refusal(insert("ada")), arrive).0;
+        assert_eq!(error.code(), ErrorCode::InDoubt);
+    });
+}
+
+#[test]
 fn a_refusal_is_final_only_if_no_earlier_attempt_can_land() {
     let full = Fault::Io(ErrorKind::StorageFull);
     for (fault, alone) in [

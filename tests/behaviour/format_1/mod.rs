@@ -5,7 +5,6 @@
 
 mod upgrade;
 
-use std::path::Path;
 use std::time::SystemTime;
 
 use ferryline::{Branch, CommitKind, ErrorCode, Merge, MergeOutcome, Search, Write};
@@ -42,20 +41,8 @@ fn keyed_merge(main: &Branch) -> Merge {
     main.merge("team/side").idempotency_key("review-4")
 }
 
-fn copy(from: &Path, to: &Path) {
-    std::fs::create_dir_all(to).unwrap();
-    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match entry.path().is_dir() {
-            true => copy(&entry.path(), &to.join(entry.file_name())),
-            false => drop(std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
-        }
-    }
-}
-
 fn copy_of_the_fixture() -> Site {
-    let site = Site::folder();
-    copy(FIXTURE.as_ref(), site.uri.as_ref());
-    site
+    Site::copy_of(FIXTURE)
 }
 
 async fn rows(handle: &Handle, at: &str, query: &str) -> Value {
@@ -274,7 +261,7 @@ fn it_takes_writes_and_keeps_its_keys_and_constraints() {
 #[test]
 fn its_search_indexes_are_scanned_past_until_they_are_built_again() {
     run(async {
-        let site = copy_of_the_fixture().with(|s| s.index_lag_rows = 1);
+        let site = copy_of_the_fixture();
         let lags = async || {
             let snapshot = site.open().await.snapshot().await;
             let found = snapshot

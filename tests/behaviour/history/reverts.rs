@@ -239,6 +239,18 @@ fn it_breaks_no_constraint_and_cascades_to_no_later_edge_even_one_that_races_it(
 }
 
 #[test]
+fn it_finds_a_commit_that_another_process_has_just_made() {
+    run(async {
+        let site = Site::memory();
+        let (main, _) = forked(&site).await;
+        let before = main.graph().await;
+        let mistake = site.open().await.write(insert("zoe")).await.commit;
+        main.main.revert(mistake).await.unwrap();
+        assert_eq!(main.graph().await, before);
+    });
+}
+
+#[test]
 fn a_write_that_races_it_is_not_overwritten() {
     run(async {
         let site = Site::memory();

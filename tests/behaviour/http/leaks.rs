@@ -57,6 +57,10 @@ fn probes(head: CommitId) -> Vec<(String, String)> {
         post("POST /v1/merge", json!({"source": "unique"})),
         post("POST /v1/merge", json!({"source": "both", "dry_run": true})),
         post("POST /v1/restore", json!({"to": "main"})),
+        post("POST /v1/history", json!({"type": "T", "key": "a"})),
+        post("POST /v1/revert", json!({"commit": head, "only_author": "nobody"})),
+        post("POST /v1/consumers", json!({"name": "c", "cursor": ""})),
+        bare("GET /v1/consumers"), bare("DELETE /v1/consumers?name=c"), bare("GET /v1/status"),
         post("POST /v1/branches", json!({"name": "new"})),
         post("POST /v1/tags", json!({"name": "tag"})),
         ("PUT /v1/schema".to_owned(), SCHEMA.replace("['n', 'secret']", "['secret']")),
@@ -136,7 +140,7 @@ fn no_route_shows_a_stored_value_to_a_token_that_may_not_read_it() {
                 "{line}"
             );
         }
-        assert_eq!(shown_to_root, 14);
+        assert_eq!(shown_to_root, 16);
     });
 }
 

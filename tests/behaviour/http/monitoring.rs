@@ -52,7 +52,9 @@ fn every_metric_that_the_dashboard_and_the_alerts_name_exists_and_every_metric_i
             "{name}"
         );
     }
-    let listed = manual.split("## What to watch").next().unwrap().lines();
+    let listed = manual
+        [manual.find("## Counters").unwrap()..manual.find("## What to watch").unwrap()]
+        .lines();
     for name in listed.filter_map(|row| row.strip_prefix("| `")?.split('`').next()) {
         assert!(
             scraped.contains(&format!("# TYPE ferryline_{name} ")),

@@ -21,7 +21,9 @@ fn simulation(workload: Workload) -> Simulation {
 /// What the soak in `docs/testing.md` runs.
 fn rough(workload: Workload, seed: u64) -> Simulation {
     let simulation = simulation(workload)
-        .coordinators(2)
+        .coordinators(3)
+        .authors(3)
+        .front(ferryline::http::post)
         .jitter(Duration::from_millis(10));
     simulation
         .duration(Duration::from_secs(3))
@@ -63,6 +65,29 @@ fn a_fixed_set_of_mixed_seeds_is_sound() {
         .map(|seed| clean(rough(Workload::Mixed, seed)).in_doubt)
         .sum();
     assert!(in_doubt > 0);
+}
+
+#[test]
+fn a_soak_that_misses_a_fault_fails_and_says_which() {
+    let soak = "sim --json --workload mixed --writers 8 --coordinators 2 --duration 1s --virtual-time --coverage --seeds 2";
+    let ran = Site::folder().cli(&Vec::from_iter(soak.split(' ')));
+    let report: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+    assert_eq!(
+        (
+            ran.status,
+            &report["violations"],
+            &report["reached"]["episode crash"]
+        ),
+        (1, &json!(0), &json!(0))
+    );
+    for reached in [
+        "done put",
+        "done consume",
+        "commits write",
+        "forwards answered",
+    ] {
+        assert!(report["reached"][reached].as_u64() > Some(0), "{reached}");
+    }
 }
 
 #[test]

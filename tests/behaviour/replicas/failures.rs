@@ -63,6 +63,23 @@ fn a_frozen_publisher_whose_commit_is_on_its_way_loses_it_and_never_admits_the_w
 }
 
 #[test]
+fn a_publisher_that_is_heard_but_hears_nothing_holds_up_no_write() {
+    run(async {
+        let site = Site::memory();
+        let (relay, publisher) = Relay::with_publisher(&site).await;
+        let watchful =
+            listening(&site).with(|settings| settings.peers.timeout = Duration::from_secs(2));
+        let follower = watchful.open().await;
+        follower.write(set_age("a", 0)).await;
+        stall(&relay.calls, true);
+        follower.write(birthday("a")).await;
+        stall(&relay.calls, false);
+        publisher.write(insert("b")).await;
+        assert_eq!(publisher.graph().await, "a:1 b");
+    });
+}
+
+#[test]
 fn a_write_that_arrives_after_its_sender_gave_up_is_handed_back() {
     Recorder::isolated(|recorder| async move {
         let site = Site::memory();

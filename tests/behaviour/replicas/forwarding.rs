@@ -157,7 +157,11 @@ fn a_write_belongs_to_the_life_that_its_sender_knows() {
         side.write(note()).await;
         followed.write(note()).await;
         side.main.delete().await.unwrap();
-        publisher.fork("side").await.write(note()).await;
+        let again = publisher.fork("side").await;
+        // Past the version that the sender knows, so that only the life tells the two apart.
+        for _ in 0..4 {
+            again.write(note()).await;
+        }
         assert_eq!(
             followed.refusal(insert("a")).await.code(),
             ErrorCode::BranchReplaced
@@ -173,7 +177,8 @@ fn a_full_queue_at_the_publisher_fails_a_write_at_its_senders_deadline() {
     run(async {
         for (entries, bytes) in [(1, 1 << 20), (100, 1)] {
             let site = Site::memory().with(|settings| {
-                (settings.max_queue_entries, settings.max_queue_bytes) = (entries, bytes)
+                (settings.max_queue_entries, settings.max_queue_bytes) = (entries, bytes);
+                settings.write_timeout = Duration::from_secs(600);
             });
             let [publisher, ..] = replicas(&site).await;
             let hasty =
@@ -186,7 +191,10 @@ fn a_full_queue_at_the_publisher_fails_a_write_at_its_senders_deadline() {
                     .await,
                 &hasty,
             );
-            let errors = tokio::join!(first.refusal(insert("a")), second.refusal(insert("c")));
+            let both =
+                futures::future::join(first.refusal(insert("a")), second.refusal(insert("c")));
+            let errors = tokio::time::timeout(Duration::from_secs(30), both).await;
+            let errors = errors.expect("they wait for the publisher's deadline");
             assert_eq!(
                 [errors.0.code(), errors.1.code()],
                 [ErrorCode::Overloaded; 2]

@@ -4,6 +4,7 @@ mod failures;
 mod forwarding;
 mod processes;
 mod relay;
+mod soak;
 mod transactions;
 mod trust;
 

@@ -50,7 +50,7 @@ impl Relay {
         let (version, spoken) = watch::channel(b'1');
         accepting.spawn(async move {
             let mut carriers = JoinSet::new();
-while let Ok((sender, _)) = listener.accept().await {
+            while let Ok((sender, _)) = listener.accept().await {
                 if !*is_cut.borrow()
                     && let Ok(receiver) = TcpStream::connect(&**back).await
                 {
@@ -60,7 +60,7 @@ while let Ok((sender, _)) = listener.accept().await {
                         is_cut.subscribe(),
                     );
                     let versions = (spoken.clone(), spoken.clone());
-let (calls, answers, mut answered) =
+                    let (calls, answers, mut answered) =
                         (valves.0.clone(), valves.1.clone(), (receiver.0, sender.1));
                     carriers.spawn(async move {
                         let (mut source, mut sink) = (sender.0, receiver.1);

@@ -1,6 +1,6 @@
 //! A transaction runs where its closure is, and its reads are validated at the publisher.
 
-use ferryline::{Error, Format, Load};
+use ferryline::{Error, Format, Load, Sql};
 use futures::future::join_all;
 use serde_json::Value;
 
@@ -125,5 +125,39 @@ fn a_reservation_holds_across_the_hop_until_its_transaction_gives_up() {
         pause.release(1);
         assert_eq!(transaction.await.unwrap_err().message(), "taken");
         held.await.unwrap();
+    });
+}
+
+#[test]
+fn a_forwarded_write_is_not_starved_by_the_publishers_own_writers() {
+    run(async {
+        let site = Site::memory().with(|settings| {
+            let hour = Duration::from_secs(3600);
+            (settings.reservation, settings.max_reservation) = (hour, hour);
+            settings.refusals_before_reservation = 1;
+        });
+        let [publisher, follower, _] = replicas(&site).await;
+        let mut crowd = Crowd::start(&publisher).await;
+        let (pause, main) = (Pause::new(), follower.main.clone());
+        let paused = pause.clone();
+        // Every commit of the crowd spoils both: the one travels as an entry, the other as a request.
+        let mut census = Watched::new(async move {
+            let counting = main.transact(async |tx| {
+                tx.sql("SELECT count(*) FROM Person").await?;
+                paused.wait().await;
+                tx.insert("Note", json!({}))
+            });
+            Ok(counting.await?.receipt)
+        });
+        pause.reached_by(&mut census).await;
+        crowd.write_on(2).await;
+        pause.release(1 << 20);
+        (&mut census).await.unwrap();
+        // A reservation does not hold back the writes that were there before its holder.
+        assert!((2..=8).contains(&census.runs()), "{}", census.runs());
+        let birthdays = Write::new().update("Person", Sql::new("true"), older());
+        assert!(follower.write(birthdays).await.updated > 0);
+        crowd.stop().await;
+        assert_eq!(commits_tried(&follower), 0);
     });
 }

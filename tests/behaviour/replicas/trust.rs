@@ -122,7 +122,8 @@ fn an_entry_lapses_by_the_stores_clock_and_takes_its_connection_with_it() {
         publisher.write(note()).await;
         let stream = lapsing.greet(&publisher).await.unwrap();
         assert!(lapsed.greet(&publisher).await.is_none());
-        until_closed(stream).await;
+        let closed = tokio::time::timeout(Duration::from_secs(30), until_closed(stream)).await;
+        closed.expect("the connection outlives the entry");
 
         site.clean_up_for_good().await;
         assert_eq!(site.objects("_peers").await.len(), 3);

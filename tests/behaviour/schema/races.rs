@@ -1,6 +1,6 @@
 //! Writes, loads and compactions that a schema change overtakes, and the other way round.
 
-use ferryline::{Applied, ErrorCode, Load, Loaded, Mode, Result, Write};
+use ferryline::{Applied, ErrorCode, Load, Loaded, Mode, Result, Schema, Write};
 use serde_json::json;
 
 use crate::schema::changes::{ADD_CITY, AGE, DROP_AGE, DROP_NOTE, UNIQUE_AGES};
@@ -190,6 +190,38 @@ fn a_load_sets_aside_no_row_by_a_schema_that_is_gone() {
         let site = Site::memory();
         let loaded = run(overtaken_load(&site, csv, (Mode::Insert, true), edit));
         assert_eq!(code(&loaded), expected, "{edit:?}");
+    }
+}
+
+#[test]
+fn a_load_stores_no_default_of_a_schema_that_is_gone() {
+    let item = |more: &str| format!("[node.Item]\nkey = ['id']\ncolumns.id = 'int64'\n{more}");
+    let [without, old, new] = ["", "defaults.state = 'old'", "defaults.state = 'new'"]
+        .map(|default| item(&format!("columns.state = 'string?'\n{default}")));
+    for (before, after) in [
+        (&old, &new),
+        (&old, &item("")),
+        (&old, &without),
+        (&without, &new),
+    ] {
+        run(async {
+            let site = Site::memory();
+            let (handle, other) = (site.create_with(before).await, site.open().await);
+            let after = Schema::from_toml(after).unwrap();
+            let overtake = async {
+                _ = other
+                    .main
+                    .apply_schema(after)
+                    .allow_drop(true)
+                    .await
+                    .unwrap()
+            };
+            let load = handle
+                .main
+                .load(Load::file("Item", site.file("in.csv", "id\n1\n")));
+            let loaded = paused_at(handle.tap.hold(When::Before, commits), load, overtake).await;
+            assert_eq!(code(&loaded), Some(ErrorCode::Conflict), "{before}");
+        });
     }
 }
 

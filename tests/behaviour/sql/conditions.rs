@@ -154,7 +154,9 @@ fn an_overflow_is_an_error_on_every_path_and_shows_no_source_file() {
             }
         }
         let negating = Write::new().update("T", [2], Set::new().expr("x", "-x"));
-        assert!(main.refusal(negating).await.message().contains("overflow"));
+        let error = main.refusal(negating).await;
+        assert!(error.message().contains("overflow") && !error.message().contains("Arrow"));
+        assert!(error.hint().contains("wider type"));
     });
 }
 

@@ -1,7 +1,7 @@
 //! A place for one store, which any number of independent handles can open.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -84,6 +84,13 @@ impl Site {
             kept_open: Arc::default(),
             scratch,
         }
+    }
+
+    /// A store in a folder, which starts as a copy of another.
+    pub fn copy_of(folder: &str) -> Self {
+        let site = Self::folder();
+        copy(folder.as_ref(), site.uri.as_ref());
+        site
     }
 
     pub fn memory() -> Self {
@@ -253,5 +260,15 @@ impl Site {
         files.retain(|file| !file.ends_with(RESERVE));
         files.sort();
         files
+    }
+}
+
+fn copy(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy(&entry.path(), &to.join(entry.file_name())),
+            false => drop(std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+        }
     }
 }

@@ -223,6 +223,22 @@ fn it_changes_no_content_and_refuses_no_write() {
     });
 }
 
+/// A process knows its own commits key by key, and those of another only by their content ids.
+#[test]
+fn one_that_another_process_lands_makes_no_transaction_run_again() {
+    run(async {
+        let site = Site::memory();
+        let (main, other, pause) = (site.create().await, site.open().await, Pause::new());
+        main.write(set_age("ada", 1)).await;
+        let mut increment = other.start_paused(&pause, "ada");
+        pause.reached_by(&mut increment).await;
+        main.checkpoint().await;
+        pause.release(2);
+        (&mut increment).await.unwrap();
+        assert_eq!((increment.runs(), main.age("ada").await), (1, Some(2)));
+    });
+}
+
 async fn one_that_stops_at_any_request_loses_nothing_and_the_next_publisher_finishes_it(
     site: Site,
 ) {

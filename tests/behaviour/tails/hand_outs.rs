@@ -13,6 +13,12 @@ async fn with_a_tail(site: &Site) -> Handle {
     main
 }
 
+fn manifests(site: &Site) -> Vec<Vec<u8>> {
+    let mut files = site.files();
+    files.retain(|file| file.extension() == Some("manifest".as_ref()));
+    Vec::from_iter(files.iter().map(|file| std::fs::read(file).unwrap()))
+}
+
 async fn read_only(site: &Site) -> (Handle, Gate) {
     let reader = site.open().await;
     let refusal = reader.tap.fail(When::Before, Fault::Refused, puts);
@@ -46,16 +52,22 @@ fn two_processes_at_once_and_a_cleanup_between_their_steps_give_one_readable_ver
         for finishes_first in [false, true] {
             let site = Site::folder();
             let (main, other) = (with_a_tail(&site).await, site.open().await);
-            let mut theirs = None;
+            let (mut theirs, mut stored) = (None, Vec::new());
             let meanwhile = async {
                 if finishes_first {
                     theirs = Some(other.table("Person").await);
                 }
                 site.time.skip(A_LONG_TIME).await;
                 other.store.cleanup().await.unwrap();
+                stored = manifests(&site);
             };
             let gate = main.tap.hold(When::Before, materializations);
             let ours = paused_at(gate, main.table("Person"), meanwhile).await;
+            let now = manifests(&site);
+            assert!(
+                stored.iter().all(|bytes| now.contains(bytes)),
+                "one was replaced"
+            );
             assert_eq!(in_stock_lance(&ours).await, ["ada", "cy"]);
             assert_eq!(theirs.unwrap_or(other.table("Person").await), ours);
         }
@@ -151,16 +163,14 @@ fn a_process_that_cannot_write_waits_for_a_checkpoint_that_was_cut_after_its_pro
         // It has seen the checkpoint that was cut too early by the time that it looks for a third time.
         let probes =
             |request: &Request| gets(request) && request.path.as_ref().starts_with("__manifest");
-        reader
-            .tap
-            .hold(When::Before, nth(|n| n == 2, probes))
-            .reached(1)
-            .await;
-
-        let later = main.write(insert("ed")).await.commit;
-        main.checkpoint().await;
-        let table = asking.unwrap().await.unwrap().unwrap().remove(0);
-        assert_eq!(table.commit, later);
+        let third = reader.tap.hold(When::Before, nth(|n| n == 2, probes));
+        let another = async {
+            main.write(insert("ed")).await;
+            main.checkpoint().await;
+        };
+        let tables = paused_at(third, asking.unwrap(), another).await;
+        let table = tables.unwrap().unwrap().remove(0);
+        assert_eq!(table.commit, main.head().await);
         assert_eq!(in_stock_lance(&table).await, ["ada", "cy", "di", "ed"]);
     });
 }

@@ -1,6 +1,6 @@
 //! Every column type, on every path that a value can take.
 
-mod samples;
+pub mod samples;
 
 use std::time::{Duration, SystemTime};
 

@@ -1,6 +1,6 @@
 //! Updates by key are applied in admission order, and share a commit whatever rows they meet.
 
-use ferryline::{ErrorCode, Set, Write};
+use ferryline::{ErrorCode, Set, Upsert, Write};
 use futures::future::join_all;
 use serde_json::json;
 
@@ -136,6 +136,23 @@ fn an_update_of_a_unique_column_is_still_checked_in_its_place() {
         );
         let outcomes = handle.together([birthday("ada"), email_from_age]).await;
         assert_eq!(code(&outcomes[1]), Some(ErrorCode::Constraint));
+    });
+}
+
+#[test]
+fn an_upsert_of_many_rows_is_prepared_again_and_one_of_few_is_not() {
+    run(async {
+        for (rows, runs) in [(16, 1), (17, 2)] {
+            let handle = Site::memory().create().await;
+            handle.write(numbered(0..rows, 0)).await;
+            let blocker = handle.block_with(birthday("p0")).await;
+            let ages = Vec::from_iter((0..rows).map(|n| json!({"id": format!("p{n}"), "age": 7})));
+            let upsert = Write::new().upsert_with("Person", ages, Upsert::new().partial(true));
+            let mut write = handle.queue(upsert).await;
+            blocker.release().await;
+            (&mut write).await.unwrap();
+            assert_eq!((write.runs(), handle.age("p0").await), (runs, Some(7)));
+        }
     });
 }
 

@@ -3,19 +3,25 @@
 use std::io::{self, Cursor, Read};
 
 use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 use ferryline_protocol::{Error, Result};
 
 /// There is one at least, which gives the columns. Reading them may block.
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
+pub fn with_schema(
+    schema: SchemaRef,
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+) -> Batches {
+    Box::new(std::iter::once(Ok(RecordBatch::new_empty(schema))).chain(batches))
+}
+
 pub fn of_reader(reader: impl RecordBatchReader + Send + 'static) -> Batches {
     let failed = |fault| Error::invalid(format!("the rows could not be read: {fault}"));
-    let empty = RecordBatch::new_empty(reader.schema());
-    Box::new(
-        [Ok(empty)]
-            .into_iter()
-            .chain(reader.map(move |batch| batch.map_err(failed))),
+    with_schema(
+        reader.schema(),
+        reader.map(move |batch| batch.map_err(failed)),
     )
 }
 

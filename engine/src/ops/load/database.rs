@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::cloud::connect;
 use super::dataset::{open, scan, unreadable};
+use super::inputs::unlisted;
 use crate::error::{Error, Result};
 use crate::store::storage::{is_cloud_uri, store_error};
 
@@ -81,10 +82,7 @@ async fn folders_in(location: &str) -> Result<Vec<String>> {
     Path::new(location)
         .read_dir()
         .and_then(|entries| entries.map(name).collect())
-        .map_err(|fault| {
-            Error::invalid(format!("cannot list {}: {fault}", quoted(location)))
-                .with_hint("check the path and its permissions")
-        })
+        .map_err(|fault| unlisted(location, &fault).into())
 }
 
 async fn describe(name: &str, uri: &str) -> lance_core::Result<SourceTable> {

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-
 use ferryline_protocol::text::quoted;
 use futures::StreamExt;
 use lance::Dataset;
@@ -14,7 +12,7 @@ use lance_io::stream::RecordBatchStream;
 use lance_table::io::commit::ConditionalPutCommitHandler;
 use tokio::runtime::Handle;
 
-use super::batches::Batches;
+use super::batches::{Batches, with_schema};
 use super::cloud::connect;
 use crate::error::{Error, PublicError};
 use crate::query::sql::limit_read_ahead;
@@ -28,12 +26,11 @@ pub fn batches_of(uri: String) -> Result<Batches, PublicError> {
     let stream = Handle::current().block_on(Box::pin(async { scan(&open(&uri).await?).await }));
     let failed = move |fault| unreadable(&uri, &fault).into_public();
     let mut stream = Box::pin(stream.map_err(&failed)?);
-    let empty = RecordBatch::new_empty(stream.schema());
+    let schema = stream.schema();
     let rest = std::iter::from_fn(move || Handle::current().block_on(stream.next()));
-    Ok(Box::new(
-        [Ok(empty)]
-            .into_iter()
-            .chain(rest.map(move |batch| batch.map_err(&failed))),
+    Ok(with_schema(
+        schema,
+        rest.map(move |batch| batch.map_err(&failed)),
     ))
 }
 

@@ -244,7 +244,7 @@ fn partition(folder: &str) -> Option<Partition> {
     ))
 }
 
-fn unlisted(location: &str, fault: &dyn std::fmt::Display) -> Error {
+pub fn unlisted(location: &str, fault: &dyn std::fmt::Display) -> Error {
     Error::invalid(format!("cannot list {}: {fault}", quoted(location)))
         .with_hint("check the path and its permissions")
 }

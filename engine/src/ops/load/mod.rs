@@ -26,6 +26,7 @@ use source::Source;
 
 use crate::error::{Error, PublicError, Result};
 use crate::resources::memory::Held;
+use crate::resources::virtual_time::{after_blocking_tasks, joined};
 use crate::state::snapshot::Snapshot;
 use crate::tables::layout::Layout;
 use crate::write::change::Change;
@@ -113,12 +114,7 @@ impl LoadPlan {
 
     async fn apply(&mut self, draft: &mut Draft) -> Result<()> {
         let snapshot = &draft.snapshot.clone();
-        let table = snapshot
-            .projection()
-            .tables()
-            .named(&self.options.type_name)?
-            .id;
-        let layout = &snapshot.table(table).await?.layout;
+        let layout = &snapshot.table_named(&self.options.type_name).await?.layout;
         let patch = self
             .options
             .rule
@@ -207,8 +203,8 @@ impl LoadPlan {
     async fn read_digest(&mut self) -> Result<Digest> {
         if let Some(mut source) = self.source.get_mut().take() {
             let options = self.options.clone();
-            let digest = tokio::task::spawn_blocking(move || source.digest(&options)).await;
-            self.digest = digest.map_err(Error::internal)??;
+            self.digest =
+                joined(tokio::task::spawn_blocking(move || source.digest(&options))).await??;
         }
         self.digest
             .ok_or_else(|| Error::internal("a load's source is gone"))
@@ -241,6 +237,9 @@ impl LoadPlan {
             if !same_columns
                 && (self.options.rule.is_some() || !parsed.findings.malformed.rows.is_empty())
             {
+                return Err(schema_changed());
+            }
+            if !refit::keeps_the_defaults(&parsed.run.layout.def.def, &layout.def.def) {
                 return Err(schema_changed());
             }
             let refitted = refit::refit(&parsed.run, layout, snapshot, &self.options).await;
@@ -277,6 +276,7 @@ impl LoadPlan {
         if !self.needs_every_key(&layout.def) {
             run = run.unlisted_if_large();
         }
+        after_blocking_tasks().await;
         while let Some(piece) = chunks.recv().await {
             match piece {
                 Piece::File(name) => names.push((run.rows(), name)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use ferryline_formats::read::Options;
 use ferryline_formats::values::conform_stored;
+use ferryline_protocol::TypeDef;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
@@ -12,6 +13,12 @@ use crate::error::{Error, Result};
 use crate::state::snapshot::Snapshot;
 use crate::tables::layout::Layout;
 use crate::write::prepare::{Run, RunBuilder};
+
+/// Rows that have been read do not say which of their values were given, and which are defaults.
+pub fn keeps_the_defaults(old: &TypeDef, new: &TypeDef) -> bool {
+    (old.columns().iter())
+        .all(|column| old.default_of(&column.name) == new.default_of(&column.name))
+}
 
 /// The same rows for a table that has `layout` now.
 pub async fn refit(

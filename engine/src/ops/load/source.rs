@@ -65,17 +65,14 @@ impl Source {
         }
         (self.bytes, self.batches) = match content {
             Content::Bytes(bytes) => (Some(bytes), None),
-            Content::Batches(batches) if self.digester.is_some() => {
-                (Some(Box::new(Encoded::new(batches)) as _), None)
-            }
             Content::Batches(batches) => (None, Some(batches)),
         };
         Ok(Some(own))
     }
 
-    /// The file's rows, if they need not be read as bytes.
+    /// The file's rows, unless they must be read as bytes to be digested.
     pub fn take_batches(&mut self) -> Option<Batches> {
-        self.batches.take()
+        self.batches.take_if(|_| self.digester.is_none())
     }
 
     /// Reads whatever is left.
@@ -87,7 +84,7 @@ impl Source {
 
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        if let Some(batches) = self.take_batches() {
+        if let Some(batches) = self.batches.take() {
             self.bytes = Some(Box::new(Encoded::new(batches)));
         }
         let read = self

@@ -175,6 +175,7 @@ impl CleanupRun {
         let is_backup = engine.registry.current().await?.refs.backup.is_some();
         let mut reserve = None;
         if !dry_run {
+            // The caller may have asked already, but the compaction since then may have filled the disk.
             reserve = engine
                 .storage
                 .lend_reserve(engine.registry.known().refs.branch_count());
@@ -188,7 +189,7 @@ impl CleanupRun {
         refs.apply(&RefEdit::TrackLives)?;
         let has_many_branches = refs.branch_count() >= MANY_BRANCHES && !is_backup;
         let engine = &if has_many_branches {
-            Arc::new(engine.remembering()?)
+            Arc::new(engine.memoized()?)
         } else {
             engine.clone()
         };

@@ -21,15 +21,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ferryline_protocol::{Checksum, TableId};
 use object_store::path::Path;
 
-pub use backup::BackedUp;
-pub use backup::back_up;
-pub use cleanup::{Cleaned, CleanupRun};
-pub use cleanup::{keeps_only_the_head, last_cleanup, last_known_cleanup, lend_reserve};
+pub use backup::{BackedUp, back_up};
+pub use cleanup::{
+    Cleaned, CleanupRun, keeps_only_the_head, last_cleanup, last_known_cleanup, lend_reserve,
+};
 pub use plan::CleanupScope;
-pub use usage::measure_usage;
-pub use usage::{Holder, HolderKind, Usage};
-pub use verify::verify_store;
-pub use verify::{Damage, Verified};
+pub use usage::{Holder, HolderKind, Usage, measure_usage};
+pub use verify::{Damage, Verified, verify_store};
 
 use crate::tables::table::family_of_object;
 

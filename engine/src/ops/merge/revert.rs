@@ -98,7 +98,8 @@ impl RevertPlan {
     pub async fn prepare(&mut self, draft: &mut Draft) -> Result<Vec<(String, u64)>> {
         let (target, [before, after]) = (&draft.snapshot.clone(), &self.states);
         if !target.projection().descends_from(self.commit()) {
-            draft.read_ancestry();
+            // Another process may have made it, or merged it, since this one last looked.
+            draft.read_head();
             let message = format!(
                 "commit {} is not in the history of this branch",
                 self.commit()

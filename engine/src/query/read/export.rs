@@ -73,9 +73,7 @@ pub async fn export_table(
     type_name: &str,
     options: ExportOptions,
 ) -> Result<Export> {
-    let table = snapshot
-        .table(snapshot.projection().tables().named(type_name)?.id)
-        .await?;
+    let table = snapshot.table_named(type_name).await?;
     let (files, layout) = (snapshot.files().clone(), table.layout.clone());
     let sizes = table.fragments.iter().map(|part| part.file.size as usize);
     let (largest, memory) = (

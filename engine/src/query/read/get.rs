@@ -128,7 +128,7 @@ pub async fn get_rows(snapshot: &Snapshot, type_name: &str, keys: &[Value]) -> R
 pub async fn find_rows(snapshot: &Snapshot, table: TableId, keys: &KeyList) -> Result<Found> {
     let table = snapshot.table(table).await?;
     let (finder, mut addresses) = (table.finder(snapshot.files()), Vec::new());
-    finder.expect(keys.all_encoded()).await?;
+    finder.prefetch(keys.all_encoded()).await?;
     for key in keys.keys() {
         addresses.push(finder.find(key).await?);
     }

@@ -10,13 +10,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use answer::Answer;
-pub use export::{Export, export_holding};
-pub use export::{export_batches, export_table};
-pub use get::{Found, distinct};
-pub use get::{find_rows, get_rows};
+pub use export::{Export, export_batches, export_holding, export_table};
+pub use get::{Found, distinct, find_rows, get_rows};
 pub use json::{export_answer, export_found};
-pub use tables::TableInfo;
-pub use tables::{describe_tables, open_scanner};
+pub use tables::{TableInfo, describe_tables, open_scanner};
 
 use crate::error::{PublicError, Result};
 

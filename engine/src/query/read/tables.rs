@@ -106,9 +106,7 @@ fn not_materialized(snapshot: &Snapshot, refusal: &Error) -> Error {
 
 /// Lance's own scanner of a type, which reads through a view that checks what it fetches.
 pub async fn open_scanner(snapshot: &Snapshot, type_name: &str) -> Result<Scanner> {
-    let table = snapshot
-        .table(snapshot.projection().tables().named(type_name)?.id)
-        .await?;
+    let table = snapshot.table_named(type_name).await?;
     let files = snapshot.files();
     Ok(table.dataset(files, &files.reader()).await?.scan())
 }

@@ -10,6 +10,8 @@ mod scope;
 mod text;
 mod vector;
 
+use std::cmp::Ordering;
+
 use ferryline_protocol::{IndexDef, IndexKind, Language, Metric};
 use serde::Serialize;
 
@@ -21,6 +23,23 @@ use crate::state::snapshot::Snapshot;
 
 /// A row with its distance or its score.
 type Hit = (f32, crate::tables::table::Address);
+
+fn lowest_first(one: &Hit, other: &Hit) -> Ordering {
+    one.0.total_cmp(&other.0).then(one.1.cmp(&other.1))
+}
+
+fn highest_first(one: &Hit, other: &Hit) -> Ordering {
+    other.0.total_cmp(&one.0).then(one.1.cmp(&other.1))
+}
+
+/// Leaves the first `k` hits, in order.
+fn keep_top(hits: &mut Vec<Hit>, k: usize, order: impl Fn(&Hit, &Hit) -> Ordering) {
+    if hits.len() > k {
+        hits.select_nth_unstable_by(k, &order);
+        hits.truncate(k);
+    }
+    hits.sort_unstable_by(order);
+}
 
 /// One index at one commit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

@@ -14,7 +14,7 @@ use super::rows::Rows;
 use super::scope::Scope;
 use super::text::best_rows;
 use super::vector::nearest_rows;
-use super::{Hit, Search};
+use super::{Hit, Search, highest_first, keep_top};
 use crate::error::{Error, Result};
 use crate::query::read::Answer;
 use crate::query::sql::{Expression, Watch, read_ahead_bytes};
@@ -37,8 +37,7 @@ pub async fn run_search(snapshot: &Snapshot, search: &Search) -> Result<Answer> 
     let mut watch = Watch::begin(snapshot.engine()).await?;
     let running = watch.running.clone();
     let searching = async move {
-        let id = snapshot.projection().tables().named(&search.type_name)?.id;
-        let table = snapshot.table(id).await?;
+        let table = snapshot.table_named(&search.type_name).await?;
         let query = Query::new(&snapshot, table, &search)?;
         running.memory.admit(2 * read_ahead_bytes(table)).await?;
         query.run(&running.memory).boxed().await
@@ -264,7 +263,6 @@ fn fused(rankings: [Vec<Hit>; 2], k: usize) -> Vec<Hit> {
         *scores.entry(*row).or_insert(0.0) += (RANK_OFFSET + f32::from(rank)).recip();
     }
     let mut hits = Vec::from_iter(scores.into_iter().map(|(row, score)| (score, row)));
-    hits.sort_by(|one: &Hit, other| other.0.total_cmp(&one.0));
-    hits.truncate(k);
+    keep_top(&mut hits, k, highest_first);
     hits
 }

@@ -2,7 +2,7 @@
 
 use ferryline_protocol::{IndexDef, IndexKind, Language, Match, Metric, Projection, Sql};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, PublicError, Result};
 
 /// An index on one column of one type.
 #[derive(Debug, Clone)]
@@ -47,12 +47,16 @@ impl Index {
         let (table, kind) = (state.tables().named(&self.type_name)?, self.kind);
         kind.column_of(table, &self.column)?;
         if self.metric.is_some() && kind != IndexKind::Vector {
-            return Err(Error::invalid(format!("a {kind} index has no metric"))
-                .with_hint("leave the metric out"));
+            return Err(
+                Error::invalid(format!("an index of kind {kind} has no metric"))
+                    .with_hint("leave the metric out"),
+            );
         }
         if self.language.is_some() && kind != IndexKind::Fts {
-            return Err(Error::invalid(format!("a {kind} index has no language"))
-                .with_hint("leave the language out"));
+            return Err(
+                Error::invalid(format!("an index of kind {kind} has no language"))
+                    .with_hint("leave the language out"),
+            );
         }
         let metric = (kind == IndexKind::Vector).then(|| self.metric.unwrap_or_default());
         Ok(IndexDef {
@@ -103,6 +107,28 @@ impl Search {
         text: impl Into<String>,
     ) -> Self {
         Self::new(type_name.into()).and_text(column, text)
+    }
+
+    /// A vector, a text or a hybrid search, by which arguments are given. A hybrid one looks for the
+    /// vector in `column`, and for the text in `text_column`.
+    pub fn from_parts(
+        type_name: impl Into<String>,
+        column: impl Into<String>,
+        vector: Option<Vec<f32>>,
+        text: Option<String>,
+        text_column: Option<String>,
+    ) -> Result<Self, PublicError> {
+        match (vector, text, text_column) {
+            (Some(vector), None, None) => Ok(Self::vector(type_name, column, vector)),
+            (None, Some(text), None) => Ok(Self::text(type_name, column, text)),
+            (Some(vector), Some(text), Some(text_column)) => {
+                Ok(Self::vector(type_name, column, vector).and_text(text_column, text))
+            }
+            _ => Err(PublicError::invalid(
+                "a search has a vector, a text, or both and a text_column",
+            )
+            .with_hint("give one of those")),
+        }
     }
 
     /// Makes a vector search a hybrid one: both rankings are fused, and each row has a `_relevance_score`.

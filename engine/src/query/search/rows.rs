@@ -80,7 +80,7 @@ impl Rows<'_> {
             while bytes < SCAN_BYTES
                 && let Some((fragment, offsets)) = runs.next()
             {
-                bytes += offsets.len() as u64 * row_bytes(self.file(fragment));
+                bytes += offsets.len() as u64 * self.file(fragment).row_bytes().max(1);
                 wanted.push((fragment, offsets));
             }
             if wanted.is_empty() {
@@ -102,7 +102,7 @@ impl Rows<'_> {
     /// Some columns of these rows, in this order.
     pub async fn take(&self, addresses: &[Address], columns: &[usize]) -> Result<Vec<ArrayRef>> {
         // In a table that cannot all be cached, a row's neighbours would be read for nothing.
-        let is_small = self.can_keep(self.stored_bytes(0..self.table.fragments.len()));
+        let is_small = self.can_keep(self.table.file_bytes());
         let run_of = |&Address { fragment, offset }: &Address| {
             let length = if is_small || self.file(fragment).is_inline() {
                 run_rows(self.file(fragment))
@@ -153,15 +153,9 @@ impl Rows<'_> {
     }
 
     pub fn batch_of(&self, run: &Run, columns: &[usize]) -> Result<RecordBatch> {
-        let schema = self
-            .table
-            .layout
-            .shape
-            .arrow
-            .project(columns)
-            .map_err(Error::internal)?;
+        let schema = self.table.layout.shape.project(columns)?;
         let size = arrow::array::RecordBatchOptions::new().with_row_count(Some(run.offsets.len()));
-        RecordBatch::try_new_with_options(schema.into(), run.columns.clone(), &size)
+        RecordBatch::try_new_with_options(schema, run.columns.clone(), &size)
             .map_err(Error::internal)
     }
 
@@ -251,10 +245,6 @@ impl Rows<'_> {
     }
 }
 
-fn row_bytes(file: &DataFile) -> u64 {
-    (file.size / u64::from(file.rows.max(1))).max(1)
-}
-
 fn run_rows(file: &DataFile) -> u32 {
-    (RUN_BYTES / row_bytes(file)).clamp(1, MAX_RUN_ROWS) as u32
+    (RUN_BYTES / file.row_bytes().max(1)).clamp(1, MAX_RUN_ROWS) as u32
 }

@@ -23,7 +23,8 @@ use quick_cache::sync::Cache;
 use super::running::{Operator, Running};
 use super::session::FUNCTIONS;
 use super::{
-    Equalities, cause_of, exhausted, pushdown, scalar, syntax, timed_out, untyped, with_deep_stack,
+    Equalities, cause_of, exhausted, hint_for_value, pushdown, scalar, syntax, timed_out, untyped,
+    with_deep_stack,
 };
 use crate::error::{Error, Result};
 use crate::state::engine::Engine;
@@ -323,7 +324,8 @@ fn guarded<T>(text: &str, step: impl FnOnce() -> Planned<T>) -> Result<T> {
 
 fn failed(text: &str, fault: &DataFusionError) -> Error {
     let fault = cause_of(fault);
-    Error::invalid(format!("the expression {} failed: {fault}", quoted(text))).with_hint(
+    let hint = hint_for_value(&fault).unwrap_or(
         "give one SQL expression over the type's own columns; for a subquery, use a transaction",
-    )
+    );
+    Error::invalid(format!("the expression {} failed: {fault}", quoted(text))).with_hint(hint)
 }

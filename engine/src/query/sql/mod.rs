@@ -1,9 +1,10 @@
 //! SQL through DataFusion: queries over a snapshot, and expressions over one table's rows.
 
-mod checkpoints;
+mod cancellation;
 mod dependencies;
 mod equalities;
 mod expression;
+mod provider;
 mod pushdown;
 mod query;
 mod relational;
@@ -25,7 +26,7 @@ use ferryline_protocol::ErrorCode;
 
 pub use equalities::Equalities;
 pub use expression::Expression;
-pub use pushdown::{limit_read_ahead, read_ahead_bytes};
+pub use provider::{limit_read_ahead, read_ahead_bytes};
 pub use query::{GivenTables, Query, export_sql, run_sql};
 pub use running::{Watch, require_running};
 
@@ -57,7 +58,30 @@ fn relabelled(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, Ar
 
 /// DataFusion's words for what went wrong.
 fn cause_of(fault: &DataFusionError) -> String {
-    crate::tables::format::without_source_paths(&fault.find_root().strip_backtrace())
+    let words = fault.find_root().strip_backtrace();
+    crate::tables::format::without_source_paths(&words).replace("Arrow error: ", "")
+}
+
+/// The hint for a failure that is due to a value, and not to how the SQL is written. It goes by the
+/// words, since Lance may pass on nothing else.
+fn hint_for_value(cause: &str) -> Option<&'static str> {
+    let hints = [
+        (
+            "Arithmetic overflow",
+            "cast an operand to a wider type, such as DECIMAL(38, 0) or DOUBLE",
+        ),
+        (
+            "Divide by zero",
+            "divide by nullif(x, 0), which gives null for a zero",
+        ),
+        (
+            "Cast error",
+            "cast to a type that holds the value (in a sum, cast its argument), or use TRY_CAST to get null",
+        ),
+    ];
+    hints
+        .into_iter()
+        .find_map(|(words, hint)| cause.contains(words).then_some(hint))
 }
 
 pub fn timed_out(limit: Duration) -> Error {

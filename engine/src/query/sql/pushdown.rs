@@ -7,39 +7,16 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::{cast, is_not_null};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
+use arrow::datatypes::{DataType, Schema};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::datasource::TableType;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{BinaryExpr, Operator, TableProviderFilterPushDown, binary_expr};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::logical_expr::{BinaryExpr, Operator, binary_expr};
 use datafusion::prelude::{Expr, ident, lit};
-use lance::Dataset;
-use lance::dataset::scanner::Scanner;
 use lance_core::ROW_ID;
 
 use super::scalar::{floats, kernel, physical};
 use crate::tables::format::with_json_as;
-use crate::tables::table::Table;
-
-/// How far a scan fetches ahead of what is decoded. Lance's default is gigabytes.
-const READ_AHEAD_BYTES: u64 = 16 << 20;
-/// The most that a batch of wide rows takes.
-const BATCH_BYTES: u64 = 4 << 20;
-
-pub fn limit_read_ahead(scanner: &mut Scanner) {
-    (scanner.io_buffer_size(READ_AHEAD_BYTES)).batch_size_bytes(BATCH_BYTES);
-}
-
-/// What a scan of a table then holds of its files.
-pub fn read_ahead_bytes(table: &Table) -> usize {
-    let stored: u64 = table.fragments.iter().map(|part| part.file.size).sum();
-    stored.min(2 * READ_AHEAD_BYTES) as usize
-}
 
 /// The filter that selects the rows for which `condition` holds. `columns` has those that it names,
 /// and at least one.
@@ -135,91 +112,4 @@ fn comparison(left: &Expr, op: Operator, right: &Expr) -> Option<Expr> {
         }
         _ => None,
     }
-}
-
-/// A table version as a query sees it.
-#[derive(Debug)]
-pub struct Source {
-    dataset: Dataset,
-    schema: SchemaRef,
-}
-
-impl Source {
-    pub fn new(dataset: Dataset, schema: SchemaRef) -> Self {
-        Self { dataset, schema }
-    }
-}
-
-#[async_trait]
-impl TableProvider for Source {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match filter.any_column_refs() {
-            true => TableProviderFilterPushDown::Exact,
-            false => TableProviderFilterPushDown::Unsupported,
-        };
-        Ok(filters.iter().map(support).collect())
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let filter = conjunction(filters.iter().cloned()).map(|condition| {
-            let (schema, named) = (self.schema(), condition.column_refs());
-            let fields = schema.fields().iter();
-            let fields = fields.filter(|field| named.iter().any(|c| c.name == *field.name()));
-            let columns = Schema::new(Vec::from_iter(fields.cloned()));
-            lance_filter(condition.clone(), columns, false)
-        });
-        let mut scanner = self.dataset.scan();
-        limit_read_ahead(&mut scanner);
-        let wanted = projection.map_or(Ok(Schema::clone(&self.schema)), |positions| {
-            self.schema.project(positions)
-        })?;
-        scanner.project(&Vec::from_iter(
-            wanted.fields().iter().map(|field| field.name()),
-        ))?;
-        if let Some(filter) = filter.transpose()? {
-            scanner.filter_expr(filter);
-        }
-        scanner.limit(limit.map(|rows| rows.try_into().unwrap_or(i64::MAX)), None)?;
-        with_json_as_text(scanner.create_plan().await?, &wanted)
-    }
-}
-
-fn with_json_as_text(
-    scan: Arc<dyn ExecutionPlan>,
-    wanted: &Schema,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let stored = DFSchema::try_from(scan.schema())?;
-    let pairs = || stored.fields().iter().zip(wanted.fields());
-    if pairs().all(|(stored, wanted)| stored.data_type() == wanted.data_type()) {
-        return Ok(scan);
-    }
-    let decode = |(_, field): (_, &arrow::datatypes::FieldRef)| {
-        let to = field.data_type().clone();
-        let text = kernel(
-            "json_text",
-            vec![ident(field.name())],
-            to.clone(),
-            move |args| Ok(with_json_as(&args[0], &to)?),
-        );
-        Ok((physical(&text, &stored)?, field.name().clone()))
-    };
-    let columns: Vec<_> = pairs().map(decode).collect::<Result<_>>()?;
-    Ok(Arc::new(ProjectionExec::try_new(columns, scan)?))
 }

@@ -22,11 +22,11 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::pushdown::Source;
+use super::provider::Source;
 use super::running::{Running, Watch};
 use super::{
-    BATCH_BYTES, cause_of, checkpoints, exhausted, read_ahead_bytes, relabelled, relational,
-    session, syntax, unsupported,
+    BATCH_BYTES, cancellation, cause_of, exhausted, hint_for_value, read_ahead_bytes, relabelled,
+    relational, session, syntax, unsupported,
 };
 use crate::error::{Error, Result};
 use crate::query::read::{Answer, Export, export_batches};
@@ -193,7 +193,7 @@ impl Tables {
         // Operators gather this many rows into each batch, whatever their size.
         let rows = &mut state.config_mut().options_mut().execution.batch_size;
         *rows = (BATCH_BYTES / self.row_bytes.load(Relaxed)).clamp(1, *rows);
-        let plan = checkpoints::insert(state.create_physical_plan(&plan).await?, &self.running)?;
+        let plan = cancellation::insert(state.create_physical_plan(&plan).await?, &self.running)?;
         Ok((planned, execute_stream(plan, state.task_ctx())?))
     }
 
@@ -252,10 +252,12 @@ impl Tables {
             return unsupported(construct);
         }
         let message = cause_of(fault);
+        let hint = hint_for_value(&message)
+            .unwrap_or("send one SELECT, with types and columns spelled as in the schema");
         match self.unknown.lock().take() {
             Some(unknown) if message.contains("not found") => unknown,
             _ => Error::new(ErrorCode::Invalid, format!("the query failed: {message}"))
-                .with_hint("send one SELECT, with types and columns spelled as in the schema"),
+                .with_hint(hint),
         }
     }
 }
@@ -306,9 +308,8 @@ impl SchemaProvider for Tables {
 
 fn stored_row_bytes(table: &Table) -> usize {
     let files = table.fragments.iter().map(|part| &part.file);
-    let bytes: u64 = files.clone().map(|file| file.size).sum();
     let rows: u64 = files.map(|file| u64::from(file.rows)).sum();
-    (bytes / rows.max(1)) as usize
+    (table.file_bytes() / rows.max(1)) as usize
 }
 
 /// In a JSON object, the second of two columns named `id` would replace the first.

@@ -2,7 +2,7 @@
 //! than its caller waits.
 //!
 //! Dropping a future stops a task only when it next yields, and one poll of a join can take hours.
-//! So each long loop also calls [`checkpoint`], which finds its query through the thread.
+//! So each long loop also calls [`check_cancelled`], which finds its query through the thread.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -231,7 +231,7 @@ impl Drop for Outer {
 }
 
 /// Fails if this thread works for a query that has ended. Call it between two pieces of work.
-pub fn checkpoint() -> Step<()> {
+pub fn check_cancelled() -> Step<()> {
     with_current(|operator| {
         operator.release_scratch();
         Ok(())
@@ -240,7 +240,7 @@ pub fn checkpoint() -> Step<()> {
 
 /// The same, for work that is not DataFusion's.
 pub fn require_running() -> Result<()> {
-    checkpoint().map_err(|fault| Error::new(ErrorCode::Overloaded, fault.to_string()))
+    check_cancelled().map_err(|fault| Error::new(ErrorCode::Overloaded, fault.to_string()))
 }
 
 /// Takes memory for the piece of work at hand, which DataFusion itself does not count.

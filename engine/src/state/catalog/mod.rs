@@ -99,6 +99,7 @@ pub struct Catalog {
 }
 
 /// What a commit adds to its branch.
+#[derive(Default)]
 pub struct Addition {
     pub rows: Vec<CatalogRow>,
     /// Those of all the tables afterwards.

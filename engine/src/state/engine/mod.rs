@@ -33,6 +33,7 @@ pub struct Environment {
 }
 
 /// An open store.
+#[derive(Clone)]
 pub struct Engine {
     /// The limits in force.
     pub settings: Arc<Settings>,
@@ -47,8 +48,8 @@ pub struct Engine {
     pub(crate) storage: Arc<Storage>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) tables: Arc<TableStore>,
-    pub(crate) catalogs: Catalogs,
-    pub(crate) jobs: Jobs,
+    pub(crate) catalogs: Arc<Catalogs>,
+    pub(crate) jobs: Arc<Jobs>,
     /// For the hashes in footprints.
     seed: u64,
 }
@@ -82,10 +83,10 @@ impl Engine {
             caches: Caches::new(&settings)?,
         };
         Ok(Self {
-            catalogs: Catalogs::new(storage.clone(), settings.clone())?,
+            catalogs: Arc::new(Catalogs::new(storage.clone(), settings.clone())?),
             registry: Arc::new(registry),
             tables: Arc::new(tables),
-            jobs: Jobs::default(),
+            jobs: Arc::default(),
             seed: random.next(),
             settings,
             memory: Arc::new(memory),
@@ -96,24 +97,13 @@ impl Engine {
         })
     }
 
-    /// The same store through a view that [remembers](Storage::remembering) catalog versions.
-    pub(crate) fn remembering(&self) -> Result<Self> {
-        let storage = Arc::new(
-            self.storage
-                .remembering(self.settings.history_cache_bytes)?,
-        );
+    /// The same store through a view that [caches](Storage::memoized) catalog versions.
+    pub(crate) fn memoized(&self) -> Result<Self> {
+        let storage = Arc::new(self.storage.memoized(self.settings.history_cache_bytes)?);
         Ok(Self {
-            catalogs: Catalogs::new(storage.clone(), self.settings.clone())?,
+            catalogs: Arc::new(Catalogs::new(storage.clone(), self.settings.clone())?),
             storage,
-            settings: self.settings.clone(),
-            memory: self.memory.clone(),
-            runtimes: self.runtimes.clone(),
-            random: self.random.clone(),
-            clock: self.clock.clone(),
-            registry: self.registry.clone(),
-            tables: self.tables.clone(),
-            jobs: Jobs::default(),
-            seed: self.seed,
+            ..self.clone()
         })
     }
 

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::store::folders;
 use crate::store::registry::FORMAT;
 use crate::store::storage::Object;
-use crate::tables::table::{Materialized, PARALLEL_TABLES, Search};
+use crate::tables::table::{MaterializeOptions, Materialized, PARALLEL_TABLES};
 
 /// An empty object which says that a state was handed out. A cleanup may go on to read a commit at a
 /// later, compacted version, and by this it knows to keep the earlier files too.
@@ -42,7 +42,7 @@ impl Snapshot {
         let (table, snapshot) = (self.table(id).await?.clone(), self.clone());
         let materializing = async move {
             let engine = snapshot.engine();
-            let search = Search {
+            let options = MaterializeOptions {
                 is_in_a_backup: engine.registry.known().refs.backup.is_some(),
                 now: engine.clock.now(),
             };
@@ -50,7 +50,9 @@ impl Snapshot {
                 .require_room_for_a_tail(table.inline_bytes())
                 .boxed()
                 .shared();
-            table.materialize(snapshot.files(), search, may_store).await
+            table
+                .materialize(snapshot.files(), options, may_store)
+                .await
         };
         self.engine().runtimes.shared(materializing.boxed()).await
     }

@@ -204,6 +204,11 @@ impl Snapshot {
         }
     }
 
+    pub(crate) async fn table_named(&self, name: &str) -> Result<&Arc<Table>> {
+        let id = self.projection().tables().named(name)?.id;
+        self.table(id).await
+    }
+
     async fn open(&self, id: TableId) -> Result<&Arc<Table>> {
         let tail = match self.projection().pin(id).map_or(0, Pin::deltas) {
             0 => Default::default(),

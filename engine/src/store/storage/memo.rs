@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use object_store::path::Path;
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
 use super::Storage;
 use crate::error::Result;
@@ -20,22 +19,14 @@ pub(super) struct Memo {
 
 impl Storage {
     /// A view that reads no numbered version twice, as far as `budget` goes.
-    pub fn remembering(&self, budget: usize) -> Result<Self> {
+    pub fn memoized(&self, budget: usize) -> Result<Self> {
         let memo = Memo {
             versions: ByteCache::new("cleanup", budget, Bytes::len)?,
             newest: Mutex::default(),
         };
         Ok(Self {
             memo: Some(Arc::new(memo)),
-            store: self.store.clone(),
-            uri: self.uri.clone(),
-            local_root: self.local_root.clone(),
-            sums: self.sums.clone(),
-            recent_failures: self.recent_failures.clone(),
-            enforces_create: OnceCell::new_with(self.enforces_create.get().copied()),
-            health: self.health.clone(),
-            random: self.random.clone(),
-            ..*self
+            ..self.clone()
         })
     }
 

@@ -59,6 +59,7 @@ pub struct Object {
     pub bytes: Bytes,
 }
 
+#[derive(Clone)]
 pub struct Storage {
     store: Arc<dyn ObjectStore>,
     uri: String,

@@ -31,6 +31,7 @@ use crate::resources::cache::ByteCache;
 const LANCE_PARALLELISM: usize = 64;
 const RECENT_FAILURES: usize = 256;
 
+#[derive(Clone)]
 pub struct Reader {
     sums: Arc<ByteCache<Path, BlockSums>>,
     store: Arc<dyn ObjectStore>,
@@ -109,12 +110,8 @@ impl Reader {
             return self.clone();
         }
         Arc::new(Self {
-            metadata: self.metadata.clone(),
-            sums: self.sums.clone(),
-            store: self.store.clone(),
             preloaded: objects.iter().chain(&*self.preloaded).cloned().collect(),
-            recent_failures: self.recent_failures.clone(),
-            failure: self.failure.clone(),
+            ..Self::clone(self)
         })
     }
 

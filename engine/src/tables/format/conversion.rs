@@ -45,7 +45,7 @@ impl Conversion {
         let batches = file
             .read_as_stored(reader, &self.from, &Vec::from_iter(kept), selection)
             .await?;
-        let schema = Arc::new(shape.arrow.project(columns).map_err(Error::internal)?);
+        let schema = shape.project(columns)?;
         let convert = move |batch: Result<RecordBatch>| {
             let (batch, mut next) = (batch?, 0..);
             let column = |(source, field): (_, &arrow::datatypes::FieldRef)| match source {

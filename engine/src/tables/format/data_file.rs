@@ -127,6 +127,11 @@ impl DataFile {
         self.converted.is_some()
     }
 
+    /// What a row takes in it, on average.
+    pub fn row_bytes(&self) -> u64 {
+        self.size / u64::from(self.rows.max(1))
+    }
+
     pub fn last_field_id(&self) -> Option<i32> {
         self.lance.fields.iter().copied().max()
     }
@@ -214,7 +219,7 @@ impl DataFile {
             return Ok(in_batches(selection.of(inline.columns(shape, columns)?)?));
         }
         let path = self.path(shape);
-        let schema = Arc::new(shape.arrow.project(columns).map_err(Error::internal)?);
+        let schema = shape.project(columns)?;
         let is_stored = |column: &usize| self.stores(&shape.lance.fields[*column]);
         let stored: Vec<usize> = columns.iter().copied().filter(is_stored).collect();
         let batches = match stored.is_empty() {

@@ -12,7 +12,7 @@ use lance_file::writer::{FileWriter, FileWriterOptions};
 use super::sink::Sink;
 use super::{DataFile, FILE_VERSION, Shape, batch_as};
 use crate::error::{Error, Result};
-use crate::resources::runtimes::encoding;
+use crate::resources::virtual_time::encoding;
 use crate::store::storage::{FileId, Object};
 
 /// Rows that an encoder holds before it writes pages, over all its columns.
@@ -24,6 +24,18 @@ pub enum Packing {
     /// symbol tables would take longer than the rest of its encoding.
     Quick,
     Dense,
+}
+
+impl Packing {
+    /// For a file of so many bytes of decoded rows, which is merged again soon if it is small.
+    pub fn for_bytes(bytes: usize) -> Self {
+        const QUICK_BYTES: usize = 1 << 20;
+        if bytes <= QUICK_BYTES {
+            Self::Quick
+        } else {
+            Self::Dense
+        }
+    }
 }
 
 pub struct FileEncoder {

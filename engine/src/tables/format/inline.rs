@@ -79,10 +79,7 @@ impl Inline {
                 None => new_null_array(shape.arrow.field(*at).data_type(), all.num_rows()),
             }
         };
-        let schema = match columns.iter().copied().eq(0..shape.arrow.fields().len()) {
-            true => shape.arrow.clone(),
-            false => Arc::new(shape.arrow.project(columns).map_err(Error::internal)?),
-        };
+        let schema = shape.project(columns)?;
         let size = RecordBatchOptions::new().with_row_count(Some(all.num_rows()));
         RecordBatch::try_new_with_options(schema, columns.iter().map(column).collect(), &size)
             .map_err(damaged)

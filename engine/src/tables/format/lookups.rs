@@ -21,9 +21,9 @@ const MAX_NAME_BYTES: usize = 200;
 
 /// The position of a group among those that a file was indexed by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Indexed(usize);
+pub struct IndexedGroup(usize);
 
-impl Indexed {
+impl IndexedGroup {
     pub const KEY: Self = Self(0);
 }
 
@@ -66,11 +66,11 @@ impl DataFile {
     }
 
     /// `None` if it has no stored index of the group with this name.
-    pub fn indexed(&self, group: &str) -> Option<Indexed> {
+    pub fn indexed(&self, group: &str) -> Option<IndexedGroup> {
         self.group_names()
             .position(|name| name == group)
             .filter(|_| !self.is_converted())
-            .map(Indexed)
+            .map(IndexedGroup)
     }
 
     /// Whether writing it anew would give it an index of more of these groups.
@@ -81,7 +81,7 @@ impl DataFile {
             .any(|group| self.indexed(group).is_none())
     }
 
-    pub fn filter(&self, Indexed(group): Indexed) -> Pages {
+    pub fn filter(&self, IndexedGroup(group): IndexedGroup) -> Pages {
         let count = filter_pages(self.rows);
         match group.checked_sub(1) {
             None => Pages::whole(self.id, count),
@@ -93,7 +93,7 @@ impl DataFile {
         }
     }
 
-    pub fn index(&self, Indexed(group): Indexed) -> Pages {
+    pub fn index(&self, IndexedGroup(group): IndexedGroup) -> Pages {
         let (all, count) = (self.index_object(), index_pages(self.rows));
         Pages {
             first: all.total - (self.group_names().count() - group) * count,
@@ -110,11 +110,11 @@ impl DataFile {
         )
     }
 
-    pub fn filter_path(&self, shape: &Shape, group: Indexed) -> Path {
+    pub fn filter_path(&self, shape: &Shape, group: IndexedGroup) -> Path {
         pages_path(
             &shape.folder,
             self.id,
-            if group == Indexed::KEY {
+            if group == IndexedGroup::KEY {
                 "keys"
             } else {
                 "index"
@@ -129,7 +129,7 @@ impl DataFile {
     pub(super) fn lookup_paths(&self, shape: &Shape) -> [Option<Path>; 2] {
         [
             self.is_filtered()
-                .then(|| self.filter_path(shape, Indexed::KEY)),
+                .then(|| self.filter_path(shape, IndexedGroup::KEY)),
             self.group_names().next().map(|_| self.index_path(shape)),
         ]
     }
@@ -137,17 +137,20 @@ impl DataFile {
     /// The two objects, from the values of the groups that it is indexed by.
     pub async fn lookups(&self, shape: &Shape, values: &[&KeyList]) -> Option<LookupObjects> {
         let [keys, index] = self.lookup_paths(shape);
-        let mut bytes = [self.filter(Indexed::KEY), self.index_object()]
+        let mut bytes = [self.filter(IndexedGroup::KEY), self.index_object()]
             .map(|pages| vec![0; keys.as_ref().map_or(0, |_| pages.bytes())]);
         let keys = keys?;
         encode_filter(
-            self.filter(Indexed::KEY),
+            self.filter(IndexedGroup::KEY),
             values[0].all_encoded(),
             &mut bytes[0],
         )
         .await;
         for (group, list) in values.iter().enumerate().take(self.group_names().count()) {
-            let (filter, index) = (self.filter(Indexed(group)), self.index(Indexed(group)));
+            let (filter, index) = (
+                self.filter(IndexedGroup(group)),
+                self.index(IndexedGroup(group)),
+            );
             if group > 0 {
                 encode_filter(
                     filter,

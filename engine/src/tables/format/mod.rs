@@ -30,7 +30,7 @@ pub use encoder::{FileEncoder, Packing};
 pub use inline::Inline;
 pub use jsonb::{batch_as, with_json_as};
 pub use key_filter::Probe;
-pub use lookups::{Indexed, LookupObjects, group_name};
+pub use lookups::{IndexedGroup, LookupObjects, group_name};
 pub use manifest::{decode_manifest, decode_segments, encode_manifest, new_manifest};
 pub use origins::{ORIGINS_FROM_BYTES, Origin, encode_origins, origins_path, read_origins};
 pub use pages::Pages;
@@ -65,6 +65,14 @@ impl Shape {
     /// Each column's identity, which a rename of its type or a new position does not change.
     pub fn field_ids(&self) -> BTreeSet<i32> {
         self.lance.fields.iter().map(|field| field.id).collect()
+    }
+
+    /// The schema of the given columns, in the given order.
+    pub fn project(&self, columns: &[usize]) -> Result<SchemaRef> {
+        match columns.iter().copied().eq(0..self.arrow.fields().len()) {
+            true => Ok(self.arrow.clone()),
+            false => Ok(self.arrow.project(columns).map_err(Error::internal)?.into()),
+        }
     }
 
     pub fn all_columns(&self) -> Vec<usize> {

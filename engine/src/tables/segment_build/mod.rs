@@ -9,17 +9,20 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use ferryline_protocol::{IndexDef, IndexKind};
+use futures::FutureExt;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use lance::index::CreateIndexBuilder;
 use lance_index::scalar::ScalarIndexParams;
 use lance_index::{IndexParams, IndexType};
 use lance_table::format::IndexFile;
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use scratch::Scratch;
 pub use vectors::{EXTREME, EXTREME_ROWS, floats};
 
 use crate::error::{Error, Result};
+use crate::resources::virtual_time::{is_virtual, joined};
 use crate::store::storage::{BlockSums, Object};
 use crate::tables::format::cause_of;
 use crate::tables::table::{Files, Fragment, Segment, Table, View, live_rows, segment_folder};
@@ -39,7 +42,7 @@ struct Build<'a> {
     table: &'a Table,
     column: usize,
     inputs: &'a [Arc<Fragment>],
-
+    uuid: Uuid,
     scratch: Arc<Scratch>,
 }
 
@@ -51,6 +54,49 @@ pub async fn build(
     index: &IndexDef,
     inputs: &[Arc<Fragment>],
 ) -> Result<Option<(Segment, Vec<Object>)>> {
+    let random = || u128::from(files.store.random.next());
+    let uuid = uuid::Builder::from_random_bytes((random() << u64::BITS | random()).to_le_bytes())
+        .into_uuid();
+    let files = match is_virtual() {
+        true => read_ahead(files, table, inputs).await?,
+        false => files.clone(),
+    };
+    let (table, index, inputs) = (table.clone(), index.clone(), inputs.to_vec());
+    on_own_thread(async move { build_here(&files, &table, &index, &inputs, uuid).await }.boxed())
+        .await
+}
+
+/// A virtual clock stands still during the build. It can therefore make no request, and must not wait
+/// for another task to fill a cache.
+async fn read_ahead(files: &Files, table: &Table, inputs: &[Arc<Fragment>]) -> Result<Files> {
+    let mut objects = files.carried().to_vec();
+    for input in inputs {
+        input.deletions(files).await?;
+        for path in input
+            .file
+            .paths(&table.layout.shape)
+            .chain(input.deletions_path().cloned())
+            .filter(|_| !input.file.is_inline())
+        {
+            let bytes = files
+                .store
+                .storage
+                .get(&path)
+                .await?
+                .ok_or_else(|| Error::missing(&path))?;
+            objects.push(Object { path, bytes });
+        }
+    }
+    Ok(Files::new(files.store.with_empty_caches()?, objects.into()))
+}
+
+async fn build_here(
+    files: &Files,
+    table: &Table,
+    index: &IndexDef,
+    inputs: &[Arc<Fragment>],
+    uuid: Uuid,
+) -> Result<Option<(Segment, Vec<Object>)>> {
     let (scratch, column) = (
         Scratch::new(files.reader()),
         table.layout.def.def.position(&index.column)?,
@@ -60,6 +106,7 @@ pub async fn build(
         table,
         column,
         inputs,
+        uuid,
         scratch,
     };
     let (segment, extreme) = match index.kind {
@@ -148,7 +195,8 @@ impl Build<'_> {
             .open(&self.files.store, index.table, self.scratch.clone())
             .await?;
         let mut builder = CreateIndexBuilder::new(&mut dataset, &[&index.column], kind, params)
-            .name(index.name());
+            .name(index.name())
+            .index_uuid(self.uuid);
         builder
             .execute_uncommitted()
             .await
@@ -195,7 +243,7 @@ impl Build<'_> {
 
 /// Runs work on threads of its own. Lance computes for long stretches inside its futures, which
 /// would hold commits up on the store's threads. Dropping this future stops the work.
-pub async fn on_own_thread<T: Send + 'static>(
+async fn on_own_thread<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     const NAME: &str = "ferryline-index";
@@ -222,7 +270,9 @@ pub async fn on_own_thread<T: Send + 'static>(
         .stack_size(16 << 20)
         .spawn(run);
     started.map_err(|fault| Error::unavailable(format!("cannot start a thread: {fault}")))?;
-    ended
-        .await
-        .map_err(|_| Error::internal("the index build stopped"))?
+    let ended = match is_virtual() {
+        true => joined(tokio::task::spawn_blocking(|| ended.blocking_recv())).await?,
+        false => ended.await,
+    };
+    ended.map_err(|_| Error::internal("the index build stopped"))?
 }

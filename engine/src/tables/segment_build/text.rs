@@ -27,11 +27,7 @@ impl Build<'_> {
             Field::new("text", DataType::Utf8, false),
             Field::new(ROW_ID, DataType::UInt64, false),
         ]));
-        let (uuid, random) = (uuid::Builder::from_random_bytes, &self.files.store.random);
-        let uuid = uuid(
-            (u128::from(random.next()) << u64::BITS | u128::from(random.next())).to_le_bytes(),
-        )
-        .into_uuid();
+        let uuid = self.uuid;
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
         let batches = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
         let batches =

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::caches::CachedIndex;
 use super::{Files, Fragment};
 use crate::error::{Error, Result};
-use crate::tables::format::{DataFile, Indexed, Pages, ValueDigest, block_range};
+use crate::tables::format::{DataFile, IndexedGroup, Pages, ValueDigest, block_range};
 use crate::tables::layout::{CacheKey, Layout};
 use crate::telemetry::INDEX_BLOCKS;
 
@@ -23,7 +23,7 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub fn new(layout: &Layout, file: &DataFile, group: GroupId, indexed: Indexed) -> Self {
+    pub fn new(layout: &Layout, file: &DataFile, group: GroupId, indexed: IndexedGroup) -> Self {
         Self {
             key: layout.index_key(file.id, layout.columns_of(group)),
             pages: file.index(indexed),
@@ -35,7 +35,7 @@ impl Blocks {
     }
 
     /// `None` if it would take a request.
-    pub fn find_at_hand(
+    pub fn find_if_cached(
         &self,
         files: &Files,
         fragment: &Fragment,

@@ -14,7 +14,7 @@ use super::{Contents, KeyFilter, KeyIndex, SearchCache};
 use crate::error::Result;
 use crate::resources::cache::{ByteCache, gauge};
 use crate::store::storage::FileId;
-use crate::tables::format::Indexed;
+use crate::tables::format::IndexedGroup;
 use crate::tables::layout::CacheKey;
 use crate::telemetry::Share;
 
@@ -53,7 +53,7 @@ impl CachedIndex {
 pub struct Caches {
     /// By file and columns, and for a part of a stored index by its block too.
     pub indexes: ByteCache<(CacheKey, Option<u32>), CachedIndex>,
-    pub filters: ByteCache<(FileId, Indexed), Arc<KeyFilter>>,
+    pub filters: ByteCache<(FileId, IndexedGroup), Arc<KeyFilter>>,
     /// Lets compaction and `get` use small files without reading them back.
     pub rows: ByteCache<CacheKey, RecordBatch>,
     /// By table and Lance version.

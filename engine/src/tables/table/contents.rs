@@ -148,6 +148,11 @@ impl Contents {
         self.fragments.iter().map(|f| u64::from(f.live_rows)).sum()
     }
 
+    /// The size of all its files, dead rows included.
+    pub fn file_bytes(&self) -> u64 {
+        self.fragments.iter().map(|f| f.file.size).sum()
+    }
+
     /// The fragments that are Lance files. Only those are compacted and indexed.
     pub fn stored_fragments(&self) -> impl Iterator<Item = &Arc<Fragment>> + Clone {
         self.fragments.iter().filter(|f| !f.file.is_inline())

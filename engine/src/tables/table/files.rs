@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::resources::memory::Pool;
 use crate::resources::runtimes::Runtimes;
 use crate::store::storage::{Object, Reader, Storage};
-use crate::tables::format::{DataFile, Indexed, Selection};
+use crate::tables::format::{DataFile, IndexedGroup, Selection};
 use crate::tables::layout::Layout;
 use crate::telemetry::INDEX_LOADS;
 
@@ -28,6 +28,19 @@ pub struct TableStore {
     pub random: Random,
     pub runtimes: Runtimes,
     pub caches: Caches,
+}
+
+impl TableStore {
+    pub fn with_empty_caches(&self) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            storage: self.storage.clone(),
+            settings: self.settings.clone(),
+            work: self.work.clone(),
+            random: self.random.clone(),
+            runtimes: self.runtimes.clone(),
+            caches: Caches::new(&self.settings)?,
+        }))
+    }
 }
 
 /// The files of one commit.
@@ -172,16 +185,11 @@ impl Files {
             .with(self.hot_file(&layout.shape, file).as_slice());
         let batches = file.read(reader, &layout.shape, columns, rows).await?;
         let batches: Vec<_> = batches.try_collect().await?;
-        let schema = layout
-            .shape
-            .arrow
-            .project(columns)
-            .map_err(Error::internal)?;
-        concat_batches(&Arc::new(schema), &batches).map_err(Error::internal)
+        concat_batches(&layout.shape.project(columns)?, &batches).map_err(Error::internal)
     }
 
     /// A large file's filter, of which nothing may have been read yet.
-    pub fn filter(&self, layout: &Layout, file: &DataFile, group: Indexed) -> Arc<KeyFilter> {
+    pub fn filter(&self, layout: &Layout, file: &DataFile, group: IndexedGroup) -> Arc<KeyFilter> {
         let cache = &self.store.caches.filters;
         cache.get(&(file.id, group)).unwrap_or_else(|| {
             let filter = Arc::new(KeyFilter::new(

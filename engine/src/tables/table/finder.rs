@@ -18,7 +18,7 @@ use super::filter::SINGLE_PAGES;
 use super::{Address, Files, Fragment, Holder, KeyFilter, KeyIndex, Table};
 use crate::error::{Error, Result};
 use crate::resources::pacing::pace;
-use crate::tables::format::{Indexed, Probe, ValueDigest};
+use crate::tables::format::{IndexedGroup, Probe, ValueDigest};
 
 const PARALLEL_FRAGMENTS: usize = 32;
 
@@ -58,7 +58,7 @@ struct FragmentLookup {
     index: OnceLock<Arc<KeyIndex>>,
 }
 
-/// What is at hand does not settle it.
+/// What is cached does not settle it.
 struct Unread;
 
 impl Table {
@@ -101,11 +101,11 @@ impl Table {
         let name = layout.distinct.iter().find(|(of, _)| *of == group);
         let indexed = name.and_then(|(_, name)| file.indexed(name));
         let filtered =
-            indexed.or((group == GroupId::KEY && file.is_filtered()).then_some(Indexed::KEY));
+            indexed.or((group == GroupId::KEY && file.is_filtered()).then_some(IndexedGroup::KEY));
         let filter = filtered.map(|filtered| files.filter(layout, file, filtered));
         let index = match filter.as_ref().is_some_and(|filter| filter.is_whole()) {
             true => None,
-            false => self.index_at_hand(files, fragment, layout.columns_of(group)),
+            false => self.index_if_cached(files, fragment, layout.columns_of(group)),
         };
         FragmentLookup {
             filter,
@@ -136,11 +136,11 @@ impl Finder {
 
     /// The live row with this key.
     pub async fn find(&self, key: Key<'_>) -> Result<Option<Address>> {
-        if let Ok(found) = self.first_at_hand(key) {
+        if let Ok(found) = self.first_if_cached(key) {
             return Ok(found);
         }
         Box::pin(self.read_for(&[key.bytes()])).await?;
-        self.first_at_hand(key).map_err(|Unread| not_loaded())
+        self.first_if_cached(key).map_err(|Unread| not_loaded())
     }
 
     /// The live rows with any of these numbered values, each with that number, in no order.
@@ -150,7 +150,7 @@ impl Finder {
     ) -> Result<Vec<Holder>> {
         let (mut found, mut numbers, mut unread) = (Vec::new(), Vec::new(), Vec::new());
         for (position, (number, value)) in values.enumerate() {
-            if self.add_at_hand(number, value, &mut found).is_err() {
+            if self.add_if_cached(number, value, &mut found).is_err() {
                 numbers.push(number);
                 unread.push(value);
             }
@@ -160,7 +160,7 @@ impl Finder {
             Box::pin(self.read_for(&unread)).await?;
         }
         for (position, (number, value)) in numbers.into_iter().zip(unread).enumerate() {
-            self.add_at_hand(number, value, &mut found)
+            self.add_if_cached(number, value, &mut found)
                 .map_err(|Unread| not_loaded())?;
             pace(position).await;
         }
@@ -168,16 +168,16 @@ impl Finder {
     }
 
     /// Reads all at once what finding these values would read one by one.
-    pub async fn expect<'k>(&self, values: impl Iterator<Item = &'k [u8]>) -> Result<()> {
+    pub async fn prefetch<'k>(&self, values: impl Iterator<Item = &'k [u8]>) -> Result<()> {
         self.holders(values.map(|value| (0, value))).await.map(drop)
     }
 
-    fn first_at_hand(&self, key: Key<'_>) -> Result<Option<Address>, Unread> {
+    fn first_if_cached(&self, key: Key<'_>) -> Result<Option<Address>, Unread> {
         Ok(self.search(key, ControlFlow::Break)?.break_value())
     }
 
     /// A key has one row at most. A unique value can have several, while its group is being added.
-    fn add_at_hand(
+    fn add_if_cached(
         &self,
         number: u32,
         value: &[u8],
@@ -220,7 +220,7 @@ impl Finder {
                 .is_none()
                 .then(|| {
                     self.table
-                        .index_at_hand(&self.files, fragment, self.columns())
+                        .index_if_cached(&self.files, fragment, self.columns())
                 })
                 .flatten();
             let flow = match lookup.index.get().or(cached.as_ref()) {
@@ -230,7 +230,7 @@ impl Finder {
                     .map(address)
                     .try_for_each(&mut visit),
                 None => self
-                    .stored_at_hand(lookup, fragment, value)?
+                    .stored_if_cached(lookup, fragment, value)?
                     .map(address)
                     .into_iter()
                     .try_for_each(&mut visit),
@@ -242,7 +242,7 @@ impl Finder {
         Ok(ControlFlow::Continue(()))
     }
 
-    fn stored_at_hand(
+    fn stored_if_cached(
         &self,
         lookup: &FragmentLookup,
         fragment: &Fragment,
@@ -252,7 +252,7 @@ impl Finder {
         let digest = stored.digest(value.bytes());
         let found = lookup.found.lock().get(&digest).copied();
         found
-            .or_else(|| stored.find_at_hand(&self.files, fragment, digest))
+            .or_else(|| stored.find_if_cached(&self.files, fragment, digest))
             .ok_or(Unread)
     }
 

@@ -115,7 +115,12 @@ impl Fragment {
         }
     }
 
-    pub(super) fn deletions_path(&self) -> Option<&Path> {
+    /// About what its live rows take in its file.
+    pub fn live_bytes(&self) -> u64 {
+        self.file.size * u64::from(self.live_rows) / u64::from(self.file.rows.max(1))
+    }
+
+    pub fn deletions_path(&self) -> Option<&Path> {
         self.stored.as_ref().map(|stored| &stored.path)
     }
 

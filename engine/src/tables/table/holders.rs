@@ -30,7 +30,7 @@ impl Table {
     ) -> Result<Vec<Holder>> {
         let (mut found, mut unread) = (Vec::new(), Vec::new());
         for (position, fragment) in self.fragments.iter().enumerate() {
-            match self.index_at_hand(files, fragment, columns) {
+            match self.index_if_cached(files, fragment, columns) {
                 Some(index) => found.extend(self.probe(position, &index, values)),
                 None => unread.push(position),
             }
@@ -123,7 +123,7 @@ impl Table {
         let fragment = &self.fragments[position];
         if self.pin.rows <= fit as u64
             || !fragment.file.is_filtered()
-            || self.index_at_hand(files, fragment, columns).is_some()
+            || self.index_if_cached(files, fragment, columns).is_some()
         {
             let index = self.indexes(files, columns, &[position]).await?.remove(0);
             rows.iter()

@@ -51,15 +51,7 @@ impl Table {
             &files.store.caches.data,
             files.store.settings.data_cache_bytes as u64,
         );
-        if file.is_inline()
-            || file.is_small()
-            || self
-                .fragments
-                .iter()
-                .map(|fragment| fragment.file.size)
-                .sum::<u64>()
-                > budget
-        {
+        if file.is_inline() || file.is_small() || self.file_bytes() > budget {
             return;
         }
         let reads = match cache.get(&file.id) {

@@ -51,7 +51,7 @@ impl Table {
     ) -> Result<Vec<Arc<KeyIndex>>> {
         let fragments = || positions.iter().map(|at| &self.fragments[*at]);
         if let Some(cached) = fragments()
-            .map(|f| self.index_at_hand(files, f, columns))
+            .map(|f| self.index_if_cached(files, f, columns))
             .collect()
         {
             return Ok(cached);
@@ -72,7 +72,7 @@ impl Table {
             .await
     }
 
-    pub(super) fn index_at_hand(
+    pub(super) fn index_if_cached(
         &self,
         files: &Files,
         fragment: &Fragment,

@@ -24,8 +24,6 @@ pub const PARALLEL_TABLES: usize = 32;
 const COMMIT: &str = "ferryline.commit";
 /// A manifest's name holds no checksum, so it states that of its bytes with this entry at zero.
 const CHECKSUM: &str = "ferryline.checksum";
-/// The most bytes of rows that are stored with [`Packing::Quick`].
-const QUICK_BYTES: usize = 1 << 20;
 /// A backup stores nothing under the others, where its store may yet put other bytes.
 const SLOT_OF_BACKUPS: u64 = NUMBER_SLOTS - 1;
 
@@ -55,9 +53,9 @@ pub struct Materialized {
     pub(super) contents: Contents,
 }
 
-/// How to look for one.
+/// Where and when a version is materialized.
 #[derive(Clone, Copy)]
-pub struct Search {
+pub struct MaterializeOptions {
     pub is_in_a_backup: bool,
     pub now: DateTime<Utc>,
 }
@@ -67,15 +65,15 @@ impl Table {
     pub async fn materialize(
         &self,
         files: &Files,
-        search: Search,
+        options: MaterializeOptions,
         may_store: impl Future<Output = Result<()>> + Clone,
     ) -> Result<Arc<Materialized>> {
         let Some(tail) = self.pin.tail else {
             let (pin, contents) = (self.pin, self.contents.clone());
             return Ok(Arc::new(Materialized { pin, contents }));
         };
-        let settle = || self.settle(files, tail, search, may_store);
-        match search.is_in_a_backup {
+        let settle = || self.settle(files, tail, options, may_store);
+        match options.is_in_a_backup {
             true => settle().await,
             false => self.materialized.get_or_try_init(settle).await.cloned(),
         }
@@ -87,19 +85,19 @@ impl Table {
         &self,
         files: &Files,
         tail: TailRef,
-        search: Search,
+        options: MaterializeOptions,
         may_store: impl Future<Output = Result<()>> + Clone,
     ) -> Result<Arc<Materialized>> {
-        let slots = 0..SLOT_OF_BACKUPS + u64::from(search.is_in_a_backup);
+        let slots = 0..SLOT_OF_BACKUPS + u64::from(options.is_in_a_backup);
         for slot in slots {
             let version = tail.version.saturating_add(slot);
             let path = manifest_path(self.pin.table, version);
             let bytes = match files.store.storage.get(&path).await? {
                 Some(bytes) => bytes,
-                None if search.is_in_a_backup && slot != SLOT_OF_BACKUPS => continue,
+                None if options.is_in_a_backup && slot != SLOT_OF_BACKUPS => continue,
                 None => {
                     may_store.clone().await?;
-                    match self.store(files, tail, version, search.now).await? {
+                    match self.store(files, tail, version, options.now).await? {
                         Ok(stored) => return Ok(stored),
                         Err(theirs) => theirs,
                     }
@@ -162,10 +160,7 @@ impl Table {
         let Some(rows) = self.inline_rows()? else {
             return Ok((None, Vec::new()));
         };
-        let packing = match batch_bytes(&rows) <= QUICK_BYTES {
-            true => Packing::Quick,
-            false => Packing::Dense,
-        };
+        let packing = Packing::for_bytes(batch_bytes(&rows));
         let mut writer = FragmentWriter::new(&self.layout, packing)?;
         writer.push(rows).await?;
         let origins = Vec::from_iter(self.inline_origins().map(|(_, origin)| origin));

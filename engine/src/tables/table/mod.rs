@@ -39,7 +39,9 @@ pub use finder::{Finder, KeyLookups};
 pub use fragment::Fragment;
 pub use holders::Holder;
 pub use lookup::{Address, Lookup};
-pub use materialize::{Materialized, PARALLEL_TABLES, Search, family_of, family_of_object};
+pub use materialize::{
+    MaterializeOptions, Materialized, PARALLEL_TABLES, family_of, family_of_object,
+};
 pub use search_cache::{SearchCache, SearchKey, Weighed};
 pub use segments::{Segment, covers, segment_folder};
 pub use take::batch_rows;
@@ -73,16 +75,7 @@ impl Deref for Table {
 impl Table {
     /// About what its live inline rows take.
     pub fn inline_bytes(&self) -> u64 {
-        let inline = self
-            .fragments
-            .iter()
-            .filter(|fragment| fragment.file.is_inline());
-        inline
-            .map(|fragment| {
-                fragment.file.size * u64::from(fragment.live_rows)
-                    / u64::from(fragment.file.rows.max(1))
-            })
-            .sum()
+        self.inline_fragments().map(|f| f.live_bytes()).sum()
     }
 
     fn new(pin: Pin, layout: Arc<Layout>, tail: Tail, contents: Contents) -> Self {

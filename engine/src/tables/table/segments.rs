@@ -48,6 +48,14 @@ impl Table {
             .filter(move |f| !segments.clone().any(|segment| covers(segment, f.id)))
     }
 
+    /// The positions of the fragments that none of `segments` covers.
+    pub fn uncovered_by(&self, segments: &[&Segment]) -> Vec<usize> {
+        let is_covered = |id| segments.iter().any(|segment| covers(segment, id));
+        (0..self.fragments.len())
+            .filter(|at| !is_covered(self.fragments[*at].id))
+            .collect()
+    }
+
     pub fn unindexed_rows(&self, index: &IndexDef) -> u64 {
         let unindexed = self.unindexed_fragments(index);
         unindexed

@@ -21,7 +21,7 @@ impl Table {
     /// About what these rows take in their files.
     pub fn stored_bytes(&self, addresses: &[Address]) -> usize {
         let files = addresses.iter().map(|at| &self.fragments[at.fragment].file);
-        (files.map(|file| (file.size / u64::from(file.rows.max(1))) as usize)).sum()
+        files.map(|file| file.row_bytes() as usize).sum()
     }
 
     /// The rows at `addresses`, which ascend and do not repeat.
@@ -68,20 +68,12 @@ impl Table {
             // Joining them takes as much again.
             memory.try_grow((2 * bytes).saturating_sub(memory.bytes()))?;
         }
-        let schema = self
-            .layout
-            .shape
-            .arrow
-            .project(columns)
-            .map_err(Error::internal)?;
-        concat_batches(&schema.into(), &batches).map_err(Error::internal)
+        concat_batches(&self.layout.shape.project(columns)?, &batches).map_err(Error::internal)
     }
 }
 
 /// How many rows of these files make a batch.
 pub fn batch_rows<'a>(files: impl Iterator<Item = &'a DataFile>) -> usize {
-    let widest = files
-        .map(|file| file.size / u64::from(file.rows.max(1)))
-        .max();
+    let widest = files.map(DataFile::row_bytes).max();
     (BATCH_BYTES / widest.unwrap_or(0).max(1) as usize).clamp(1, BATCH_ROWS)
 }

@@ -11,7 +11,7 @@ use super::{Caches, KeyFilter, KeyIndex, TableStore};
 use crate::error::{Error, Result};
 use crate::store::storage::Object;
 use crate::tables::format::{
-    DataFile, FileEncoder, Indexed, LookupObjects, ORIGINS_FROM_BYTES, Origin, Packing,
+    DataFile, FileEncoder, IndexedGroup, LookupObjects, ORIGINS_FROM_BYTES, Origin, Packing,
     block_count, block_range, encode_origins,
 };
 use crate::tables::layout::Layout;
@@ -191,7 +191,7 @@ fn cache_lookups(
         .filter_map(|(group, name)| Some((*group, file.indexed(name)?)))
     {
         let (object, pages) = (
-            if indexed == Indexed::KEY {
+            if indexed == IndexedGroup::KEY {
                 &lookups.keys
             } else {
                 index

@@ -11,8 +11,7 @@ use ferryline_protocol::TableId;
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use land::Compacted;
-pub use optimize::Effort;
-pub use optimize::plan_optimize;
+pub use optimize::{Effort, plan_optimize};
 pub use plan::plan_compactions;
 pub use rewrites::Rewrites;
 

@@ -16,8 +16,6 @@ const SMALLEST_TIER_BYTES: u64 = 64 << 10;
 /// Each tier holds fragments this many times heavier, and is merged once it has this many.
 const FAN_IN: usize = 8;
 pub(super) const MAX_INPUTS: usize = 512;
-/// The most decoded bytes that are merged with [`Packing::Quick`].
-const QUICK_BYTES: usize = 1 << 20;
 
 /// The compactions that a table needs now, at most one for each tier, apart from those that
 /// are `underway`. A table that is not open has not been written here, and needs none.
@@ -50,13 +48,10 @@ pub fn plan_compactions(
     });
     let job = |(tier, members)| {
         let mut job = Compaction::new(snapshot, table, tier, up_to(2 * full, members));
-        // A small output is soon merged again.
         let decoded =
             |input: &Arc<Fragment>| snapshot.files().cached_bytes(&table.layout, &input.file);
         let bytes: Option<usize> = job.inputs.iter().map(decoded).sum();
-        if bytes.is_some_and(|bytes| bytes <= QUICK_BYTES) {
-            job.packing = Packing::Quick;
-        }
+        job.packing = bytes.map_or(Packing::Dense, Packing::for_bytes);
         job
     };
     tiers.into_iter().map(job).collect()
@@ -64,9 +59,8 @@ pub fn plan_compactions(
 
 /// The size of the live rows. A fragment whose rows die sinks to a lower tier and is merged there.
 pub(super) fn weight(fragment: &Fragment) -> u64 {
-    let live = u64::from(fragment.live_rows);
-    let bytes = fragment.file.size * live / u64::from(fragment.file.rows.max(1));
-    bytes.max(live * ROW_WEIGHT as u64)
+    let least = u64::from(fragment.live_rows) * ROW_WEIGHT as u64;
+    fragment.live_bytes().max(least)
 }
 
 pub(super) fn tier(fragment: &Fragment) -> u32 {

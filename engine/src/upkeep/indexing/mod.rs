@@ -16,7 +16,7 @@ use crate::state::engine::{Claim, MAX_INDEX_REQUESTS};
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::FileId;
 use crate::tables::layout::Layout;
-use crate::tables::segment_build::{build, on_own_thread};
+use crate::tables::segment_build::build;
 use crate::tables::table::{Files, Segment, Table, TableEdit, covers};
 use crate::telemetry::{INDEX_BUILDS, INDEX_WAITS, Share};
 
@@ -207,15 +207,9 @@ async fn build_segments(
         let turn =
             (!matches!(purpose, Purpose::Overdue)).then(|| engine.jobs.index_builds.acquire());
         let _permit = OptionFuture::from(turn).await;
-        let job = (
-            snapshot.files().clone(),
-            table.clone(),
-            index.clone(),
-            inputs.clone(),
-        );
-        let built =
-            on_own_thread(async move { build(&job.0, &job.1, &job.2, &job.3).await }.boxed())
-                .await?;
+        let built = build(snapshot.files(), table, &index, &inputs)
+            .boxed()
+            .await?;
         let is_whole =
             |(segment, _): &(Segment, _)| inputs.iter().all(|input| covers(segment, input.id));
         if let Some((segment, objects)) = built.filter(is_whole) {
@@ -280,7 +274,10 @@ fn require_no_rival(index: &IndexDef, kept: &[IndexDef]) -> Result<()> {
     if !kept.iter().any(|other| other.rivals(index)) {
         return Ok(());
     }
-    let message = format!("column {} has a {} index already", index.column, index.kind);
+    let message = format!(
+        "column {} has an index of kind {} already",
+        index.column, index.kind
+    );
     Err(Error::new(ErrorCode::AlreadyExists, message)
         .with_hint("it keeps up by itself; drop it first to change it"))
 }

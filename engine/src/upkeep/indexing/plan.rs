@@ -94,7 +94,9 @@ impl Planner<'_> {
         });
         segments.sort_by_key(|inputs| rows(inputs));
         let most = max_rows(self.table, self.index);
-        let is_due = rows(&self.unindexed()) >= self.settings.index_lag_rows as u64;
+        // Stock Lance cannot search text at all without a segment.
+        let is_due = rows(&self.unindexed()) >= self.settings.index_lag_rows as u64
+            || self.table.segments_of(self.index).next().is_none();
         let Some(mut group) = self.all().into_iter().next().filter(|_| is_due) else {
             let is_worth_it = |all: &Vec<Input>, largest| {
                 (2 * rows(largest)).max(self.least_rows()) <= rows(all) && rows(all) <= most
@@ -142,11 +144,6 @@ impl Planner<'_> {
 }
 
 fn max_rows(table: &Table, index: &IndexDef) -> u64 {
-    let stored: u64 = table
-        .fragments
-        .iter()
-        .map(|fragment| fragment.file.size)
-        .sum();
     let row_bytes = match table
         .layout
         .def
@@ -155,7 +152,7 @@ fn max_rows(table: &Table, index: &IndexDef) -> u64 {
         .map(|column| &column.kind)
     {
         Some(ColumnType::Vector(length) | ColumnType::HalfVector(length)) => 4 * u64::from(*length),
-        Some(ColumnType::String | ColumnType::Binary) => stored / table.pin.rows.max(1),
+        Some(ColumnType::String | ColumnType::Binary) => table.file_bytes() / table.pin.rows.max(1),
         _ => 8,
     };
     MAX_SEGMENT_ROWS

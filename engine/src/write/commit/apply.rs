@@ -13,7 +13,7 @@ use crate::state::snapshot::Snapshot;
 use crate::store::storage::Object;
 use crate::tables::layout::Layout;
 use crate::tables::table::{Table, TableEdit};
-use crate::write::prepare::{Held, RowRef, TableChange};
+use crate::write::prepare::{HeldRows, RowRef, TableChange};
 
 /// A commit of one write lists no more keys than this as deleted, since it is plain whose they are.
 const MAX_LISTED_DELETES: usize = 1024;
@@ -170,8 +170,8 @@ impl<'a> Gathered<'a> {
         for (touch, row) in surviving_rows(change, resolution) {
             match (resolution.redone(touch), &change.run(row).held) {
                 (Some(redone), _) => self.pick(redone, 0),
-                (None, Some(Held::Batch(batch))) => self.pick(batch, row.row),
-                (None, Some(Held::Loose(loose))) => self.push(loose.row(row.row)),
+                (None, Some(HeldRows::Batch(batch))) => self.pick(batch, row.row),
+                (None, Some(HeldRows::Loose(loose))) => self.push(loose.row(row.row)),
                 (None, None) => {}
             }
         }

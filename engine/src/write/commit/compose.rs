@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use super::Batch;
 use super::apply::{Applied, Part, apply};
 use crate::error::{Error, Result};
-use crate::state::catalog::{Authorship, Forwarded, Tails};
+use crate::state::catalog::{Addition, Forwarded};
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::Object;
 use crate::tables::table::{Stamp, Table, TableEdit};
@@ -24,17 +24,11 @@ use crate::write::prepare::{Intent, Overlay};
 /// A commit's content, in memory. Of several pins or versions of one table, the last counts.
 #[derive(Default)]
 pub struct Composed {
-    pub rows: Vec<CatalogRow>,
+    pub addition: Addition,
     pub tables: Vec<Arc<Table>>,
     /// Data files that are too large for the version, and go ahead of it.
     pub objects: Vec<Object>,
     pub receipts: Vec<Receipt>,
-    pub authorship: Vec<Authorship>,
-    pub forwarded: Vec<Forwarded>,
-    /// Those of all the tables afterwards.
-    pub tails: Tails,
-    /// Present if it lands a checkpoint, which was cut at that version.
-    pub cut: Option<u64>,
 }
 
 /// Why a batch could not be composed.
@@ -82,8 +76,9 @@ pub async fn compose(
         .await;
     let composed = composed.map_err(|_| Error::internal("encoding the batch panicked"))??;
     let only_upkeep = batch.entries.is_empty() && !batch.upkeep.is_empty();
-    Ok(Some(composed)
-        .filter(|composed| !only_upkeep || !composed.tables.is_empty() || composed.cut.is_some()))
+    Ok(Some(composed).filter(|composed| {
+        !only_upkeep || !composed.tables.is_empty() || composed.addition.cut.is_some()
+    }))
 }
 
 struct Composer<'a> {
@@ -117,7 +112,7 @@ impl Composer<'_> {
             Some(Intent::Land(done)) => self.redefine_indexes(done),
             _ => {}
         }
-        self.composed.tails = self.head.tails().await?.clone();
+        self.composed.addition.tails = self.head.tails().await?.clone();
         let parts = parts_by_table(&self.head, self.batch, &mut commit);
         let is_shared = commit.by.len() > 1;
         commit
@@ -138,25 +133,27 @@ impl Composer<'_> {
         self.composed.receipts = counts.into_iter().map(|c| c.receipt(head)).collect();
         let recorded = self.record_keys().await;
         recorded.map_err(|error| Fault::InTable(TableId::KEYS, error))?;
-        (self.composed.rows).insert(0, CatalogRow::Commit(Arc::new(commit.summarized())));
+        (self.composed.addition.rows).insert(0, CatalogRow::Commit(Arc::new(commit.summarized())));
         self.record_peers();
         Ok(self.composed)
     }
 
     fn record_peers(&mut self) {
         let answered = self.batch.entries.iter().zip(&self.composed.receipts);
-        self.composed.forwarded = answered
+        self.composed.addition.forwarded = answered
             .filter_map(|(entry, receipt)| Some(Forwarded::new(entry.terms.ticket?, receipt)))
             .collect();
         self.composed
+            .addition
             .rows
             .extend(self.batch.publisher.clone().map(CatalogRow::Publisher));
     }
 
     async fn land(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         if let Some((rebased, tables)) = checkpoint.land(&self.head, self.stamp).await? {
-            (self.head, self.composed.cut) = (rebased, Some(checkpoint.version()));
-            (self.composed.rows).extend(tables.iter().map(|table| CatalogRow::Pin(table.pin)));
+            (self.head, self.composed.addition.cut) = (rebased, Some(checkpoint.version()));
+            (self.composed.addition.rows)
+                .extend(tables.iter().map(|table| CatalogRow::Pin(table.pin)));
             self.composed.tables = tables;
         }
         Ok(())
@@ -179,7 +176,7 @@ impl Composer<'_> {
                 Applied::Rows(mut authorship) if edit.rows_changed() => {
                     authorship.has_unlisted |= self.overlaid.contains(&id);
                     types.push(edit.base().layout.def.name().to_owned());
-                    self.composed.authorship.push(authorship);
+                    self.composed.addition.authorship.push(authorship);
                 }
                 Applied::Rows(_) => {}
             }
@@ -218,16 +215,17 @@ impl Composer<'_> {
         };
         self.composed.tables.retain(is_current);
         self.composed.tables.extend(overlaid.tables);
-        self.composed.rows.extend(overlaid.rows);
+        self.composed.addition.rows.extend(overlaid.rows);
         Ok(())
     }
 
     fn fence(&mut self, settled: &Settled) {
         let pruned = self.head.projection().ancestry().forgetting(settled);
         self.composed
+            .addition
             .rows
             .push(CatalogRow::Fence(self.batch.id.version()));
-        (self.composed.rows).extend(pruned.map(Arc::new).map(CatalogRow::Ancestry));
+        (self.composed.addition.rows).extend(pruned.map(Arc::new).map(CatalogRow::Ancestry));
     }
 
     fn redefine_indexes(&mut self, done: &Upkeep) {
@@ -235,6 +233,7 @@ impl Composer<'_> {
             && let Some(indexes) = done.redefine(&self.indexes)
         {
             self.composed
+                .addition
                 .rows
                 .push(CatalogRow::Indexes(indexes.clone()));
             self.indexes = indexes;
@@ -242,8 +241,11 @@ impl Composer<'_> {
     }
 
     fn add_version(&mut self, table: Table, objects: Vec<Object>) {
-        self.composed.rows.push(CatalogRow::Pin(table.pin));
-        self.composed.tails.set(table.pin.table, table.tail.clone());
+        self.composed.addition.rows.push(CatalogRow::Pin(table.pin));
+        self.composed
+            .addition
+            .tails
+            .set(table.pin.table, table.tail.clone());
         self.composed.tables.push(Arc::new(table));
         self.composed.objects.extend(objects);
     }

@@ -15,7 +15,7 @@ use crate::state::catalog::{self, Addition, Catalog};
 use crate::state::engine::Engine;
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::{Outcome, PARALLEL_REQUESTS};
-use crate::tables::table::{Files, Search, Stamp, Table};
+use crate::tables::table::{Files, MaterializeOptions, Stamp, Table};
 use crate::write::prepare::check_definition;
 
 /// Begins a store's history, with an empty table for each type.
@@ -76,12 +76,12 @@ pub async fn fork_life(source: &Snapshot, name: &str) -> Result<LifeId> {
 async fn store_empty_table(engine: &Engine, def: &Arc<TableDef>, stamp: Stamp) -> Result<Pin> {
     let table = Table::first(&engine.tables, def.clone(), stamp)?;
     let files = Files::new(engine.tables.clone(), Arc::default());
-    let search = Search {
+    let options = MaterializeOptions {
         is_in_a_backup: false,
         now: stamp.time,
     };
     Ok(table
-        .materialize(&files, search, std::future::ready(Ok(())))
+        .materialize(&files, options, std::future::ready(Ok(())))
         .await?
         .pin)
 }
@@ -100,11 +100,8 @@ fn no_keys(engine: &Engine, tables: &Tables) -> Result<Pin> {
 
 async fn send(engine: &Engine, rows: Vec<CatalogRow>) -> Result<CommitId> {
     let addition = Addition {
-        forwarded: Vec::new(),
         rows,
-        tails: Default::default(),
-        authorship: Vec::new(),
-        cut: None,
+        ..Addition::default()
     };
     let encoded = Catalog::encode_next(None, addition)?;
     let (id, patience) = (encoded.version.commit, engine.settings.publish_timeout);

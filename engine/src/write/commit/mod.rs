@@ -16,7 +16,7 @@ use compose::{Composed, Fault};
 pub use first::{first_life, fork_life};
 
 use crate::error::{Error, Result};
-use crate::state::catalog::{self, Addition, Catalog};
+use crate::state::catalog::{self, Catalog};
 use crate::state::snapshot::Snapshot;
 use crate::store::storage::Outcome;
 use crate::upkeep::checkpoint::Checkpoint;
@@ -158,24 +158,7 @@ async fn attempt(head: &Snapshot, batch: &Batch) -> Result<Published> {
 #[tracing::instrument(level = "debug", skip_all)]
 async fn send(head: &Snapshot, id: CommitId, composed: Composed) -> Result<Published> {
     let (engine, before) = (head.engine(), (head.projection(), head.tails().await?));
-    let Composed {
-        rows,
-        tails,
-        authorship,
-        forwarded,
-        cut,
-        ..
-    } = composed;
-    let encoded = Catalog::encode_next(
-        Some(before),
-        Addition {
-            rows,
-            tails,
-            authorship,
-            forwarded,
-            cut,
-        },
-    )?;
+    let encoded = Catalog::encode_next(Some(before), composed.addition)?;
     engine.storage.put_all(&composed.objects).await?;
     let (slots, sent_at) = (
         catalog::slots(&engine.storage, id.life()),

@@ -93,7 +93,7 @@ pub async fn supersede(
     let keys: Vec<&[u8]> = blind
         .flat_map(|part| part.change.keys().all_encoded())
         .collect();
-    stored.expect(keys.into_iter()).await?;
+    stored.prefetch(keys.into_iter()).await?;
     // Each key's newest row in the batch, or `None` after a delete.
     let mut newest: HashMap<Key<'_>, Option<Existing>> = HashMap::new();
     for (position, Part { entry, change, by }) in parts[..=last_blind].iter().enumerate() {

@@ -3,7 +3,7 @@
 use ferryline_formats::values::KeyList;
 use ferryline_protocol::{Facet, GroupId, Key, KeySet, Role, TableDef, TableId};
 
-use super::draft::TableDraft;
+use super::table_draft::TableDraft;
 use super::violations::{Offender, restricted};
 use super::{Draft, RowRef, Violation};
 use crate::error::Result;
@@ -100,7 +100,7 @@ impl Draft {
             .runs
             .iter()
             .flat_map(|run| run.values(end).all_encoded());
-        nodes.by_key.expect(ends).await?;
+        nodes.by_key.prefetch(ends).await?;
         for (position, row) in edges.change.rows().enumerate() {
             let Some(key) = edges.change.run(row).value(end, row.row) else {
                 continue;

@@ -109,7 +109,7 @@ impl Draft {
     async fn delete_rows(&mut self, table: usize, keys: &KeyList) -> Result<()> {
         let table = &mut self.tables[table];
         let stored_rows_are_gone = table.change.clears;
-        table.by_key.expect(keys.all_encoded()).await?;
+        table.by_key.prefetch(keys.all_encoded()).await?;
         for (position, key) in keys.keys().enumerate() {
             match table.change.touch_mut(key) {
                 Some(touch) => self.counts.deleted += u64::from(touch.row.take().is_some()),

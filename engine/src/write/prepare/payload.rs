@@ -271,7 +271,7 @@ impl SentChange {
         }
         // Its sender found that it has work to do, and admission tells whether that still holds.
         (change.clears, table.deletes_stored) = (self.clears, true);
-        table.by_key.expect(change.keys().all_encoded()).await
+        table.by_key.prefetch(change.keys().all_encoded()).await
     }
 }
 

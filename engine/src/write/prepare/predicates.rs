@@ -7,19 +7,19 @@
 use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
-use arrow::compute::{filter_record_batch, take};
+use arrow::compute::take;
 use ferryline_formats::values::{KeyEncoder, KeyList};
 use ferryline_protocol::{Facet, Group, GroupId, IndexKind, Key, Role, column_bit};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 
-use super::draft::TableDraft;
 use super::rows::{PARALLEL_READS, RowLocation};
+use super::table_draft::TableDraft;
 use super::{Draft, Run};
 use crate::error::{Error, Result};
 use crate::query::read::distinct;
 use crate::query::sql::{Equalities, Expression};
-use crate::tables::table::{Address, Files, KeyIndex};
+use crate::tables::table::{Address, Files, KeyIndex, live_rows};
 
 /// The most keys that are made by combining the values of several columns.
 const MAX_COMBINATIONS: usize = 1 << 16;
@@ -288,11 +288,8 @@ impl TableDraft {
         while let Some(batch) = batches.try_next().await? {
             let offsets = start..start + batch.num_rows() as u32;
             start = offsets.end;
-            let is_live: BooleanArray =
-                offsets.clone().map(|at| Some(!gone.contains(at))).collect();
-            let live = filter_record_batch(&batch, &is_live).map_err(Error::internal)?;
-            let holds = condition.holds(&live)?;
-            let offsets = picked(picked(offsets, &is_live), &holds);
+            let holds = condition.holds(&live_rows(&batch, offsets.start, &gone)?)?;
+            let offsets = picked(offsets.filter(|at| !gone.contains(*at)), &holds);
             locations
                 .extend(offsets.map(|offset| RowLocation::Stored(Address { fragment, offset })));
         }

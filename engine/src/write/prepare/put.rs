@@ -41,7 +41,7 @@ impl Draft {
         {
             return self.put(Mode::Overwrite, run, include).await;
         }
-        (self.tables[table].by_key.expect(run.keys().all_encoded())).await?;
+        (self.tables[table].by_key.prefetch(run.keys().all_encoded())).await?;
         self.put_rows(table, Mode::Overwrite, run, include).await?;
         Box::pin(self.delete_untouched(table, spared)).await
     }
@@ -58,7 +58,7 @@ impl Draft {
         // the shared batch.
         if mode != Mode::Overwrite {
             self.tables[table]
-                .expect(run, !is_surely_new(mode, run))
+                .prefetch(run, !is_surely_new(mode, run))
                 .await?;
         }
         let position = self.tables[table].change.add_run(run.clone());

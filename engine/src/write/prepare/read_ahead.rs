@@ -7,7 +7,7 @@ use ferryline_formats::values::BATCH_BYTES;
 use ferryline_protocol::{ErrorCode, Key, TableId};
 use futures::future::try_join_all;
 
-use super::draft::TableDraft;
+use super::table_draft::TableDraft;
 use super::{Draft, Step};
 use crate::error::Result;
 use crate::tables::format::Selection;
@@ -98,10 +98,10 @@ impl TableDraft {
             wanted
                 .unique
                 .iter()
-                .map(|(at, values)| self.by_unique[*at].expect(values.iter().copied())),
+                .map(|(at, values)| self.by_unique[*at].prefetch(values.iter().copied())),
         );
         futures::try_join!(
-            self.by_key.expect(wanted.keys.iter().copied()),
+            self.by_key.prefetch(wanted.keys.iter().copied()),
             try_join_all(unique)
         )?;
         let mut addresses = Vec::new();

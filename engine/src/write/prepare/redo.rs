@@ -11,9 +11,9 @@ use arrow::compute::take_record_batch;
 use ferryline_formats::values::{KeyList, batch_bytes, conform_stored};
 use ferryline_protocol::{ColumnSet, Counts, Facet, GroupId, Key};
 
-use super::draft::TableDraft;
 use super::patch::{Patch, Slot};
 use super::step::Step;
+use super::table_draft::TableDraft;
 use super::update::Assignments;
 use super::{Checks, Draft, FirstTouch, Origin, RowRef, RunBuilder};
 use crate::error::{Error, Result};

@@ -6,7 +6,7 @@ use ferryline_formats::values::{BATCH_ROWS, KeyList};
 use ferryline_protocol::Facet;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::draft::TableDraft;
+use super::table_draft::TableDraft;
 use super::{Draft, RowRef};
 use crate::error::{Error, Result};
 use crate::query::read::{Found, distinct};
@@ -54,7 +54,7 @@ impl Draft {
         keys: &KeyList,
     ) -> Result<Vec<Option<RowLocation>>> {
         let (table, mut locations) = (&self.tables[table], Vec::new());
-        table.by_key.expect(keys.all_encoded()).await?;
+        table.by_key.prefetch(keys.all_encoded()).await?;
         for key in keys.keys() {
             locations.push(match table.change.touch(key) {
                 Some(touch) => touch.row.map(RowLocation::Drafted),

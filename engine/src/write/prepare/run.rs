@@ -96,7 +96,7 @@ impl Lines {
 
 /// Rows in memory.
 #[derive(Clone)]
-pub enum Held {
+pub enum HeldRows {
     Loose(LooseRows),
     Batch(RecordBatch),
 }
@@ -106,7 +106,7 @@ pub enum Held {
 pub struct Run {
     pub layout: Arc<Layout>,
     pub origin: Origin,
-    pub held: Option<Held>,
+    pub held: Option<HeldRows>,
     /// Stored data files that no manifest names yet.
     pub staged: Vec<DataFile>,
     /// Each group's values, which is all that preparing needs of the rows.
@@ -147,7 +147,7 @@ impl Run {
                 origin,
                 failures,
                 values: values.collect::<Result<_, _>>()?,
-                held: Some(Held::Loose(loose)),
+                held: Some(HeldRows::Loose(loose)),
                 staged: Vec::new(),
                 unlisted: None,
                 spool: None,
@@ -219,8 +219,8 @@ impl Run {
     /// The size of the rows that it holds in memory.
     pub fn bytes(&self) -> usize {
         match &self.held {
-            Some(Held::Loose(rows)) => rows.bytes(),
-            Some(Held::Batch(batch)) => batch_bytes(batch),
+            Some(HeldRows::Loose(rows)) => rows.bytes(),
+            Some(HeldRows::Batch(batch)) => batch_bytes(batch),
             None => 0,
         }
     }
@@ -228,8 +228,8 @@ impl Run {
     /// The rows that it holds in memory.
     pub fn held_batch(&self) -> Option<Result<RecordBatch>> {
         self.held.as_ref().map(|held| match held {
-            Held::Loose(rows) => Ok(batch_of(&self.layout.rows, &Vec::from_iter(rows.rows()))?),
-            Held::Batch(batch) => Ok(batch.clone()),
+            HeldRows::Loose(rows) => Ok(batch_of(&self.layout.rows, &Vec::from_iter(rows.rows()))?),
+            HeldRows::Batch(batch) => Ok(batch.clone()),
         })
     }
 
@@ -237,8 +237,8 @@ impl Run {
     pub fn held_values(&self, columns: &[usize]) -> Option<Result<KeyList>> {
         let mut list = KeyList::default();
         let values = match self.held.as_ref()? {
-            Held::Loose(rows) => rows.values(columns),
-            Held::Batch(batch) => list
+            HeldRows::Loose(rows) => rows.values(columns),
+            HeldRows::Batch(batch) => list
                 .extend(columns.iter().map(|at| batch.column(*at)))
                 .map(|()| list),
         };
@@ -263,14 +263,14 @@ impl Run {
             let rows = UInt32Array::from(rows.to_vec());
             return take_record_batch(&batch?, &rows).map_err(Error::internal);
         }
-        let (mut batches, mut start) = (Vec::new(), 0);
-        for file in &self.staged {
+        let mut batches = Vec::new();
+        for (start, file) in self.files() {
             let (within, later) = rows.split_at(rows.partition_point(|r| *r < start + file.rows));
             if !within.is_empty() {
                 let offsets = within.iter().map(|row| row - start).collect();
                 batches.push(files.take(&self.layout, file, offsets).await?);
             }
-            (rows, start) = (later, start + file.rows);
+            rows = later;
         }
         concat_batches(&self.layout.shape.arrow, &batches).map_err(Error::internal)
     }

@@ -101,7 +101,7 @@ impl Draft {
             );
             // A finder keeps what it has read.
             nodes.by_key = nodes.stored.finder(files);
-            nodes.by_key.expect(ends.all_encoded()).await?;
+            nodes.by_key.prefetch(ends.all_encoded()).await?;
             for (row, key) in ends.present() {
                 if !nodes.has_node(&mut self.reads, Key::new(key)).await? {
                     rows.insert(start + row);

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-
 use parking_lot::Mutex;
+
+use crate::resources::virtual_time::joined;
 
 /// Pieces one after another, in a file that has no name.
 #[derive(Clone, Default)]
@@ -26,7 +27,7 @@ impl Spool {
             let file = spool.take().unwrap_or_else(tempfile::tempfile);
             *spool = Some(file.and_then(|mut file| file.write_all(&bytes).map(|()| file)));
         };
-        tokio::task::spawn_blocking(append).await.ok();
+        joined(tokio::task::spawn_blocking(append)).await.ok();
         start
     }
 
@@ -43,6 +44,8 @@ impl Spool {
             file.seek(SeekFrom::Start(start))?;
             file.read_exact(&mut bytes).map(|()| bytes.into())
         };
-        tokio::task::spawn_blocking(read).await?
+        joined(tokio::task::spawn_blocking(read))
+            .await
+            .map_err(|error| io::Error::other(error.to_string()))?
     }
 }

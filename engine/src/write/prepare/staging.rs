@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::repeats::Repeats;
 use super::spool::Spool;
-use super::{Checks, Held, Origin, Run, Unlisted};
+use super::{Checks, HeldRows, Origin, Run, Unlisted};
 use crate::error::{Error, Result};
 use crate::resources::memory;
 use crate::resources::pacing::pace;
@@ -260,7 +260,7 @@ impl<'a> RunBuilder<'a> {
         Ok(Run {
             layout: self.layout.clone(),
             origin,
-            held: held.map(Held::Batch),
+            held: held.map(HeldRows::Batch),
             staged: self.staged,
             values: self.values.into(),
             failures: self.failures,

@@ -40,16 +40,11 @@ impl Step {
     /// Converts the rows, staging them if they are many, and compiles the expressions.
     pub async fn new(operation: &Operation, number: usize, snapshot: &Snapshot) -> Result<Self> {
         let converted = async {
-            let table = snapshot
-                .projection()
-                .tables()
-                .named(&operation.type_name)?
-                .id;
-            let layout = &snapshot.table(table).await?.layout;
+            let layout = &snapshot.table_named(&operation.type_name).await?.layout;
             let work = Work::new(operation, number, layout, snapshot).await?;
             Ok(Self {
                 number,
-                table,
+                table: layout.def.id,
                 work,
                 expect: operation.expect,
             })

@@ -5,7 +5,7 @@ use ferryline_protocol::text::excerpt;
 use ferryline_protocol::{ErrorCode, GroupId, Key, Role, TableDef};
 use serde_json::json;
 
-use super::draft::TableDraft;
+use super::table_draft::TableDraft;
 use super::{RowRef, Run, failed_check};
 use crate::error::{Error, Result};
 

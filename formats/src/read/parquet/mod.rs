@@ -14,7 +14,7 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::options::Options;
 use super::unpack::{Input, check_unpacked, temporary_copy};
-use crate::read::Reserve;
+use crate::read::{Reserve, Visit};
 use crate::values::batch_bytes;
 
 /// About what a byte of a footer takes once it is decoded.
@@ -23,8 +23,6 @@ const FOOTER_GROWTH: usize = 8;
 const PAGES_BYTES: u64 = 64 << 20;
 /// The reader recurses over a nested schema.
 const STACK_BYTES: usize = 32 << 20;
-
-type Visit<'a> = &'a mut dyn FnMut(&RecordBatch) -> Result<()>;
 
 pub fn read(
     mut input: Input<'_>,

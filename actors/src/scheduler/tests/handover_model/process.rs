@@ -10,7 +10,7 @@ use crate::scheduler::tests::{
     LIFE, Small, SmallForward, SmallWrite, naming, peer, receipts, settings, version,
 };
 use crate::scheduler::{
-    Close, Effect, Errand, Event, Fate, Outcome, Question, Reply, Route, Scheduler,
+    Close, Effect, Event, Fate, Outcome, PeerRequest, Question, Reply, Route, Scheduler,
 };
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -187,11 +187,11 @@ impl Schedulers {
             Input::Answered(from, ask, end, told) => Event::Answered {
                 peer: peer(from).key,
                 hint: hint(told),
-                errand: match ask {
-                    Ask::Write(stub) => Errand::Write(ticket(stub), forward(stub.1)),
-                    Ask::StandBack => Errand::StandBack(PAUSE),
-                    Ask::Resume => Errand::Resume,
-                    Ask::WarmUp => Errand::WarmUp,
+                request: match ask {
+                    Ask::Write(stub) => PeerRequest::Write(ticket(stub), forward(stub.1)),
+                    Ask::StandBack => PeerRequest::StandBack(PAUSE),
+                    Ask::Resume => PeerRequest::Resume,
+                    Ask::WarmUp => PeerRequest::WarmUp,
                 },
                 fate: match end {
                     End::Committed => Fate::Answered(Ok(receipt)),
@@ -245,14 +245,17 @@ fn output(effect: Effect<Small>, route: &mut Route) -> Option<Output> {
             ),
         ),
         Effect::Send {
-            peer, hint, errand, ..
+            peer,
+            hint,
+            request,
+            ..
         } => {
-            let ask = match errand {
-                Errand::Write(ticket, _) => Ask::Write(stub(ticket)),
-                Errand::StandBack(_) => Ask::StandBack,
-                Errand::Resume => Ask::Resume,
-                Errand::WarmUp => Ask::WarmUp,
-                Errand::Ping => unreachable!("time stands still"),
+            let ask = match request {
+                PeerRequest::Write(ticket, _) => Ask::Write(stub(ticket)),
+                PeerRequest::StandBack(_) => Ask::StandBack,
+                PeerRequest::Resume => Ask::Resume,
+                PeerRequest::WarmUp => Ask::WarmUp,
+                PeerRequest::Ping => unreachable!("time stands still"),
             };
             Output::Call(peer.key.0[0], ask, known(&hint))
         }

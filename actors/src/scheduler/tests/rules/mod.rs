@@ -4,7 +4,7 @@ mod peers;
 
 use super::*;
 use crate::scheduler::{
-    Close, Effect, Errand, Event, Outcome, Question, Reply, Scheduler, TurnStep,
+    Close, Effect, Event, Outcome, PeerRequest, Question, Reply, Scheduler, TurnStep,
 };
 
 struct Branch {
@@ -108,8 +108,8 @@ impl Branch {
             Effect::Retire(reason) | Effect::Evict(reason) => format!("evict {}", reason.as_str()),
             Effect::Stop => "stop".to_owned(),
             Effect::Return(write, reply) => format!("{} {}", write.0, describe(reply)),
-            Effect::Send { peer, errand, .. } => match errand {
-                Errand::Write(ticket, _) => format!(
+            Effect::Send { peer, request, .. } => match request {
+                PeerRequest::Write(ticket, _) => format!(
                     "forward {} after {} to {}",
                     ticket.nonce, ticket.after, peer.address
                 ),

@@ -15,11 +15,16 @@ fn hint(version: u64, publisher: u8) -> Hint {
     Hint::of(&naming(version, Some((publisher, true))))
 }
 
-fn answer(from: u8, errand: Errand<SmallForward>, fate: Fate, hint: Hint) -> [Event<Small>; 1] {
+fn answer(
+    from: u8,
+    request: PeerRequest<SmallForward>,
+    fate: Fate,
+    hint: Hint,
+) -> [Event<Small>; 1] {
     let peer = peer(from).key;
     [Event::Answered {
         peer,
-        errand,
+        request,
         fate,
         hint,
     }]
@@ -46,7 +51,7 @@ impl Branch {
     fn hear(&mut self, fate: Fate, hint: Hint) -> String {
         self.step(answer(
             1,
-            Errand::Write(ticket(1, 7), self.forwarded(7)),
+            PeerRequest::Write(ticket(1, 7), self.forwarded(7)),
             fate,
             hint,
         ))
@@ -107,7 +112,7 @@ fn a_write_that_never_left_is_published_here_and_the_publisher_is_tried_again_la
     assert_eq!(branch.at(999).step([writers(true)]), "Look");
     assert_eq!(branch.at(1000).step([]), "Ping to p1");
     assert_eq!(branch.at(9000).step([]), "");
-    branch.step(answer(1, Errand::Ping, Fate::Done, Hint::default()));
+    branch.step(answer(1, PeerRequest::Ping, Fate::Done, Hint::default()));
     assert_eq!(branch.forward(9), "forward 9 after 1 to p1");
 }
 
@@ -182,7 +187,7 @@ fn a_commit_that_cannot_travel_waits_for_the_publisher_to_stand_back() {
     assert_eq!(branch.arrive([merge]), "StandBack(750ms) to p1");
     let granted = answer(
         1,
-        Errand::StandBack(Duration::from_millis(750)),
+        PeerRequest::StandBack(Duration::from_millis(750)),
         Fate::Done,
         hint(4, 1),
     );
@@ -227,7 +232,7 @@ fn a_publisher_that_closes_serves_until_its_successor_is_ready() {
     assert_eq!(branch.arrive([branch.guest(2, 2)]), "publish [2]");
     branch.commit_as(3, 0);
     assert_eq!(
-        branch.step(answer(1, Errand::WarmUp, Fate::Done, Hint::default())),
+        branch.step(answer(1, PeerRequest::WarmUp, Fate::Done, Hint::default())),
         "head 3, publish []"
     );
     branch.arrive([branch.guest(3, 3)]);
@@ -246,7 +251,7 @@ fn a_pause_that_was_too_short_to_commit_in_is_followed_by_one_twice_as_long() {
     }]);
     branch.step(answer(
         1,
-        Errand::StandBack(Duration::from_millis(750)),
+        PeerRequest::StandBack(Duration::from_millis(750)),
         Fate::Done,
         hint(1, 1),
     ));

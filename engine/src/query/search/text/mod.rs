@@ -16,12 +16,12 @@ use postings::occurrences;
 use source::{Parts, Source};
 
 use super::scope::Scope;
-use super::{Hit, Search};
+use super::{Hit, Search, highest_first, keep_top};
 use crate::error::Result;
 use crate::query::sql::require_running;
 use crate::store::storage::PARALLEL_REQUESTS;
 use crate::tables::segment_build::place_of;
-use crate::tables::table::{Address, covers};
+use crate::tables::table::Address;
 use crate::tables::words::{Analyzer, words_of};
 
 const K1: f64 = 1.2;
@@ -69,22 +69,15 @@ pub async fn best_rows(
         rows.table.layout.def.def.position(&index.column)?,
     );
     let segments = Vec::from_iter(rows.table.segments_of(index).filter(|_| !search.exact));
-    let is_scanned = |at: &usize| {
-        !segments
-            .iter()
-            .any(|segment| covers(segment, rows.table.fragments[*at].id))
-    };
     let indexed = segments
         .iter()
         .map(|segment| (Parts::of_segment(rows, segment).boxed(), None));
-    let scanned = (0..rows.table.fragments.len())
-        .filter(is_scanned)
-        .map(|at| {
-            (
-                Parts::of_file(rows, at, column, index.language).boxed(),
-                Some(at),
-            )
-        });
+    let scanned = rows.table.uncovered_by(&segments).into_iter().map(|at| {
+        (
+            Parts::of_file(rows, at, column, index.language).boxed(),
+            Some(at),
+        )
+    });
     let tally_parts = async |(parts, fragment): (
         futures::future::BoxFuture<'_, Result<std::sync::Arc<Parts>>>,
         _,
@@ -304,13 +297,7 @@ impl Tally {
                 .filter(|(_, (_, terms))| *terms >= least)
                 .map(|(row, (score, _))| (score as f32, row)),
         );
-        let best_first =
-            |one: &Hit, other: &Hit| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1));
-        if hits.len() > k {
-            hits.select_nth_unstable_by(k, best_first);
-            hits.truncate(k);
-        }
-        hits.sort_unstable_by(best_first);
+        keep_top(&mut hits, k, highest_first);
         hits
     }
 }

@@ -21,11 +21,11 @@ use segment::{Partition, VectorSegment};
 
 use super::rows::Run;
 use super::scope::Scope;
-use super::{Hit, Search};
+use super::{Hit, Search, keep_top, lowest_first};
 use crate::error::Result;
 use crate::query::sql::require_running;
 use crate::tables::segment_build::{EXTREME, floats};
-use crate::tables::table::{Address, covers};
+use crate::tables::table::Address;
 
 /// A search ends once it has seen this many times the rows that it had when the last nearer one came.
 const PATIENCE: f64 = 2.5;
@@ -79,13 +79,8 @@ pub async fn nearest_rows(
             .iter()
             .any(|number| number.abs() > EXTREME);
     let segments = Vec::from_iter(table.segments_of(index).filter(|_| !is_exact));
-    let is_scanned = |at: &usize| {
-        scope.count(*at) > 0
-            && !segments
-                .iter()
-                .any(|segment| covers(segment, table.fragments[*at].id))
-    };
-    let scanned = Vec::from_iter((0..table.fragments.len()).filter(is_scanned));
+    let mut scanned = table.uncovered_by(&segments);
+    scanned.retain(|at| scope.count(*at) > 0);
     let opening =
         try_join_all(Vec::from_iter(segments.iter().map(|segment| {
             VectorSegment::open(scope.rows, &index.column, segment)
@@ -240,8 +235,7 @@ impl Finder<'_> {
                 .filter(|(at, _)| column.is_valid(*at))
                 .map(|(_, (vector, row))| (self.probe.distance(vector), row));
             hits.extend(measured.filter(|(distance, _)| !distance.is_nan()));
-            hits.sort_unstable_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1)));
-            hits.truncate(k);
+            keep_top(&mut hits, k, lowest_first);
             require_running()?;
         }
         Ok(hits)

@@ -3,6 +3,7 @@
 use std::collections::BinaryHeap;
 
 use super::distance::Bounds;
+use crate::query::search::{keep_top, lowest_first};
 use crate::tables::table::Address;
 
 /// How many more than `k` rows are watched. The last few of them are the ones that get missed.
@@ -104,9 +105,8 @@ impl Nearest {
         let limit = self.best.limit();
         self.candidates
             .retain(|(low, _)| limit.is_none_or(|limit| *low <= limit));
-        self.candidates
-            .sort_unstable_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1)));
-        self.candidates.truncate(self.best.count + SPARE_FINALISTS);
+        let most = self.best.count + SPARE_FINALISTS;
+        keep_top(&mut self.candidates, most, lowest_first);
     }
 
     /// With their lower bounds, lowest first.

@@ -29,7 +29,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::prelude::{Expr, lit};
 
-use super::running::checkpoint;
+use super::running::check_cancelled;
 pub use casts::cast;
 pub use kernel::{kernel, row_id};
 
@@ -126,7 +126,7 @@ pub fn physical(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>>
 /// Rewrites each node after its children.
 pub fn rewrite_up(expr: Expr, mut rewrite: impl FnMut(Expr) -> Result<Expr>) -> Result<Expr> {
     let rewrite = |node| {
-        checkpoint()
+        check_cancelled()
             .and_then(|()| rewrite(node))
             .map(Transformed::yes)
     };

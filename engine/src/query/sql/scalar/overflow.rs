@@ -7,7 +7,7 @@ use arrow::compute::kernels::numeric;
 use arrow::compute::try_binary;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Int64Type};
 use arrow::error::ArrowError;
-use datafusion::common::{DFSchema, Result, exec_datafusion_err};
+use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{BinaryExpr, ExprSchemable, Operator};
 use datafusion::prelude::{Expr, cast, lit};
 
@@ -103,6 +103,8 @@ fn within_precision(values: ArrayRef) -> Result<ArrayRef> {
         }
         _ => Ok(()),
     };
-    fits.map_err(|_| exec_datafusion_err!("overflow of {}", values.data_type()))?;
+    fits.map_err(|_| {
+        ArrowError::ArithmeticOverflow(format!("the result does not fit {}", values.data_type()))
+    })?;
     Ok(values)
 }

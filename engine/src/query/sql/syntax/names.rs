@@ -10,29 +10,17 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, TryCast, Volatility,
 };
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident, ObjectName,
-    Select, SelectItem, SelectItemQualifiedWildcardKind,
+    Expr, Ident, Select, SelectItem, SelectItemQualifiedWildcardKind,
 };
+
+use super::repairs::call;
 
 pub const NAMED_CAST: &str = "#cast";
 
 /// A cast has the name of its operand, so `sum(x)` and `sum(CAST(x AS INT))` would be one column.
 pub fn name_cast(expr: &mut Expr) {
     if matches!(expr, Expr::Cast { .. }) {
-        *expr = Expr::Function(Function {
-            name: ObjectName::from(vec![Ident::with_quote('"', NAMED_CAST)]),
-            args: FunctionArguments::List(FunctionArgumentList {
-                args: vec![FunctionArg::Unnamed(super::take(expr).into())],
-                duplicate_treatment: None,
-                clauses: Vec::new(),
-            }),
-            uses_odbc_syntax: false,
-            parameters: FunctionArguments::None,
-            filter: None,
-            null_treatment: None,
-            over: None,
-            within_group: Vec::new(),
-        });
+        *expr = call(Ident::with_quote('"', NAMED_CAST), [super::take(expr)]);
     }
 }
 

@@ -49,7 +49,7 @@ pub fn repair(expr: &mut Expr) {
                 "arrow_cast"
             };
             call(
-                name,
+                ast::Ident::new(name),
                 [
                     *expr,
                     Expr::value(Value::SingleQuotedString(UUID.to_string())),
@@ -60,12 +60,12 @@ pub fn repair(expr: &mut Expr) {
     };
 }
 
-fn call<const N: usize>(name: &str, args: [Expr; N]) -> Expr {
+pub fn call<const N: usize>(name: ast::Ident, args: [Expr; N]) -> Expr {
     let args = args
         .map(|arg| ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(arg)))
         .into();
     Expr::Function(ast::Function {
-        name: vec![ast::Ident::new(name)].into(),
+        name: vec![name].into(),
         uses_odbc_syntax: false,
         parameters: ast::FunctionArguments::None,
         args: ast::FunctionArguments::List(ast::FunctionArgumentList {

@@ -1,4 +1,4 @@
-//! Puts a [`checkpoint`] after every operator of a plan, and into every join's filter, which can
+//! Puts a [`check_cancelled`] call after every operator of a plan, and into every join's filter, which can
 //! turn down pairs of rows for hours without the join asking for input or giving output.
 
 use std::fmt;
@@ -24,7 +24,7 @@ use ferryline_formats::values::batch_bytes;
 use futures::{StreamExt, stream};
 
 use super::relabelled;
-use super::running::{Operator, Running, checkpoint, receive, take_scratch};
+use super::running::{Operator, Running, check_cancelled, receive, take_scratch};
 
 /// The batches that a scan decodes ahead, with the one that it has handed over.
 const SCANNED_BATCHES: usize = 3;
@@ -100,7 +100,7 @@ impl ExecutionPlan for Checked {
         let relabel = (self.input.children().len() > 1).then(|| schema.clone());
         let batches = stream::poll_fn(move |context| {
             let next = operator.poll(|| {
-                checkpoint()?;
+                check_cancelled()?;
                 let next = input.poll_next_unpin(context);
                 if let (Poll::Ready(Some(Ok(batch))), true) = (&next, is_scan) {
                     take_scratch(SCANNED_BATCHES * batch_bytes(batch))?;
@@ -139,7 +139,7 @@ impl PhysicalExpr for CheckedFilter {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        checkpoint()?;
+        check_cancelled()?;
         self.0.evaluate(batch)
     }
 

@@ -16,7 +16,7 @@ pub trait Forward {
 pub type Found = Result<Option<Receipt>, Error>;
 
 #[derive(Debug, Clone)]
-pub enum Errand<F> {
+pub enum PeerRequest<F> {
     Write(Ticket, F),
     /// Stop publishing for this long at most, so that the sender can make one commit.
     StandBack(Duration),
@@ -28,12 +28,12 @@ pub enum Errand<F> {
     Ping,
 }
 
-/// How an errand ended.
+/// How a request ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Fate {
     /// What the write's caller would have been told there.
     Answered(Result<Receipt, Error>),
-    /// An errand other than a write was done.
+    /// A request other than a write was done.
     Done,
     /// The entry must be prepared again.
     Refused { why: Refusal, is_reserved: bool },
