@@ -10,7 +10,7 @@ use ferryline_protocol::{
     CommitId, DiffCursor, FeedCursor, LifeId, Schema, TableId, Write, envelope,
 };
 
-pub use stores::{deltas, frames, lancedb};
+pub use stores::{allow_caught_panics, deltas, frames, lancedb};
 
 /// The envelope of a catalog version, as given and with a checksum that fits, which no fuzzer would find.
 pub fn envelopes(input: &[u8]) -> bool {

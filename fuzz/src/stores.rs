@@ -69,6 +69,12 @@ async fn open(objects: InMemory) -> Store {
     builder.open().await.expect("the fixture")
 }
 
+/// Arrow's and Lance's decoders panic on some bytes, and the product turns that into an error. By
+/// default libFuzzer would stop before it can.
+pub fn allow_caught_panics() {
+    drop(std::panic::take_hook());
+}
+
 fn is_accepted<T>(result: Result<T>) -> bool {
     result
         .inspect_err(|error| assert_ne!(error.code(), ErrorCode::Internal, "{error}"))

@@ -1,6 +1,6 @@
 //! Runs [`ferryline_fuzz::deltas`] under libFuzzer.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: ferryline_fuzz::allow_caught_panics(), |input: &[u8]| {
     ferryline_fuzz::deltas(input);
 });

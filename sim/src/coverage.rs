@@ -37,9 +37,10 @@ const EXPECTED: [(&str, &str); 20] = [
         "insert transfer merge fork delete_branch cleanup reshape load revert restore create_index backup",
     ),
     ("http", "put bump drop_node link revert audit find"),
+    // `life` is a backstop: an actor serves one life, so a write meets the next before it is queued.
     (
         "refusals",
-        "batch commit horizon schema fence idempotency_key life",
+        "batch commit horizon schema fence idempotency_key",
     ),
     (
         "evictions",

@@ -51,12 +51,16 @@ fn the_refusal_of_one_twin_says_nothing_of_the_other() {
             let _unreadable = handle.tap.fail(When::Before, Fault::Refused, gets);
             let _lost =
                 (!is_answered).then(|| handle.tap.fail(When::After, Fault::TimeOut, commits));
+            // Only a second twin shows that the first one's refusal has been seen.
             let arrive = async move {
-                refused.reached(1).await;
+                refused.reached(2).await;
                 late.open();
-                refused
+                std::future::pending().await
             };
-            let outcome = tokio::join!(handle.main.write(set_age("ada", 1)), arrive).0;
+            let outcome = tokio::select! {
+                outcome = handle.main.write(set_age("ada", 1)) => outcome,
+                never = arrive => never,
+            };
             assert_eq!(code(&outcome), (!is_answered).then_some(ErrorCode::InDoubt));
         });
     }

@@ -68,6 +68,13 @@ fn a_fixed_set_of_mixed_seeds_is_sound() {
 }
 
 #[test]
+fn the_seeds_that_have_found_a_fault_are_sound() {
+    for seed in [17, 19, 59, 61, 91] {
+        clean(rough(Workload::Mixed, seed));
+    }
+}
+
+#[test]
 fn a_soak_that_misses_a_fault_fails_and_says_which() {
     let soak = "sim --json --workload mixed --writers 8 --coordinators 2 --duration 1s --virtual-time --coverage --seeds 2";
     let ran = Site::folder().cli(&Vec::from_iter(soak.split(' ')));
