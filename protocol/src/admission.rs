@@ -20,8 +20,8 @@ pub struct Footprint {
     pub writes: KeySet,
     /// Its result also depends on whether this is the head.
     pub expected_head: Option<CommitId>,
-    /// Its result also depends on what the branch has merged.
-    pub reads_ancestry: bool,
+    /// Its result also depends on what the branch has merged, and on the indexes that it has.
+    pub is_a_merge: bool,
     /// It uses files that the captured state does not refer to, which a cleanup may remove.
     pub needs_same_fence: bool,
 }
@@ -34,7 +34,7 @@ impl Footprint {
             reads: KeySet::default(),
             writes: KeySet::default(),
             expected_head: None,
-            reads_ancestry: false,
+            is_a_merge: false,
             needs_same_fence: false,
         }
     }
@@ -99,7 +99,9 @@ pub fn admit(
     if footprint.expected_head.is_some_and(flipped) {
         return Err(Refusal::Head);
     }
-    if footprint.reads_ancestry && captured.ancestry() != head.ancestry() {
+    if footprint.is_a_merge
+        && (captured.ancestry(), captured.indexes()) != (head.ancestry(), head.indexes())
+    {
         return Err(Refusal::Commit);
     }
     if footprint.reads.overlaps(ahead) {

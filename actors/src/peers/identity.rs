@@ -45,19 +45,28 @@ fn fingerprint_of(key: &[u8]) -> Fingerprint {
     Fingerprint(Sha256::digest(key).into())
 }
 
+fn key_pair(random: &Random) -> Result<CertifiedKey, Error> {
+    let secret = [(); 4].map(|()| random.next().to_le_bytes());
+    let secret = PrivatePkcs8KeyDer::from([PKCS8_PREFIX, secret.as_flattened()].concat());
+    let signer = aws_lc_rs::default_provider()
+        .key_provider
+        .load_private_key(secret.into())?;
+    let public = signer
+        .public_key()
+        .ok_or(Error::NoCertificatesPresented)?
+        .to_vec();
+    Ok(CertifiedKey::new(vec![public.into()], signer))
+}
+
 impl Identity {
     /// `random` is a cryptographic generator, which the system seeds unless this is a simulation.
     pub fn new(random: &Random) -> Result<Self, Error> {
+        Self::showing(key_pair(random)?)
+    }
+
+    fn showing(key: CertifiedKey) -> Result<Self, Error> {
         let provider = Arc::new(aws_lc_rs::default_provider());
-        let secret = [(); 4].map(|()| random.next().to_le_bytes());
-        let secret = PrivatePkcs8KeyDer::from([PKCS8_PREFIX, secret.as_flattened()].concat());
-        let signer = provider.key_provider.load_private_key(secret.into())?;
-        let public = signer
-            .public_key()
-            .ok_or(Error::NoCertificatesPresented)?
-            .to_vec();
-        let fingerprint = fingerprint_of(&public);
-        let key = Arc::new(CertifiedKey::new(vec![public.into()], signer));
+        let (fingerprint, key) = (fingerprint_of(key.end_entity_cert()?), Arc::new(key));
         let verifier = Arc::new(AnyKey(provider.clone()));
 
         let mut client = ClientConfig::builder_with_provider(provider.clone())
@@ -173,4 +182,36 @@ impl ClientCertVerifier for AnyKey {
     }
 
     verify_signatures!();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The key that each end takes the other to hold.
+    async fn meet(caller: &Identity, listener: &Identity) -> [Option<Fingerprint>; 2] {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let ends = tokio::join!(
+            caller.connect(Box::new(near)),
+            listener.accept(Box::new(far))
+        );
+        [ends.0, ends.1].map(|end| end.ok().map(|(_, key)| key))
+    }
+
+    #[tokio::test]
+    async fn showing_the_key_of_another_proves_nothing() {
+        let random = Random::new(None);
+        let [member, own] = [(); 2].map(|()| key_pair(&random).unwrap());
+        let impostor = Identity::showing(CertifiedKey::new(member.cert.clone(), own.key)).unwrap();
+        let (member, other) = (
+            Identity::showing(member).unwrap(),
+            Identity::new(&random).unwrap(),
+        );
+        assert_eq!(
+            meet(&member, &other).await,
+            [Some(other.fingerprint), Some(member.fingerprint)]
+        );
+        assert_eq!(meet(&impostor, &other).await[1], None);
+        assert_eq!(meet(&other, &impostor).await[0], None);
+    }
 }

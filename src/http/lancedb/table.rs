@@ -1,7 +1,5 @@
 //! What a request is about: a database, which is a branch, and a table, which is a type.
 
-use std::time::Duration;
-
 use actix_web::web;
 use ferryline_protocol::text::quoted;
 use serde::de::DeserializeOwned;
@@ -86,17 +84,9 @@ impl Table {
         Ok(snapshot)
     }
 
-    /// Its definition as this process last saw it, which seldom costs a request.
-    pub async fn known(&self) -> Result<TypeDef> {
-        let known = self
-            .branch
-            .max_staleness(Duration::from_secs(60))
-            .snapshot()
-            .await?;
-        match known.schema().get(&self.name) {
-            Some(def) => Ok(def.clone()),
-            None => self.at(None).await?.schema().require(&self.name).cloned(),
-        }
+    /// Its definition as it is now.
+    pub async fn def(&self) -> Result<TypeDef> {
+        self.at(None).await?.schema().require(&self.name).cloned()
     }
 
     /// The store's name for one of its tags.

@@ -126,7 +126,7 @@ impl MergeInsert {
     /// As in Lance, a column that the rows lack keeps its values.
     async fn into_upsert(self, table: &Table) -> Result<Upsert> {
         let translate = async |text: &str, qualifiers| {
-            Dialect::of_changes(&table.known().await?)
+            Dialect::of_changes(&table.def().await?)
                 .with_qualifiers(qualifiers)
                 .translate(text)
         };
@@ -213,7 +213,7 @@ async fn by_condition(
         .header("x-request-id")?
         .map(|id| format!("lancedb/{id}"));
     call.change(async move {
-        let def = table.known().await?;
+        let def = table.def().await?;
         let change = make(&def, &Dialect::of_changes(&def))?.maybe(key, Write::idempotency_key);
         answer(&table, write(&table, change).await?).await
     })

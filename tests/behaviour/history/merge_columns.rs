@@ -196,6 +196,25 @@ fn a_merge_brings_the_sources_new_indexes_and_neither_drops_nor_revives_one() {
 }
 
 #[test]
+fn a_merge_does_not_revive_an_index_that_another_process_has_just_dropped() {
+    run(async {
+        let site = Site::memory();
+        let main = site.create().await;
+        main.main.create_index(index_on("age")).await.unwrap();
+        let side = main.fork("side").await;
+        side.write(insert("ada")).await;
+        site.open()
+            .await
+            .main
+            .drop_index("Person", "age", None)
+            .await
+            .unwrap();
+        main.merge(&side).await;
+        assert_eq!(indexed(&main).await, [""; 0]);
+    });
+}
+
+#[test]
 fn a_merge_that_keeps_the_schema_brings_no_index() {
     run(async {
         for writers in [0, 1, 2] {

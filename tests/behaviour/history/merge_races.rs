@@ -139,6 +139,21 @@ fn a_write_that_gets_in_ahead_of_a_merge_is_never_lost_and_never_left_dangling()
 }
 
 #[test]
+fn a_merge_does_not_fast_forward_over_a_restore_that_it_has_not_seen() {
+    run(async {
+        let site = Site::memory();
+        let (main, other) = (site.create().await, site.open().await);
+        let good = main.write(insert("ada")).await.commit;
+        other.write(insert("mistake")).await;
+        let side = other.fork("side").await;
+        side.write(insert("bo")).await;
+        other.main.restore(good).await.unwrap();
+        assert_eq!(main.merge(&side).await.outcome, MergeOutcome::Merged);
+        assert_eq!(main.graph().await, "ada bo");
+    });
+}
+
+#[test]
 fn a_write_behind_a_merge_or_a_restore_meets_the_rows_that_it_adopted() {
     run(async {
         for restores in [false, true] {

@@ -105,6 +105,27 @@ fn no_answer_has_a_client_send_a_write_that_may_have_landed() {
 }
 
 #[test]
+fn a_condition_is_read_by_the_schema_that_another_process_has_just_applied() {
+    run(async {
+        let site = Site::memory();
+        let handle = site.create().await;
+        let client = serve(&handle).await;
+        handle.write(insert("ada")).await;
+        let other = site.open().await;
+        other
+            .alter(&[("age = ", "Age = ")])
+            .allow_drop(true)
+            .await
+            .unwrap();
+        let delete = client.request("POST /v1/table/Person/delete/");
+        Answer::of(delete.body(r#"{"predicate": "age IS NULL"}"#))
+            .await
+            .ok();
+        assert_eq!(handle.ids().await, NOBODY);
+    });
+}
+
+#[test]
 fn a_damaged_body_is_refused_and_commits_nothing() {
     run(async {
         let handle = Site::memory().create().await;

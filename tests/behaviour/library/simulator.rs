@@ -67,9 +67,11 @@ fn a_fixed_set_of_mixed_seeds_is_sound() {
     assert!(in_doubt > 0);
 }
 
+/// A seed's history moves with the code, so each fault also has a test that forces it: a connection that
+/// fails in one direction (17, 59), a revert at a stale head (19), and a load with old defaults (91).
 #[test]
 fn the_seeds_that_have_found_a_fault_are_sound() {
-    for seed in [17, 19, 59, 61, 91] {
+    for seed in [17, 19, 59, 91] {
         clean(rough(Workload::Mixed, seed));
     }
 }

@@ -194,33 +194,39 @@ fn a_load_sets_aside_no_row_by_a_schema_that_is_gone() {
 }
 
 #[test]
-fn a_load_stores_no_default_of_a_schema_that_is_gone() {
+fn a_load_stores_no_value_that_only_the_old_schema_would_give() {
     let item = |more: &str| format!("[node.Item]\nkey = ['id']\ncolumns.id = 'int64'\n{more}");
-    let [without, old, new] = ["", "defaults.state = 'old'", "defaults.state = 'new'"]
-        .map(|default| item(&format!("columns.state = 'string?'\n{default}")));
+    let [plain, old, new] = ["", "defaults.state = 'old'", "defaults.state = 'new'"]
+        .map(|default| format!("columns.state = 'string?'\n{default}"));
+    let (single, double) = ("columns.x = 'float32?'", "columns.x = 'float64?'");
     for (before, after) in [
-        (&old, &new),
-        (&old, &item("")),
-        (&old, &without),
-        (&without, &new),
+        (&*old, &*new),
+        (&old, ""),
+        (&old, &plain),
+        (&plain, &new),
+        (single, double),
+        ("", double),
     ] {
         run(async {
             let site = Site::memory();
-            let (handle, other) = (site.create_with(before).await, site.open().await);
-            let after = Schema::from_toml(after).unwrap();
+            let (handle, other) = (site.create_with(&item(before)).await, site.open().await);
+            let schema = Schema::from_toml(&item(after)).unwrap();
             let overtake = async {
                 _ = other
                     .main
-                    .apply_schema(after)
+                    .apply_schema(schema)
                     .allow_drop(true)
                     .await
                     .unwrap()
             };
-            let load = handle
-                .main
-                .load(Load::file("Item", site.file("in.csv", "id\n1\n")));
-            let loaded = paused_at(handle.tap.hold(When::Before, commits), load, overtake).await;
-            assert_eq!(code(&loaded), Some(ErrorCode::Conflict), "{before}");
+            let load = Load::file("Item", site.file("in.csv", "id,x\n1,0.1\n")).ignore_extra(true);
+            let loaded = paused_at(
+                handle.tap.hold(When::Before, commits),
+                handle.main.load(load),
+                overtake,
+            )
+            .await;
+            assert_eq!(code(&loaded), Some(ErrorCode::Conflict), "{before} {after}");
         });
     }
 }

@@ -239,7 +239,7 @@ impl LoadPlan {
             {
                 return Err(schema_changed());
             }
-            if !refit::keeps_the_defaults(&parsed.run.layout.def.def, &layout.def.def) {
+            if !refit::reads_alike(&parsed.run.layout.def.def, &layout.def.def, &self.options) {
                 return Err(schema_changed());
             }
             let refitted = refit::refit(&parsed.run, layout, snapshot, &self.options).await;

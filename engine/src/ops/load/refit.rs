@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use ferryline_formats::read::Options;
 use ferryline_formats::values::conform_stored;
-use ferryline_protocol::TypeDef;
+use ferryline_protocol::{Column, TypeDef};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
@@ -14,10 +14,19 @@ use crate::state::snapshot::Snapshot;
 use crate::tables::layout::Layout;
 use crate::write::prepare::{Run, RunBuilder};
 
-/// Rows that have been read do not say which of their values were given, and which are defaults.
-pub fn keeps_the_defaults(old: &TypeDef, new: &TypeDef) -> bool {
-    (old.columns().iter())
-        .all(|column| old.default_of(&column.name) == new.default_of(&column.name))
+/// Whether reading the file for `new` would have given the same values. Rows that have been read do not
+/// say which values were filled in, how they were rounded, or what was left out.
+pub fn reads_alike(old: &TypeDef, new: &TypeDef, options: &Options) -> bool {
+    let is_alike = |(position, column): (usize, &Column)| {
+        let kept = new
+            .position(&column.name)
+            .ok()
+            .map(|at| (&new.columns()[at].kind, new.generated(at)));
+        old.default_of(&column.name) == new.default_of(&column.name)
+            && kept.is_none_or(|kept| kept == (&column.kind, old.generated(position)))
+    };
+    let gains_a_column = (new.columns().iter()).any(|column| old.column(&column.name).is_none());
+    old.columns().iter().enumerate().all(is_alike) && !(options.ignore_extra && gains_a_column)
 }
 
 /// The same rows for a table that has `layout` now.

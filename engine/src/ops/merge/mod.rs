@@ -95,7 +95,7 @@ impl MergePlan {
     #[tracing::instrument(level = "debug", skip_all)]
     pub async fn prepare(&mut self, draft: &mut Draft) -> Result<MergeSummary> {
         let target = &draft.snapshot.clone();
-        draft.read_ancestry();
+        draft.read_ancestry_and_indexes();
         let (ours, theirs) = (target.projection(), self.source.projection());
         let outcome = match (
             ours.descends_from(theirs.head()),
@@ -148,6 +148,8 @@ impl MergePlan {
             };
             return commits.explain(self.three_way(&commits, draft).await).await;
         }
+        // After a write and a restore, the same rows are no longer an ancestor of the source.
+        draft.read_head();
         target
             .projection()
             .tables()

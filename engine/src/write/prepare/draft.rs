@@ -178,8 +178,8 @@ impl Draft {
         changed.map(|table| table.def().name().to_owned())
     }
 
-    pub(crate) fn read_ancestry(&mut self) {
-        self.footprint.reads_ancestry = true;
+    pub(crate) fn read_ancestry_and_indexes(&mut self) {
+        self.footprint.is_a_merge = true;
     }
 
     /// The result holds only while nothing else is committed.
