@@ -18,9 +18,13 @@ pub fn vary(mut settings: Settings, mut random: SmallRng, round_trip: Duration) 
     settings.checkpoint_bytes = pick(&[2048, 4 << 20, 4 << 20]);
     settings.checkpoint_delay = trips(pick(&[4, 3000]));
     settings.stage_bytes = pick(&[1, 1024, 1024, 1 << 20]) as _;
-    settings.fragment_bytes = pick(&[1024, 4096, 32 << 20, 32 << 20]) as _;
+    settings.fragment_bytes = pick(&[4096, 32 << 20]) as _;
     settings.compaction_fragments = pick(&[2, 4, 16]) as _;
     settings.index_lag_rows = pick(&[1, 4, 8192]) as _;
+    // Only with fragments this small do the writers outrun an index.
+    if (settings.fragment_bytes, settings.index_lag_rows) == (4096, 4) {
+        settings.fragment_bytes = 1024;
+    }
     settings.max_actors = pick(&[2, 1024, 1024]) as _;
     settings.check_folds = pick(&[0, 0, 0, 1]) == 1;
     settings.mix_authors = pick(&[0, 1]) == 1;

@@ -68,10 +68,10 @@ fn a_fixed_set_of_mixed_seeds_is_sound() {
 }
 
 /// A seed's history moves with the code, so each fault also has a test that forces it: a connection that
-/// fails in one direction (17, 59), a revert at a stale head (19), and a load with old defaults (91).
+/// fails in one direction (17, 59), a revert at a stale head (64), and a load with old defaults (91).
 #[test]
 fn the_seeds_that_have_found_a_fault_are_sound() {
-    for seed in [17, 19, 59, 91] {
+    for seed in [17, 59, 64, 91] {
         clean(rough(Workload::Mixed, seed));
     }
 }
