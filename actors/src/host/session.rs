@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{Admitted, Host, calls};
-use crate::peers::wire::{Call, Hello, Passed, Purpose, Reader, Response, Writer};
+use crate::peers::wire::{self, Call, Hello, Passed, Purpose, Reader, Response, Writer};
 use crate::runtime::{BranchClient, Notify};
 use crate::scheduler::{Event, Fate};
 
@@ -55,7 +55,7 @@ pub async fn run(host: &Host, peer: Admitted) -> Result<(), &'static str> {
             reader.passed(),
         );
         futures::try_join!(session.read(&mut reader), writing)?;
-        timeout(peers.timeout(), reader.skip_to_the_end())
+        timeout(peers.timeout(), wire::linger(reader, writer))
             .await
             .ok();
         io::Result::Ok(())

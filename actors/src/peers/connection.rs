@@ -84,7 +84,7 @@ pub async fn run(
     drop(unanswered);
     let closing = async {
         writer.close().await.ok();
-        reader.skip_to_the_end().await;
+        wire::linger(reader, writer).await;
     };
     if ended.is_ok() {
         timeout(silence, closing).await.ok();

@@ -15,7 +15,7 @@ use futures::{SinkExt, StreamExt};
 use prost::Message;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{ReadHalf, WriteHalf};
+use tokio::io::{ReadHalf, WriteHalf, copy, sink};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use tokio_util::io::{InspectReader, InspectWriter};
 
@@ -150,6 +150,16 @@ pub fn split(stream: Secured) -> (Reader, Writer) {
     )
 }
 
+/// Reads until the other end has closed too. Closing a socket with unread bytes resets the
+/// connection, and the other end may then lose the last frames.
+///
+/// It reads beneath TLS, where a damaged record after this end's close would trip an assertion.
+pub async fn linger(reader: Reader, writer: Writer) {
+    let reading = reader.0.into_inner().into_inner();
+    let mut stream = reading.unsplit(writer.0.into_inner().into_inner());
+    copy(stream.get_mut().0, &mut sink()).await.ok();
+}
+
 impl Reader {
     pub fn passed(&self) -> Passed {
         self.1.clone()
@@ -159,12 +169,6 @@ impl Reader {
     pub async fn next<T: DeserializeOwned>(&mut self) -> io::Result<(T, Option<Payload>)> {
         let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
         decode(frame.freeze())
-    }
-
-    /// Reads until the other end has closed too. Closing a socket with unread bytes resets the
-    /// connection, and the other end may then lose the last frames.
-    pub async fn skip_to_the_end(&mut self) {
-        while let Some(Ok(_)) = self.0.next().await {}
     }
 }
 
@@ -191,5 +195,30 @@ impl Writer {
 
     pub async fn close(&mut self) -> io::Result<()> {
         SinkExt::<Bytes>::close(&mut self.0).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferryline_protocol::Random;
+    use tokio::io::AsyncWriteExt;
+
+    use super::super::identity::Identity;
+    use super::*;
+
+    #[tokio::test]
+    async fn a_closed_end_reads_past_damaged_bytes_until_the_other_end_closes() {
+        let identity = Identity::new(&Random::new(None)).unwrap();
+        let (near, far) = tokio::io::duplex(1 << 10);
+        let ((near, _), (mut far, _)) = tokio::try_join!(
+            identity.connect(Box::new(near)),
+            identity.accept(Box::new(far))
+        )
+        .unwrap();
+        let (reader, mut writer) = split(near);
+        writer.close().await.unwrap();
+        let damaging = async move { far.get_mut().0.write_all(&[0xff; 1 << 14]).await };
+        let ((), damaged) = tokio::join!(linger(reader, writer), damaging);
+        damaged.expect("every byte is read");
     }
 }
