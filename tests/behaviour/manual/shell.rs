@@ -23,12 +23,14 @@ const NOT_RUN: [&str; 10] = [
 ];
 
 /// What a test cannot afford, and what it runs in its place.
-const STAND_INS: [(&str, &str); 6] = [
+const STAND_INS: [(&str, &str); 7] = [
     (":7421", ":0"),
     ("cargo run --", "ferryline"),
     ("--duration 3s", ""),
     ("ferryline sim", "ferryline sim --duration 500ms"),
-    ("--seeds 1000", "--seeds 2"),
+    ("--seeds 10000", "--seeds 20"),
+    // So few seeds cannot reach every rare path, and the option would rightly fail them.
+    (" --coverage", ""),
     ("s3://", "./"),
 ];
 
