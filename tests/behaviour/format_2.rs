@@ -4,6 +4,8 @@
 //! branch, a renamed column, a keyless type, idempotency keys and a consumer. `main` ends with a tail,
 //! whose last commit several authors share, and which has a forwarded write.
 
+use std::time::SystemTime;
+
 use ferryline::{ErrorCode, Search, Write};
 use serde_json::{Value, json};
 
@@ -148,7 +150,10 @@ fn it_goes_on_working() {
                 .code(),
             ErrorCode::Constraint
         );
-        assert!(main.write(keyed()).await.replayed);
+        // The key expires one day, so this handle lives when it was used.
+        let then = SystemTime::from(main.log(1).await[0].time);
+        let early = site.builder().clock(move || then).open().await.unwrap();
+        assert!(early.branch("main").write(keyed()).await.unwrap().replayed);
         main.write(insert("new")).await;
         main.write(delete("new")).await;
         main.main.optimize().await.unwrap();
