@@ -206,14 +206,18 @@ impl Client {
         self.url.trim_start_matches("http://")
     }
 
-    /// Sends a request's head, and `start` of a body of `length` bytes.
+    /// As `Raw::begin`, on a new connection.
     pub async fn begin(&self, line: &str, length: usize, start: &str) -> Raw {
-        let head = format!("{line} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n");
-        Raw::send(
-            self.address(),
-            &format!("{head}content-length: {length}\r\n\r\n{start}"),
-        )
-        .await
+        let connection = Raw::send(self.address(), "").await;
+        connection.begin(line, length, start).await
+    }
+
+    /// An idle connection that the server has already answered on.
+    pub async fn accepted(&self) -> Raw {
+        let request = "GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n";
+        let mut connection = Raw::send(self.address(), request).await;
+        while connection.0.read_u8().await.unwrap() != b'}' {}
+        connection
     }
 }
 
@@ -271,6 +275,13 @@ impl Raw {
     pub async fn more(mut self, text: &str) -> Self {
         self.0.write_all(text.as_bytes()).await.unwrap();
         self
+    }
+
+    /// Sends a request's head, and `start` of a body of `length` bytes.
+    pub async fn begin(self, line: &str, length: usize, start: &str) -> Self {
+        let head = format!("{line} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n");
+        self.more(&format!("{head}content-length: {length}\r\n\r\n{start}"))
+            .await
     }
 
     /// Everything up to the end of the connection, however that comes.

@@ -315,18 +315,14 @@ fn a_process_that_had_no_descriptor_while_an_actor_started_serves_again() {
             rlimit::prlimit(id, resource, None, Some((&mut limit.0, &mut limit.1))).unwrap();
             rlimit::prlimit(id, resource, Some((files, limit.1)), None).unwrap();
         };
+        // With no descriptor it accepts no connection, and a client's pool may open one at any time.
+        let (writer, prober) = (server.accepted().await, server.accepted().await);
         allow(0);
-        assert_eq!(
-            server
-                .send("POST /v1/write?branch=work", inserting("ada"))
-                .await
-                .outcome(),
-            "503 unavailable"
-        );
-        assert_eq!(
-            server.call("GET /readyz").await.outcome(),
-            "503 unavailable"
-        );
+        let body = inserting("ada").to_string();
+        let write = writer.begin("POST /v1/write?branch=work", body.len(), &body);
+        assert_refused(&write.await.answer().await, 503, "unavailable");
+        let probe = prober.begin("GET /readyz", 0, "");
+        assert_refused(&probe.await.answer().await, 503, "unavailable");
         allow(1024);
         server.add("work", "ada").await;
         server.call("GET /readyz").await.ok();
