@@ -1,5 +1,9 @@
 //! Backups, and stores that move.
 
+use std::sync::Arc;
+
+use ferryline::sim::store::intercept;
+
 use super::*;
 
 on_disk_and_s3!(a_backup_under_load_is_whole_and_equals_the_source_at_its_commit);
@@ -45,6 +49,30 @@ async fn a_backup_under_load_is_whole_and_equals_the_source_at_its_commit(site: 
         .await
         .unwrap();
     back.whole().await.main.merge("side").await.unwrap();
+}
+
+#[test]
+fn a_place_whose_first_check_failed_halfway_is_still_vacant() {
+    run(async {
+        let site = Site::memory();
+        let (main, tap) = (site.create().await, Arc::new(Tap::default()));
+        let _faults = [
+            tap.fail(When::After, Fault::TimeOut, create_checks),
+            tap.fail(When::Before, Fault::Refused, |request| {
+                create_checks(request) && !puts(request)
+            }),
+        ];
+        let (copy, new) = (site.another(), site.another());
+        let failing = |site: &Site| {
+            let tap = tap.clone();
+            site.builder().wrap(|store| intercept(store, tap))
+        };
+        main.store.backup(failing(&copy)).await.unwrap_err();
+        main.store.backup(copy.builder()).await.unwrap();
+        let schema = ferryline::Schema::from_toml(GRAPH).unwrap();
+        failing(&new).create(schema).await.unwrap_err();
+        new.create().await;
+    });
 }
 
 #[test]
@@ -300,13 +328,11 @@ fn a_copy_whose_update_failed_among_files_or_versions_can_be_written_and_cleaned
             let name = lost_version.map_or(".lance".to_owned(), |version: u64| {
                 format!("{}.manifest", u64::MAX - version)
             });
-            let tap = std::sync::Arc::new(Tap::new(site.time.clone()));
+            let tap = Arc::new(Tap::new(site.time.clone()));
             let _lost = tap.fail(When::Before, Fault::TimeOut, move |request: &Request| {
                 puts(request) && request.path.as_ref().ends_with(&name)
             });
-            let to = copy
-                .builder()
-                .wrap(|store| ferryline::sim::store::intercept(store, tap));
+            let to = copy.builder().wrap(|store| intercept(store, tap));
             assert_eq!(
                 code(&main.store.backup(to).await),
                 Some(ErrorCode::Unavailable)

@@ -32,7 +32,12 @@ pub async fn require_vacant(storage: &Storage) -> Result<()> {
     // creation.
     storage.put_create_check().await?;
     let checked = storage.require_create_if_absent().await;
-    if checked.is_err() && !begun {
+    // After any other failure it stays, for the check's own object may remain, or land later.
+    if !begun
+        && checked
+            .as_ref()
+            .is_err_and(|error| error.code() == ErrorCode::Unsupported)
+    {
         storage.delete(&CREATE_CHECK.into()).await.ok();
     }
     checked
