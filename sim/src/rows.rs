@@ -44,14 +44,18 @@ impl Table {
     }
 }
 
+/// The names of the column that comes and goes, before and after it is renamed.
+pub const RESHAPED: [&str; 2] = ["extra", "spare"];
+
 /// The schema that follows this one. No write names the column that comes and goes.
 pub fn reshaped(current: &Schema) -> Result<Schema> {
     let column = |name| Some(current.get("Item")?.column(name)?.kind.to_string());
     let with = |name, kind| format!("columns.{name} = '{kind}'\ndefaults.{name} = {FILLER}\n");
-    schema(&match (column("extra").as_deref(), column("spare")) {
-        (None, None) => with("extra", "int32"),
-        (Some("int32"), _) => with("extra", "int64"),
-        (Some(_), _) => with("spare", "int64") + "renamed_columns.spare = 'extra'",
+    let [old, new] = RESHAPED;
+    schema(&match (column(old).as_deref(), column(new)) {
+        (None, None) => with(old, "int32"),
+        (Some("int32"), _) => with(old, "int64"),
+        (Some(_), _) => with(new, "int64") + &format!("renamed_columns.{new} = '{old}'"),
         (None, Some(_)) => String::new(),
     })
 }

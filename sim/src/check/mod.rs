@@ -16,10 +16,11 @@ mod replay;
 mod tests;
 mod undo;
 
-use ferryline_protocol::{Error, ErrorCode, Result};
+use ferryline_protocol::{Conflict, ConflictReason, Error, ErrorCode, Result};
 
 use crate::cluster::Cluster;
 use crate::history::Record;
+use crate::rows::RESHAPED;
 use crate::workload::Place;
 use observe::Evidence;
 use replay::Replay;
@@ -55,8 +56,20 @@ pub fn is_excusable(error: &Error, place: Place) -> bool {
     match error.code() {
         Unavailable | Misconfigured | Overloaded | Conflict | Expired => true,
         NotFound | AlreadyExists | BranchReplaced => matches!(place, Place::Side(_)),
+        MergeConflict => is_over_a_replaced_column(error),
         _ => false,
     }
+}
+
+/// A column that is dropped and added again is another one. If each side of a merge has values in
+/// its own, neither can win.
+fn is_over_a_replaced_column(error: &Error) -> bool {
+    let is_about_it = |conflict: &Conflict| {
+        conflict.reason == ConflictReason::Schema
+            && matches!(&conflict.columns[..], [column] if RESHAPED.contains(&column.as_str()))
+    };
+    let conflicts = error.conflicts();
+    !conflicts.is_empty() && conflicts.iter().all(is_about_it)
 }
 
 /// It fails only if the store cannot be reached. Any other error is a violation.

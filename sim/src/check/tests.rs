@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use ferryline_protocol::{CommitId, Error};
+use ferryline_protocol::{CommitId, Conflict, ConflictReason, Error, ErrorCode};
+use serde_json::json;
 
-use super::judge;
 use super::model::{Cell, Key};
 use super::observe::{Evidence, Head, Step};
+use super::{is_excusable, judge};
 use crate::history::{Effect, Record, Told};
 use crate::rows::Table;
 use crate::workload::{Op, Place};
@@ -138,4 +139,17 @@ fn every_kind_of_wrong_history_is_caught() {
             "{complaint}: {found:?}"
         );
     }
+}
+
+#[test]
+fn a_merge_may_conflict_only_over_the_column_that_comes_and_goes() {
+    let is_excused = |reason, column: &str| {
+        let mut conflict = Conflict::new("Item", json!(1), reason, String::new());
+        conflict.columns = vec![column.to_owned()];
+        let error = Error::new(ErrorCode::MergeConflict, "").with("conflicts", json!([conflict]));
+        is_excusable(&error, Place::Side(0))
+    };
+    assert!(is_excused(ConflictReason::Schema, "extra"));
+    assert!(!is_excused(ConflictReason::Schema, "value"));
+    assert!(!is_excused(ConflictReason::BothUpdated, "extra"));
 }

@@ -68,11 +68,12 @@ fn a_fixed_set_of_mixed_seeds_is_sound() {
 }
 
 /// A seed's history moves with the code, so each fault also has a test that forces it: a connection that
-/// fails in one direction (17, 59), a revert at a stale head (64), a load with old defaults (91), and a
-/// first backup whose failure left its place unusable (the rest).
+/// fails in one direction (17, 59), a revert at a stale head (64), a load with old defaults (91), a
+/// checker that knew no conflict over a replaced column (7052), and a first backup whose failure left its
+/// place unusable (the rest).
 #[test]
 fn the_seeds_that_have_found_a_fault_are_sound() {
-    for seed in [17, 59, 64, 91, 2816, 5311, 5347, 5518, 8321] {
+    for seed in [17, 59, 64, 91, 2816, 5311, 5347, 5518, 7052, 8321] {
         clean(rough(Workload::Mixed, seed));
     }
 }
