@@ -64,6 +64,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Compactions keep failing, so commits will slow down. The log has the cause.
+      - alert: FerrylineCleanupFailing
+        expr: increase(ferryline_cleanups_total{outcome="failed"}[3h]) > 1
+        labels: {severity: warning}
+        annotations:
+          summary: Cleanups keep failing, so the store grows. The log has the cause.
       - alert: FerrylineBranchFailing
         expr: time() - ferryline_branch_last_error_timestamp_seconds < 120
         for: 10m

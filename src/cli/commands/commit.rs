@@ -21,7 +21,11 @@ impl Commit {
         let id = self.id.parse()?;
         let commit = context.open().await?.commit(id).await?;
         print(context, &commit, |commit| {
-            let summary = describe(std::slice::from_ref(commit));
+            let mut summary = describe(std::slice::from_ref(commit));
+            if !commit.parents.is_empty() {
+                let parents = Vec::from_iter(commit.parents.iter().map(ToString::to_string));
+                summary += &format!("\nparents {}", parents.join(" "));
+            }
             let write = |by: &Credit| {
                 vec![
                     by.writes.into(),

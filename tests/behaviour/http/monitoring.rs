@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::client::*;
 use crate::support::*;
@@ -64,6 +65,23 @@ fn every_metric_that_the_dashboard_and_the_alerts_name_exists_and_every_metric_i
     assert!(scraped.contains(r#"cache_bytes{cache="search"}"#));
     assert!(scraped.contains("ferryline_batch_writes_bucket{le=\"1\"} 1\n"));
     assert!(scraped.contains(r#"http_requests_total{route="other",status="404"} 1"#));
+}
+
+#[test]
+fn the_token_that_the_manual_gives_prometheus_sees_the_branches_that_the_alerts_name() {
+    let page = doc("deployment.md");
+    let (_, tokens) = page.split_once("```toml\n").unwrap();
+    let (tokens, _) = tokens.split_once("```").unwrap();
+    let hash = |author| hex::encode(Sha256::digest(format!("{author}-secret")));
+    let tokens = (tokens.replacen('…', &hash("app"), 1)).replace('…', &hash("prometheus"));
+    run(async {
+        let site = Site::folder();
+        site.create().await;
+        let server = Served::start(&site, &["--tokens", &site.file("tokens.toml", tokens)]);
+        server.by("app").add("main", "ada").await;
+        let scraped = server.by("prometheus").call("GET /metrics").await.text();
+        assert!(scraped.contains(r#"ferryline_branch_writes_per_second{branch="main"}"#));
+    });
 }
 
 /// The folder that holds `prometheus` and `promtool`.
