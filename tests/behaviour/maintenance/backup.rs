@@ -76,6 +76,19 @@ fn a_place_whose_first_check_failed_halfway_is_still_vacant() {
 }
 
 #[test]
+fn a_backup_needs_only_to_read_its_source_though_that_has_a_tail() {
+    run(async {
+        let site = Site::folder();
+        let (main, copy) = (site.create().await, site.another());
+        main.write(set_age("ada", 36)).await;
+        let reader = site.open().await;
+        let _read_only = reader.tap.fail(When::Before, Fault::Refused, puts);
+        reader.store.backup(copy.builder()).await.unwrap();
+        assert_eq!(copy.whole().await.graph().await, "ada:36");
+    });
+}
+
+#[test]
 fn a_second_backup_reads_and_copies_only_what_is_new() {
     run(async {
         let site =
