@@ -104,10 +104,14 @@ impl Served {
 
 /// One `[[token]]` table. The token is its author's name with `-secret` after it.
 pub fn token(author: &str, branches: &[&str], actions: &[&str]) -> String {
-    let sha256 = hex::encode(Sha256::digest(format!("{author}-secret")));
+    let sha256 = token_hash(author);
     format!(
         "[[token]]\nauthor = '{author}'\nsha256 = '{sha256}'\nbranches = {branches:?}\nactions = {actions:?}\n"
     )
+}
+
+pub fn token_hash(author: &str) -> String {
+    hex::encode(Sha256::digest(format!("{author}-secret")))
 }
 
 #[derive(Clone)]

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::client::*;
 use crate::support::*;
@@ -72,8 +71,8 @@ fn the_token_that_the_manual_gives_prometheus_sees_the_branches_that_the_alerts_
     let page = doc("deployment.md");
     let (_, tokens) = page.split_once("```toml\n").unwrap();
     let (tokens, _) = tokens.split_once("```").unwrap();
-    let hash = |author| hex::encode(Sha256::digest(format!("{author}-secret")));
-    let tokens = (tokens.replacen('…', &hash("app"), 1)).replace('…', &hash("prometheus"));
+    let tokens =
+        (tokens.replacen('…', &token_hash("app"), 1)).replace('…', &token_hash("prometheus"));
     run(async {
         let site = Site::folder();
         site.create().await;
