@@ -1,8 +1,13 @@
 //! SQL and predicates that would take too much memory or time.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use ferryline::arrow::array::{FixedSizeListArray, Float32Array, RecordBatch};
+use ferryline::arrow::datatypes::{DataType, Field};
 use ferryline::{ErrorCode, Set, Sql, Write};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::support::*;
@@ -229,5 +234,34 @@ fn a_result_that_has_begun_goes_on_while_other_work_takes_all_the_memory() {
             bytes += piece.len();
         }
         assert!(bytes > 100_000 * "row 100000".len());
+    });
+}
+
+#[test]
+fn a_scan_fetches_far_ahead_while_memory_is_spare() {
+    const MIB: u64 = 1 << 20;
+    run(async {
+        let schema = "node.Row = { key = [], columns = { v = 'vector<4096>' } }";
+        let site = Site::memory().with(|s| s.memory_bytes = Some(2 << 30));
+        let handle = site.create_with(schema).await;
+        let numbers = Float32Array::from_iter_values((0..60 * MIB / 4).map(|n| n as f32));
+        let number = Field::new_list_field(DataType::Float32, true);
+        let vectors = FixedSizeListArray::new(number.into(), 4096, Arc::new(numbers), None);
+        let rows = RecordBatch::try_from_iter([("v", Arc::new(vectors) as _)]).unwrap();
+        handle.write(Write::new().insert("Row", rows)).await;
+        // By place, so that a request that is sent again counts once.
+        let asked = Mutex::new(HashMap::new());
+        let size = |get: &Request| get.range.clone().map_or(0, |at| at.end - at.start);
+        let mut far = handle.tap.hold(When::Before, move |get| {
+            let mut asked = asked.lock();
+            asked.insert((get.path.clone(), get.range.clone()), size(get));
+            asked.values().sum::<u64>() >= 56 * MIB
+        });
+        let _unanswered = handle.tap.hold(When::Before, move |get| size(get) >= MIB);
+        let snapshot = handle.snapshot().await;
+        tokio::select! {
+            () = far.reached(1) => {}
+            answer = snapshot.sql("SELECT v FROM Row") => panic!("{:?}", answer.err()),
+        }
     });
 }

@@ -17,11 +17,16 @@ use lance::dataset::scanner::Scanner;
 
 use super::pushdown::lance_filter;
 use super::scalar::{kernel, physical};
+use crate::resources::memory::Held;
 use crate::tables::format::with_json_as;
 use crate::tables::table::Table;
 
 /// How far a scan fetches ahead of what is decoded. Lance's default is gigabytes.
 const READ_AHEAD_BYTES: u64 = 16 << 20;
+/// How far a query's scan goes while memory is spare. A round trip brings it no more than that.
+const MAX_READ_AHEAD_BYTES: u64 = 128 << 20;
+/// A scan holds what it has fetched ahead, and as much again that it is decoding.
+const HELD_PER_BYTE_AHEAD: u64 = 2;
 /// The most that a batch of wide rows takes.
 const BATCH_BYTES: u64 = 4 << 20;
 
@@ -31,7 +36,23 @@ pub fn limit_read_ahead(scanner: &mut Scanner) {
 
 /// What a scan of a table then holds of its files.
 pub fn read_ahead_bytes(table: &Table) -> usize {
-    table.file_bytes().min(2 * READ_AHEAD_BYTES) as usize
+    held_bytes(table, READ_AHEAD_BYTES)
+}
+
+fn held_bytes(table: &Table, read_ahead: u64) -> usize {
+    table.file_bytes().min(HELD_PER_BYTE_AHEAD * read_ahead) as usize
+}
+
+/// Takes the memory for a query's scan of a table, and returns how far that may fetch ahead.
+pub async fn admit_scan(table: &Table, memory: &Held) -> crate::error::Result<u64> {
+    let [least, most] =
+        [READ_AHEAD_BYTES, MAX_READ_AHEAD_BYTES].map(|ahead| held_bytes(table, ahead));
+    memory.admit(least).await?;
+    let held = least + memory.take_spare(most - least);
+    Ok(match held == most {
+        true => MAX_READ_AHEAD_BYTES,
+        false => held as u64 / HELD_PER_BYTE_AHEAD,
+    })
 }
 
 /// A table version as a query sees it.
@@ -39,11 +60,16 @@ pub fn read_ahead_bytes(table: &Table) -> usize {
 pub struct Source {
     dataset: Dataset,
     schema: SchemaRef,
+    read_ahead: u64,
 }
 
 impl Source {
-    pub fn new(dataset: Dataset, schema: SchemaRef) -> Self {
-        Self { dataset, schema }
+    pub fn new(dataset: Dataset, schema: SchemaRef, read_ahead: u64) -> Self {
+        Self {
+            dataset,
+            schema,
+            read_ahead,
+        }
     }
 }
 
@@ -84,6 +110,7 @@ impl TableProvider for Source {
         });
         let mut scanner = self.dataset.scan();
         limit_read_ahead(&mut scanner);
+        scanner.io_buffer_size(self.read_ahead);
         let wanted = projection.map_or(Ok(Schema::clone(&self.schema)), |positions| {
             self.schema.project(positions)
         })?;

@@ -22,11 +22,11 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::provider::Source;
+use super::provider::{Source, admit_scan};
 use super::running::{Running, Watch};
 use super::{
-    BATCH_BYTES, cancellation, cause_of, exhausted, hint_for_value, read_ahead_bytes, relabelled,
-    relational, session, syntax, unsupported,
+    BATCH_BYTES, cancellation, cause_of, exhausted, hint_for_value, relabelled, relational,
+    session, syntax, unsupported,
 };
 use crate::error::{Error, Result};
 use crate::query::read::{Answer, Export, export_batches};
@@ -220,14 +220,14 @@ impl Tables {
             Some(drafted) => drafted,
             None => self.snapshot.table(id).await?,
         };
-        self.running.memory.admit(read_ahead_bytes(table)).await?;
+        let read_ahead = admit_scan(table, &self.running.memory).await?;
         self.row_bytes.fetch_max(stored_row_bytes(table), Relaxed);
         let dataset = table.dataset(self.snapshot.files(), &self.reader);
         let schema = match with_keys {
             true => table.layout.shape.arrow.clone(),
             false => table.layout.declared_schema(),
         };
-        Ok(Arc::new(Source::new(dataset.await?, schema)))
+        Ok(Arc::new(Source::new(dataset.await?, schema, read_ahead)))
     }
 
     /// Sorts a failure into the store's fault, the data's and the query's.

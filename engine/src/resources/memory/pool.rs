@@ -17,6 +17,8 @@ use crate::telemetry::MEMORY_REFUSALS;
 const SMALL: usize = 1 << 20;
 /// So little is not worth failing for, where there is no way to wait.
 const TINY: usize = 256 << 10;
+/// Memory that work could do without is given only until this share of a pool is in use.
+const SHARE_OF_SPARE: usize = 4;
 /// Whoever waits holds a share already, so waiting longer could only keep others waiting too.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Work that has not begun is in nobody's way, and an answer under way cannot be refused cleanly.
@@ -221,6 +223,17 @@ impl Held {
         self.grow(bytes).await
     }
 
+    /// Grows by up to `bytes` that would only make the work faster, while the pool is mostly
+    /// free. Returns how many it got.
+    pub fn take_spare(&self, bytes: usize) -> usize {
+        let spare = (self.pool.limit / SHARE_OF_SPARE).saturating_sub(self.pool.used.load(SeqCst));
+        let bytes = bytes.min(spare);
+        match self.attempt(bytes) {
+            Ok(Ok(())) => bytes,
+            _ => 0,
+        }
+    }
+
     /// Grows to a size, unless it has that already.
     pub async fn reach(&self, bytes: usize) -> Result<()> {
         self.grow(bytes.saturating_sub(self.bytes())).await
@@ -322,6 +335,19 @@ mod tests {
         assert_eq!(refusal(&small, 1), None);
         drop((large, small));
         assert_eq!(refusal(&other, 8), None);
+    }
+
+    #[test]
+    fn spare_memory_is_given_only_while_the_pool_is_mostly_free_and_its_parent_has_room() {
+        let parent = Arc::new(pool("parent", 16));
+        let child = Arc::new(pool("child", 16).within(&parent));
+        let (first, second, other) = (child.hold(), child.hold(), parent.hold());
+        assert_eq!(first.take_spare(3 << 20), 3 << 20);
+        assert_eq!(second.take_spare(3 << 20), 1 << 20);
+        assert_eq!(second.take_spare(3 << 20), 0);
+        drop(first);
+        other.overdraw(14 << 20);
+        assert_eq!((second.take_spare(3 << 20), second.bytes()), (0, 1 << 20));
     }
 
     #[tokio::test(start_paused = true)]
