@@ -83,6 +83,17 @@ mod tests {
     }
 
     #[test]
+    fn a_delta_whose_json_does_not_parse_is_refused_as_damage() {
+        let (mut version, json) = (
+            include_bytes!("../seeds/deltas/shared").to_vec(),
+            b"{\"a\":",
+        );
+        let at = version.windows(json.len()).position(|bytes| bytes == json);
+        version[at.unwrap()] = b't';
+        assert!(!deltas(&version));
+    }
+
+    #[test]
     fn each_target_accepts_its_seeds_and_survives_their_mutations() {
         type Target = fn(&[u8]) -> bool;
         let targets: [(&str, Target, usize); 8] = [

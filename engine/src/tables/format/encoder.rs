@@ -4,6 +4,7 @@ use std::num::NonZero;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
+use arrow::error::ArrowError;
 use ferryline_protocol::Checksum;
 use lance_encoding::constants::COMPRESSION_META_KEY;
 use lance_file::versions::{create_writer, data_file_columns};
@@ -75,7 +76,11 @@ impl FileEncoder {
     }
 
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let batch = batch_as(batch, &self.schema).map_err(Error::internal)?;
+        // JSON is checked as it comes in, so text that does not parse was damaged in the store.
+        let batch = batch_as(batch, &self.schema).map_err(|fault| match fault {
+            ArrowError::ParseError(cause) => Error::corrupt("a stored row", cause),
+            fault => Error::internal(fault),
+        })?;
         let written = encoding(Box::pin(self.writer.write_batch(&batch))).await;
         written.map_err(Error::internal)
     }
