@@ -13,6 +13,7 @@ const ROWS: u64 = 100_000;
 /// With 63 such commits, the tail is just short of both its limits.
 const ROWS_A_COMMIT: u64 = 40;
 const SAMPLES: u64 = 201;
+const WARMING: usize = 2 * SAMPLES as usize;
 
 #[derive(Clone, Copy)]
 enum Read {
@@ -37,12 +38,15 @@ impl Read {
         Ok(began.elapsed())
     }
 
-    async fn median(self, main: &Branch) -> Outcome<Duration> {
-        let mut times = Vec::new();
-        for sample in 0..SAMPLES {
-            times.push(self.time(main, sample).await?);
+    /// The branches alternate, or the first would warm the caches for the second.
+    async fn medians(self, branches: [&Branch; 2]) -> Outcome<[Duration; 2]> {
+        let mut times: [Vec<Duration>; 2] = Default::default();
+        for sample in (0..SAMPLES).cycle().take(WARMING + SAMPLES as usize) {
+            for (branch, times) in branches.iter().zip(&mut times) {
+                times.push(self.time(branch, sample).await?);
+            }
         }
-        Ok(median(&mut times))
+        Ok(times.map(|mut times| median(&mut times[WARMING..])))
     }
 }
 
@@ -67,16 +71,17 @@ pub async fn run(targets: &mut Targets) -> Outcome {
         main.create_index(Index::new("Row", "embedding", IndexKind::Vector))
             .await?;
         main.checkpoint().await?;
-        let mut firsts = Vec::new();
+        store.create_branch("settled", MAIN).await?;
+        let (settled, mut firsts) = (store.branch("settled"), Vec::new());
         for commit in 0..63 {
             let start = ROWS + commit * ROWS_A_COMMIT;
             let write = search::insert(start..start + ROWS_A_COMMIT).delete("Row", [commit * 1511]);
+            settled.write(write.clone()).await?;
             main.write(write).await?;
             firsts.push(read.time(&main, commit).await?);
         }
-        let full = read.median(&main).await?;
-        main.checkpoint().await?;
-        let (none, first) = (read.median(&main).await?, median(&mut firsts));
+        settled.checkpoint().await?;
+        let ([full, none], first) = (read.medians([&main, &settled]).await?, median(&mut firsts));
         println!("| {name} | {none:.1?} | {full:.1?} | {first:.1?} |");
         targets.add(
             format!("{name} with a full tail"),
