@@ -241,3 +241,22 @@ def test_an_array_may_be_reused_after_a_write_that_went_to_a_file(location):
         store.branch().insert("T", pa.table({"id": numbers, "x": numbers}))
         numbers[:] = -1
         assert store.snapshot().get("T", 7) == {"id": 7, "x": 7}
+
+
+def test_arrow_is_not_copied_on_its_way_in(main):
+    numbers = np.arange(3)
+
+    def insert_and_change_the_memory(tx):
+        tx.insert("Doc", pa.table({"id": numbers}))
+        numbers[0] = 7
+
+    main.transact(insert_and_change_the_memory)
+    rows = main.snapshot().sql("SELECT id FROM Doc ORDER BY id")
+    assert rows.to_arrow()["id"].to_pylist() == [1, 2, 7]
+
+
+def test_arrow_is_not_copied_on_its_way_out(main):
+    before = pa.total_allocated_bytes()
+    table = main.snapshot().sql("SELECT value FROM range(1000000)").to_arrow()
+    assert table.nbytes == 8_000_000
+    assert pa.total_allocated_bytes() - before < 100_000
