@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use ferryline::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use ferryline::object_store::memory::InMemory;
-use ferryline::{Branch, MAIN, Schema, Settings, Store, Write};
+use ferryline::{Branch, MAIN, Result, Schema, Settings, Store, Write};
+use ferryline_actors::{simulate, simulated};
 use serde_json::json;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
@@ -25,54 +26,42 @@ async fn cost(main: &Branch, writes: Vec<Write>) -> (usize, usize) {
     )
 }
 
-#[tokio::test]
-async fn writes_stay_within_their_allocation_budgets() {
+/// Those of small inserts, of small upserts, and of one large write.
+async fn costs() -> Result<[(usize, usize); 3]> {
     let schema = Schema::from_toml(
         "node.Row = { key = ['id'], columns = { id = 'int64', note = 'string?' } }",
-    );
-    // Commits are few, however the writes happen to arrive.
-    let settings = Settings::from_toml("check_folds = false\nmin_commit_interval = '500ms'");
+    )?;
+    let settings = Settings::from_toml("check_folds = false\nmin_commit_interval = '500ms'")?;
     let builder = Store::builder("memory://test").object_store(Arc::new(InMemory::new()));
-    let store = builder
-        .settings(settings.unwrap())
-        .create(schema.unwrap())
-        .await
-        .unwrap();
-    let (main, row) = (
-        store.branch(MAIN),
-        |id| json!({"id": id, "note": "a short note"}),
-    );
-    main.write(Write::new().insert("Row", row(-1)))
-        .await
-        .unwrap();
+    let store = simulated(builder, 1)
+        .settings(settings)
+        .create(schema)
+        .await?;
+    let main = store.branch(MAIN);
+    let row = |id| json!({"id": id, "note": "a short note"});
+    main.write(Write::new().insert("Row", row(-1))).await?;
 
-    let inserts = cost(
-        &main,
-        (0..8000)
-            .map(|id| Write::new().insert("Row", row(id)))
-            .collect(),
-    )
-    .await;
-    let upserts = cost(
-        &main,
-        (0..8000)
-            .map(|id| Write::new().upsert("Row", row(id)))
-            .collect(),
-    )
-    .await;
+    let inserts = (0..8000).map(|id| Write::new().insert("Row", row(id)));
+    let upserts = (0..8000).map(|id| Write::new().upsert("Row", row(id)));
     let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(10_000..210_000));
-    let bulk = cost(
-        &main,
-        vec![Write::new().insert("Row", RecordBatch::try_from_iter([("id", ids)]).unwrap())],
-    )
-    .await;
-    let costs = format!("{inserts:?} {upserts:?} {bulk:?}");
+    let bulk = Write::new().insert("Row", RecordBatch::try_from_iter([("id", ids)]).unwrap());
+    Ok([
+        cost(&main, inserts.collect()).await,
+        cost(&main, upserts.collect()).await,
+        cost(&main, vec![bulk]).await,
+    ])
+}
+
+#[tokio::test]
+async fn writes_stay_within_their_allocation_budgets() {
+    // On a real clock, the machine's speed would decide how many commits and checkpoints are counted.
+    let costs @ [inserts, upserts, bulk] = simulate(costs).await.unwrap();
     assert!(
         inserts.0.max(upserts.0) <= 30 && inserts.1.max(upserts.1) <= 8000,
-        "{costs}"
+        "{costs:?}"
     );
     assert!(
         bulk.0 <= 4000,
-        "a large write allocates by the batch, not by the row: {costs}"
+        "a large write allocates by the batch, not by the row: {costs:?}"
     );
 }
