@@ -31,7 +31,11 @@ const HELD_PER_BYTE_AHEAD: u64 = 2;
 const BATCH_BYTES: u64 = 4 << 20;
 
 pub fn limit_read_ahead(scanner: &mut Scanner) {
-    (scanner.io_buffer_size(READ_AHEAD_BYTES)).batch_size_bytes(BATCH_BYTES);
+    read_ahead_by(scanner, READ_AHEAD_BYTES);
+}
+
+fn read_ahead_by(scanner: &mut Scanner, bytes: u64) {
+    scanner.io_buffer_size(bytes).batch_size_bytes(BATCH_BYTES);
 }
 
 /// What a scan of a table then holds of its files.
@@ -45,8 +49,8 @@ fn held_bytes(table: &Table, read_ahead: u64) -> usize {
 
 /// Takes the memory for a query's scan of a table, and returns how far that may fetch ahead.
 pub async fn admit_scan(table: &Table, memory: &Held) -> crate::error::Result<u64> {
-    let [least, most] =
-        [READ_AHEAD_BYTES, MAX_READ_AHEAD_BYTES].map(|ahead| held_bytes(table, ahead));
+    let least = read_ahead_bytes(table);
+    let most = held_bytes(table, MAX_READ_AHEAD_BYTES);
     memory.admit(least).await?;
     let held = least + memory.take_spare(most - least);
     Ok(match held == most {
@@ -109,8 +113,7 @@ impl TableProvider for Source {
             lance_filter(condition.clone(), columns, false)
         });
         let mut scanner = self.dataset.scan();
-        limit_read_ahead(&mut scanner);
-        scanner.io_buffer_size(self.read_ahead);
+        read_ahead_by(&mut scanner, self.read_ahead);
         let wanted = projection.map_or(Ok(Schema::clone(&self.schema)), |positions| {
             self.schema.project(positions)
         })?;
