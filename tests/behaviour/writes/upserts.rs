@@ -413,6 +413,43 @@ fn an_upsert_that_could_change_a_unique_value_is_validated_and_one_that_cannot_i
 }
 
 #[test]
+fn an_upsert_that_could_move_an_endpoint_is_validated() {
+    run(async {
+        let schema = r#"
+            node.Note.columns = { text = "string?" }
+            node.Port = { key = ["id"], columns = { id = "string" } }
+            edge.Route = { from = "Port", to = "Port", key = ["id"], max_out = 1, columns = { id = "int64" } }
+        "#;
+        let handle = Site::memory().create_with(schema).await;
+        let ports = ["a", "b", "c", "d"].map(|id| json!({"id": id}));
+        let routes = [(1, "a"), (2, "b")].map(|(id, at)| json!({"id": id, "src": at, "dst": at}));
+        let seed = Write::new().insert("Port", ports).insert("Route", routes);
+        handle.write(seed).await;
+        let patch = |row| Write::new().upsert_with("Route", row, Upsert::new().partial(true));
+        let outcomes = handle
+            .together([
+                patch(json!({"id": 1, "src": "c"})),
+                patch(json!({"id": 2, "src": "c"})),
+                Write::new().delete("Port", ["d"]),
+                patch(json!({"id": 2, "dst": "d"})),
+            ])
+            .await;
+        let refused = Some(ErrorCode::Constraint);
+        assert_eq!(
+            Vec::from_iter(outcomes.iter().map(code)),
+            [None, refused, None, refused]
+        );
+        assert_eq!(
+            handle.sql("SELECT src, dst FROM Route ORDER BY id").await,
+            [
+                json!({"src": "c", "dst": "a"}),
+                json!({"src": "b", "dst": "b"})
+            ]
+        );
+    });
+}
+
+#[test]
 fn racing_upserts_on_a_column_never_double_a_row() {
     run(async {
         let handle = seeded(&Site::memory()).await;
