@@ -17,6 +17,8 @@ use crate::{Outcome, child, peers, rows};
 
 /// The argument that makes this program the process under load.
 pub const ENDURE: &str = "endure";
+/// The one that makes it fill a large table.
+pub const GROW: &str = "grow";
 /// The one that makes it insert one row.
 pub const COLD_INSERT: &str = "cold-insert";
 const ROWS: u64 = 10_000_000;
@@ -111,44 +113,65 @@ pub async fn keys(targets: &mut Targets) -> Outcome {
     Ok(())
 }
 
-/// The rate and the memory of one process as its table, which has a unique column, becomes large.
-pub async fn hundred_million(targets: &mut Targets) -> Outcome {
-    const FILTER_BYTES_OF_A_ROW: f64 = 2.0 * 4096.0 / 1100.0;
+/// One size of the table that [`grow`] fills.
+#[derive(Serialize, Deserialize)]
+pub struct Stage {
+    rows: u64,
+    load_time: Duration,
+    rate: f64,
+    resident_mib: f64,
+    peak_mib: f64,
+}
+
+/// Loads a table that has a unique column, then a larger one, and inserts into each.
+pub async fn grow() -> Outcome<Vec<Stage>> {
     let (site, mut stages) = (Medium::SlowDisk.site()?, Vec::new());
     let store = site
         .builder()
         .create(Schema::from_toml(rows::WITH_A_UNIQUE_COLUMN)?)
         .await?;
     store.create_branch("small", MAIN).await?;
-    let mut filters = 0.0;
     for (branch, size) in [("small", ROWS), (MAIN, 10 * ROWS)] {
         let (main, began) = (store.branch(branch), std::time::Instant::now());
         main.load(rows::load_of(size)?).await?;
-        filters += size as f64 * FILTER_BYTES_OF_A_ROW / f64::from(1 << 20);
-        let (took, tally) = (
-            began.elapsed(),
-            closed_loop(64, 2 * WINDOW, rows::sending(main, rows::insert)).await?,
-        );
-        let (resident, peak) = (child::resident_mib()?, child::peak_mib()?);
-        println!(
-            "{size} rows load in {took:.0?}, and then take {:.0} writes/s in {resident:.0} MiB. The peak is {peak:.0} MiB.",
-            tally.rate()
-        );
-        stages.push((tally.rate(), resident - filters));
+        let load_time = began.elapsed();
+        let tally = closed_loop(64, 2 * WINDOW, rows::sending(main, rows::insert)).await?;
+        stages.push(Stage {
+            rows: size,
+            load_time,
+            rate: tally.rate(),
+            resident_mib: child::resident_mib()?,
+            peak_mib: child::peak_mib()?,
+        });
         tally.require_no_failure()?;
         tally.check(rows::stored(&site, branch).await?)?;
+    }
+    store.close().await?;
+    Ok(stages)
+}
+
+/// The rate and the memory of one process as its table becomes large.
+pub async fn hundred_million(targets: &mut Targets) -> Outcome {
+    const FILTER_BYTES_OF_A_ROW: f64 = 2.0 * 4096.0 / 1100.0;
+    let [small, large]: [Stage; 2] = child::ask(&[GROW]).await?;
+    for stage in [&small, &large] {
+        println!(
+            "{} rows load in {:.0?}, and then take {:.0} writes/s in {:.0} MiB. The peak is {:.0} MiB.",
+            stage.rows, stage.load_time, stage.rate, stage.resident_mib, stage.peak_mib
+        );
     }
     targets.add(
         "64 writers inserting into 100 million rows",
         Share(0.8, "the rate at 10 million"),
-        stages[1].0 / stages[0].0,
+        large.rate / small.rate,
     );
+    let new_filters = large.rows as f64 * FILTER_BYTES_OF_A_ROW / f64::from(1 << 20);
     targets.add(
         "The same, resident but for the filters",
         Within(128.0, "MiB more"),
-        stages[1].1 - stages[0].1,
+        large.resident_mib - small.resident_mib - new_filters,
     );
-    Ok(store.close().await?)
+    Ok(())
 }
 
 /// Every byte that it reads, from opening the store on, and its peak memory in MiB.

@@ -119,6 +119,7 @@ async fn main() -> Outcome {
     let scenarios = match &names.map(String::as_str).collect::<Vec<_>>()[..] {
         [processes::SATURATE, branch] => return processes::saturate(branch).await,
         [growth::ENDURE] => return child::answer(growth::endure()).await,
+        [growth::GROW] => return child::answer(growth::grow()).await,
         [growth::COLD_INSERT, uri] => return child::answer(growth::cold_insert(uri)).await,
         [bulk::LOAD_ONCE, loader, file] => {
             return child::answer(bulk::load_once(loader, file)).await;
